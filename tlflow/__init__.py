@@ -1,0 +1,1 @@
+"""Compile a model's whole training step into one native library."""

@@ -1,0 +1,70 @@
+"""A user's mistake, and the place where it was made."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+_MOST_CALLS_SHOWN = 12
+
+
+class Place(NamedTuple):
+    """A position in a user's file. Lines and columns count from 1; 0 means unknown."""
+
+    file: str
+    line: int = 0
+    column: int = 0
+    text: str = ""  # the whole source line
+    width: int = 1  # of the caret
+    function: str = ""
+    caller: Place | None = None
+
+    def __str__(self) -> str:
+        return ":".join(str(part) for part in (self.file, self.line, self.column) if part)
+
+    def callers(self) -> Iterator[Place]:
+        place = self.caller
+        while place is not None:
+            yield place
+            place = place.caller
+
+    def excerpt(self) -> list[str]:
+        """The source line with a caret under this place."""
+        if not self.text:
+            return []
+        gutter = f"{self.line:>4} | "
+        lines = [gutter + self.text.rstrip().expandtabs(4)]
+        if self.column:
+            indent = len(self.text[: self.column - 1].expandtabs(4))
+            width = max(1, min(self.width, len(self.text.rstrip()) - self.column + 1))
+            lines.append("| ".rjust(len(gutter)) + " " * indent + "^" * width)
+        return lines
+
+
+class TlflowError(Exception):
+    """Something that the user can mend. The command line shows it without a traceback."""
+
+    def __init__(self, message: str, place: Place | None = None, notes: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.message = message
+        self.place = place
+        self.notes = list(notes)
+
+    def __str__(self) -> str:
+        if self.place is None:
+            return "\n".join([self.message, *(f"  {note}" for note in self.notes)])
+        calls = [
+            f"  called from {call}" + (f" in {call.function}" if call.function else "") for call in self.place.callers()
+        ]
+        if len(calls) > _MOST_CALLS_SHOWN:
+            half = _MOST_CALLS_SHOWN // 2
+            calls[half:-half] = [f"  ... {len(calls) - 2 * half} more calls"]
+        notes = [f"  {note}" for note in self.notes]
+        return "\n".join([f"{self.place}: {self.message}", *self.place.excerpt(), *notes, *calls])
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A suffix for a message, or nothing where no known word is close."""
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f"; did you mean `{close[0]}`?" if close else ""
