@@ -1,0 +1,324 @@
+// Layers with PyTorch's field names, layouts and initial distributions, so that weights move both ways.
+// Sequences are batch first, and images are [batch, channels, height, width].
+
+// A parameter drawn evenly from -bound..bound.
+fn uniform_parameter(shape: Tensor<i64, 1>, bound: f32) -> Tensor {
+    ((Tensor::rand(shape) * 2.0 - 1.0) * bound).detach(true)
+}
+
+// A parameter drawn from a normal distribution around zero.
+fn normal_parameter(shape: Tensor<i64, 1>, deviation: f32) -> Tensor {
+    (Tensor::randn(shape) * deviation).detach(true)
+}
+
+// A parameter of a layer in which each output reads `fan_in` inputs.
+fn fan_in_parameter(shape: Tensor<i64, 1>, fan_in: i64) -> Tensor {
+    uniform_parameter(shape, 1.0 / (fan_in as f32).sqrt())
+}
+
+fn optional_bias(wanted: bool, outputs: i64, fan_in: i64) -> Option<Tensor> {
+    if wanted { Some(fan_in_parameter([outputs], fan_in)) } else { None }
+}
+
+fn plus_bias(x: Tensor, bias: Option<Tensor>, shape: Tensor<i64, 1>) -> Tensor {
+    if let Some(values) = bias { x + values.reshape(shape) } else { x }
+}
+
+struct Linear { weight: Tensor<f32, 2>, bias: Option<Tensor> }
+
+impl Linear {
+    fn new(inputs: i64, outputs: i64, bias: bool = true) -> Linear {
+        Linear(fan_in_parameter([outputs, inputs], inputs), optional_bias(bias, outputs, inputs))
+    }
+
+    fn forward(self, x: Tensor) -> Tensor {
+        plus_bias(x.linear(self.weight), self.bias, [-1])
+    }
+}
+
+struct Conv1d { weight: Tensor<f32, 3>, bias: Option<Tensor>, stride: i64, padding: i64, dilation: i64, groups: i64 }
+
+impl Conv1d {
+    fn new(
+        inputs: i64, outputs: i64, kernel: i64, stride: i64 = 1, padding: i64 = 0,
+        dilation: i64 = 1, groups: i64 = 1, bias: bool = true,
+    ) -> Conv1d {
+        let fan_in = group_width(inputs, outputs, groups) * kernel;
+        let weight = fan_in_parameter([outputs, inputs / groups, kernel], fan_in);
+        Conv1d(weight, optional_bias(bias, outputs, fan_in), stride, padding, dilation, groups)
+    }
+
+    fn forward(self, x: Tensor<f32, 3>) -> Tensor<f32, 3> {
+        plus_bias(x.conv1d(self.weight, self.padding, self.stride, self.dilation, self.groups), self.bias, [-1, 1])
+    }
+}
+
+struct Conv2d { weight: Tensor<f32, 4>, bias: Option<Tensor>, stride: i64, padding: i64, dilation: i64, groups: i64 }
+
+impl Conv2d {
+    fn new(
+        inputs: i64, outputs: i64, kernel: i64, stride: i64 = 1, padding: i64 = 0,
+        dilation: i64 = 1, groups: i64 = 1, bias: bool = true,
+    ) -> Conv2d {
+        let fan_in = group_width(inputs, outputs, groups) * kernel * kernel;
+        let weight = fan_in_parameter([outputs, inputs / groups, kernel, kernel], fan_in);
+        Conv2d(weight, optional_bias(bias, outputs, fan_in), stride, padding, dilation, groups)
+    }
+
+    fn forward(self, x: Tensor<f32, 4>) -> Tensor<f32, 4> {
+        plus_bias(x.conv2d(self.weight, self.padding, self.stride, self.dilation, self.groups), self.bias, [-1, 1, 1])
+    }
+}
+
+fn group_width(inputs: i64, outputs: i64, groups: i64) -> i64 {
+    assert(groups > 0 && inputs % groups == 0 && outputs % groups == 0, "`groups` must divide both channel counts");
+    inputs / groups
+}
+
+struct Embedding { weight: Tensor<f32, 2> }
+
+impl Embedding {
+    fn new(count: i64, width: i64) -> Embedding {
+        Embedding(Tensor::randn([count, width], true))
+    }
+
+    fn forward(self, ids: Tensor) -> Tensor {
+        ids.embedding(self.weight)
+    }
+}
+
+struct LayerNorm { weight: Tensor<f32, 1>, bias: Option<Tensor>, eps: f32 }
+
+impl LayerNorm {
+    fn new(width: i64, eps: f32 = 1e-5, bias: bool = true) -> LayerNorm {
+        LayerNorm(Tensor::ones([width], true), if bias { Some(Tensor::zeros([width], true)) } else { None }, eps)
+    }
+
+    fn forward(self, x: Tensor) -> Tensor {
+        let bias = if let Some(values) = self.bias { values } else { Tensor::zeros_like(self.weight) };
+        x.layer_norm(self.weight, bias, self.eps)
+    }
+}
+
+struct RmsNorm { weight: Tensor<f32, 1>, eps: f32 }
+
+impl RmsNorm {
+    fn new(width: i64, eps: f32 = 1.1920929e-7) -> RmsNorm {
+        RmsNorm(Tensor::ones([width], true), eps)
+    }
+
+    fn forward(self, x: Tensor) -> Tensor {
+        x.rms_norm(self.weight, self.eps)
+    }
+}
+
+// Normalises each channel of [batch, channels] or [batch, channels, length].
+struct BatchNorm1d {
+    weight: Tensor<f32, 1>, bias: Tensor<f32, 1>, running_mean: Tensor<f32, 1>, running_var: Tensor<f32, 1>,
+    eps: f32, momentum: f32,
+}
+
+impl BatchNorm1d {
+    fn new(channels: i64, eps: f32 = 1e-5, momentum: f32 = 0.1) -> BatchNorm1d {
+        let shape = [channels];
+        BatchNorm1d(Tensor::ones(shape, true), Tensor::zeros(shape, true), Tensor::zeros(shape), Tensor::ones(shape), eps, momentum)
+    }
+
+    fn forward(self, x: Tensor) -> Tensor {
+        let (y, mean, variance) = x.batch_norm(
+            self.weight, self.bias, self.running_mean, self.running_var, Param::training(), self.momentum, self.eps,
+        );
+        if Param::training() {
+            self.running_mean = mean;
+            self.running_var = variance;
+        }
+        y
+    }
+}
+
+struct BatchNorm2d {
+    weight: Tensor<f32, 1>, bias: Tensor<f32, 1>, running_mean: Tensor<f32, 1>, running_var: Tensor<f32, 1>,
+    eps: f32, momentum: f32,
+}
+
+impl BatchNorm2d {
+    fn new(channels: i64, eps: f32 = 1e-5, momentum: f32 = 0.1) -> BatchNorm2d {
+        let norm = BatchNorm1d::new(channels);
+        BatchNorm2d(norm.weight, norm.bias, norm.running_mean, norm.running_var, eps, momentum)
+    }
+
+    fn forward(self, x: Tensor<f32, 4>) -> Tensor<f32, 4> {
+        let norm = BatchNorm1d(self.weight, self.bias, self.running_mean, self.running_var, self.eps, self.momentum);
+        let y = norm.forward(x);
+        self.running_mean = norm.running_mean;
+        self.running_var = norm.running_var;
+        y
+    }
+}
+
+struct Dropout { p: f32 }
+
+impl Dropout {
+    fn new(p: f32 = 0.5) -> Dropout {
+        Dropout(p)
+    }
+
+    fn forward(self, x: Tensor) -> Tensor {
+        x.dropout(self.p, Param::training())
+    }
+}
+
+// The weights stack the reset, update and candidate gates.
+struct Gru { weight_ih_l0: Tensor<f32, 2>, weight_hh_l0: Tensor<f32, 2>, bias_ih_l0: Tensor<f32, 1>, bias_hh_l0: Tensor<f32, 1> }
+
+impl Gru {
+    fn new(inputs: i64, hidden: i64) -> Gru {
+        let rows = 3 * hidden;
+        Gru(
+            fan_in_parameter([rows, inputs], hidden), fan_in_parameter([rows, hidden], hidden),
+            fan_in_parameter([rows], hidden), fan_in_parameter([rows], hidden),
+        )
+    }
+
+    // The hidden state after each position, starting from zeros.
+    fn forward(self, x: Tensor<f32, [B, T, _]>) -> Tensor<f32, [B, T, _]> {
+        let (states, last) = self.run(x, Tensor::zeros([B, self.weight_hh_l0.dim(1)]));
+        states
+    }
+
+    // The hidden state after each position, and the last one.
+    fn run(self, x: Tensor<f32, [B, T, _]>, hidden: Tensor<f32, [B, H]>) -> (Tensor<f32, 3>, Tensor<f32, 2>) {
+        let driven = x.linear(self.weight_ih_l0) + self.bias_ih_l0;
+        let mut states: Vec<Tensor> = Vec::new();
+        let mut h = hidden;
+        for t in 0..T {
+            let input = driven.select(1, t);
+            let echo = h.linear(self.weight_hh_l0) + self.bias_hh_l0;
+            let reset = (input.narrow(1, 0, H) + echo.narrow(1, 0, H)).sigmoid();
+            let update = (input.narrow(1, H, H) + echo.narrow(1, H, H)).sigmoid();
+            let candidate = (input.narrow(1, 2 * H, H) + reset * echo.narrow(1, 2 * H, H)).tanh();
+            h = candidate + update * (h - candidate);
+            states.push(h);
+        }
+        (Tensor::stack(states, 1), h)
+    }
+}
+
+// The weights stack the input, forget, candidate and output gates.
+struct Lstm { weight_ih_l0: Tensor<f32, 2>, weight_hh_l0: Tensor<f32, 2>, bias_ih_l0: Tensor<f32, 1>, bias_hh_l0: Tensor<f32, 1> }
+
+impl Lstm {
+    fn new(inputs: i64, hidden: i64) -> Lstm {
+        let rows = 4 * hidden;
+        Lstm(
+            fan_in_parameter([rows, inputs], hidden), fan_in_parameter([rows, hidden], hidden),
+            fan_in_parameter([rows], hidden), fan_in_parameter([rows], hidden),
+        )
+    }
+
+    // The hidden state after each position, starting from zeros.
+    fn forward(self, x: Tensor<f32, [B, T, _]>) -> Tensor<f32, [B, T, _]> {
+        let zeros = Tensor::zeros([B, self.weight_hh_l0.dim(1)]);
+        let (states, hidden, cell) = self.run(x, zeros, zeros);
+        states
+    }
+
+    // The hidden state after each position, the last one, and the last cell.
+    fn run(
+        self, x: Tensor<f32, [B, T, _]>, hidden: Tensor<f32, [B, H]>, cell: Tensor<f32, [B, H]>,
+    ) -> (Tensor<f32, 3>, Tensor<f32, 2>, Tensor<f32, 2>) {
+        let driven = x.linear(self.weight_ih_l0) + (self.bias_ih_l0 + self.bias_hh_l0);
+        let mut states: Vec<Tensor> = Vec::new();
+        let mut h = hidden;
+        let mut c = cell;
+        for t in 0..T {
+            let gates = driven.select(1, t) + h.linear(self.weight_hh_l0);
+            c = gates.narrow(1, H, H).sigmoid() * c + gates.narrow(1, 0, H).sigmoid() * gates.narrow(1, 2 * H, H).tanh();
+            h = gates.narrow(1, 3 * H, H).sigmoid() * c.tanh();
+            states.push(h);
+        }
+        (Tensor::stack(states, 1), h, c)
+    }
+}
+
+// The keys and values that one attention layer has seen. `start` is where the next ones go.
+struct KvCache { keys: Tensor<f32, 4>, values: Tensor<f32, 4>, start: i64 }
+
+impl KvCache {
+    fn new(batch: i64, context: i64, width: i64, heads: i64) -> KvCache {
+        let shape = [batch, heads, context, width / heads];
+        KvCache(Tensor::zeros(shape), Tensor::zeros(shape), 0)
+    }
+
+    // This cache, set to continue after its first `start` positions.
+    fn at(self, start: i64) -> KvCache {
+        self.start = start;
+        self
+    }
+
+    // Stores the new keys and values, and returns all up to and including them.
+    fn extend(self, keys: Tensor<f32, [_, _, T, _]>, values: Tensor<f32, [_, _, T, _]>) -> (Tensor<f32, 4>, Tensor<f32, 4>) {
+        self.keys = self.keys.with_slice(2, self.start, keys);
+        self.values = self.values.with_slice(2, self.start, values);
+        (self.keys.narrow(2, 0, self.start + T), self.values.narrow(2, 0, self.start + T))
+    }
+}
+
+fn split_heads(x: Tensor<f32, [B, T, D]>, heads: i64) -> Tensor<f32, 4> {
+    x.reshape([B, T, heads, D / heads]).transpose(1, 2)
+}
+
+fn join_heads(x: Tensor<f32, [B, H, T, D]>) -> Tensor<f32, 3> {
+    x.transpose(1, 2).reshape([B, T, H * D])
+}
+
+// Self-attention over queries, keys and values that lie side by side on the last axis.
+fn self_attention(qkv: Tensor<f32, 3>, heads: i64, causal: bool, cache: Option<KvCache> = None) -> Tensor<f32, 3> {
+    let width = qkv.dim(2) / 3;
+    let q = split_heads(qkv.narrow(2, 0, width), heads);
+    let k = split_heads(qkv.narrow(2, width, width), heads);
+    let v = split_heads(qkv.narrow(2, 2 * width, width), heads);
+    let (k, v) = if let Some(past) = cache { past.extend(k, v) } else { (k, v) };
+    join_heads(q.attention(k, v, causal))
+}
+
+struct MultiheadAttention { in_proj_weight: Tensor<f32, 2>, in_proj_bias: Tensor<f32, 1>, out_proj: Linear, heads: i64 }
+
+impl MultiheadAttention {
+    fn new(width: i64, heads: i64) -> MultiheadAttention {
+        assert(heads > 0 && width % heads == 0, "`heads` must divide the width");
+        let weight = uniform_parameter([3 * width, width], (1.5 / (width as f32)).sqrt());
+        let out_proj = Linear(fan_in_parameter([width, width], width), Some(Tensor::zeros([width], true)));
+        MultiheadAttention(weight, Tensor::zeros([3 * width], true), out_proj, heads)
+    }
+
+    // Each position of `x` attends to `x`.
+    fn forward(self, x: Tensor<f32, [B, T, D]>, causal: bool = false, cache: Option<KvCache> = None) -> Tensor<f32, [B, T, D]> {
+        let qkv = x.linear(self.in_proj_weight) + self.in_proj_bias;
+        self.out_proj.forward(self_attention(qkv, self.heads, causal, cache))
+    }
+
+    // Each position of `x` attends to all of `memory`.
+    fn cross(self, x: Tensor<f32, [B, T, D]>, memory: Tensor<f32, [B, _, D]>) -> Tensor<f32, [B, T, D]> {
+        let mixed = self.project(x, 0).attention(self.project(memory, D), self.project(memory, 2 * D), false);
+        self.out_proj.forward(join_heads(mixed))
+    }
+
+    fn project(self, x: Tensor<f32, [_, _, D]>, row: i64) -> Tensor<f32, 4> {
+        split_heads(x.linear(self.in_proj_weight.narrow(0, row, D)) + self.in_proj_bias.narrow(0, row, D), self.heads)
+    }
+}
+
+// A low-rank correction to add to a frozen layer's output. It starts at zero.
+struct Lora { lora_A: Linear, lora_B: Linear, scale: f32 }
+
+impl Lora {
+    fn new(inputs: i64, outputs: i64, rank: i64, alpha: f32 = 8.0) -> Lora {
+        let up = Linear(Tensor::zeros([outputs, rank], true), None);
+        Lora(Linear::new(inputs, rank, bias = false), up, alpha / (rank as f32))
+    }
+
+    fn forward(self, x: Tensor) -> Tensor {
+        self.lora_B.forward(self.lora_A.forward(x) * self.scale)
+    }
+}
