@@ -1,0 +1,1 @@
+"""Everything that a TL program can call without defining it."""
