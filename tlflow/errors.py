@@ -68,3 +68,15 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A suffix for a message, or nothing where no known word is close."""
     close = difflib.get_close_matches(word, list(known), n=1)
     return f"; did you mean `{close[0]}`?" if close else ""
+
+
+class CheckFailed(TlflowError):
+    """A check in a compiled function failed, in the call's repetition `repeat`, counted from 0."""
+
+    def __init__(self, template: str, place: Place | None, row: int, value: float, repeat: int = 0) -> None:
+        shown = str(int(value)) if value.is_integer() and abs(value) < 1e16 else f"{value:g}"
+        super().__init__(template.replace("{row}", str(row)).replace("{value}", shown), place)
+        self.template = template
+        self.row = row
+        self.value = value
+        self.repeat = repeat

@@ -1,0 +1,141 @@
+"""The tensor graph: symbolic sizes, primitives with their builders, and autodiff.
+
+Use it as `from tlflow import graph as g`. The primitives' modules do so too, because a gradient of one kind of
+primitive is built from others.
+"""
+
+from tlflow.graph.autodiff import Composite, composite, gradients, recompute, stop_gradient
+from tlflow.graph.context import Stage, current_stage, staging
+from tlflow.graph.contraction import (
+    ARITHMETIC,
+    BOOLEAN,
+    LOG_PLUS,
+    MAX_PLUS,
+    MAX_TIMES,
+    MIN_PLUS,
+    Contract,
+    Semiring,
+    contract,
+)
+from tlflow.graph.dtypes import Array, DType, Number, promote
+from tlflow.graph.effects import Check, External, Result, Several, check, external
+from tlflow.graph.elementwise import (
+    ELEMENTWISE,
+    SELECT,
+    Cast,
+    Elementwise,
+    absolute,
+    add,
+    as_node,
+    atan2,
+    bit_and,
+    bit_or,
+    bit_xor,
+    cast,
+    common_type,
+    cos,
+    divide,
+    equal,
+    erf,
+    exp,
+    expm1,
+    floor,
+    less,
+    less_equal,
+    log,
+    log1p,
+    log_add_exp,
+    maximum,
+    minimum,
+    multiply,
+    negate,
+    not_equal,
+    power,
+    quotient,
+    select,
+    shift_left,
+    shift_right,
+    sin,
+    sqrt,
+    subtract,
+    tanh,
+)
+from tlflow.graph.facts import Condition, Facts, Requirement, at_most, same_size
+from tlflow.graph.function import Function
+from tlflow.graph.indexing import Scatter, Take, check_range, scatter, take
+from tlflow.graph.leaves import (
+    Constant,
+    Input,
+    Iota,
+    Literal,
+    constant,
+    constant_value,
+    input,
+    iota,
+    literal,
+    positions,
+    size_value,
+    unknown_shape,
+    zeros_like,
+)
+from tlflow.graph.loops import History, Loop, branch, loop, operand_name
+from tlflow.graph.node import Gradients, Node, Operand, Primitive, concrete, next_serial, replay, topological
+from tlflow.graph.randomness import draw_key, fold_key, random_bits
+from tlflow.graph.reductions import (
+    LOG_SUM_EXP,
+    MAX,
+    MIN,
+    PRODUCT,
+    SUM,
+    CumulativeSum,
+    Monoid,
+    Reduce,
+    cumulative_sum,
+    reduce,
+)
+from tlflow.graph.shaping import (
+    broadcast,
+    broadcast_shape,
+    broadcast_together,
+    concat,
+    expect_shape,
+    flip,
+    narrow,
+    normal_axis,
+    pad,
+    reshape,
+    resize,
+    slice_axis,
+    slice_bound,
+    transpose,
+    unify,
+    windows,
+)
+from tlflow.graph.sizes import (
+    Dim,
+    Shape,
+    Size,
+    bind,
+    bounds,
+    format_shape,
+    is_nonnegative,
+    largest,
+    product,
+    smallest,
+    substitute,
+    variable,
+    variables,
+)
+from tlflow.graph.views import (
+    After,
+    Broadcast,
+    Concat,
+    Pad,
+    Reshape,
+    Slice,
+    Transpose,
+    Unwindow,
+    View,
+    Windows,
+    row_major_strides,
+)

@@ -1,0 +1,85 @@
+"""Element types, and how they combine."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Number = bool | int | float
+
+
+class DType(enum.Enum):
+    """In order of promotion: mixed arithmetic takes the later type."""
+
+    bool = "bool"
+    u8 = "uint8"
+    i32 = "int32"
+    u32 = "uint32"
+    i64 = "int64"
+    f16 = "float16"
+    bf16 = "uint16"  # NumPy has no such float, so arrays hold its bits
+    f32 = "float32"
+    f64 = "float64"
+
+    def __init__(self, storage: str) -> None:
+        self.storage = np.dtype(storage)
+        self.bytes = self.storage.itemsize
+        self.is_float = self.storage.kind == "f" or storage == "uint16"
+        self.is_half = self.is_float and self.bytes == 2
+        self.is_signed = self.storage.kind == "i"
+
+    def __repr__(self) -> str:
+        return self.name
+
+    __str__ = __repr__
+
+    @property
+    def lowest(self) -> Number:
+        return -np.inf if self.is_float else False if self is DType.bool else int(np.iinfo(self.storage).min)
+
+    @property
+    def highest(self) -> Number:
+        return np.inf if self.is_float else True if self is DType.bool else int(np.iinfo(self.storage).max)
+
+    def convert(self, values: Any) -> Array:
+        """The nearest values of this type; bf16 values come as f32. Floats truncate and saturate to integers."""
+        array = np.asarray(values)
+        with np.errstate(all="ignore"):
+            if self is DType.bf16:
+                return self.decode(self.encode(array))
+            if array.dtype.kind == "f" and self.storage.kind in "iu":
+                inside = np.nan_to_num(array.astype(np.float64)).clip(self.lowest, self.highest)
+                return np.where(inside >= self.highest, self.storage.type(self.highest), inside.astype(self.storage))
+            return array.astype(self.storage)
+
+    def encode(self, values: Any) -> Array:
+        """The values as memory holds them."""
+        if self is not DType.bf16:
+            return self.convert(values)
+        wide = np.asarray(values, np.float32)
+        bits = wide.view(np.uint32).astype(np.uint64)
+        return np.where(np.isnan(wide), 0x7FC0, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).astype(np.uint16)
+
+    def decode(self, stored: Array) -> Array:
+        return np.asarray(stored.astype(np.uint32) << 16).view(np.float32) if self is DType.bf16 else stored
+
+
+_RANK = {dtype: rank for rank, dtype in enumerate(DType)}
+
+
+def promote(a: DType, b: DType) -> DType:
+    if a is b:
+        return a
+    if a.is_half and b.is_half:
+        return DType.f32
+    if {a, b} == {DType.i32, DType.u32}:
+        return DType.i64
+    return a if _RANK[a] > _RANK[b] else b
+
+
+def dtype_of(number: Number) -> DType:
+    return DType.bool if isinstance(number, bool) else DType.i64 if isinstance(number, int) else DType.f32
