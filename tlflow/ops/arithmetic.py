@@ -1,0 +1,138 @@
+"""Elementwise arithmetic with TL's rules for mixed types and for integers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tlflow import graph as g
+from tlflow.graph import DType, Node, Operand
+from tlflow.ops.common import in_full_precision
+
+Binary = Callable[[Operand, Operand], Node]
+
+_MOST_MULTIPLIED_POWER = 16
+
+
+def adapted(x: Operand, other: Operand) -> Operand:
+    """A scalar tensor acts like a plain number: beside a tensor of floats, it takes that tensor's type."""
+    if isinstance(x, Node) and isinstance(other, Node) and x.rank == 0 < other.rank and other.dtype.is_float:
+        return g.cast(x, other.dtype)
+    return x
+
+
+def _mixing(function: Binary) -> Binary:
+    return lambda a, b: function(adapted(a, b), adapted(b, a))
+
+
+def _quotient(a: Operand, b: Operand) -> Node:
+    if g.common_type([a, b]).is_float:
+        return g.divide(a, b)
+    if not isinstance(b, int) or b == 0:
+        divisor = g.as_node(b)
+        g.check(g.not_equal(divisor, 0), divisor, "integer division by zero")
+    return g.quotient(a, b)
+
+
+def _remainder(a: Operand, b: Operand) -> Node:
+    return a - trunc(_quotient(a, b)) * b
+
+
+def _truth(x: Operand) -> Node:
+    return g.cast(g.as_node(x), DType.bool)
+
+
+add = _mixing(g.add)
+subtract = _mixing(g.subtract)
+multiply = _mixing(g.multiply)
+divide = _mixing(_quotient)
+remainder = _mixing(_remainder)
+maximum = _mixing(g.maximum)
+minimum = _mixing(g.minimum)
+atan2 = _mixing(g.atan2)
+equal = _mixing(g.equal)
+not_equal = _mixing(g.not_equal)
+less = _mixing(g.less)
+less_equal = _mixing(g.less_equal)
+greater = _mixing(lambda a, b: g.less(b, a))
+greater_equal = _mixing(lambda a, b: g.less_equal(b, a))
+
+
+def logical_and(a: Operand, b: Operand) -> Node:
+    return _truth(a) & _truth(b)
+
+
+def logical_or(a: Operand, b: Operand) -> Node:
+    return _truth(a) | _truth(b)
+
+
+def logical_xor(a: Operand, b: Operand) -> Node:
+    return _truth(a) ^ _truth(b)
+
+
+def logical_not(x: Node) -> Node:
+    return ~_truth(x)
+
+
+def where(condition: Node, if_true: Operand, if_false: Operand) -> Node:
+    return g.select(condition, adapted(if_true, if_false), adapted(if_false, if_true))
+
+
+def masked_fill(x: Node, mask: Node, value: Operand) -> Node:
+    return where(g.broadcast(mask, x.shape), value, x)
+
+
+def clamp(x: Node, low: Operand, high: Operand) -> Node:
+    """The gradient passes at the bounds themselves."""
+    raised = where(less(x, low), low, x)
+    return where(greater(raised, high), high, raised)
+
+
+def power(x: Node, exponent: Operand) -> Node:
+    """Small whole powers are products, which are exact and quick."""
+    if isinstance(exponent, int | float):
+        if exponent == 0.5:
+            return g.sqrt(x)
+        if abs(exponent) <= _MOST_MULTIPLIED_POWER and exponent == int(exponent):
+            base = g.cast(x, g.common_type([x, exponent]))
+            result = _repeated_product(base, abs(int(exponent)))
+            return 1 / result if exponent < 0 else result
+    return g.power(x, adapted(exponent, x))
+
+
+def _repeated_product(x: Node, times: int) -> Node:
+    if times < 2:
+        return x if times else g.constant(1, x.shape, x.dtype)
+    half = _repeated_product(x, times // 2)
+    return half * half * x if times % 2 else half * half
+
+
+def sign(x: Node) -> Node:
+    """-1, 0 or 1; NaN stays NaN."""
+    return g.stop_gradient(g.select(x > 0, 1, g.select(x < 0, -1, x)))
+
+
+def floor(x: Node) -> Node:
+    return g.floor(x) if x.dtype.is_float else x
+
+
+def ceil(x: Node) -> Node:
+    return -g.floor(-x) if x.dtype.is_float else x
+
+
+def trunc(x: Node) -> Node:
+    return g.select(x < 0, ceil(x), floor(x)) if x.dtype.is_float else x
+
+
+def round_half_away(x: Node) -> Node:
+    whole = trunc(x)
+    return g.select(g.absolute(x - whole) >= 0.5, whole + sign(x), whole)
+
+
+@in_full_precision
+def rsqrt(x: Node) -> Node:
+    return 1 / g.sqrt(x)
+
+
+@in_full_precision
+def tan(x: Node) -> Node:
+    return g.sin(x) / g.cos(x)

@@ -1,0 +1,78 @@
+"""What the compositions share: errors, working precision, ids, and the gradient of a rebuilt part."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Concatenate, ParamSpec
+
+from tlflow import graph as g
+from tlflow.errors import TlflowError
+from tlflow.graph import Dim, DType, Node
+
+Rest = ParamSpec("Rest")
+
+
+def error(message: str, *operands: Node) -> TlflowError:
+    return g.current_stage().error(message, operands)
+
+
+def require(condition: g.Condition, message: str, *operands: Node) -> None:
+    g.current_stage().require(condition, message, operands)
+
+
+def shown(x: Node) -> str:
+    return g.format_shape(x.shape)
+
+
+def expect_rank(x: Node, least: int, what: str, exactly: bool = False) -> None:
+    if x.rank < least or (exactly and x.rank > least):
+        raise error(f"{what} must have rank {least}{'' if exactly else ' or more'}, but has shape {shown(x)}", x)
+
+
+def fixed(size: Dim, what: str) -> int:
+    """A number that decides the graph's structure, and so cannot be symbolic."""
+    if not isinstance(size, int):
+        raise error(f"{what} must be a constant, but is the size {size}")
+    return size
+
+
+def axis_of(x: Node, axis: Dim) -> int:
+    return g.normal_axis(fixed(axis, "an axis"), x.rank)
+
+
+def as_float(x: Node) -> Node:
+    """In a type that is precise enough to compute in: integers and 16-bit floats become f32."""
+    return x if x.dtype.is_float and not x.dtype.is_half else g.cast(x, DType.f32)
+
+
+def in_full_precision(function: Callable[Concatenate[Node, Rest], Node]) -> Callable[Concatenate[Node, Rest], Node]:
+    """Runs a composition on `as_float` of its first operand, so that a 16-bit result is rounded only once."""
+
+    @wraps(function)
+    def widened(x: Node, /, *args: Rest.args, **kwargs: Rest.kwargs) -> Node:
+        out = function(as_float(x), *args, **kwargs)
+        return g.cast(out, x.dtype) if x.dtype.is_half else out
+
+    return widened
+
+
+def as_integers(x: Node, what: str) -> Node:
+    """Floats may stand for ids and labels, as long as they are whole."""
+    if x.dtype.is_float:
+        g.check(g.equal(g.floor(x), x), x, f"{what} {{value}} in row {{row}} is not a whole number")
+    return g.cast(x, DType.i64)
+
+
+def as_indices(x: Node, size: Dim, what: str) -> Node:
+    indices = as_integers(x, what)
+    g.check_range(indices, size, what)
+    return indices
+
+
+def pull_back(function: Callable[[Node], Node], x: Node, grad: Node) -> Node:
+    """The gradient of `x` through a function, for a custom rule that leaves one part to autodiff."""
+    leaf = g.Reshape(x.shape)(x)  # apart from any `x` that the function closes over
+    (found,) = g.gradients([function(leaf)], [grad], [leaf])
+    assert found is not None
+    return found

@@ -1,0 +1,138 @@
+"""Convolution and pooling: padding, sliding windows, and one contraction or reduction.
+
+Tensors are `[batch, channels, *space]`. A setting is one number, or one for each axis of space.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+from typing import TypeAlias
+
+from tlflow import graph as g
+from tlflow.graph import Dim, DType, Gradients, Node, Number
+from tlflow.ops.activations import relu
+from tlflow.ops.common import error, expect_rank, fixed, in_full_precision, pull_back, shown
+from tlflow.ops.reductions import mean
+
+Setting: TypeAlias = "Dim | Sequence[Dim]"
+
+
+@dataclass(frozen=True)
+class Sliding:
+    """How a window moves over the axes of space. A composite's settings begin with these four tuples."""
+
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+
+    @staticmethod
+    def checked(rank: int, kernel: Setting, stride: Setting, padding: Setting, dilation: Setting = 1) -> Sliding:
+        def for_each_axis(setting: Setting, name: str, least: int) -> tuple[int, ...]:
+            values = [fixed(n, f"the {name}") for n in (setting if isinstance(setting, Sequence) else [setting] * rank)]
+            if len(values) != rank:
+                raise error(f"the {name} {values} needs one number for each of {rank} axes")
+            if min(values) < least:
+                raise error(f"the {name} must be at least {least}, but is {min(values)}")
+            return tuple(values)
+
+        return Sliding(
+            for_each_axis(kernel, "kernel size", 1),
+            for_each_axis(stride, "stride", 1),
+            for_each_axis(padding, "padding", 0),
+            for_each_axis(dilation, "dilation", 1),
+        )
+
+    @property
+    def last_axes(self) -> range:
+        """The axes of space in a tensor, and those within a window in its `windows`."""
+        return range(-len(self.kernel), 0)
+
+    def windows(self, x: Node, fill: Number = 0) -> Node:
+        """`[..., *positions, *kernel]`. Negative padding crops."""
+        axes = [x.rank + axis for axis in self.last_axes]
+        for axis, margin in zip(axes, self.padding):
+            size = x.shape[axis]
+            x = g.pad(x, axis, margin, margin, fill) if margin >= 0 else g.narrow(x, axis, -margin, size + 2 * margin)
+        for axis, size, stride, dilation in zip(axes, self.kernel, self.stride, self.dilation):
+            x = g.windows(x, axis, size, stride, dilation)
+        return x
+
+
+def convolve(
+    x: Node, weight: Node, padding: Setting = 0, stride: Setting = 1, dilation: Setting = 1, groups: Dim = 1
+) -> Node:
+    """With a weight of shape `[outputs, inputs / groups, *kernel]`."""
+    expect_rank(x, weight.rank, f"for a weight of shape {shown(weight)}, the input", exactly=True)
+    sliding = Sliding.checked(weight.rank - 2, weight.shape[2:], stride, padding, dilation)
+    count, (outputs, inputs) = fixed(groups, "`groups`"), weight.shape[:2]
+    if count < 1 or outputs % count != 0:
+        raise error(f"{outputs} output channels do not divide into {count} groups", weight)
+    message = f"the convolution takes {count * inputs} channels, but gets {x.shape[1]}, in a tensor of shape {shown(x)}"
+    g.unify(x.shape[1], count * inputs, message, [x, weight])
+
+    def rule(grad: Node, value: Node, x: Node, weight: Node) -> Gradients:
+        of_weight = pull_back(lambda weight: _correlate(x, weight, sliding, count), weight, grad)
+        if set(sliding.stride) != {1}:
+            return pull_back(lambda x: _correlate(x, weight, sliding, count), x, grad), of_weight
+        # The input's gradient is the gradient's own convolution with the mirrored weight.
+        for axis in sliding.last_axes:
+            weight = g.flip(weight, axis)
+        margins = tuple(d * (k - 1) - p for k, p, d in zip(sliding.kernel, sliding.padding, sliding.dilation))
+        return _correlate(grad, weight, replace(sliding, padding=margins), count, backward=True), of_weight
+
+    value = _correlate(x, weight, sliding, count)
+    return g.composite("convolution", value, [x, weight], rule, [*astuple(sliding), count])
+
+
+def _correlate(x: Node, weight: Node, sliding: Sliding, groups: int, backward: bool = False) -> Node:
+    """Backward, the sum runs over the weight's outputs and not its inputs."""
+    space, taps = "xyz"[: len(sliding.kernel)], "uvw"[: len(sliding.kernel)]
+    if groups == weight.shape[0] and weight.shape[1] == 1:  # depthwise
+        filters = g.reshape(weight, (groups, *sliding.kernel))
+        return g.contract(f"nc{space}{taps},c{taps}->nc{space}", sliding.windows(x), filters)
+    channels = "co" if backward else "oc"
+    if groups == 1:
+        return g.contract(f"nc{space}{taps},{channels}{taps}->no{space}", sliding.windows(x), weight)
+    grouped = g.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    filters = g.reshape(weight, (groups, weight.shape[0] // groups, *weight.shape[1:]))
+    out = g.contract(f"ngc{space}{taps},g{channels}{taps}->ngo{space}", sliding.windows(grouped), filters)
+    return g.reshape(out, (out.shape[0], groups * out.shape[2], *out.shape[3:]))
+
+
+def _pooling(x: Node, rank: int, kernel: Setting, stride: Setting | None, padding: Setting) -> Sliding:
+    expect_rank(x, rank, "the input of pooling")
+    sliding = Sliding.checked(rank, kernel, kernel if stride is None else stride, padding)
+    if any(2 * margin > size for margin, size in zip(sliding.padding, sliding.kernel)):
+        raise error(f"the padding {padding} must be at most half of the kernel size {kernel}")
+    return sliding
+
+
+def max_pool(x: Node, rank: int, kernel: Setting, stride: Setting | None = None, padding: Setting = 0) -> Node:
+    """Over the last `rank` axes. The first of a window's largest elements gets the gradient."""
+    if isinstance(x.op, g.Composite) and x.op.name == "relu":
+        # The two commute, and so the gradient needs nothing of the larger tensor.
+        return relu(max_pool(x.inputs[1], rank, kernel, stride, padding))
+    sliding = _pooling(x, rank, kernel, stride, padding)
+    windows = sliding.windows(x, x.dtype.lowest)
+    value = g.reduce(g.MAX, windows, sliding.last_axes)
+    taps = g.product(sliding.kernel)
+
+    def spread(pooled: Node) -> Node:
+        return g.broadcast(pooled, (*pooled.shape, *sliding.kernel), range(pooled.rank))
+
+    def rule(grad: Node, value: Node, x: Node, winner: Node) -> Gradients:
+        wins = g.equal(spread(winner), g.positions(sliding.kernel, DType.i32))
+        return pull_back(sliding.windows, x, g.select(wins, spread(grad), 0)), None
+
+    places = g.select(g.equal(windows, spread(value)), g.positions(sliding.kernel, DType.i32), taps)
+    winner = g.cast(g.reduce(g.MIN, places, sliding.last_axes), DType.u8 if g.bounds(taps)[1] < 256 else DType.i32)
+    return g.composite("max_pool", value, [x, winner], rule, astuple(sliding))
+
+
+@in_full_precision
+def average_pool(x: Node, rank: int, kernel: Setting, stride: Setting | None = None, padding: Setting = 0) -> Node:
+    """Over the last `rank` axes. Padding counts as zeros."""
+    sliding = _pooling(x, rank, kernel, stride, padding)
+    return g.composite("average_pool", mean(sliding.windows(x), sliding.last_axes), [x], settings=astuple(sliding))

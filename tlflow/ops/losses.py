@@ -1,0 +1,126 @@
+"""Losses. Each gives its terms and which of them count, so that sums over batches and ranks stay exact."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tlflow import graph as g
+from tlflow.graph import DType, Gradients, Node
+from tlflow.ops.activations import softplus
+from tlflow.ops.common import as_float, as_integers, error, expect_rank, shown
+from tlflow.ops.reductions import below_peak, total
+
+
+@dataclass(frozen=True)
+class Loss:
+    terms: Node  # 0, with no gradient, where not counted
+    counted: Node  # `bool`, in the shape of the terms
+
+    @property
+    def total(self) -> Node:
+        return total(self.terms)
+
+    @property
+    def count(self) -> Node:
+        return total(self.counted)
+
+    @property
+    def mean(self) -> Node:
+        """0 where nothing counts."""
+        return self.total / g.maximum(self.count, 1)
+
+
+def cross_entropy(logits: Node, labels: Node, class_weights: Node | None = None, smoothing: float = 0.0) -> Loss:
+    """Classes lie on the last axis, and negative labels are skipped. A class's weight leaves the count as it is."""
+    expect_rank(logits, 1, "the logits")
+    if not 0 <= smoothing <= 1:
+        raise error(f"label smoothing must be from 0 to 1, but is {smoothing}")
+    logits, classes = as_float(logits), logits.shape[-1]
+    labels = as_integers(g.expect_shape(labels, logits.shape[:-1], f"for logits {shown(logits)}, the labels"), "label")
+    g.check(labels < classes, labels, f"label {{value}} in row {{row}} is outside 0..{classes}, the model's classes")
+    counted = labels >= 0
+    column = g.reshape(g.cast(g.maximum(labels, -1), DType.i32), (*labels.shape, 1))
+    is_label = g.equal(g.iota(logits.shape, -1, DType.i32), column)
+    if class_weights is None and not smoothing:
+        return Loss(g.select(counted, _surprise(logits, is_label), 0), counted)
+    targets = g.select(is_label, g.constant(1 - smoothing, (), logits.dtype), 0)
+    if smoothing:
+        targets = targets + smoothing / g.size_value(classes, logits.dtype)
+    if class_weights is not None:
+        targets = targets * g.cast(g.expect_shape(class_weights, [classes], "the class weights"), logits.dtype)
+    return Loss(g.select(counted, _weighted_surprise(logits, targets), 0), counted)
+
+
+def _per_row(x: Node) -> Node:
+    return g.reshape(x, (*x.shape, 1))
+
+
+def _surprise(logits: Node, is_label: Node) -> Node:
+    shifted = below_peak(logits, logits.rank - 1)
+    weights = g.exp(shifted)
+    partition = total(weights, -1)
+    value = g.log(partition) - total(g.select(is_label, shifted, 0), -1)
+
+    def rule(grad: Node, value: Node, logits: Node, is_label: Node, weights: Node, partition: Node) -> Gradients:
+        return weights * _per_row(grad / partition) - g.select(is_label, _per_row(grad), 0), None, None, None
+
+    return g.composite("cross_entropy", value, [logits, is_label, weights, partition], rule)
+
+
+def _weighted_surprise(logits: Node, targets: Node) -> Node:
+    shifted = below_peak(logits, logits.rank - 1)
+    weights = g.exp(shifted)
+    partition = total(weights, -1)
+    # A class that is masked with -inf and has no weight adds nothing.
+    value = total(targets, -1) * g.log(partition) - total(g.select(g.equal(targets, 0), 0, targets * shifted), -1)
+
+    def rule(grad: Node, value: Node, logits: Node, targets: Node, weights: Node, partition: Node) -> Gradients:
+        return (weights * _per_row(total(targets, -1) / partition) - targets) * _per_row(grad), None, None, None
+
+    return g.composite("weighted_cross_entropy", value, [logits, targets, weights, partition], rule)
+
+
+def _paired(predictions: Node, targets: Node, counted: Node | None) -> tuple[Node, Node, Node]:
+    """Both in the targets' shape, and 0 where not counted. They never broadcast, but may differ by a last axis of 1."""
+    if predictions.rank == targets.rank + 1 and predictions.shape[-1] == 1:
+        predictions = g.reshape(predictions, predictions.shape[:-1])
+    elif targets.rank == predictions.rank + 1 and targets.shape[-1] == 1:
+        predictions = _per_row(predictions)
+    predictions = as_float(g.expect_shape(predictions, targets.shape, "to match the targets, the predictions"))
+    targets = g.cast(targets, predictions.dtype)
+    if counted is None:
+        return predictions, targets, g.constant(True, targets.shape)
+    counted = g.broadcast(counted, targets.shape)
+    return g.select(counted, predictions, 0), g.select(counted, targets, 0), counted
+
+
+def squared_error(predictions: Node, targets: Node, counted: Node | None = None) -> Loss:
+    predictions, targets, counted = _paired(predictions, targets, counted)
+    difference = predictions - targets
+    return Loss(difference * difference, counted)
+
+
+def absolute_error(predictions: Node, targets: Node, counted: Node | None = None) -> Loss:
+    predictions, targets, counted = _paired(predictions, targets, counted)
+    return Loss(g.absolute(predictions - targets), counted)
+
+
+def huber(predictions: Node, targets: Node, counted: Node | None = None, delta: float = 1.0) -> Loss:
+    predictions, targets, counted = _paired(predictions, targets, counted)
+    distance = g.absolute(predictions - targets)
+    return Loss(g.select(distance < delta, 0.5 * distance * distance, delta * (distance - 0.5 * delta)), counted)
+
+
+def binary_cross_entropy(
+    logits: Node, targets: Node, class_weights: Node | None = None, smoothing: float = 0.0
+) -> Loss:
+    """Targets are from 0 to 1, and negative ones are skipped. The weights are of class 0 and class 1."""
+    g.check(targets <= 1, targets, "target {value} in row {row} is outside 0..=1")
+    logits, targets, counted = _paired(logits, targets, targets >= 0)
+    if smoothing:
+        targets = targets * (1 - smoothing) + smoothing / 2
+    no, yes = 1 - targets, targets
+    if class_weights is not None:
+        weights = g.cast(g.expect_shape(class_weights, [2], "the class weights"), logits.dtype)
+        no, yes = (share * g.reshape(g.narrow(weights, 0, k, 1), ()) for k, share in enumerate((no, yes)))
+    return Loss(g.select(counted, no * softplus(logits) + yes * softplus(-logits), 0), counted)

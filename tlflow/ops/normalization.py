@@ -1,0 +1,80 @@
+"""Layer, RMS and batch normalisation, whose gradients take two reductions and keep only the normalised tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tlflow import graph as g
+from tlflow.graph import Gradients, Node
+from tlflow.ops.common import as_float, expect_rank, in_full_precision, shown
+from tlflow.ops.reductions import mean
+
+
+def _standardized(x: Node, centred: Node, spread: Node, axes: Sequence[int], eps: float) -> Node:
+    """`centred` over the root of `spread`, which is its mean square. It is `x` less its mean, or `x` itself."""
+    is_centred = centred is not x
+    scale = 1 / g.sqrt(spread + eps)
+
+    def rule(grad: Node, value: Node, x: Node, scale: Node) -> Gradients:
+        along_value = value * mean(grad * value, axes, keep=True)
+        return ((grad - mean(grad, axes, keep=True) if is_centred else grad) - along_value) * scale, None
+
+    return g.composite("standardize", centred * scale, [x, scale], rule)
+
+
+def _along(x: Node, axis: int, values: Node, what: str) -> Node:
+    """A value for each index of an axis, spread over the tensor."""
+    values = g.expect_shape(values, [x.shape[axis]], f"for a tensor of shape {shown(x)}, the {what}")
+    return g.broadcast(values, x.shape, [axis])
+
+
+@in_full_precision
+def layer_norm(x: Node, gain: Node, bias: Node, eps: float = 1e-5) -> Node:
+    expect_rank(x, 1, "the input of `layer_norm`")
+    centred = x - mean(x, -1, keep=True)
+    unit = _standardized(x, centred, mean(centred * centred, -1, keep=True), [-1], eps)
+    value = unit * _along(x, -1, gain, "gain") + _along(x, -1, bias, "bias")
+    return g.composite("layer_norm", value, [x, gain, bias], settings=[eps])
+
+
+@in_full_precision
+def rms_norm(x: Node, gain: Node, eps: float = 1e-5) -> Node:
+    expect_rank(x, 1, "the input of `rms_norm`")
+    value = _standardized(x, x, mean(x * x, -1, keep=True), [-1], eps) * _along(x, -1, gain, "gain")
+    return g.composite("rms_norm", value, [x, gain], settings=[eps])
+
+
+def batch_norm(
+    x: Node,
+    gain: Node,
+    bias: Node,
+    running_mean: Node,
+    running_variance: Node,
+    training: bool,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> tuple[Node, Node, Node]:
+    """Over all axes but the second. Returns the result and the running statistics as they are afterwards."""
+    expect_rank(x, 2, "the input of `batch_norm`")
+    wide = as_float(x)
+    gains, biases = _along(x, 1, gain, "gain"), _along(x, 1, bias, "bias")
+    if training:
+        axes = [0, *range(2, x.rank)]
+        centre = mean(wide, axes, keep=True)
+        centred = wide - centre
+        spread = mean(centred * centred, axes, keep=True)
+        value = _standardized(wide, centred, spread, axes, eps) * gains + biases
+        # One value says nothing of the variance, so a last batch of one row leaves it as it is.
+        count = g.size_value(g.product(x.shape[axis] for axis in axes), wide.dtype)
+        unbiased = g.select(count > 1, g.reshape(spread, [-1]) * (count / (count - 1)), running_variance)
+        running_mean = _blended(running_mean, g.reshape(centre, [-1]), momentum)
+        running_variance = _blended(running_variance, unbiased, momentum)
+    else:
+        scale = _along(x, 1, gain / g.sqrt(running_variance + eps), "variance")
+        value = (wide - _along(x, 1, running_mean, "mean")) * scale + biases
+        value = g.composite("batch_norm", value, [wide, gain, bias, running_mean, running_variance], settings=[eps])
+    return g.cast(value, x.dtype) if x.dtype.is_half else value, running_mean, running_variance
+
+
+def _blended(running: Node, current: Node, momentum: float) -> Node:
+    return g.stop_gradient(g.cast(running + momentum * (current - running), running.dtype))
