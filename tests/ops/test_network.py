@@ -1,0 +1,188 @@
+import numpy as np
+import pytest
+from scipy import special
+
+from tests.ops.harness import Case, evaluate, gradient, normal, positive
+from tlflow import graph as g
+from tlflow.errors import TlflowError
+from tlflow.ops import attention, normalization, products, relu
+from tlflow.ops.convolution import average_pool, convolve, max_pool
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((3, 4), (4, 5)),
+        ((4,), (4,)),
+        ((4,), (2, 4, 5)),
+        ((2, 3, 4), (4,)),
+        ((2, 1, 3, 4), (6, 4, 5)),
+        ((1, 3, 4), (1, 4, 1)),
+        ((3, 0), (0, 5)),
+        ((0, 4), (4, 5)),
+    ],
+)
+def test_matmul(left, right, engine):
+    Case(products.matmul, np.matmul, [normal(*left), normal(*right, seed=1)], symbolic=(2, 3)).check(engine)
+
+
+def test_linear(engine):
+    Case(products.linear, lambda x, w: x @ w.T, [normal(2, 3, 4), normal(5, 4)], symbolic=(2, 3)).check(engine)
+
+
+def standardized(x, axes):
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5)
+
+
+def test_layer_norm(engine):
+    arrays = [normal(3, 4, 5), normal(5), positive(5)]
+    Case(normalization.layer_norm, lambda x, a, b: standardized(x, -1) * a + b, arrays, symbolic=(3, 5)).check(engine)
+
+
+def test_layer_norm_keeps_its_digits_far_from_zero(engine):
+    arrays = [x.astype(np.float32) for x in (normal(64) + 1000, np.ones(64), np.zeros(64))]
+    expected = standardized(arrays[0].astype(float), -1)
+    assert evaluate(normalization.layer_norm, *arrays, engine=engine) == pytest.approx(expected, abs=1e-3)
+
+
+def test_rms_norm(engine):
+    def twin(x, gain):
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * gain
+
+    Case(normalization.rms_norm, twin, [normal(3, 5), normal(5)], symbolic=(3,)).check(engine)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_batch_norm(training, engine):
+    mean, variance = normal(4, seed=3), positive(4)
+
+    def ours(x, gain, bias):
+        return normalization.batch_norm(x, gain, bias, g.literal(mean), g.literal(variance), training)
+
+    def twin(x, gain, bias):
+        if not training:
+            return (x - mean[:, None]) * (gain / np.sqrt(variance + 1e-5))[:, None] + bias[:, None], mean, variance
+        out = standardized(x, (0, 2)) * gain[:, None] + bias[:, None]
+        return out, 0.9 * mean + 0.1 * x.mean((0, 2)), 0.9 * variance + 0.1 * x.var((0, 2), ddof=1)
+
+    arrays = [normal(3, 4, 5), normal(4), normal(4, seed=1)]
+    Case(ours, twin, arrays, differentiable=False, symbolic=(3,)).check(engine)
+    Case(lambda *xs: ours(*xs)[0], lambda *xs: twin(*xs)[0], arrays, symbolic=(3,)).check(engine)
+
+
+def test_batch_norm_of_one_row_keeps_the_running_variance():
+    arrays = [normal(1, 4), *[positive(4)] * 4]
+    assert (evaluate(lambda *xs: normalization.batch_norm(*xs, True), *arrays)[2] == positive(4)).all()
+
+
+def windows(x, kernel, stride, padding, dilation=1, fill=0):
+    """Each output position with its window, by plain slicing."""
+    stride, padding = (np.broadcast_to(setting, len(kernel)) for setting in (stride, padding))
+    x = np.pad(x, [(0, 0), (0, 0), *zip(padding, padding)], constant_values=fill)
+    spans = [dilation * (size - 1) + 1 for size in kernel]
+    counts = [(size - span) // step + 1 for size, span, step in zip(x.shape[2:], spans, stride)]
+    parts = [
+        x[(..., *(slice(i * step, i * step + span, dilation) for i, step, span in zip(at, stride, spans)))]
+        for at in np.ndindex(*counts)
+    ]
+    return np.stack(parts, 2).reshape(*x.shape[:2], *counts, -1)
+
+
+@pytest.mark.parametrize(
+    ("image", "weight", "padding", "stride", "dilation", "groups"),
+    [
+        ((5, 3, 7, 6), (4, 3, 3, 3), 1, 1, 1, 1),
+        ((5, 3, 7, 8), (4, 3, 3, 2), (1, 0), (2, 3), 1, 1),
+        ((5, 3, 7, 6), (4, 3, 1, 1), 0, 1, 1, 1),
+        ((5, 3, 7, 6), (4, 3, 1, 1), 0, 2, 1, 1),
+        ((5, 3, 7, 6), (4, 3, 2, 2), 3, 1, 1, 1),
+        ((5, 3, 7, 6), (4, 3, 2, 2), 0, 2, 1, 1),
+        ((5, 4, 7, 8), (6, 2, 3, 3), 2, 1, 2, 2),
+        ((5, 4, 7, 8), (8, 1, 3, 3), 1, 2, 1, 4),
+        ((5, 4, 7, 6), (4, 1, 3, 3), 1, 1, 1, 4),
+        ((5, 1, 7, 6), (1, 1, 3, 3), 0, 1, 1, 1),
+        ((5, 3, 7), (4, 3, 3), 2, 1, 2, 1),
+        ((5, 4, 7), (4, 2, 4), 1, 3, 1, 2),
+    ],
+)
+@pytest.mark.parametrize("symbolic", [(), (5, 7)], ids=["static", "symbolic"])
+def test_convolution(image, weight, padding, stride, dilation, groups, symbolic, engine):
+    def twin(x, w):
+        patches = np.split(windows(x, w.shape[2:], stride, padding, dilation), groups, 1)
+        filters = np.split(w.reshape(*w.shape[:2], -1), groups)
+        return np.concatenate([np.einsum("nc...k,ock->no...", *pair) for pair in zip(patches, filters)], 1)
+
+    arrays = [normal(*image), normal(*weight)]
+    Case(lambda x, w: convolve(x, w, padding, stride, dilation, groups), twin, arrays, symbolic=symbolic).check(engine)
+
+
+@pytest.mark.parametrize(("rank", "kernel", "stride", "padding"), [(2, 2, 2, 0), (2, 3, 2, 1), (1, 3, 1, 1)])
+@pytest.mark.parametrize(
+    ("pool", "twin"),
+    [
+        (max_pool, lambda x, *settings: windows(x, *settings, fill=-np.inf).max(-1)),
+        (average_pool, lambda x, *settings: windows(x, *settings).mean(-1)),
+        (lambda x, *rest: max_pool(relu(x), *rest), lambda x, *settings: windows(x.clip(0), *settings).max(-1)),
+    ],
+    ids=["max", "average", "max of relu"],
+)
+def test_pooling(pool, twin, rank, kernel, stride, padding, engine):
+    Case(
+        lambda x: pool(x, rank, kernel, stride, padding),
+        lambda x: twin(x, [kernel] * rank, stride, padding),
+        [normal(*(5, 3, 7, 6)[: 2 + rank]) - 0.5],
+        symbolic=(5,),
+    ).check(engine)
+
+
+def test_the_first_largest_element_gets_the_gradient(engine):
+    image = np.array([[0.0, 1, 2, 2], [1, 1, 2, 2]])
+    assert gradient(lambda x: max_pool(x, 2, 2), image, engine=engine).tolist() == [[0, 1, 1, 0], [0, 0, 0, 0]]
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(
+    ("queries", "keys", "symbolic"),
+    [(7, 7, ()), (1, 7, (7,)), (7, 9, (7, 9)), (300, 300, ()), (260, 290, (260, 290))],
+)
+def test_attention(queries, keys, symbolic, causal, engine):
+    def twin(q, k, v):
+        seen = np.tri(queries, keys, keys - queries if causal else keys, bool)
+        return special.softmax(np.where(seen, q @ k.mT / 2, -np.inf), -1) @ v
+
+    arrays = [normal(1, 2, queries, 4), normal(1, 1, keys, 4, seed=1), normal(1, 2, keys, 3)]
+    Case(lambda *xs: attention.attention(*xs, causal), twin, arrays, symbolic=symbolic).check(engine)
+
+
+def test_long_attention_never_holds_all_the_scores():
+    def largest_tensor(function):
+        nested = [largest_tensor(node.op.body) for node in function.nodes if isinstance(node.op, g.Loop)]
+        return max([node.count for node in function.nodes] + nested)
+
+    with g.staging():
+        operands = [g.input(name, [1, 1, 4096, 16]) for name in "qkv"]
+        grads = g.gradients([attention.attention(*operands, True)], [g.constant(1.0)], operands)
+    assert largest_tensor(g.Function(dict(zip("qkv", grads)))) == attention.BLOCK * 4096
+
+
+@pytest.mark.parametrize(
+    ("operation", "shapes", "message"),
+    [
+        (products.matmul, [(2, 3), (4, 5)], r"cannot multiply \[2, 3\] by \[4, 5\]"),
+        (products.matmul, [(2, 3, 4), (5, 4, 3)], "do not broadcast"),
+        (products.matmul, [(), (3,)], "rank 1 or more"),
+        (products.linear, [(2, 3), (5, 4)], "takes 4 inputs, but gets 3"),
+        (convolve, [(1, 3, 5, 5), (4, 2, 3, 3)], "takes 2 channels, but gets 3"),
+        (convolve, [(3, 5, 5), (4, 3, 3, 3)], "must have rank 4"),
+        (convolve, [(1, 3, 2, 2), (4, 3, 3, 3)], "a window of 3 does not fit"),
+        (lambda x, w: convolve(x, w, stride=0), [(1, 3, 5, 5), (4, 3, 3, 3)], "stride must be at least 1"),
+        (lambda x, w: convolve(x, w, groups=3), [(1, 3, 5, 5), (4, 1, 3, 3)], "do not divide into 3 groups"),
+        (lambda x: max_pool(x, 2, 2, 2, 2), [(4, 4)], "at most half"),
+        (normalization.layer_norm, [(2, 3), (4,), (3,)], r"the gain must have shape \[3\]"),
+        (attention.attention, [(2, 4), (3, 5), (3, 4)], "equally wide"),
+        (lambda *xs: attention.attention(*xs, True), [(3, 4), (2, 4), (2, 4)], "a key for each query"),
+    ],
+)
+def test_mistakes(operation, shapes, message):
+    with pytest.raises(TlflowError, match=message):
+        evaluate(operation, *(normal(*shape) for shape in shapes))
