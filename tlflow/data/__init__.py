@@ -1,0 +1,38 @@
+"""From users' files to arrays that a compiled step gathers its batches from.
+
+    dataset = load_dataset(config, task, seed)          # reads `train` and `val`, and fits the preprocessing
+    dataset.train.arrays, dataset.train.rows            # bind the arrays as inputs of the step
+    dataset.train.batch(nodes, rows, key)               # the graph of one batch
+    row_order(dataset.train.rows, seed, start, stop)    # the rows that training takes, across epochs
+    dataset.preprocessing.save(run)                     # and later:
+    load_preprocessing(run).read(source)                # any further file, encoded the same way
+
+Importing this package loads NumPy and nothing heavier.
+"""
+
+from tlflow.data.config import AugmentConfig, CsvConfig, DataConfig, ImageConfig, Location, SettingError, Source
+from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task
+from tlflow.data.fetch import fetch
+from tlflow.data.load import load_dataset, load_preprocessing, load_split
+from tlflow.data.order import row_order
+
+__all__ = [
+    "AugmentConfig",
+    "Batch",
+    "CsvConfig",
+    "DataConfig",
+    "Dataset",
+    "ImageConfig",
+    "Location",
+    "Preprocessing",
+    "RawInput",
+    "SettingError",
+    "Source",
+    "Split",
+    "Task",
+    "fetch",
+    "load_dataset",
+    "load_preprocessing",
+    "load_split",
+    "row_order",
+]

@@ -1,0 +1,287 @@
+import csv
+import gzip
+import io
+import json
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pytest
+
+from tlflow.data import CsvConfig, DataConfig, load_dataset, load_preprocessing, load_split
+from tlflow.errors import TlflowError
+
+ROWS = [
+    ["size", "city", "signed up", "label"],
+    ["1.5", "Zürich", "2024-01-15", "yes"],
+    ["1200.25", "Oslo, Norway", "2023-02-03", "no"],
+    ["", "Zürich", "2024-11-30", "no"],
+    ["-4", "", "2024-03-04", "yes"],
+]
+
+
+def table(rows=ROWS, replacing=(), **dialect):
+    text = io.StringIO()
+    csv.writer(text, **{"lineterminator": "\n", **dialect}).writerows(
+        [dict(replacing).get(cell, cell) for cell in row] for row in rows
+    )
+    return text.getvalue()
+
+
+def dates(*spelt):
+    return zip((row[2] for row in ROWS[1:]), spelt)
+
+
+@pytest.fixture
+def load(write):
+    def load(content, task="classes", name="data.csv", **settings):
+        return load_dataset(DataConfig(write(name, content), **{"target": "label", **settings}), task)
+
+    return load
+
+
+def test_each_kind_of_column_is_encoded(load, batch):
+    dataset = load(table())
+    given = batch(dataset.train)
+    sizes = np.array([1.5, 1200.25, -4])
+    assert np.allclose(given["x"][:, 0], (np.array([1.5, 1200.25, 1.5, -4]) - sizes.mean()) / sizes.std())
+    assert given["x"][:, 1].tolist() == [0, 0, 1, 0]
+    assert given["x"][:, 2:6].tolist() == [[0, 1, 0, 0], [1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1]]
+    parts = np.array([[2024, 1, 15, 0], [2023, 2, 3, 4], [2024, 11, 30, 5], [2024, 3, 4, 0]])
+    assert np.allclose(given["x"][:, 6:], (parts - parts.mean(axis=0)) / parts.std(axis=0))
+    assert given["y"].tolist() == [1, 0, 0, 1] and dataset.preprocessing.classes == ["no", "yes"]
+    assert dataset.preprocessing.variables() == {"features": 10, "classes": 2, "outputs": 2}
+    assert dataset.warnings == []
+
+
+SAVED = {
+    "semicolons and decimal commas": table(replacing={"1.5": "1,5", "1200.25": "1.200,25"}, delimiter=";"),
+    "tabs": table(delimiter="\t"),
+    "bars": table(delimiter="|"),
+    "byte-order mark and CRLF": "\ufeff" + table(lineterminator="\r\n"),
+    "CR": table(lineterminator="\r"),
+    "mixed line ends": table().replace("\n", "\r\n", 2),
+    "no last newline": table().rstrip(),
+    "all quoted": table(quoting=csv.QUOTE_ALL),
+    "title": "Customers,,,\n\nExported today,,,\n" + table(),
+    "bare title that is the target's name": "Label\n" + table(),
+    "sep line": "sep=;\n" + table(delimiter=";"),
+    "empty rows": table([*ROWS[:2], [], ["", "", "", ""], *ROWS[2:], ["", "", "", ""]]),
+    "empty columns": table([["", *row, ""] for row in ROWS]),
+    "trailing delimiters": table([ROWS[0], *([*row, ""] for row in ROWS[1:])]),
+    "spaces": table(quoting=csv.QUOTE_ALL, replacing={"no": " no "}).replace('","', '", "'),
+    "header spelling": table([[" Size", "CITY ", "Signed_Up", "Label"], *ROWS[1:]]),
+    "thousands": table(replacing={"1200.25": "1,200.25", "-4": "(4)"}),
+    "typography": table(replacing={"1200.25": "1\u202f200.25", "-4": "−4", "Zürich": "Zu\u0308rich"}),
+    "NA": table([*ROWS[:3], ["NA", *ROWS[3][1:]], ROWS[4]]),
+    "day first": table(replacing=dates("15/01/2024", "03/02/2023", "30/11/2024", "04/03/2024")),
+    "month first": table(replacing=dates("1/15/24", "2/3/23", "11/30/24", "3/4/24")),
+    "month names": table(replacing=dates("Jan 15, 2024", "Feb 3, 2023", "Nov 30, 2024", "Mar 4, 2024")),
+    "midnights": table(replacing=dates(*(row[2] + "T00:00:00+02:00" for row in ROWS[1:]))),
+}
+
+
+@pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
+def test_a_file_as_people_save_it_gives_the_clean_result(load, write, batch, content):
+    clean = load(table())
+    for split in (load(content, name="saved.csv").train, clean.preprocessing.read(write("later.csv", content))):
+        assert {name: array.tolist() for name, array in batch(split).items()} == {
+            name: array.tolist() for name, array in batch(clean.train).items()
+        }
+
+
+SETTLED = {
+    "cp1252": (table().encode("cp1252"), "not utf-8 text.*data.csv.encoding", {"encoding": "cp1252"}),
+    "utf-16": (table().encode("utf-16"), "not utf-8 text.*data.csv.encoding", {"encoding": "utf-16"}),
+    "currency": (table(replacing={"1.5": "$1.5", "-4": "-$4"}), r":2: `\$1.5`.*data.csv.units", {"units": ("$",)}),
+    "a word for missing": (
+        table([*ROWS[:3], ["unknown", *ROWS[3][1:]], ROWS[4]]),
+        ":4: `unknown` in column `size` is not a number.*data.csv.missing",
+        {"missing": ("unknown",)},
+    ),
+    "another delimiter": (table(delimiter="^"), "data.csv.delimiter", {"delimiter": "^"}),
+}
+
+
+@pytest.mark.parametrize(("content", "message", "setting"), SETTLED.values(), ids=SETTLED)
+def test_a_message_names_the_setting_that_gives_the_clean_result(load, batch, content, message, setting):
+    with pytest.raises(TlflowError, match=f"(?s){message}"):
+        load(content)
+    assert (batch(load(content, csv=CsvConfig(**setting)).train)["x"] == batch(load(table()).train)["x"]).all()
+
+
+@pytest.mark.parametrize(
+    ("content", "setting", "raw"),
+    [
+        ("a;label\n1.234;x\n7;y\n", {"decimal": ","}, [[1234], [7]]),
+        ('a,label\n"1,250",x\n7,y\n', {"decimal": ","}, [[1.25], [7]]),
+        ("a,label\n01/02/2024,x\n01/03/2024,y\n", {"date_format": "%d/%m/%Y"}, [[2, 3], [3, 4]]),
+    ],
+)
+def test_ambiguous_values_are_never_guessed(load, content, setting, raw):
+    with pytest.raises(TlflowError, match=f"(?s)data.csv:2: .*data.csv.{next(iter(setting))}"):
+        load(content)
+    assert load(content, csv=CsvConfig(**setting)).train.arrays["x"].tolist() == raw
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no header row"),
+        ("a,label\n", "a header, but no rows"),
+        ("a,lable\n1,x\n", "no column `label`.*did you mean `lable`"),
+        ("a,a,label\n1,2,x\n3,4,y\n", "2 columns are called `a`"),
+        ('a,b,label\n1,"two\nlines",x\n\n2,3,4,y\n', ":5: this row has 4 cells, but the header on line 1 has 3"),
+        ("a,b,label\n1,2,x\n2,y\n", ":3: this row has 2 cells"),
+        ('a,label\n1,x\n2,"y\n3,x\n', ":3: the quotes in this row are broken"),
+        ("a,label\n1,x\n2,y\na,label\n3,x\n", ":4: `a` in column `a` is not a number"),
+        ("a,label\n1,x\ninf,y\n", ":3: `inf` in column `a` is not a number"),
+        ("a,b,label\nu,1,x\nv,2,y\nTotal,3,\n", ":4: the last row looks like a total"),
+        ("a,label\n2024-01-01,x\n2024-02-30,y\n", ":3: `2024-02-30` in column `a` is not a date"),
+        ("a,label\n1,x\n2,x\n", "two classes or more"),
+        ("label\nx\ny\n", "no column is left"),
+        ("a,label\n" + "".join(f"1,{n}.5\n" for n in range(30)), "for regression, set `loss: mse`"),
+    ],
+)
+def test_a_faulty_table_is_refused_at_its_line(load, content, message):
+    with pytest.raises(TlflowError, match=message):
+        load(content)
+
+
+def test_every_format_gives_the_clean_result(load, batch, tmp_path):
+    expected = batch(load(table()).train)["x"]
+    duckdb.execute(
+        f"COPY (FROM read_csv('{tmp_path}/data.csv', types = {{label: 'VARCHAR'}})) TO '{tmp_path}/typed.parquet'"
+    )
+    objects = [{name: float(v) if name == "size" else v for name, v in zip(ROWS[0], row) if v} for row in ROWS[1:]]
+    contents = {
+        "it's [1]*.parquet": (tmp_path / "typed.parquet").read_bytes(),
+        "data.jsonl": "\ufeff" + "\r\n\r\n".join(map(json.dumps, objects)),
+        "data.tsv.gz": gzip.compress(table(delimiter="\t").encode()),
+        "DATA.TXT": table(),
+    }
+    for name, content in contents.items():
+        assert (batch(load(content, name=name).train)["x"] == expected).all(), name
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.jsonl", '{"a": 1, "label": "x"}\n\n{"a": 2,\n', "a.jsonl:3: each line"),
+        ("a.jsonl", '{"a": 1, "label": "x"}\n{"a": 1, "label": "x"}\n\n{"a": "q", "label": "y"}\n', "a.jsonl:4: `q`"),
+        ("a.parquet", "not parquet", "a.parquet: cannot read this table"),
+        ("a.csv.gz", "not gzip", "a.csv.gz: cannot read"),
+        ("a.xlsx", "PK\3\4", "a.xlsx: .*save it as CSV"),
+    ],
+)
+def test_other_formats_name_their_faults(load, name, content, message):
+    with pytest.raises(TlflowError, match=message):
+        load(content, name=name)
+
+
+def test_values_and_classes_stay_as_spelt(load, batch):
+    dataset = load("code,label\nNA,no\nNone,yes\n007,on\n7,01\n,1\n")
+    assert dataset.preprocessing.columns[0].values == ["007", "7", "NA", "None"]
+    assert batch(dataset.train)["x"].argmax(axis=1).tolist() == [2, 3, 0, 1, 5]
+    assert dataset.preprocessing.classes == ["01", "1", "no", "on", "yes"]
+    assert load("a,label\n1,10\n2,9\n3,-1\n").preprocessing.classes == ["-1", "9", "10"]
+
+
+def test_later_files_are_matched_by_name_and_unseen_categories_are_counted(load, write, batch):
+    fitted = load("a,kind,label\n1,u,x\n3,v,y\n").preprocessing
+    later = fitted.read(write("new.csv", "extra,Kind,a\n0,w,3\n0,v,\n0,w,1\n"), labelled=False)
+    assert batch(later)["x"].tolist() == [[1, 0, 0, 1], [0, 0, 1, 0], [-1, 0, 0, 1]]
+    assert "2 values of `kind` are not in the training rows" in later.warnings[0]
+    with pytest.raises(TlflowError, match="short.csv:1: there is no column `a`"):
+        fitted.read(write("short.csv", "kind,label\nu,x\n"))
+    with pytest.raises(TlflowError, match="other.csv:3: `z` in column `label` is not a class"):
+        fitted.read(write("other.csv", "a,kind,label\n1,u,x\n1,u,z\n"))
+
+
+def test_a_lone_later_row_is_read_in_the_training_notation(load, write):
+    fitted = load("a;day;label\n1,5;13/01/2024;x\n2;05/03/2024;y\n").preprocessing
+    later = fitted.read(write("new.csv", "a;day\n1,250;01/02/2024\n"), labelled=False)
+    assert later.arrays["x"].tolist() == [[1.25, 2, 1, 3]]
+
+
+def test_fitting_sees_the_training_rows_alone_however_they_are_chunked(write, batch, monkeypatch, tmp_path):
+    monkeypatch.setattr("tlflow.data.tables.cells._CHUNK_CELLS", 1)
+    numbers = np.random.default_rng(0).lognormal(size=5000).astype(np.float32)
+    content = table([["a", "kind", "label"], *([float(a), f"k{n // 2}", n % 10 == 0] for n, a in enumerate(numbers))])
+    config = DataConfig(
+        write("data.csv", content), val=0.3, target="label", max_categories=5000, columns={"kind": "category"}
+    )
+    dataset = load_dataset(config, "classes", seed=1)
+    (number, kind), train, val = dataset.preprocessing.columns, dataset.train.arrays["x"], dataset.val.arrays["x"]
+    scale, seen = number.scales[""], train[:, 0].astype(float)
+    assert np.allclose([scale.mean, scale.std, scale.median], [seen.mean(), seen.std(), np.median(seen)], rtol=1e-12)
+    assert len(kind.values) == len(set(train[:, 1])) < 2500
+    assert sorted([*train[:, 0], *val[:, 0]]) == sorted(numbers)
+    assert dataset.preprocessing.class_counts == [3150, 350] and dataset.val.arrays["y"].sum() == 150
+    dataset.preprocessing.save(tmp_path)
+    assert load_preprocessing(tmp_path) == dataset.preprocessing
+    assert (load_split(config, "val", 1, load_preprocessing(tmp_path)).arrays["x"] == val).all()
+
+
+def test_only_the_commonest_categories_get_a_slot(load, batch):
+    dataset = load("kind,label\nc,x\nb,y\nc,x\na,y\nb,x\nd,y\n", max_categories=2)
+    assert batch(dataset.train)["x"].argmax(axis=1).tolist() == [1, 0, 1, 2, 0, 2] and not dataset.warnings
+
+
+def test_targets_suit_the_loss(load, batch):
+    content = "a,label,other\n1,10,1\n2,30,0\n3,,1\n"
+    dataset = load(content, "numbers", target=("label", "other"))
+    assert batch(dataset.train)["y"].tolist() == [[-1, 1], [1, -1]]
+    assert batch(dataset.train)["y in units"].tolist() == [[10, 1], [30, 0]]
+    assert "1 rows have no target" in dataset.warnings[0]
+    binary = load(content, "binary")
+    assert batch(binary.train)["y"].tolist() == [[0.0], [1.0]] and binary.preprocessing.variables()["outputs"] == 1
+    assert list(batch(load(content, "any", target=None).train)) == ["x"]
+
+
+def test_ids_are_noticed_and_kinds_can_be_declared(load):
+    content = table(
+        [["customer_id", "email", "n", "zip", "label"], *([n * 7 % 31, f"u{n}@x", n, n % 3, n % 2] for n in range(30))]
+    )
+    guessed = load(content)
+    assert guessed.preprocessing.ids == ["customer_id", "email"] and len(guessed.warnings) == 3
+    assert "`n` looks like an id, but the model sees it" in guessed.warnings[2]
+    declared = load(content, columns={"Customer ID": "id", "email": "ignore", "n": "number", "zip": "category"})
+    assert [column.kind for column in declared.preprocessing.columns] == [
+        "number",
+        "category",
+    ] and not declared.warnings
+    with pytest.raises(TlflowError, match=r"`data.columns.zipp` is not in data.csv; did you mean `zip`"):
+        load(content, columns={"zipp": "category"})
+
+
+def test_names_and_cells_are_never_run_as_sql(load):
+    name = "x'); DROP TABLE cells; --\"/~"
+    for file, content in {
+        "a.csv": table([[name, "label"], [name, "x"], ["b", "y"]]),
+        "a.jsonl": json.dumps({name: name, "label": "x"}) + "\n" + json.dumps({name: "b", "label": "y"}),
+    }.items():
+        column = load(content, name=file, csv=CsvConfig(missing=("')",))).preprocessing.columns[0]
+        assert (column.name, column.values) == (name, ["b", name])
+
+
+def test_any_edit_of_a_table_gives_rows_or_an_error(load):
+    random, outcomes = np.random.default_rng(0), set()
+    for _ in range(40):
+        text = list(table())
+        for place in random.integers(len(text), size=3):
+            text[place] = random.choice([*',;"\n\r\0 .-9é', ""])
+        try:
+            outcomes.add(load("".join(text)).train.rows > 0)
+        except TlflowError:
+            outcomes.add("refused")
+    assert outcomes == {True, "refused"}
+
+
+def test_the_shipped_digits_load_as_plain_numbers():
+    path = Path(__file__).parents[2] / "configs/digits.csv"
+    dataset = load_dataset(DataConfig(str(path), target="label"), "classes")
+    assert (
+        np.c_[dataset.train.arrays["x"], dataset.train.arrays["y"]] == np.loadtxt(path, delimiter=",", skiprows=1)
+    ).all()
+    assert dataset.preprocessing.variables()["features"] == 64 and not dataset.warnings

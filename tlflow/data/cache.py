@@ -1,0 +1,149 @@
+"""Converted data on disk: written once, a block at a time, and memory-mapped from then on."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import json
+import math
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tlflow.compiler import cache_folder
+from tlflow.data.dataset import Array
+from tlflow.errors import Place, TlflowError
+
+_MANIFEST = "entry.json"
+_REMEMBER_DIGEST_FROM = 8 << 20  # bytes; a smaller file is hashed in a few milliseconds
+
+
+class Entry(NamedTuple):
+    arrays: dict[str, Array]
+    facts: Any  # whatever JSON the conversion returned
+
+
+class Writer:
+    """Appends blocks of rows to named arrays. It writes files, not maps, so that memory stays flat."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.layouts: dict[str, dict[str, Any]] = {}
+
+    def append(self, name: str, block: Array) -> None:
+        empty = {"file": f"{len(self.layouts)}.bin", "dtype": block.dtype.name, "shape": [0, *block.shape[1:]]}
+        layout = self.layouts.setdefault(name, empty)
+        assert [layout["dtype"], *layout["shape"][1:]] == [block.dtype.name, *block.shape[1:]], name
+        with open(self.folder / layout["file"], "ab") as file:
+            file.write(np.ascontiguousarray(block).data)
+        layout["shape"][0] += len(block)
+
+    def finish(self, facts: Any) -> None:
+        (self.folder / _MANIFEST).write_text(json.dumps({"arrays": self.layouts, "facts": facts}), encoding="utf-8")
+        for name in (*(layout["file"] for layout in self.layouts.values()), _MANIFEST):
+            with open(self.folder / name, "rb") as file:
+                os.fsync(file.fileno())
+
+
+def cached(key: Any, convert: Callable[[Writer], Any]) -> Entry:
+    """The entry for a JSON key. One that is absent or cut short is made by `convert`, which returns its facts."""
+    folder = cache_folder() / "data" / digest_of([_code_digest(), key])
+    if entry := _open(folder):
+        return entry
+    with building(folder) as scratch:
+        if entry := _open(folder):  # another process made it while this one waited
+            return entry
+        writer = Writer(scratch)
+        writer.finish(convert(writer))
+        _remove(folder)
+        scratch.rename(folder)
+    entry = _open(folder)
+    assert entry is not None
+    return entry
+
+
+@contextlib.contextmanager
+def building(folder: Path) -> Iterator[Path]:
+    """The sole right to make a folder of the cache, and an empty one beside it to work in."""
+    from filelock import FileLock
+
+    scratch = folder.with_suffix(".partial")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            _remove(scratch)
+            scratch.mkdir()
+            try:
+                yield scratch
+            finally:
+                _remove(scratch)
+    except OSError as error:
+        raise TlflowError(
+            f"cannot write to the data cache: {error.strerror or error}",
+            Place(str(folder.parent)),
+            ["set TLFLOW_CACHE to a writable folder with room for the converted data"],
+        ) from error
+
+
+def digest_of(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def file_digest(path: Path) -> str:
+    """A file's SHA-256. A large file is read again only when its identity, size or times change."""
+
+    def read(_: Writer | None = None) -> str:
+        with reading(path), path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    if path.stat().st_size < _REMEMBER_DIGEST_FROM:
+        return read()
+    return str(cached(["digest", *file_identity(path)], read).facts)
+
+
+def file_identity(path: Path) -> list[str | int]:
+    with reading(path):
+        status = path.stat()
+    return [str(path.absolute()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+@contextlib.contextmanager
+def reading(path: Path, *faults: type[Exception], what: str = "this file") -> Iterator[None]:
+    """Report the system's errors, and a library's listed ones, as a fault of the user's file."""
+    faults = (OSError, *faults)
+    try:
+        yield
+    except faults as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise TlflowError(f"cannot read {what}: {cause}", Place(str(path))) from error
+
+
+def _open(folder: Path) -> Entry | None:
+    try:
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        return Entry({name: _map(folder, **layout) for name, layout in manifest["arrays"].items()}, manifest["facts"])
+    except (OSError, ValueError):
+        return None
+
+
+def _map(folder: Path, file: str, dtype: str, shape: list[int]) -> Array:
+    if math.prod(shape) == 0:
+        return np.empty(shape, dtype)
+    return np.asarray(np.memmap(folder / file, dtype, "r", shape=tuple(shape)))
+
+
+def _remove(folder: Path) -> None:
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@functools.cache
+def _code_digest() -> str:
+    """Entries belong to the code that converted them, so they need no format of their own."""
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

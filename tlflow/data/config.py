@@ -1,0 +1,110 @@
+"""The `data:` section of a config."""
+
+# ruff: noqa: RUF009 (`_setting` and `_section` return a `field`)
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NewType, TypeAlias, TypeVar
+
+from tlflow.errors import TlflowError
+
+T = TypeVar("T")
+
+Location = NewType("Location", str)  # a URL, or a path that the config's loader has made absolute
+
+Source: TypeAlias = str | Mapping[str, str]  # one file or folder, or a file for each named array
+ColumnKind: TypeAlias = Literal["number", "category", "date", "id", "ignore"]
+
+
+class SettingError(TlflowError):
+    """A setting that does not suit the data. Whoever knows where `key` was written adds the place."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(f"`{key}` {message}")
+        self.key = key
+
+
+def _setting(default: T, doc: str, **rules: float | str) -> T:
+    return field(default=default, metadata={"doc": doc, **rules})
+
+
+def _section(factory: Callable[[], T], doc: str) -> T:
+    return field(default_factory=factory, metadata={"doc": doc})
+
+
+@dataclass(frozen=True)
+class CsvConfig:
+    """How a table's text is read. Every setting is needed only where the file leaves it open."""
+
+    delimiter: str | None = _setting(None, "The character between cells. Default: a comma, semicolon, tab or bar.")
+    decimal: Literal[".", ","] | None = _setting(None, "The decimal mark; the other mark may group thousands.")
+    header_line: int | None = _setting(None, "The line that holds the column names, counted from 1.", min=1)
+    encoding: str = _setting("utf-8", "The file's encoding, such as `cp1252` or `utf-16`.")
+    date_format: str | None = _setting(None, "How dates other than ISO 8601 are written, such as `%d/%m/%Y`.")
+    missing: tuple[str, ...] = _setting((), "Further spellings of a missing value, in any column.")
+    units: tuple[str, ...] = _setting((), "Signs to drop from either end of a number, such as `$`, `%` or `kg`.")
+
+
+@dataclass(frozen=True)
+class ImageConfig:
+    """The size and scaling of images."""
+
+    size: int | None = _setting(
+        None, "Resize an image folder's files, then crop to a square of this side.", min=1, max=8192
+    )
+    channels: int | None = _setting(
+        None, "1 for grey or 3 for RGB. Default: grey only if every training image is.", min=1
+    )
+    mean: tuple[float, ...] = _setting((0.0,), "Subtracted from each channel, once pixels are scaled to 0..1.")
+    std: tuple[float, ...] = _setting((1.0,), "Divides each channel after that.", above=0)
+
+
+@dataclass(frozen=True)
+class AugmentConfig:
+    """Random changes to training images, drawn afresh at each step."""
+
+    flip: bool = _setting(False, "Mirror half of the images from left to right.")
+    crop_padding: int = _setting(
+        0, "Pad each side with this many black pixels, and crop back at random.", min=0, max=8192
+    )
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    """Where the rows come from, and how they reach the model."""
+
+    train: Location | dict[str, Location] = field(
+        metadata={
+            "doc": "The training data: CSV, TSV, Parquet, JSON Lines, npz, safetensors, text, an image folder, "
+            "or {x: FILE, y: FILE} of npy or IDX files. A file may be a URL, and may end in `#sha256=DIGEST`.",
+            "under": "root",
+        }
+    )
+    val: float | Location | dict[str, Location] | None = _setting(
+        None,
+        "The validation data, or a fraction of `train`: seeded and stratified, or the tail of a text or series.",
+        under="root",
+        min=0,
+        below=1,
+    )
+    test: Location | dict[str, Location] | None = _setting(None, "The test data, for `tlflow eval`.", under="root")
+    root: Location | None = _setting(None, "The folder or URL that `train`, `val` and `test` are relative to.")
+    target: str | tuple[str, ...] | None = _setting(None, "The column or columns of a table to predict.")
+    columns: dict[str, ColumnKind] = _section(dict, "The kind of a table's column, by name. The rest are inferred.")
+    max_categories: int = _setting(100, "The most values of one column that get a slot of their own.", min=1)
+    csv: CsvConfig = _section(CsvConfig, "How a table's text is read.")
+    context: int | None = _setting(None, "The positions in a window of text or of a series.", min=1)
+    time: str | None = _setting(None, "The column that orders a table, and makes it a series.")
+    horizon: int = _setting(1, "The positions after a window of a series that are predicted.", min=1)
+    group: str | None = _setting(None, "The column that tells several series in one table apart.")
+    tokenizer: Literal["chars", "bytes"] | Location | None = _setting(
+        None, "For text: `chars` (default), `bytes`, a tokenizer.json or hf://owner/name."
+    )
+    image: ImageConfig = _section(ImageConfig, "The size and scaling of images.")
+    augment: AugmentConfig = _section(AugmentConfig, "Random changes to training images.")
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return (self.target,) if isinstance(self.target, str) else tuple(self.target or ())

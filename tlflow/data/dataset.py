@@ -1,0 +1,210 @@
+"""What every kind of data becomes: splits of arrays, and the preprocessing that turns their rows into batches."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tlflow.data.config import DataConfig, Source
+from tlflow.data.order import Holdout
+from tlflow.errors import Place, TlflowError
+
+if TYPE_CHECKING:
+    from tlflow.graph import Node
+
+Array: TypeAlias = NDArray[Any]
+
+# What the loss wants of the targets: i64 class numbers (cross-entropy), f32 zeros and ones (binary cross-entropy),
+# f32 numbers (regression), or whatever the data holds, which may be nothing (a model's own loss).
+Task: TypeAlias = Literal["classes", "binary", "numbers", "any"]
+
+FORMAT = 1
+MOST_ROWS = 2**31 - 1
+PREPROCESSING_FILE = "preprocessing.json"
+
+
+class Batch(NamedTuple):
+    inputs: dict[str, Node]  # by name; a lone input is `x`, and goes to `forward` whatever its argument is called
+    target: Node | None
+
+
+class RawInput(NamedTuple):
+    """One row of an input before scaling, as a caller of an exported model supplies it."""
+
+    shape: tuple[int, ...]
+    dtype: str  # NumPy's name for it
+    columns: tuple[str, ...] = ()  # what each position of the last axis holds, for tables; NaN is missing
+    categories: Mapping[str, tuple[str, ...]] = {}  # such a column holds a value's index here, or the count for others
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing(ABC):
+    """All that was fitted on the training rows. It is stored with a run, and encodes every later file the same way."""
+
+    kind: ClassVar[str]
+    settings: ClassVar[tuple[str, ...]]  # the keys of `data:` that apply to this kind, besides the splits
+
+    task: Task
+    classes: list[str] = field(default_factory=list)  # as spelt in the data; empty where labels have no names
+    class_counts: list[int] = field(default_factory=list)  # of training labels; empty unless they are classes
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, source: Source, config: DataConfig, task: Task, holdout: Holdout | None) -> Dataset:
+        """Read the training source, and fit on the rows that are not held out."""
+
+    @abstractmethod
+    def divide(self, source: Source, holdout: Holdout | None, labelled: bool = True) -> Dataset:
+        """Encode a source, and hold out the same rows that `fit` would."""
+
+    @abstractmethod
+    def variables(self) -> dict[str, int]:
+        """Those of `features`, `classes`, `outputs`, `vocab` and `context` that this data defines."""
+
+    @abstractmethod
+    def summary(self) -> list[tuple[str, str]]:
+        """What the model is given, as (subject, description) lines. Both may hold users' text."""
+
+    def read(self, source: Source, labelled: bool = True) -> Split:
+        """Another file's rows, in order. Targets are required if `labelled` and training had them, else left out."""
+        return self.divide(source, None, labelled).train
+
+    @abstractmethod
+    def raw_inputs(self) -> dict[str, RawInput]:
+        """What `scale` takes."""
+
+    @abstractmethod
+    def scale(self, raw: Mapping[str, Node]) -> dict[str, Node]:
+        """The model's inputs, from a batch of raw ones."""
+
+    def unscale(self, values: Node) -> Node:
+        """A batch of predictions or targets in the data's own units."""
+        return values
+
+    @abstractmethod
+    def gather(self, arrays: Mapping[str, Node], rows: Node, key: Node | None) -> Batch:
+        """The batch for these positions in the arrays."""
+
+    def identify(self, source: Source) -> Iterator[Sequence[str]]:
+        """The names of the columns that tell a source's rows apart, and then each row's cells in those columns."""
+        return itertools.repeat(())
+
+    def origins(self, split: Split) -> Array | None:
+        """Which of its source's rows each row of an unlabelled split stands for, unless that is all, in order."""
+        return None
+
+    def output_names(self) -> list[str]:
+        """What each of a regression's outputs is, where the data says."""
+        return []
+
+    def save(self, folder: Path) -> None:
+        (folder / PREPROCESSING_FILE).write_text(json.dumps(self.to_json(), indent=1), encoding="utf-8")
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, "kind": self.kind, **asdict(self)}
+
+    @classmethod
+    @abstractmethod
+    def from_fields(cls, fields: dict[str, Any], folder: Path) -> Self:
+        """The inverse of `to_json`, less `format` and `kind`. Whatever else `save` wrote is in `folder`."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """Rows to train or evaluate on.
+
+    The arrays are C-contiguous, and may be read-only memory maps. Their first sizes need not be `rows`, or agree.
+    An array named `index` gives each row's position in the others.
+    """
+
+    preprocessing: Preprocessing
+    arrays: dict[str, Array]
+    rows: int
+    source: str  # the file or folder, for messages
+    fingerprint: str  # changes whenever the source's content does
+    warnings: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.rows == 0:
+            raise TlflowError("there are no rows to use", Place(self.source), self.warnings)
+        if self.rows > MOST_ROWS:
+            raise TlflowError(f"there are {self.rows:,} rows; the limit is {MOST_ROWS:,}", Place(self.source))
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """As JSON, all that `batch` depends on but the arrays' first sizes."""
+        fitted = {name: value for name, value in self.preprocessing.to_json().items() if name != "class_counts"}
+        return {**fitted, "arrays": {name: [array.dtype.name, *array.shape[1:]] for name, array in self.arrays.items()}}
+
+    def batch(self, arrays: Mapping[str, Node], rows: Node, key: Node | None = None) -> Batch:
+        """The graph of a batch, from a node for each of `self.arrays` and a vector of row numbers below `self.rows`.
+
+        Training passes a random `key` that differs at each step; without one, nothing is augmented. A row's draws
+        depend on the key and the row's number alone. Inputs and targets come out as f32 or i64.
+        """
+        from tlflow.data import graphs
+
+        positions = graphs.take_rows(arrays["index"], rows) if "index" in arrays else rows
+        return self.preprocessing.gather(arrays, positions, key)
+
+    def position(self, row: int) -> int:
+        """Where a row is in the arrays; for array files, that is its index in the user's file."""
+        return int(self.arrays["index"][row]) if "index" in self.arrays else row
+
+    def check_labels(self, outputs: int) -> None:
+        """Refuse class numbers that a model with this many outputs cannot predict."""
+        fitted = self.preprocessing
+        if fitted.classes or "y" not in self.arrays:
+            needed = fitted.variables().get("classes", 0)
+            if needed > outputs:
+                raise TlflowError(
+                    f"the data has {needed} classes, but the model has {outputs} outputs",
+                    Place(self.source),
+                    ["give the model `$classes` as its number of outputs"],
+                )
+        elif (labels := self.arrays["y"]).max() >= outputs:
+            where = np.unravel_index(np.argmax(labels >= outputs), labels.shape)
+            raise TlflowError(
+                f"label {labels[where]} in row {where[0]} of `y` is out of range: the model has {outputs} outputs",
+                Place(self.source),
+            )
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: Split
+    val: Split | None
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.train.preprocessing
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return {"train": self.train} | ({"val": self.val} if self.val else {})
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        return {name: split.fingerprint for name, split in self.splits.items()}
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(warning for split in self.splits.values() for warning in split.warnings))
+
+    def summary(self) -> list[tuple[str, str]]:
+        rows = ", ".join(f"{split.rows:,} {name}" for name, split in self.splits.items())
+        return [("rows", rows), *self.preprocessing.summary()]
+
+
+def describe_classes(names: list[str], counts: list[int], most: int = 6) -> str:
+    if not names or len(names) > most:
+        return f"{len(counts):,} classes, of {min(counts):,} to {max(counts):,} labels each"
+    return f"{len(counts)} classes: " + ", ".join(f"{name} ({count:,})" for name, count in zip(names, counts))

@@ -1,0 +1,128 @@
+"""From a path, a URL or `hf://owner/name` to a file on this machine."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from tlflow.compiler import cache_folder
+from tlflow.data.cache import building, digest_of, file_digest, reading
+from tlflow.data.config import Source
+from tlflow.errors import Place, TlflowError, did_you_mean
+
+_CHECKSUM = "#sha256="
+_TIMEOUT_SECONDS = 30
+
+
+def fetch(location: str | Path, hub_file: str = "model.safetensors") -> Path:
+    """The local file or folder for a location, downloaded if this is its first use.
+
+    A location that ends in `#sha256=DIGEST` is checked. `hf://owner/name[@revision][/file]` defaults to `hub_file`.
+    """
+    address, _, checksum = str(location).partition(_CHECKSUM)
+    scheme, is_remote, rest = address.partition("://")
+    if not is_remote:
+        path = _existing(Path(address))
+    elif scheme in ("http", "https"):
+        return _download(address, checksum)
+    elif scheme == "hf":
+        path = _from_hub(rest, hub_file)
+    else:
+        raise TlflowError("only http://, https:// and hf:// addresses can be downloaded", Place(address))
+    _verify(path, checksum, address)
+    return path
+
+
+def fetch_all(source: Source) -> dict[str, Path]:
+    """Each file of a source by its array's name; a lone file's name is empty."""
+    return {name: fetch(file) for name, file in (source if isinstance(source, Mapping) else {"": source}).items()}
+
+
+def fetch_one(source: Source, what: str) -> Path:
+    if isinstance(source, Mapping):
+        raise TlflowError(f"the training data is {what}, so this split must be one too, not a set of arrays")
+    return fetch(source)
+
+
+def suffix_of(path: Path) -> str:
+    """The ending that tells a file's format, under any `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _existing(path: Path) -> Path:
+    with reading(path):
+        if path.is_file() or path.is_dir():
+            return path
+        if path.exists():
+            raise TlflowError("data must be a regular file or a folder, since it is read twice", Place(str(path)))
+        neighbours = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+    raise TlflowError(f"there is no such file{did_you_mean(path.name, neighbours)}", Place(str(path)))
+
+
+def _verify(path: Path, checksum: str, address: str) -> None:
+    if checksum and (found := file_digest(path)) != checksum.lower():
+        raise TlflowError("the checksum does not match", Place(address), [f"expected {checksum}", f"found    {found}"])
+
+
+def _download(url: str, checksum: str) -> Path:
+    folder = cache_folder() / "downloads" / digest_of([url, checksum.lower()])
+    name = url.partition("#")[0].partition("?")[0].rpartition("/")[2].strip(".")[-100:] or "download"
+    if not (folder / name).is_file():
+        with building(folder) as scratch:
+            if not (folder / name).is_file():
+                _receive(url, scratch / name)
+                _verify(scratch / name, checksum, url)
+                folder.mkdir(exist_ok=True)
+                (scratch / name).rename(folder / name)
+    return folder / name
+
+
+def _receive(url: str, path: Path) -> None:
+    import http.client
+    import urllib.parse
+    import urllib.request
+
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn, TransferSpeedColumn
+
+    print(f"Downloading {url}", file=sys.stderr)
+    console = Console(stderr=True)
+    columns = (BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn())
+    try:
+        with (
+            urllib.request.urlopen(urllib.parse.quote(url, "%/:=&?~#+!$,;'@()*[]"), timeout=_TIMEOUT_SECONDS) as reply,
+            path.open("wb") as file,
+            Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress,
+        ):
+            expected = reply.length
+            bar = progress.add_task("", total=expected)
+            while block := reply.read(1 << 18):
+                progress.advance(bar, file.write(block))
+            if expected is not None and file.tell() != expected:
+                raise OSError(f"the connection closed after {file.tell():,} of {expected:,} bytes")
+            file.flush()
+            os.fsync(file.fileno())
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise TlflowError(
+            f"the download failed: {error}", Place(url), ["a copy on this machine works too: give its path instead"]
+        ) from error
+
+
+def _from_hub(name: str, default_file: str) -> Path:
+    place = Place(f"hf://{name}")
+    owner, _, rest = name.partition("/")
+    model, _, file = rest.partition("/")
+    model, _, revision = model.partition("@")
+    if not owner or not model:
+        raise TlflowError("write a model on the Hugging Face Hub as hf://owner/name", place)
+    try:
+        from huggingface_hub import hf_hub_download
+    except ImportError:
+        raise TlflowError("this needs huggingface_hub: pip install 'tlflow[hub]'", place) from None
+    try:
+        return Path(hf_hub_download(f"{owner}/{model}", file or default_file, revision=revision or None))
+    except Exception as error:  # the client raises its HTTP library's errors, whichever library that is
+        cause = str(error).strip().partition("\n")[0]
+        raise TlflowError(f"cannot fetch {file or default_file}: {cause}", place) from error

@@ -1,0 +1,95 @@
+"""The graph that gathers and converts a batch inside the compiled step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tlflow import graph as g
+from tlflow.data.config import AugmentConfig, ImageConfig
+from tlflow.graph import DType, Node
+
+if TYPE_CHECKING:
+    from tlflow.data.tables.columns import Feature
+
+
+def take_rows(array: Node, rows: Node) -> Node:
+    return g.take(array, rows)
+
+
+def widen(stored: Node) -> Node:
+    """From a compact stored type to the one that models compute in."""
+    return g.cast(stored, DType.f32 if stored.dtype.is_float else DType.i64)
+
+
+def windows(array: Node, starts: Node, length: int, offset: int = 0) -> Node:
+    """`length` consecutive rows from each start, as a new second axis."""
+    return g.take(array, _column(g.cast(starts, DType.i64)) + (g.iota([length]) + offset))
+
+
+def text_starts(tokens: Node, rows: Node, context: int, key: Node | None) -> Node:
+    """Windows lie end to end. In training each slides forward at random, so that any token can come at any position."""
+    starts = g.cast(rows, DType.i64) * context
+    if key is None:
+        return starts
+    return g.minimum(starts + _draw(key, rows, 0, context), g.size_value(tokens.shape[0] - context - 1))
+
+
+def scale_pixels(pixels: Node, image: ImageConfig) -> Node:
+    scaled = g.cast(pixels, DType.f32) / 255
+    if set(image.mean) == {0} and set(image.std) == {1}:
+        return scaled
+    mean, std = (g.literal([[[value]] for value in values], DType.f32) for values in (image.mean, image.std))
+    return (scaled - mean) / std
+
+
+def augment(images: Node, config: AugmentConfig, rows: Node, key: Node) -> Node:
+    """Shift and mirror each of a batch of NCHW images. Pixels from beyond the edge are zero."""
+    reach = config.crop_padding
+    for axis, mirrors in ((2, False), (3, config.flip)):
+        if not reach and not mirrors:
+            continue
+        size = images.shape[axis]
+        source = g.iota([rows.shape[0], size], axis=1)
+        if mirrors:
+            source = g.select(_column(_draw(key, rows, 0, 2)), g.size_value(size - 1) - source, source)
+        if reach:
+            source = source + _column(_draw(key, rows, axis, 2 * reach + 1) - reach)
+        images = g.take(images, source, axis, batch=1)
+        if reach:
+            inside = (source >= 0) & (source < g.size_value(size))
+            images = g.select(g.broadcast(inside, images.shape, axes=(0, axis)), images, 0)
+    return images
+
+
+def table_features(raw: Node, features: Sequence[Feature]) -> Node:
+    """Fill, standardise and one-hot encode the last axis, all in one elementwise pass."""
+    sources, fills, flags, centres, spreads = zip(*features)
+    if list(sources) != list(range(len(features))) or raw.shape[-1] != len(features):
+        raw = g.take(raw, g.literal(sources, DType.i32), axis=-1)
+    values = g.select(g.not_equal(raw, raw), _floats(fills), raw)
+    numbers = (values - _floats(centres)) / _floats(spreads)
+    if not any(flags):
+        return numbers
+    return g.select(g.literal(flags), g.cast(g.equal(values, _floats(centres)), DType.f32), numbers)
+
+
+def restore_units(values: Node, targets: Sequence[Feature]) -> Node:
+    """Undo the standardising of targets, whatever the shape in which a model returns each row's."""
+    rows = g.reshape(values, [values.shape[0], len(targets)])
+    restored = rows * _floats([target.spread for target in targets]) + _floats([target.centre for target in targets])
+    return g.reshape(restored, values.shape)
+
+
+def _floats(values: Sequence[float]) -> Node:
+    return g.literal(values, DType.f32)
+
+
+def _column(vector: Node) -> Node:
+    return g.reshape(vector, [vector.shape[0], 1])
+
+
+def _draw(key: Node, rows: Node, use: int, count: int) -> Node:
+    """For each row, a whole number below `count` that depends on the row's number, not on its place in the batch."""
+    bits = g.fold_key(g.fold_key(key, use), g.cast(rows, DType.i64))
+    return ((bits & 0x7FFFFFFF) * count) >> 31

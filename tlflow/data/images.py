@@ -1,0 +1,175 @@
+"""A folder of images, with a subfolder for each class. They are decoded once, into the cache."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tlflow.data.arrays import Arrays, Field, Loaded
+from tlflow.data.cache import Writer, cached, digest_of, file_identity, reading
+from tlflow.data.config import DataConfig, SettingError, Source
+from tlflow.data.dataset import Array, Dataset, Task
+from tlflow.data.fetch import fetch_one
+from tlflow.data.order import Holdout
+from tlflow.errors import Place, TlflowError, did_you_mean
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
+_GREY_MODES = ("1", "L", "LA", "I;16", "I;16B")
+_DECODED_AT_ONCE = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Images(Arrays):
+    kind = "images"
+
+    @classmethod
+    def fit(cls, source: Source, config: DataConfig, task: Task, holdout: Holdout | None) -> Dataset:
+        if task == "numbers":
+            raise SettingError("loss", "is for regression, but the targets of an image folder are classes")
+        if config.image.channels not in (None, 1, 3):
+            raise SettingError("data.image.channels", "must be 1 for grey or 3 for RGB")
+        folder = _Folder(fetch_one(source, "an image folder"))
+        classes = folder.classes()
+        if len(classes) < 2 and task == "any":
+            classes = []
+        elif len(classes) < 2 or (task == "binary" and len(classes) > 2):
+            need = "two subfolders" if task == "binary" else "a subfolder for each class, and two or more"
+            raise TlflowError(f"the images need {need}, but there are {len(classes)}", Place(str(folder.path)))
+        channels = config.image.channels or (3 if len(config.image.mean) == 3 else folder.channels())
+        loaded = folder.load(config.image.size, channels, classes, task)
+        return cls.fit_loaded(loaded, config, task, holdout, classes)
+
+    def _load(self, source: Source, labelled: bool) -> Loaded:
+        folder = _Folder(fetch_one(source, "an image folder"))
+        return folder.load(self.image.size, self.inputs["x"].shape[0], self.classes if labelled else [], self.task)
+
+    def identify(self, source: Source) -> Iterator[Sequence[str]]:
+        yield ["file"]
+        folder = _Folder(fetch_one(source, "an image folder"))
+        yield from ([file.relative_to(folder.path).as_posix()] for file in folder.files)
+
+
+class _Folder:
+    """The images under a folder, sorted by path; or a lone image."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path if path.is_dir() else path.parent
+        files = list(_walk(path, ())) if path.is_dir() else [path]
+        self.files = [file for file in files if file.suffix.lower() in SUFFIXES]
+        self._others = [file for file in files if file.suffix.lower() not in SUFFIXES]
+        if not self.files:
+            raise TlflowError(f"there are no images here ({', '.join(SUFFIXES)})", Place(str(path)))
+        self._identity = digest_of([file_identity(file) for file in self.files])
+
+    def classes(self) -> list[str]:
+        names = sorted({self._label(file) for file in self.files} - {""})
+        return sorted(names, key=int) if all(name.isdecimal() for name in names) else names
+
+    def channels(self) -> int:
+        def is_grey(file: Path) -> bool:
+            with _open(file) as image:
+                return image.mode in _GREY_MODES
+
+        return int(cached(["channels", self._identity], lambda _: 1 if all(map(is_grey, self.files)) else 3).facts)
+
+    def load(self, size: int | None, channels: int, classes: list[str], task: Task) -> Loaded:
+        """The pixels, and the labels if there are `classes`."""
+        labels = self._labels(classes) if classes else None
+        arrays, digest = cached(
+            ["pixels", self._identity, size, channels], lambda out: self._decode(out, size, channels)
+        )
+        fields = {"x": Field("pixels", list(arrays["x"].shape[1:]))}
+        if labels is not None:
+            arrays["y"] = labels.astype(np.float32)[:, None] if task == "binary" else labels
+            fields["y"] = Field("floats", [1]) if task == "binary" else Field("ids", [])
+        warnings = [f"{len(self._others):,} files are not images, such as {file.name}" for file in self._others[:1]]
+        fingerprint = digest_of([digest, [self._label(file) for file in self.files]])
+        return Loaded(arrays, fields, str(self.path), fingerprint, tuple(warnings))
+
+    def _label(self, file: Path) -> str:
+        below = file.parts[len(self.path.parts) :]
+        return below[0] if len(below) > 1 else ""
+
+    def _labels(self, classes: list[str]) -> Array:
+        numbers = {name: number for number, name in enumerate(classes)}
+        for file in self.files:
+            if not (label := self._label(file)):
+                raise TlflowError("this image is in no class's subfolder", Place(str(file)))
+            if label not in numbers:
+                message = f"`{label}` is not a class of the training data{did_you_mean(label, classes)}"
+                raise TlflowError(message, Place(str(self.path / label)))
+        return np.array([numbers[self._label(file)] for file in self.files], np.int32)
+
+    def _decode(self, writer: Writer, size: int | None, channels: int) -> str:
+        from concurrent.futures import ThreadPoolExecutor
+
+        digest = hashlib.sha256()
+        shape = _pixels(self.files[0], size, channels).shape
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+            for first in range(0, len(self.files), _DECODED_AT_ONCE):
+                files = self.files[first : first + _DECODED_AT_ONCE]
+                for file, pixels in zip(files, pool.map(lambda file: _pixels(file, size, channels), files)):
+                    if pixels.shape != shape:
+                        found, usual = (f"{width} by {height}" for _, height, width in (pixels.shape, shape))
+                        message = f"this image is {found}, but {self.files[0].name} is {usual}; set `data.image.size`"
+                        raise TlflowError(message, Place(str(file)))
+                    writer.append("x", pixels[None])
+                    digest.update(pixels.data)
+        return digest.hexdigest()
+
+
+def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """Files that are not hidden. Links are followed, except those back to a folder above."""
+    with reading(folder, what="this folder"):
+        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
+    above = (*above, folder.resolve())
+    for entry in entries:
+        if not entry.is_dir():
+            yield entry
+        elif entry.resolve() not in above:
+            yield from _walk(entry, above)
+
+
+def _pillow() -> ModuleType:
+    try:
+        import PIL.Image
+        import PIL.ImageOps
+    except ImportError:
+        raise TlflowError("an image folder needs Pillow: pip install 'tlflow[images]'") from None
+    return PIL
+
+
+def _open(file: Path) -> Image:
+    pillow = _pillow()
+    with reading(file, ValueError, pillow.Image.DecompressionBombError, what="this image"):
+        image: Image = pillow.Image.open(file, formats=_FORMATS)
+    return image
+
+
+def _pixels(file: Path, size: int | None, channels: int) -> Array:
+    """Upright and channels first; with a `size`, the largest square about the middle, resized."""
+    pillow = _pillow()
+    with _open(file) as opened, reading(file, ValueError, SyntaxError, EOFError, what="this image"):
+        image = pillow.ImageOps.exif_transpose(opened)
+        if image.mode in ("I", "F"):
+            raise ValueError("its pixels have no fixed range; save it with 8 or 16 bits a channel")
+        if image.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255
+            image = pillow.Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.has_transparency_data:  # as a viewer shows it; the colour under a clear pixel is arbitrary
+            image = pillow.Image.alpha_composite(pillow.Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = image.convert("L" if channels == 1 else "RGB")
+        if size:
+            image = pillow.ImageOps.fit(image, (size, size), pillow.Image.Resampling.BICUBIC)
+        return np.ascontiguousarray(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1))

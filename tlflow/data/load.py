@@ -1,0 +1,115 @@
+"""From the `data:` section, or a run folder, to splits."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import json
+from pathlib import Path
+
+from tlflow.data.cache import reading
+from tlflow.data.config import DataConfig, SettingError, Source
+from tlflow.data.dataset import FORMAT, PREPROCESSING_FILE, Dataset, Preprocessing, Split, Task
+from tlflow.data.fetch import fetch, suffix_of
+from tlflow.data.order import Holdout
+from tlflow.errors import Place, TlflowError, did_you_mean
+
+SPLITS = ("train", "val", "test")
+
+# Each kind is imported only when data of that kind is read.
+_KINDS = {
+    "arrays": ("arrays", "Arrays"),
+    "images": ("images", "Images"),
+    "text": ("text", "Text"),
+    "table": ("tables.table", "Table"),
+    "series": ("tables.series", "Series"),
+}
+_SUFFIXES = {
+    "arrays": (".npz", ".safetensors", ".npy"),
+    "table": (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson"),
+    "text": (".txt", ".md"),
+}
+
+
+def load_dataset(config: DataConfig, task: Task, seed: int = 0, fitted: Preprocessing | None = None) -> Dataset:
+    """The training and validation splits. The preprocessing is fitted on the training rows, unless it is given."""
+    source, holdout = _source(config, "train"), _holdout(config, seed)
+    if fitted is None:
+        dataset = _kind(_kind_of(source, config)).fit(source, config, task, holdout)
+    else:
+        dataset = fitted.divide(source, holdout)
+    warnings = (*_unused_settings(config, dataset.preprocessing), *dataset.train.warnings)
+    train = dataclasses.replace(dataset.train, warnings=warnings)
+    if holdout is None and config.val:
+        return Dataset(train, dataset.preprocessing.read(_source(config, "val")))
+    return Dataset(train, dataset.val)
+
+
+def load_split(config: DataConfig, name: str, seed: int, fitted: Preprocessing) -> Split:
+    """One split of a run, as its training saw it. No other split's file is needed, unless it is a part of that."""
+    if name not in SPLITS:
+        raise TlflowError(f"the splits are train, val and test, not `{name}`{did_you_mean(name, SPLITS)}")
+    holdout = _holdout(config, seed)
+    if name == "test" or holdout is None:
+        return fitted.read(_source(config, name))
+    return fitted.divide(_source(config, "train"), holdout).splits[name]
+
+
+def load_preprocessing(folder: Path) -> Preprocessing:
+    """What `Preprocessing.save` wrote into a folder."""
+    path = folder / PREPROCESSING_FILE
+    with reading(path, ValueError, TypeError, LookupError, AttributeError, what="the run's preprocessing"):
+        fields = json.loads(path.read_bytes())
+        if (version := fields.pop("format")) > FORMAT:
+            raise TlflowError(f"this has format {version}, from a newer tlflow; upgrade to read it", Place(str(path)))
+        return _kind(fields.pop("kind")).from_fields(fields, folder)
+
+
+def _kind(name: str) -> type[Preprocessing]:
+    module, attribute = _KINDS[name]
+    kind: type[Preprocessing] = getattr(importlib.import_module(f"tlflow.data.{module}"), attribute)
+    return kind
+
+
+def _kind_of(source: Source, config: DataConfig) -> str:
+    if not isinstance(source, str):
+        return "arrays"
+    path = fetch(source)
+    if path.is_dir():
+        return "images"
+    kind = next((kind for kind, suffixes in _SUFFIXES.items() if suffix_of(path) in suffixes), None)
+    if kind == "arrays":
+        return kind
+    if config.tokenizer:
+        return "text"
+    if kind == "table" or config.target:
+        return "series" if config.time else "table"
+    if kind is None:
+        endings = ", ".join(suffix for suffixes in _SUFFIXES.values() for suffix in suffixes)
+        notes = [
+            f"known endings: {endings}",
+            "otherwise set `data.target` for a table or `data.tokenizer` for text, or give {x: FILE, y: FILE} for IDX",
+        ]
+        raise TlflowError("the file's name does not tell what kind of data it holds", Place(str(path)), notes)
+    return kind
+
+
+def _source(config: DataConfig, split: str) -> Source:
+    source: Source | None = getattr(config, split)
+    if not source:
+        raise SettingError(f"data.{split}", "is not set")
+    return source
+
+
+def _holdout(config: DataConfig, seed: int) -> Holdout | None:
+    return Holdout(config.val, seed) if isinstance(config.val, float) and config.val else None
+
+
+def _unused_settings(config: DataConfig, fitted: Preprocessing) -> list[str]:
+    default = DataConfig(config.train)
+    return [
+        f"`data.{field.name}` has no effect on this kind of data ({fitted.kind})"
+        for field in dataclasses.fields(config)
+        if field.name not in (*SPLITS, "root", *fitted.settings)
+        and getattr(config, field.name) != getattr(default, field.name)
+    ]

@@ -1,0 +1,125 @@
+"""Seeded orders and splits. Each is a pure function of a row's position, so none needs memory for the whole data."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tlflow.data.config import SettingError
+
+_ROUNDS = 6
+_BLOCK = 1 << 15  # positions shuffled at once, so that the temporaries stay in the processor's cache
+_SHORT_BITS = 12  # an epoch whose row numbers fit in these bits is sorted whole
+_ORDER, _SPLIT = 1, 2  # keep the two uses of one seed unrelated
+
+
+def row_order(rows: int, seed: int, start: int, stop: int, shuffle: bool = True) -> NDArray[np.int32]:
+    """The rows at positions `start` to `stop` of training, where epoch `e` has positions `e * rows` onwards."""
+    if not shuffle:
+        return (np.arange(start, stop) % rows).astype(np.int32)
+    first = start // rows
+    keys = _keys(seed, _ORDER, np.arange(first, -(-stop // rows)))
+    start, stop = start - first * rows, stop - first * rows
+    if rows <= 1 << _SHORT_BITS:
+        return _short_epochs(rows, keys).ravel()[start:stop]
+    order = np.empty(stop - start, np.int32)
+    position = start
+    while position < stop:
+        epoch, place = divmod(position, rows)
+        count = min(_BLOCK, rows - place, stop - position)
+        order[position - start :][:count] = _permute(
+            np.arange(place, place + count, dtype=np.uint32), rows, keys[epoch]
+        )
+        position += count
+    return order
+
+
+def _short_epochs(rows: int, keys: NDArray[np.uint32]) -> NDArray[np.int32]:
+    """Many whole epochs at once: each row's number rides in the low bits of a random word, and the words are sorted."""
+    numbers = np.arange(rows, dtype=np.uint32)
+    low = np.uint32((1 << _SHORT_BITS) - 1)
+    epochs = np.empty((len(keys), rows), np.uint32)
+    for first in range(0, len(keys), _BLOCK // rows):
+        block = slice(first, first + _BLOCK // rows)
+        words = _mix(_mix(numbers) ^ keys[block, None])
+        words &= ~low
+        words |= numbers
+        words.sort()
+        np.bitwise_and(words, low, out=epochs[block])
+    return epochs.view(np.int32)
+
+
+class Holdout(NamedTuple):
+    """The part of a training file that is kept for validation."""
+
+    fraction: float
+    seed: int
+
+
+class StratifiedPicker:
+    """Picks a fraction of each class for validation, from rows that arrive in order, a chunk at a time."""
+
+    def __init__(self, class_counts: NDArray[np.int64], holdout: Holdout) -> None:
+        self._counts = class_counts
+        self._keys = _keys(holdout.seed, _SPLIT, np.arange(len(class_counts)))
+        self._seen = np.zeros_like(class_counts)
+        self.held_counts = _apportion(class_counts, holdout.fraction)
+        if not self.held_counts.any():
+            raise SettingError("data.val", "holds out no rows: a class needs two before it can spare one")
+
+    def held(self, classes: NDArray[np.integer]) -> NDArray[np.bool_]:
+        """Which of the next rows, given their classes, are for validation."""
+        held = np.empty(len(classes), np.bool_)
+        by_class = np.argsort(classes, kind="stable")
+        present, starts = np.unique(classes[by_class], return_index=True)
+        for label, members in zip(present, np.split(by_class, starts[1:])):
+            ranks = (self._seen[label] + np.arange(len(members))).astype(np.uint32)
+            held[members] = _permute(ranks, int(self._counts[label]), self._keys[label]) < self.held_counts[label]
+            self._seen[label] += len(members)
+        return held
+
+
+def _apportion(counts: NDArray[np.int64], fraction: float) -> NDArray[np.int64]:
+    """Each class's share of the held rows, by largest remainder. Every class keeps a row for training."""
+    exact = counts * fraction
+    most = np.maximum(counts - 1, 0)
+    shares = np.minimum(exact.astype(np.int64), most)
+    wanting = [label for label in np.argsort(shares - exact, kind="stable") if shares[label] < most[label]]
+    shares[wanting[: max(1, round(counts.sum() * fraction)) - shares.sum()]] += 1
+    return shares
+
+
+def _keys(seed: int, use: int, streams: NDArray[np.int64]) -> NDArray[np.uint32]:
+    keys = np.full(len(streams), use, np.uint32)
+    for word in (np.uint32(seed & 0xFFFFFFFF), np.uint32(seed >> 32 & 0xFFFFFFFF), streams.astype(np.uint32)):
+        keys = _mix(_mix(keys) + word)
+    return keys
+
+
+def _mix(words: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    words = words * np.uint32(0x9E3779B1)
+    words ^= words >> 15
+    words *= np.uint32(0x85EBCA6B)
+    words ^= words >> 13
+    return words
+
+
+def _permute(places: NDArray[np.uint32], size: int, key: np.uint32) -> NDArray[np.uint32]:
+    """Where a keyed permutation of `range(size)` sends each place.
+
+    A Feistel network permutes the smallest square that holds the range; whatever lands outside goes round again.
+    """
+    side = np.uint32(math.isqrt(size - 1) + 1)
+    left = places // side
+    right = places - left * side
+    for round_key in _mix(np.arange(_ROUNDS, dtype=np.uint32) + key):
+        left += (_mix(right ^ round_key) >> 16) * side >> 16
+        left, right = right, np.minimum(left, left - side)  # the unsigned difference wraps unless left >= side
+    landed = left * side + right
+    outside = np.flatnonzero(landed >= size)
+    if len(outside):
+        landed[outside] = _permute(landed[outside], size, key)
+    return landed

@@ -1,0 +1,166 @@
+"""What is fitted for one column, and how a row's raw values become the model's features."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+from tlflow.data.dataset import Array
+
+if TYPE_CHECKING:
+    from tlflow.data.tables.cells import Chunk
+    from tlflow.data.tables.values import Reader
+
+_MEDIAN_SAMPLE = 1 << 14
+_MOST_TALLIED = 1 << 17  # distinct values; past this, the rarer half is forgotten
+_GAP = float(np.finfo(np.float32).max)  # above any value that a table may hold
+
+
+class Feature(NamedTuple):
+    """One input of the model. It reads raw position `source`, where a NaN stands for `fill`."""
+
+    source: int
+    fill: float
+    is_flag: bool  # whether it is `value == centre`; otherwise it is `(value - centre) / spread`
+    centre: float
+    spread: float = 1.0
+
+
+@dataclass(frozen=True)
+class Scale:
+    mean: float
+    std: float
+    median: float
+    gaps: int
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's raw values are a number, a date's parts, or a category's index (one past the last, for any other)."""
+
+    name: str
+    kind: Literal["number", "category", "date"]
+    notation: str = ""  # the training file's decimal mark or date format
+    scales: dict[str, Scale] = field(default_factory=dict)  # by part; a number's only part has no name
+    values: list[str] = field(default_factory=list)
+    rare: int = 0  # training rows whose category got no slot of its own
+    gaps: int = 0  # training rows with no category
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Column:
+        parts: dict[str, Any] = {"scales": {part: Scale(**scale) for part, scale in fields["scales"].items()}}
+        return cls(**fields | parts)
+
+    @property
+    def raw_names(self) -> list[str]:
+        return [self.name] if self.kind == "category" else [f"{self.name} {part}".strip() for part in self.scales]
+
+    def encode(self, reader: Reader, chunk: Chunk, unseen: Counter[str]) -> list[Array]:
+        """A vector for each raw name. Categories that training never saw are counted in `unseen`."""
+        if self.kind != "category":
+            measures = reader.measures(chunk)
+            return [measures[part] for part in self.scales]
+        texts, indices = reader.distinct(chunk)
+        slots: dict[str, float] = {value: slot for slot, value in enumerate(self.values)} | {"": np.nan}
+        codes = np.array([slots.get(text, len(self.values)) for text in texts])[indices]
+        if not self.rare:
+            unseen[self.name] += int(np.count_nonzero(codes == len(self.values)))
+        return [codes]
+
+    def features(self, first: int) -> list[Feature]:
+        """The features of this column, whose raw values start at position `first`."""
+        if self.kind == "category":
+            slots = len(self.values) + 1 + bool(self.gaps)  # a gap takes the last slot, its own or that of the unseen
+            return [Feature(first, slots - 1, True, slot) for slot in range(slots)]
+        features = [
+            Feature(source, scale.median, False, scale.mean, scale.std or 1.0)
+            for source, scale in enumerate(self.scales.values(), first)
+        ]
+        has_gaps = any(scale.gaps for scale in self.scales.values())
+        return [*features, Feature(first, _GAP, True, _GAP)] if has_gaps else features
+
+    def describe(self) -> str:
+        gaps = max((scale.gaps for scale in self.scales.values()), default=self.gaps)
+        if self.kind == "number":
+            text = f"number, mean {self.scales[''].mean:.4g}, deviation {self.scales[''].std:.4g}"
+        elif self.kind == "date":
+            text = f"date, as {', '.join(self.scales)}"
+        else:
+            shown = ", ".join(value[:20] for value in self.values[:4]) + " ..." * (len(self.values) > 4)
+            text = f"category of {len(self.values)}: {shown}" + f"; {self.rare:,} rare rows share a slot" * bool(
+                self.rare
+            )
+        return text + f"; {gaps:,} missing" * bool(gaps)
+
+
+class Tally:
+    """Gathers a column's statistics from chunks of training rows, in bounded memory."""
+
+    def __init__(self, column: Column, reader: Reader) -> None:
+        self._column = column
+        self._reader = reader
+        self._moments: dict[str, _Moments] = {}
+        self._counts: Counter[str] = Counter()
+        self._rows = 0
+
+    def add(self, chunk: Chunk, training: Array) -> None:
+        self._rows += int(np.count_nonzero(training))
+        for part, values in self._reader.measures(chunk).items():
+            self._moments.setdefault(part, _Moments()).add(values[training])
+        if self._column.kind == "category":
+            texts, indices = self._reader.distinct(chunk)
+            for text, count in zip(texts, np.bincount(indices[training]).tolist()):
+                if count:
+                    self._counts[text] += count
+            if len(self._counts) > _MOST_TALLIED:
+                self._counts = Counter(dict(self._counts.most_common(_MOST_TALLIED // 2)))
+
+    def span(self) -> float:
+        """The seconds from a date column's first date to its last."""
+        return self._moments["instant"].high - self._moments["instant"].low
+
+    def fitted(self, max_categories: int) -> Column:
+        column = replace(self._column, notation=self._reader.notation)
+        if column.kind == "category":
+            gaps = self._counts.pop("", 0)
+            kept = sorted(self._counts, key=lambda value: (-self._counts[value], value))[:max_categories]
+            rare = self._rows - gaps - sum(self._counts[value] for value in kept)
+            return replace(column, values=sorted(kept), rare=rare, gaps=gaps)
+        scales = {part: moments.scale(self._rows) for part, moments in self._moments.items() if part != "instant"}
+        if column.kind == "date":
+            scales = {part: scale for part, scale in scales.items() if scale.std}
+        return replace(column, scales=scales)
+
+
+class _Moments:
+    """The exact mean and variance of a stream, and an evenly spread sample of it for the median."""
+
+    def __init__(self) -> None:
+        self.count, self.mean, self.squares = 0, 0.0, 0.0
+        self.low, self.high = np.inf, -np.inf
+        self._sample: Array = np.empty(0)
+        self._draws: Array = np.empty(0)
+
+    def add(self, values: Array) -> None:
+        values = values[~np.isnan(values)]
+        if not len(values):
+            return
+        mean, total = float(values.mean()), self.count + len(values)
+        self.squares += (
+            float(np.square(values - mean).sum()) + (mean - self.mean) ** 2 * self.count * len(values) / total
+        )
+        self.mean += (mean - self.mean) * len(values) / total
+        self.low, self.high = min(self.low, values.min()), max(self.high, values.max())
+        draws = np.concatenate([self._draws, np.arange(self.count, total) * 0.6180339887498949 % 1])
+        kept = draws < _MEDIAN_SAMPLE / total
+        self._sample, self._draws = np.concatenate([self._sample, values])[kept], draws[kept]
+        self.count = total
+
+    def scale(self, rows: int) -> Scale:
+        if not self.count:
+            return Scale(0.0, 0.0, 0.0, rows)
+        std = (self.squares / self.count) ** 0.5 if self.low < self.high else 0.0
+        return Scale(self.mean, std, float(np.median(self._sample)), rows - self.count)

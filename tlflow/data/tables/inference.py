@@ -1,0 +1,137 @@
+"""Which columns of a training table are numbers, categories, dates and ids."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tlflow.data.config import ColumnKind, DataConfig, SettingError
+from tlflow.data.dataset import Task
+from tlflow.data.tables import spelling
+from tlflow.data.tables.cells import Cells
+from tlflow.data.tables.columns import Column
+from tlflow.data.tables.values import Values
+from tlflow.errors import TlflowError, did_you_mean
+
+MOST_CLASSES = 100_000
+
+_ID_NAME = re.compile(r"(?i:(?:^|[\s_.-])(?:id|uuid|guid))$|[a-z]I[dD]$|^Unnamed: \d+$|^__index_level_")
+_ROWS_TO_JUDGE = 20  # in fewer, any column may happen to have no repeats
+
+
+class Schema(NamedTuple):
+    """The columns by role, not yet fitted."""
+
+    inputs: list[Column]
+    targets: list[Column]
+    ids: list[str]
+    classes: list[str]
+    warnings: list[str]
+
+
+def infer_schema(values: Values, config: DataConfig, task: Task) -> Schema:
+    cells = values.cells
+    if not config.targets and task != "any":
+        raise SettingError("data.target", f"must name the column to predict, such as `{cells.names[-1]}`")
+    targets = [cells.position(name, " (`data.target`)") for name in config.targets]
+    if len(set(targets)) < len(targets):
+        raise SettingError("data.target", "names a column twice")
+    declared: dict[int, ColumnKind] = {}
+    for name, stated in config.columns.items():
+        if (position := cells.find(name)) is None:
+            raise SettingError(f"data.columns.{name}", f"is not in {cells.path.name}{did_you_mean(name, cells.names)}")
+        declared[position] = stated
+
+    schema = Schema([], [], [], [], [])
+    for position, (name, sample) in enumerate(zip(cells.names, values.samples)):
+        if position in targets:
+            continue
+        kind = declared.get(position) or _infer(name, sample, config, schema.warnings)
+        if kind == "id":
+            schema.ids.append(name)
+        elif kind != "ignore":
+            schema.inputs.append(Column(name, kind))
+    for position in targets:
+        name, sample = cells.names[position], values.samples[position]
+        if declared.get(position) in ("id", "ignore", "date"):
+            raise SettingError(f"data.columns.{name}", f"is `{declared[position]}`, but the column is a target")
+        is_text = (declared.get(position) or _kind(sample, config)) == "category"
+        is_class = {"classes": True, "binary": len(targets) == 1, "numbers": False, "any": is_text}[task]
+        schema.targets.append(Column(name, "category" if is_class else "number"))
+        if is_class and len(targets) > 1:
+            raise SettingError("data.target", "must be one column to predict classes")
+        if is_class:
+            schema.classes.extend(_classes(cells, position, task, position in declared, schema.warnings))
+        elif is_text and not any(map(spelling.looks_numeric, sample)):
+            raise SettingError(
+                "data.target", f"names `{name}`, which holds text; for classes, set `loss: cross_entropy`"
+            )
+    return schema
+
+
+def _kind(sample: Counter[str], config: DataConfig) -> ColumnKind:
+    """What at least half of the cells are. The rest are then errors, never a reason to read numbers as categories."""
+    filled = Counter({text: count for text, count in sample.items() if not spelling.is_missing(text)})
+    judged = list(filled.items())[:: len(filled) // 2000 + 1]
+
+    def mostly(test: Callable[[str], object]) -> bool:
+        return 2 * sum(count for text, count in judged if test(text)) >= sum(count for _, count in judged) > 0
+
+    date_format = config.csv.date_format
+    if mostly(lambda text: spelling.looks_like_date(text) or (date_format and spelling.parse_date(text, date_format))):
+        return "date"
+    if mostly(lambda text: spelling.looks_numeric(text, config.csv.units)) and not any(map(spelling.is_code, filled)):
+        return "number"
+    return "category"
+
+
+def _infer(name: str, sample: Counter[str], config: DataConfig, warnings: list[str]) -> ColumnKind:
+    if not name or all(map(spelling.is_missing, sample)):
+        if name or sample:
+            warnings.append(
+                f"column `{name}` is empty, and is left out" if name else "a column with no name is left out"
+            )
+        return "ignore"
+    kind = _kind(sample, config)
+    if name in (config.time, config.group) or kind == "date":
+        return kind
+    rows = sample.total()
+    rarely_repeats = len(sample) > 0.95 * rows
+    settle = f"to settle it, give its kind in `data.columns`, such as {{{name}: id}}"
+    if rarely_repeats and (_ID_NAME.search(name) or (kind == "category" and rows >= _ROWS_TO_JUDGE)):
+        warnings.append(f"column `{name}` looks like an id, so the model does not see it; {settle}")
+        return "id"
+    if kind == "number" and (_ID_NAME.search(name) or (rows >= _ROWS_TO_JUDGE and _counts_rows(sample))):
+        warnings.append(f"column `{name}` looks like an id, but the model sees it as a number; {settle}")
+    return kind
+
+
+def _counts_rows(sample: Counter[str]) -> bool:
+    """Whether the values are whole numbers that only rise."""
+    if len(sample) < sample.total() or not all(text.isascii() and text.isdigit() and len(text) < 20 for text in sample):
+        return False
+    numbers = list(map(int, sample))
+    return numbers == sorted(numbers)
+
+
+def _classes(cells: Cells, position: int, task: Task, is_declared: bool, warnings: list[str]) -> list[str]:
+    name = cells.names[position]
+    labels = sorted(set(map(spelling.canonical, cells.distinct(position, MOST_CLASSES + 1))) - {""})
+    numbers = [spelling.parse_number(label, "," if "," in label else ".") for label in labels]
+    is_numeric = None not in numbers
+    is_continuous = is_numeric and len(labels) > _ROWS_TO_JUDGE and any(number % 1 for number in numbers if number)
+    if len(labels) > MOST_CLASSES or (is_continuous and not is_declared):
+        message = f"column `{name}` holds too many different values to be classes; for regression, set `loss: mse`"
+        raise TlflowError(message, cells.header_place)
+    if len(labels) < 2 or (task == "binary" and len(labels) > 2):
+        need = "binary cross-entropy needs two classes" if task == "binary" else "there must be two classes or more"
+        raise TlflowError(f"{need}, but column `{name}` has {len(labels)}: {', '.join(labels[:8])}", cells.header_place)
+    spellings: dict[object, str] = {}
+    for label, number in zip(labels, numbers):
+        if spelling.is_missing(label):
+            warnings.append(f"`{label}` is a class of `{name}`; if it means no label, list it in `data.csv.missing`")
+        if (twin := spellings.setdefault(number if is_numeric else label.casefold(), label)) != label:
+            warnings.append(f"`{twin}` and `{label}` are separate classes of `{name}`")
+    return [label for _, label in sorted(zip(numbers, labels))] if is_numeric else labels

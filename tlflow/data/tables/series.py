@@ -1,0 +1,204 @@
+"""A table ordered by time, as windows: `context` rows go in, and the targets of the next `horizon` rows come out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from tlflow.data.cache import Writer
+from tlflow.data.config import DataConfig, SettingError
+from tlflow.data.dataset import Array, Batch, RawInput, Split, Task
+from tlflow.data.order import Holdout
+from tlflow.data.tables.columns import Column, Feature, Tally
+from tlflow.data.tables.table import Table, readers_of, unseen_warnings
+from tlflow.errors import Place, TlflowError
+
+if TYPE_CHECKING:
+    from tlflow.data.tables.cells import Chunk
+    from tlflow.data.tables.values import Reader, Values
+    from tlflow.graph import Node
+
+
+class _Timeline(NamedTuple):
+    """The rows sorted by group and then time. Every array is in that order."""
+
+    order: Array  # each row's number in the file
+    place: Array  # how many rows of its group come before it
+    remaining: Array  # how many come after it
+    has_targets: Array
+    is_held: Array
+    uneven_steps: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Series(Table):
+    """The targets' own past is part of the input. The stored rows keep the file's order, and `order` sorts them."""
+
+    kind = "series"
+    settings = (*Table.settings, "time", "group", "context", "horizon")
+
+    time: Column
+    group: str | None
+    context: int
+    horizon: int
+
+    @classmethod
+    def _draft(cls, values: Values, config: DataConfig, task: Task) -> tuple[Self, list[str]]:
+        from tlflow.data.tables.inference import infer_schema
+
+        if config.context is None:
+            raise SettingError("data.context", "must give the number of rows that a forecast looks back on")
+        if task not in ("numbers", "any"):
+            raise SettingError("loss", "must be `mse`, `mae`, `huber` or `model` for a series, which forecasts numbers")
+        cells = values.cells
+        time = cells.names[cells.position(config.time or "", " (`data.time`)")]
+        group = config.group and cells.names[cells.position(config.group, " (`data.group`)")]
+        schema = infer_schema(values, replace(config, time=time, group=group), "numbers")
+        clock = next((column for column in schema.inputs if column.name == time), None)
+        if clock is None or clock.kind == "category":
+            message = "must name a column of dates or numbers that is no target; dates may need `data.csv.date_format`"
+            raise SettingError("data.time", message)
+        clock = replace(clock, notation=values.reader(time, clock.kind).notation)
+        # A count of time would leave the range that training saw, so only a date's repeating parts are inputs.
+        inputs = [column for column in schema.inputs if column.name != time or clock.kind == "date"]
+        inputs = [Column(column.name, "category") if column.name == group else column for column in inputs]
+        draft = cls(
+            task=task,
+            csv=config.csv,
+            columns=[*schema.targets, *inputs],
+            targets=schema.targets,
+            ids=schema.ids,
+            time=clock,
+            group=group,
+            context=config.context,
+            horizon=config.horizon,
+        )
+        return draft, schema.warnings
+
+    def _finish(self, name: str, tally: Tally, config: DataConfig) -> Column:
+        from tlflow.data.tables.values import DATE_PARTS
+
+        column = super()._finish(name, tally, config)
+        if name != self.time.name:
+            return column
+        seen_twice = {part: scale for part, scale in column.scales.items() if tally.span() >= 2 * DATE_PARTS[part]}
+        return replace(column, scales=seen_twice)
+
+    def _scan(
+        self, values: Values, readers: dict[str, Reader], holdout: Holdout | None, labelled: bool
+    ) -> Iterator[tuple[Chunk, Array, Array, Array]]:
+        held = np.zeros(values.cells.rows, np.bool_)
+        if holdout:
+            timeline = self._timeline(values, holdout)
+            held[timeline.order] = timeline.is_held
+        for chunk in values.cells.chunks(
+            expression for reader in readers.values() for expression in reader.expressions
+        ):
+            is_held = held[chunk.first : chunk.first + chunk.rows]
+            yield chunk, np.empty((chunk.rows, 0)), ~is_held, is_held
+
+    def _convert(self, values: Values, writer: Writer, holdout: Holdout | None, labelled: bool) -> list[str]:
+        readers = readers_of(values, self.columns)
+        unseen: Counter[str] = Counter()
+        for chunk, *_ in self._scan(values, readers, None, labelled):
+            writer.append("x", self._encode(chunk, readers, unseen))
+        timeline = self._timeline(values, holdout)
+        writer.append("order", timeline.order.astype(np.int32))
+        for name, ends in zip(("train", "val"), self._window_ends(timeline, labelled)[: 1 + bool(holdout)]):
+            if not len(ends):
+                part = "the part that `data.val` holds" if name == "val" else "the series"
+                need = f"{self.context} rows of `data.context`" + f" and {self.horizon} of `data.horizon`" * labelled
+                raise TlflowError(f"{part} is too short for one window of {need}", Place(str(values.cells.path)))
+            writer.append(f"{name}.index", (ends - (self.context - 1)).astype(np.int32))
+        uneven = f"{timeline.uneven_steps:,} steps of `{self.time.name}` are uneven; windows count rows, not time"
+        return unseen_warnings(unseen) + [uneven] * bool(timeline.uneven_steps)
+
+    def _window_ends(self, timeline: _Timeline, labelled: bool) -> list[Array]:
+        """The last context row of each training window, and of each validation window.
+
+        A window belongs to the part that holds all of its targets; its context may reach back into training rows.
+        """
+        if not labelled:
+            return [np.flatnonzero(timeline.place >= self.context - 1)]
+        ends = np.flatnonzero((timeline.place >= self.context - 1) & (timeline.remaining >= self.horizon))
+        known = np.cumsum(timeline.has_targets)
+        ends = ends[known[ends + self.horizon] - known[ends] == self.horizon]
+        return [ends[~timeline.is_held[ends + self.horizon]], ends[timeline.is_held[ends + 1]]]
+
+    def _timeline(self, values: Values, holdout: Holdout | None) -> _Timeline:
+        cells = values.cells
+        clock, *targets = readers_of(values, [self.time, *self.targets]).values()
+        grouping = [values.reader(self.group, "category")] if self.group else []
+        times, groups, has_targets = np.empty(cells.rows), np.zeros(cells.rows, np.int32), np.ones(cells.rows, np.bool_)
+        numbers: dict[str, int] = {}
+        for chunk in cells.chunks(part for reader in (clock, *targets, *grouping) for part in reader.expressions):
+            rows = slice(chunk.first, chunk.first + chunk.rows)
+            times[rows] = clock.measures(chunk)["instant" if self.time.kind == "date" else ""]
+            for reader in targets:
+                has_targets[rows] &= ~np.isnan(reader.measures(chunk)[""])
+            for texts, indices in (reader.distinct(chunk) for reader in grouping):
+                groups[rows] = np.array([numbers.setdefault(text, len(numbers)) for text in texts])[indices]
+        if np.isnan(times).any():
+            raise cells.error(int(np.argmax(np.isnan(times))), f"this row has no `{self.time.name}`")
+
+        order = np.lexsort((times, groups))
+        lengths = np.bincount(groups)
+        remaining = np.repeat(np.cumsum(lengths), lengths) - 1 - np.arange(cells.rows)
+        place = np.repeat(lengths, lengths) - 1 - remaining
+        steps = np.diff(times[order])[place[1:] > 0]
+        if (steps == 0).any():
+            notes = ["if the table holds several series, name the column that tells them apart in `data.group`"]
+            row = int(order[place > 0][np.argmax(steps == 0)])
+            raise cells.error(row, f"an earlier row has the same `{self.time.name}`", notes)
+        uneven = int(np.count_nonzero(np.abs(steps / np.median(steps) - 1) > 0.25)) if len(steps) else 0
+        is_held = remaining < np.repeat(np.round(lengths * (holdout.fraction if holdout else 0)), lengths)
+        return _Timeline(order, place, remaining, has_targets[order], is_held, uneven)
+
+    @property
+    def _standardised_targets(self) -> list[Feature]:
+        """For each step of the horizon, each target."""
+        once = super()._standardised_targets
+        return [target._replace(source=source) for source, target in enumerate(once * self.horizon)]
+
+    def variables(self) -> dict[str, int]:
+        return super().variables() | {"context": self.context, "outputs": self.horizon * len(self.targets)}
+
+    def summary(self) -> list[tuple[str, str]]:
+        apart = f", for each `{self.group}`" if self.group else ""
+        windows = f"{self.context} rows by `{self.time.name}` predict the next {self.horizon}{apart}"
+        return [("windows", windows), *super().summary()]
+
+    def raw_inputs(self) -> dict[str, RawInput]:
+        return {name: raw._replace(shape=(self.context, *raw.shape)) for name, raw in super().raw_inputs().items()}
+
+    def gather(self, arrays: Mapping[str, Node], rows: Node, key: Node | None) -> Batch:
+        from tlflow import graph as g
+        from tlflow.data import graphs
+
+        past = g.take(arrays["x"], graphs.windows(arrays["order"], rows, self.context))
+        future = g.take(arrays["x"], graphs.windows(arrays["order"], rows, self.horizon, offset=self.context))
+        targets = g.reshape(
+            g.narrow(future, 2, 0, len(self.targets)), [rows.shape[0], self.horizon * len(self.targets)]
+        )
+        return Batch(self.scale({"x": past}), graphs.table_features(targets, self._standardised_targets))
+
+    def origins(self, split: Split) -> Array:
+        """The last row that each forecast has seen."""
+        return np.asarray(split.arrays["order"][split.arrays["index"] + (self.context - 1)])
+
+    def output_names(self) -> list[str]:
+        if self.horizon == 1:
+            return super().output_names()
+        return [f"{column.name}+{step}" for step in range(1, self.horizon + 1) for column in self.targets]
+
+    def _identifying(self) -> list[str]:
+        return [*self.ids, *([self.group] if self.group else []), self.time.name]
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any], folder: Path) -> Self:
+        return super().from_fields(fields | {"time": Column.from_json(fields["time"])}, folder)

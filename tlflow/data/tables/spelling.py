@@ -1,0 +1,104 @@
+"""How numbers and dates are spelt in a table's cells."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+# Missing in a column of numbers or dates. In a column of categories these are values like any other.
+_MISSING = {"", "na", "n/a", "nan", "nat", "null", "none", "?", "-", "–", "—", ".", "#n/a", "<na>", "\\n"}
+
+
+def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    mark = f"[{thousands} '’]"
+    grouped = rf"[1-9]\d{{0,2}}(?:{mark}\d{{3}})+|[1-9]\d?(?:{mark}\d\d)+{mark}\d{{3}}"
+    return re.compile(rf"[+-]?(?:(?:{grouped}|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+
+
+_NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_PLAIN = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
+_CODE = re.compile(r"0\d+")
+_QUANTITY = re.compile(
+    r"(?:[A-Z]{3} |R\$|[^\w\s#]{0,3} ?)[.,]?\d[\d.,'’ ]*(?:[eE][+-]?\d+)?(?:[^\w\s]{0,2}| [^\d\s]{1,3})"
+    r"|[+-]?inf(?:inity)?"
+)
+
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ].*)?")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d\d){{1,2}}|(?:19|20)\d\d-(?:0[1-9]|1[0-2])"
+    rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:,?[T ]\d\d?:\d\d.*)?",
+    re.IGNORECASE,
+)
+_DAY_FORMATS = (
+    *(f"%Y{mark}%m{mark}%d" for mark in "-/."),
+    *(day.replace("/", mark) for day in ("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y") for mark in "/-"),
+    *("%d.%m.%Y", "%d.%m.%y", "%y-%m-%d", "%Y-%m", "%d-%b-%Y", "%d-%b-%y"),
+    *(day.replace("%b", month) for day in ("%d %b %Y", "%b %d, %Y", "%b %d %Y") for month in ("%b", "%B")),
+)  # fmt: skip
+_TIME_FORMATS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+
+
+def is_missing(text: str) -> bool:
+    return text.strip().lower() in _MISSING
+
+
+def canonical(text: str) -> str:
+    """A category as it is compared and stored."""
+    return unicodedata.normalize("NFC", text.strip().replace("\r\n", "\n"))
+
+
+def parse_number(text: str, decimal: str, units: Sequence[str] = ()) -> float | None:
+    text = unicodedata.normalize("NFKC", text).replace("−", "-").strip()
+    if text[:1] + text[-1:] == "()":  # an accountant's negative
+        text = "-" + text[1:-1]
+    for unit in (unicodedata.normalize("NFKC", unit) for unit in units):
+        sign = text[:1] if text[:1] in "+-" else ""
+        text = sign + text.removeprefix(sign).removeprefix(unit).removesuffix(unit).strip()
+    if not _NUMBER[decimal].fullmatch(text):
+        return None
+    number = float(text.translate(_PLAIN[decimal]))
+    return number if math.isfinite(number) else None
+
+
+def looks_numeric(text: str, units: Sequence[str] = ()) -> bool:
+    """Whether a person would call it a number, if perhaps with a sign or a unit."""
+    if _QUANTITY.fullmatch(unicodedata.normalize("NFKC", text).strip()):
+        return not _DATE.fullmatch(text)
+    return bool(units) and any(parse_number(text, decimal, units) is not None for decimal in _NUMBER)
+
+
+def is_code(text: str) -> bool:
+    """Whether a leading zero marks it as a code, such as a postcode, whose spelling matters."""
+    return bool(_CODE.fullmatch(text))
+
+
+def looks_like_date(text: str) -> bool:
+    return bool(_DATE.fullmatch(text.strip()))
+
+
+def parse_date(text: str, date_format: str) -> datetime | None:
+    """A date in the given `strptime` format, with or without a time of day, or in ISO 8601."""
+    text = " ".join(text.split())
+    for time_format in _TIME_FORMATS if date_format else ():
+        if bool(time_format) <= (":" in text):
+            with contextlib.suppress(ValueError, re.error):
+                return datetime.strptime(text, date_format + time_format)
+    if _ISO_DATE.fullmatch(text):
+        with contextlib.suppress(ValueError):
+            return datetime.fromisoformat(text.removesuffix(" UTC"))
+    return None
+
+
+def date_formats(texts: Collection[str]) -> list[str]:
+    """The formats that read the most of these dates: one, unless they are ambiguous. ISO 8601 needs none."""
+    days = sorted({re.sub(r",?[T ]\d\d?:\d\d.*", "", text) for text in texts if not _ISO_DATE.fullmatch(text)})
+    days = days[:: len(days) // 500 + 1]
+    readings = {form: tuple(parse_date(day, form) for day in days) for form in _DAY_FORMATS}
+    most = max(sum(date is not None for date in dates) for dates in readings.values())
+    best = {dates: form for form, dates in readings.items() if len(dates) - dates.count(None) == most}
+    return list(best.values()) if most else [""]

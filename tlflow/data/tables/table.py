@@ -1,0 +1,273 @@
+"""A table, one example a row. It is converted once into a matrix of raw values, which the step standardises."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from tlflow.data.cache import Writer, cached, file_digest
+from tlflow.data.config import CsvConfig, DataConfig, Source
+from tlflow.data.dataset import Array, Batch, Dataset, Preprocessing, RawInput, Split, Task, describe_classes
+from tlflow.data.fetch import fetch_one, suffix_of
+from tlflow.data.order import Holdout, StratifiedPicker
+from tlflow.data.tables.columns import Column, Feature, Tally
+from tlflow.errors import TlflowError
+
+if TYPE_CHECKING:
+    from tlflow.data.tables.cells import Chunk
+    from tlflow.data.tables.values import Reader, Values
+    from tlflow.graph import Node
+
+_NUMBERS_LISTED = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table(Preprocessing):
+    kind = "table"
+    settings: ClassVar[tuple[str, ...]] = ("target", "columns", "max_categories", "csv")
+
+    csv: CsvConfig
+    columns: list[Column] = field(default_factory=list)
+    targets: list[Column] = field(default_factory=list)
+    ids: list[str] = field(default_factory=list)
+
+    @classmethod
+    def fit(cls, source: Source, config: DataConfig, task: Task, holdout: Holdout | None) -> Dataset:
+        path = fetch_one(source, "a table")
+
+        def convert(_: Writer) -> dict[str, Any]:
+            with _open(path, config.csv, [*config.targets, *config.columns]) as values:
+                fitted, warnings = cls._fit(values, config, task, holdout)
+            return {"fields": asdict(fitted), "warnings": warnings}
+
+        settings = {name: value for name, value in asdict(config).items() if name in cls.settings}
+        facts = cached(["fit", cls.kind, file_digest(path), suffix_of(path), settings, task, holdout], convert).facts
+        dataset = cls.from_fields(facts["fields"], path).divide(source, holdout)
+        return replace(dataset, train=replace(dataset.train, warnings=(*facts["warnings"], *dataset.train.warnings)))
+
+    @classmethod
+    def _draft(cls, values: Values, config: DataConfig, task: Task) -> tuple[Self, list[str]]:
+        """The columns and their roles, with nothing fitted yet; and warnings."""
+        from tlflow.data.tables.inference import infer_schema
+
+        inputs, targets, ids, classes, warnings = infer_schema(values, config, task)
+        return cls(task=task, csv=config.csv, columns=inputs, targets=targets, ids=ids, classes=classes), warnings
+
+    @classmethod
+    def _fit(cls, values: Values, config: DataConfig, task: Task, holdout: Holdout | None) -> tuple[Self, list[str]]:
+        draft, warnings = cls._draft(values, config, task)
+        columns = {column.name: column for column in (*draft.columns, *draft.targets)}
+        readers = readers_of(values, list(columns.values()))
+        tallies = {name: Tally(column, readers[name]) for name, column in columns.items()}
+        counts = np.zeros(len(draft.classes), np.int64)
+        for chunk, targets, training, _ in draft._scan(values, readers, holdout, labelled=True):
+            for tally in tallies.values():
+                tally.add(chunk, training)
+            if draft.classes:
+                counts += np.bincount(targets[training, 0].astype(np.int64), minlength=len(counts))
+        fitted = {name: draft._finish(name, tally, config) for name, tally in tallies.items()}
+        inputs = [fitted[column.name] for column in draft.columns if fitted[column.name].raw_names]
+        if not inputs:
+            raise TlflowError("no column is left for the model to read", values.cells.header_place, warnings)
+        targets_fitted = draft.targets if draft.classes else [fitted[column.name] for column in draft.targets]
+        return replace(draft, columns=inputs, targets=targets_fitted, class_counts=counts.tolist()), warnings
+
+    def _finish(self, name: str, tally: Tally, config: DataConfig) -> Column:
+        return tally.fitted(config.max_categories)
+
+    def divide(self, source: Source, holdout: Holdout | None, labelled: bool = True) -> Dataset:
+        path = fetch_one(source, "a table")
+        digest = file_digest(path)
+
+        def convert(writer: Writer) -> list[str]:
+            with self.open(path) as values:
+                return self._convert(values, writer, holdout, labelled)
+
+        arrays, warnings = cached(["rows", self.to_json(), digest, suffix_of(path), holdout, labelled], convert)
+        warnings = tuple(f"{path.name}: {warning}" for warning in warnings)
+
+        def split(name: str) -> Split:
+            own = {
+                key.rpartition(".")[2]: array for key, array in arrays.items() if key.rpartition(".")[0] in ("", name)
+            }
+            return Split(self, own, len(own.get("index", own["x"])), str(path), digest, warnings)
+
+        return Dataset(split("train"), split("val") if holdout else None)
+
+    def open(self, path: Path) -> contextlib.AbstractContextManager[Values]:
+        return _open(path, self.csv, [column.name for column in (*self.columns, *self.targets)])
+
+    def _convert(self, values: Values, writer: Writer, holdout: Holdout | None, labelled: bool) -> list[str]:
+        readers = readers_of(values, [*self.columns, *(self.targets if labelled else ())])
+        unseen: Counter[str] = Counter()
+        unlabelled = values.cells.rows
+        for chunk, targets, *parts in self._scan(values, readers, holdout, labelled):
+            raw = self._encode(chunk, readers, unseen)
+            for name, rows in zip(("train", "val"), parts):
+                unlabelled -= int(np.count_nonzero(rows))
+                writer.append(f"{name}.x", raw[rows])
+                if targets.shape[1] and self._predicts_class_numbers:
+                    writer.append(f"{name}.y", targets[rows, 0].astype(np.int32))
+                elif targets.shape[1]:
+                    writer.append(f"{name}.y", targets[rows].astype(np.float32))
+        return unseen_warnings(unseen) + [f"{unlabelled:,} rows have no target, and are left out"] * bool(unlabelled)
+
+    def _encode(self, chunk: Chunk, readers: dict[str, Reader], unseen: Counter[str]) -> Array:
+        vectors = [vector for column in self.columns for vector in column.encode(readers[column.name], chunk, unseen)]
+        return np.stack(vectors, axis=1, dtype=np.float32)
+
+    def _scan(
+        self, values: Values, readers: dict[str, Reader], holdout: Holdout | None, labelled: bool
+    ) -> Iterator[tuple[Chunk, Array, Array, Array]]:
+        """Each chunk, its targets, and which of its rows are for training and for validation."""
+        targets = [readers[column.name] for column in self.targets] if labelled else []
+
+        def read(wanted: list[Reader]) -> Iterator[tuple[Chunk, Array, Array, Array]]:
+            for chunk in values.cells.chunks(expression for reader in wanted for expression in reader.expressions):
+                found = np.empty((chunk.rows, len(targets)))
+                for number, reader in enumerate(targets):
+                    found[:, number] = self._read_target(reader, chunk)
+                usable = np.asarray(~np.isnan(found).any(axis=1))
+                strata = found[usable, 0] if self.classes and targets else np.zeros(np.count_nonzero(usable))
+                yield chunk, found, usable, strata.astype(np.int32)
+
+        picker = None
+        if holdout:
+            counts = np.zeros(len(self.classes) or 1, np.int64)
+            for *_, strata in read(targets):
+                counts += np.bincount(strata, minlength=len(counts))
+            picker = StratifiedPicker(counts, holdout)
+        for chunk, found, usable, strata in read(list(readers.values())):
+            held = np.zeros(chunk.rows, np.bool_)
+            if picker:
+                held[usable] = picker.held(strata)
+            yield chunk, found, usable & ~held, held
+
+    def _read_target(self, reader: Reader, chunk: Chunk) -> Array:
+        if not self.classes:
+            numbers = reader.measures(chunk)[""]
+            if self.task == "binary" and (outside := (numbers < 0) | (numbers > 1)).any():
+                message = f"column `{reader.name}` holds {numbers[outside][0]:g}, but binary targets are from 0 to 1"
+                raise reader.cells.error(chunk.first + int(np.argmax(outside)), message)
+            return numbers
+        texts, indices = reader.distinct(chunk)
+        labels: dict[str, float] = {label: number for number, label in enumerate(self.classes)} | {"": np.nan}
+        for index, text in enumerate(texts):
+            if text not in labels:
+                message = f"`{text}` in column `{reader.name}` is not a class of the training data"
+                notes = [f"its classes: {', '.join(self.classes[:12])}{' ...' * (len(self.classes) > 12)}"]
+                raise reader.cells.error(chunk.first + int(np.argmax(indices == index)), message, notes)
+        return np.array([labels[text] for text in texts])[indices]
+
+    @property
+    def _predicts_class_numbers(self) -> bool:
+        return bool(self.classes) and self.task != "binary"
+
+    @property
+    def _standardised_targets(self) -> list[Feature]:
+        is_regression = not self.classes and self.task != "binary"
+        return [column.features(source)[0] for source, column in enumerate(self.targets)] if is_regression else []
+
+    def features(self) -> list[Feature]:
+        features, first = [], 0
+        for column in self.columns:
+            features += column.features(first)
+            first += len(column.raw_names)
+        return features
+
+    def variables(self) -> dict[str, int]:
+        found = {"features": len(self.features())}
+        if self.classes:
+            found["classes"] = len(self.classes)
+        if self.targets:
+            found["outputs"] = len(self.classes) if self._predicts_class_numbers else len(self.targets)
+        return found
+
+    def summary(self) -> list[tuple[str, str]]:
+        inputs = [column for column in self.columns if column not in self.targets]
+        lines = [(column.name, column.describe()) for column in inputs]
+        numbers = [column.name for column in inputs if column.kind == "number"]
+        if len(numbers) > _NUMBERS_LISTED:
+            others = [line for line, column in zip(lines, inputs) if column.kind != "number"]
+            lines = [(f"{numbers[0]} ... {numbers[-1]}", f"{len(numbers):,} numbers, standardised"), *others]
+        lines += [(name, "id") for name in self.ids]
+        for column in self.targets:
+            what = describe_classes(self.classes, self.class_counts) if self.classes else column.describe()
+            lines.append((column.name, f"target: {what}"))
+        return lines
+
+    def raw_inputs(self) -> dict[str, RawInput]:
+        names = tuple(name for column in self.columns for name in column.raw_names)
+        categories = {column.name: tuple(column.values) for column in self.columns if column.kind == "category"}
+        return {"x": RawInput((len(names),), "float32", names, categories)}
+
+    def scale(self, raw: Mapping[str, Node]) -> dict[str, Node]:
+        from tlflow.data import graphs
+
+        return {"x": graphs.table_features(raw["x"], self.features())}
+
+    def unscale(self, values: Node) -> Node:
+        from tlflow.data import graphs
+
+        targets = self._standardised_targets
+        return graphs.restore_units(values, targets) if targets else values
+
+    def gather(self, arrays: Mapping[str, Node], rows: Node, key: Node | None) -> Batch:
+        from tlflow.data import graphs
+
+        target = graphs.widen(graphs.take_rows(arrays["y"], rows)) if "y" in arrays else None
+        if target is not None and self._standardised_targets:
+            target = graphs.table_features(target, self._standardised_targets)
+        return Batch(self.scale({"x": graphs.take_rows(arrays["x"], rows)}), target)
+
+    def identify(self, source: Source) -> Iterator[Sequence[str]]:
+        with self.open(fetch_one(source, "a table")) as values:
+            found = {name: at for name in self._identifying() if (at := values.cells.find(name)) is not None}
+            yield list(found)
+            for chunk in values.cells.chunks(f"c{position}" for position in found.values()):
+                columns = [column.tolist() for column in chunk.values.values()]
+                yield from ([column[row] or "" for column in columns] for row in range(chunk.rows))
+
+    def _identifying(self) -> list[str]:
+        return self.ids
+
+    def output_names(self) -> list[str]:
+        return [column.name for column in self.targets]
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any], folder: Path) -> Self:
+        csv: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in fields["csv"].items()
+        }
+        parts: dict[str, Any] = {
+            role: [Column.from_json(column) for column in fields[role]] for role in ("columns", "targets")
+        }
+        parts["csv"] = CsvConfig(**csv)
+        return cls(**fields | parts)
+
+
+def unseen_warnings(unseen: Counter[str]) -> list[str]:
+    return [
+        f"{count:,} values of `{name}` are not in the training rows, and take the slot for unseen values"
+        for name, count in unseen.items()
+        if count
+    ]
+
+
+def readers_of(values: Values, columns: list[Column]) -> dict[str, Reader]:
+    return {column.name: values.reader(column.name, column.kind, column.notation) for column in columns}
+
+
+@contextlib.contextmanager
+def _open(path: Path, config: CsvConfig, expected: list[str]) -> Iterator[Values]:
+    from tlflow.data.tables.cells import open_cells
+    from tlflow.data.tables.values import Values
+
+    with open_cells(path, config, expected) as cells:
+        yield Values(cells)

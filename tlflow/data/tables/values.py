@@ -1,0 +1,168 @@
+"""From one file's cells to numbers, dates and categories. A cell that could be misread is an error at its line."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from datetime import UTC, datetime
+
+import numpy as np
+
+from tlflow.data.dataset import Array
+from tlflow.data.tables import spelling
+from tlflow.data.tables.cells import Cells, Chunk
+from tlflow.errors import TlflowError
+
+# What a date becomes, and the seconds after which each part repeats.
+DATE_PARTS = {"year": float("inf"), "month": 365 * 86400, "day": 30 * 86400, "weekday": 7 * 86400, "hour": 86400}
+
+_LARGEST = float(np.finfo(np.float32).max) / 4  # leaves room to subtract a mean
+
+
+class Values:
+    """The columns of one file. The way that it spells numbers and dates is its own, and is found from a sample."""
+
+    def __init__(self, cells: Cells) -> None:
+        self.cells = cells
+        self.samples = cells.sample()
+
+    def reader(self, name: str, kind: str, usual_notation: str = "") -> Reader:
+        """`usual_notation` is the training file's, and settles what this file leaves open."""
+        position = self.cells.position(name)
+        if kind == "number":
+            return NumberReader(self.cells, position, self._decimal(position, usual_notation))
+        if kind == "date":
+            return DateReader(self.cells, position, self._date_format(position, usual_notation))
+        return Reader(self.cells, position, "")
+
+    @functools.cached_property
+    def _votes(self) -> list[Counter[str]]:
+        """For each column of numbers, how many cells can be read with only one decimal mark or the other."""
+        votes: list[Counter[str]] = [Counter() for _ in self.samples]
+        for vote, sample in zip(votes, self.samples):
+            for text in [text for text in sample if "." in text or "," in text][:2000]:
+                marks = [
+                    mark for mark in ".," if spelling.parse_number(text, mark, self.cells.config.units) is not None
+                ]
+                vote["".join(marks)] += 1
+        return votes
+
+    def _decimal(self, position: int, usual: str) -> str:
+        if self.cells.config.decimal:
+            return self.cells.config.decimal
+        vote = self._votes[position]
+        if vote["."] or vote[","]:
+            return max(".,", key=vote.__getitem__)
+        elsewhere = [mark for mark in ".," if any(other[mark] > other[""] for other in self._votes)]
+        if len(elsewhere) == 1:
+            return elsewhere[0]
+        doubtful = [text for text in self.samples[position] if self._is_doubtful(text, usual)]
+        if not doubtful:
+            return "," if usual == "," and any("," in text for text in self.samples[position]) else "."
+        raise self.cells.error(
+            self.cells.row_holding(position, doubtful[0]),
+            f"`{doubtful[0]}` in column `{self.cells.names[position]}` could have a decimal mark or a thousands mark",
+            ["set `data.csv.decimal` to the decimal mark: '.' or ','"],
+        )
+
+    def _is_doubtful(self, text: str, usual: str) -> bool:
+        """Whether it reads both ways, and its mark is not the one that such a file would have for decimals."""
+        trusted = usual if self.cells.delimiter == ";" else "."
+        marks = {mark for mark in ".," if mark in text} - {trusted}
+        return bool(marks) and all(spelling.parse_number(text, mark, self.cells.config.units) for mark in ".,")
+
+    def _date_format(self, position: int, usual: str) -> str:
+        if self.cells.config.date_format:
+            return self.cells.config.date_format
+        dates = [text for text in self.samples[position] if spelling.looks_like_date(text)]
+        if usual and all(spelling.parse_date(text, usual) for text in dates[:2000]):
+            return usual
+        first, *others = spelling.date_formats(dates)
+        if not others:
+            return first
+        text = next(text for text in dates if spelling.parse_date(text, first) != spelling.parse_date(text, others[0]))
+        raise self.cells.error(
+            self.cells.row_holding(position, text),
+            f"the order of day and month in column `{self.cells.names[position]}` is unclear: `{text}`",
+            [f"set `data.csv.date_format` to '{first}' or '{others[0]}'"],
+        )
+
+
+class Reader:
+    """Reads one column of each chunk that holds its `expressions`."""
+
+    def __init__(self, cells: Cells, position: int, notation: str) -> None:
+        self.cells = cells
+        self.name = cells.names[position]
+        self.notation = notation  # the decimal mark, or the date format
+        self.cell = f"c{position}"
+
+    @property
+    def expressions(self) -> list[str]:
+        return [self.cell]
+
+    def distinct(self, chunk: Chunk, expression: str = "") -> tuple[list[str], Array]:
+        """The distinct texts, where an empty cell's is empty, and each row's index among them."""
+        numbering: dict[str | None, int] = {}
+        texts = chunk.values[expression or self.cell].tolist()
+        indices = np.array([numbering.setdefault(text, len(numbering)) for text in texts], np.int32)
+        return [spelling.canonical(text or "") for text in numbering], indices
+
+    def measures(self, chunk: Chunk) -> dict[str, Array]:
+        """The f64 values of each part of the column, NaN where missing. A category has none."""
+        return {}
+
+    def _unreadable(self, chunk: Chunk, rows: Array, text: str, what: str, hint: str) -> TlflowError:
+        notes = [
+            f"if it means that the value is missing, list it in `data.csv.missing`; {hint}",
+            f"if the column is not {what}s, say so: `data.columns: {{{self.name}: category}}`, or `ignore`",
+        ]
+        message = f"`{text[:60]}` in column `{self.name}` is not a {what}"
+        return self.cells.error(chunk.first + int(np.argmax(rows)), message, notes)
+
+
+class NumberReader(Reader):
+    """DuckDB reads the plain numbers, and hands the other cells over as text."""
+
+    @property
+    def expressions(self) -> list[str]:
+        plain = self.cell if self.notation == "." else f"replace(replace({self.cell}, '.', 'x'), ',', '.')"
+        return [f"try_cast({plain} AS DOUBLE)", f"CASE WHEN try_cast({plain} AS DOUBLE) IS NULL THEN {self.cell} END"]
+
+    def measures(self, chunk: Chunk) -> dict[str, Array]:
+        plain, other = self.expressions
+        numbers = np.ma.filled(chunk.values[plain], np.nan)
+        if np.ma.count(chunk.values[other]):
+            texts, indices = self.distinct(chunk, other)
+            parsed = np.full(len(texts), np.nan)
+            for index, text in enumerate(texts):
+                if (number := spelling.parse_number(text, self.notation, self.cells.config.units)) is not None:
+                    parsed[index] = number
+                elif not spelling.is_missing(text):
+                    hint = f"list a unit in `data.csv.units`; `data.csv.decimal` is taken to be '{self.notation}'"
+                    raise self._unreadable(chunk, indices == index, text, "number", hint)
+            numbers = np.where(np.isnan(numbers), parsed[indices], numbers)
+        if (too_large := np.abs(numbers) > _LARGEST).any():
+            text = str(numbers[too_large][0])
+            raise self._unreadable(chunk, too_large, text, "number", f"the limit is {_LARGEST:.1e}")
+        return {"": numbers}
+
+
+class DateReader(Reader):
+    """The calendar parts are those of the time as written; `instant`, which orders a series, heeds its time zone."""
+
+    def measures(self, chunk: Chunk) -> dict[str, Array]:
+        texts, indices = self.distinct(chunk)
+        parts = np.full((len(texts), len(DATE_PARTS) + 1), np.nan)
+        for index, text in enumerate(texts):
+            if date := spelling.parse_date(text, self.notation):
+                parts[index] = _parts(date)
+            elif not spelling.is_missing(text):
+                hint = f"`data.csv.date_format` is taken to be '{self.notation or '%Y-%m-%d'}'"
+                raise self._unreadable(chunk, indices == index, text, "date", hint)
+        return dict(zip((*DATE_PARTS, "instant"), parts[indices].T))
+
+
+def _parts(date: datetime) -> tuple[float, ...]:
+    instant = (date if date.tzinfo else date.replace(tzinfo=UTC)).timestamp()
+    return date.year, date.month, date.day, date.weekday(), date.hour + date.minute / 60, instant

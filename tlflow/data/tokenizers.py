@@ -1,0 +1,103 @@
+"""Text to token ids and back: by characters, by bytes, or by a `tokenizer.json`."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tlflow.data.cache import reading
+from tlflow.data.dataset import Array
+from tlflow.errors import Place, TlflowError
+
+
+class UnknownCharacter(TlflowError):
+    def __init__(self, character: str, position: int) -> None:
+        super().__init__(f"the character {character!r} is not in the training text, so it has no token")
+        self.position = position
+
+
+class Tokenizer(ABC):
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """One more than the largest id."""
+
+    @abstractmethod
+    def encode(self, text: str) -> Array:
+        """The text's ids, as i32, with no special token added."""
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str:
+        """Ids that end in the middle of a character give U+FFFD there, until the rest follows."""
+
+
+class Characters(Tokenizer):
+    """`alphabet` is sorted."""
+
+    def __init__(self, alphabet: str) -> None:
+        self._alphabet = alphabet
+        self._ids = np.full(ord(alphabet[-1]) + 2, -1, np.int32)  # the last stands for every later character
+        self._ids[code_points(alphabet)] = np.arange(len(alphabet))
+
+    @property
+    def size(self) -> int:
+        return len(self._alphabet)
+
+    def encode(self, text: str) -> Array:
+        ids = self._ids.take(code_points(text), mode="clip")
+        if (ids < 0).any():
+            position = int(np.argmin(ids))
+            raise UnknownCharacter(text[position], position)
+        return ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return "".join(self._alphabet[token] if token < self.size else "\ufffd" for token in ids)
+
+
+class Bytes(Tokenizer):
+    @property
+    def size(self) -> int:
+        return 256
+
+    def encode(self, text: str) -> Array:
+        return np.frombuffer(text.encode(errors="surrogateescape"), np.uint8).astype(np.int32)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return bytes(min(int(token), 255) for token in ids).decode(errors="replace")
+
+
+class Pretrained(Tokenizer):
+    """A `tokenizer.json` of the `tokenizers` library."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        try:
+            import tokenizers
+        except ImportError:
+            message = "a tokenizer.json needs the tokenizers package: pip install 'tlflow[text]'"
+            raise TlflowError(message, Place(str(self._path))) from None
+        with reading(self._path, ValueError, what="this tokenizer"):
+            return tokenizers.Tokenizer.from_file(str(self._path)).compile()
+
+    @property
+    def size(self) -> int:
+        return int(max(self._tokenizer.get_vocab().values())) + 1
+
+    def encode(self, text: str) -> Array:
+        encoding = self._tokenizer.encode(text, add_special_tokens=False, padding=None, truncation=None)
+        return np.array(encoding.ids, np.int32)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(list(map(int, ids)), skip_special_tokens=False))
+
+
+def code_points(text: str) -> Array:
+    return np.frombuffer(text.encode("utf-32-le", errors="surrogatepass"), "<u4")
