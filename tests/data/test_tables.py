@@ -192,10 +192,24 @@ def test_later_files_are_matched_by_name_and_unseen_categories_are_counted(load,
     later = fitted.read(write("new.csv", "extra,Kind,a\n0,w,3\n0,v,\n0,w,1\n"), labelled=False)
     assert batch(later)["x"].tolist() == [[1, 0, 0, 1], [0, 0, 1, 0], [-1, 0, 0, 1]]
     assert "2 values of `kind` are not in the training rows" in later.warnings[0]
-    with pytest.raises(TlflowError, match="short.csv:1: there is no column `a`"):
+    with pytest.raises(TlflowError, match=r"short.csv:1: there is no column `a`"):
         fitted.read(write("short.csv", "kind,label\nu,x\n"))
-    with pytest.raises(TlflowError, match="other.csv:3: `z` in column `label` is not a class"):
+    with pytest.raises(TlflowError, match=r"other.csv:3: `z` in column `label` is not a class"):
         fitted.read(write("other.csv", "a,kind,label\n1,u,x\n1,u,z\n"))
+
+
+def test_lookalikes_are_warned_of_in_training_and_matched_afterwards(load, write):
+    dataset = load("on,plan,label\ntrue,pro,1\nfalse,Pro,0\n")
+    assert dataset.warnings == ["`Pro` and `pro` are separate values of `plan`; spell them alike if they are one"]
+    later = dataset.preprocessing.read(write("new.csv", "on,plan,label\nTRUE,pro,1.0\nFalse,PRO,0\n"))
+    assert later.arrays["x"].tolist() == [[1, 1], [0, 2]] and later.arrays["y"].tolist() == [1, 0]
+
+
+def test_numbers_never_become_categories_in_silence(load):
+    with pytest.raises(TlflowError, match="`unknown` in column `a` is not a number"):
+        load("a,label\n" + "".join(f"{n}.5,x\nunknown,y\nunknown,y\n" for n in range(30)))
+    assert load("a,label\n05,x\n1.5,y\n").train.arrays["x"].tolist() == [[5], [1.5]]
+    assert "has leading zeros" in load("a,label\n05,x\n15,y\n").warnings[0]
 
 
 def test_a_lone_later_row_is_read_in_the_training_notation(load, write):

@@ -81,7 +81,7 @@ def test_an_unusable_text_is_refused(write, content, settings, message):
 
 
 def test_other_files_name_their_faults(write):
-    with pytest.raises(TlflowError, match="b.txt:2: the character '😀' is not in the training text"):
+    with pytest.raises(TlflowError, match=r"b.txt:2: the character '😀' is not in the training text"):
         load_dataset(DataConfig(write("a.txt", TEXT), val=write("b.txt", "the\nis 😀"), context=4), "classes")
-    with pytest.raises(TlflowError, match="t.json: cannot read this tokenizer"):
+    with pytest.raises(TlflowError, match=r"t.json: cannot read this tokenizer"):
         load_dataset(DataConfig(write("a.txt", TEXT), tokenizer=write("t.json", "{}"), context=4), "classes")

@@ -149,7 +149,9 @@ class Cells:
         return TlflowError(f"row {row + 1:,}: {message}", Place(str(self.path)), notes)
 
     def _create(self, cells: list[str], source: str, keep_empty_rows: bool = True) -> None:
-        if not 0 < len(cells) <= MOST_COLUMNS:
+        if not cells:
+            raise TlflowError("the table is empty", self.header_place)
+        if len(cells) > MOST_COLUMNS:
             raise TlflowError(f"the table has {len(cells):,} columns; the limit is {MOST_COLUMNS:,}", self.header_place)
         self._database.execute(f"SET memory_limit = '{_MEMORY_MB + _MEMORY_MB_PER_COLUMN * len(cells)}MB'")
         missing = ", ".join(map(_literal, ("", *self.config.missing)))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from tlflow.data.dataset import Array
+from tlflow.data.tables.spelling import find_values
 
 if TYPE_CHECKING:
     from tlflow.data.tables.cells import Chunk
@@ -64,8 +65,8 @@ class Column:
             measures = reader.measures(chunk)
             return [measures[part] for part in self.scales]
         texts, indices = reader.distinct(chunk)
-        slots: dict[str, float] = {value: slot for slot, value in enumerate(self.values)} | {"": np.nan}
-        codes = np.array([slots.get(text, len(self.values)) for text in texts])[indices]
+        slots = [len(self.values) if slot is None else slot for slot in find_values(texts, self.values)]
+        codes = np.array([slot if text else np.nan for text, slot in zip(texts, slots)])[indices]
         if not self.rare:
             unseen[self.name] += int(np.count_nonzero(codes == len(self.values)))
         return [codes]

@@ -104,7 +104,8 @@ class CsvFile:
             if not (line := file.readline(MOST_LINE_CHARACTERS)):
                 return
             if "\0" in line:
-                raise UnicodeError
+                message = "this line holds a NUL character; if the file is UTF-16, set `data.csv.encoding`"
+                raise TlflowError(message, Place(str(self.path), number))
             if len(line) == MOST_LINE_CHARACTERS:
                 message = f"this line is past the limit of {MOST_LINE_CHARACTERS:,} characters"
                 raise TlflowError(message, Place(str(self.path), number))

@@ -72,19 +72,24 @@ def infer_schema(values: Values, config: DataConfig, task: Task) -> Schema:
 
 
 def _kind(sample: Counter[str], config: DataConfig) -> ColumnKind:
-    """What at least half of the cells are. The rest are then errors, never a reason to read numbers as categories."""
+    """What half of the cells, or of many distinct values, are. The rest are errors, not a reason for categories."""
     filled = Counter({text: count for text, count in sample.items() if not spelling.is_missing(text)})
     judged = list(filled.items())[:: len(filled) // 2000 + 1]
 
     def mostly(test: Callable[[str], object]) -> bool:
-        return 2 * sum(count for text, count in judged if test(text)) >= sum(count for _, count in judged) > 0
+        passed = [count for text, count in judged if test(text)]
+        by_rows = 2 * sum(passed) >= sum(count for _, count in judged) > 0
+        return by_rows or 2 * len(passed) >= len(judged) >= _ROWS_TO_JUDGE
 
     date_format = config.csv.date_format
     if mostly(lambda text: spelling.looks_like_date(text) or (date_format and spelling.parse_date(text, date_format))):
         return "date"
-    if mostly(lambda text: spelling.looks_numeric(text, config.csv.units)) and not any(map(spelling.is_code, filled)):
-        return "number"
-    return "category"
+    is_numeric = mostly(lambda text: spelling.looks_numeric(text, config.csv.units))
+    return "number" if is_numeric and not _are_codes(filled) else "category"
+
+
+def _are_codes(sample: Counter[str]) -> bool:
+    return any(map(spelling.is_code, sample)) and not any("." in text or "," in text for text in sample)
 
 
 def _infer(name: str, sample: Counter[str], config: DataConfig, warnings: list[str]) -> ColumnKind:
@@ -99,12 +104,14 @@ def _infer(name: str, sample: Counter[str], config: DataConfig, warnings: list[s
         return kind
     rows = sample.total()
     rarely_repeats = len(sample) > 0.95 * rows
-    settle = f"to settle it, give its kind in `data.columns`, such as {{{name}: id}}"
+    settle = "give its kind in `data.columns` to settle it"
     if rarely_repeats and (_ID_NAME.search(name) or (kind == "category" and rows >= _ROWS_TO_JUDGE)):
         warnings.append(f"column `{name}` looks like an id, so the model does not see it; {settle}")
         return "id"
     if kind == "number" and (_ID_NAME.search(name) or (rows >= _ROWS_TO_JUDGE and _counts_rows(sample))):
         warnings.append(f"column `{name}` looks like an id, but the model sees it as a number; {settle}")
+    if kind == "category" and _are_codes(sample):
+        warnings.append(f"column `{name}` has leading zeros, so it is read as categories; {settle}")
     return kind
 
 
@@ -128,10 +135,6 @@ def _classes(cells: Cells, position: int, task: Task, is_declared: bool, warning
     if len(labels) < 2 or (task == "binary" and len(labels) > 2):
         need = "binary cross-entropy needs two classes" if task == "binary" else "there must be two classes or more"
         raise TlflowError(f"{need}, but column `{name}` has {len(labels)}: {', '.join(labels[:8])}", cells.header_place)
-    spellings: dict[object, str] = {}
-    for label, number in zip(labels, numbers):
-        if spelling.is_missing(label):
-            warnings.append(f"`{label}` is a class of `{name}`; if it means no label, list it in `data.csv.missing`")
-        if (twin := spellings.setdefault(number if is_numeric else label.casefold(), label)) != label:
-            warnings.append(f"`{twin}` and `{label}` are separate classes of `{name}`")
+    for label in filter(spelling.is_missing, labels):
+        warnings.append(f"`{label}` is a class of `{name}`; if it means no label, list it in `data.csv.missing`")
     return [label for _, label in sorted(zip(numbers, labels))] if is_numeric else labels

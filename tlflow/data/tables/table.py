@@ -17,6 +17,7 @@ from tlflow.data.dataset import Array, Batch, Dataset, Preprocessing, RawInput, 
 from tlflow.data.fetch import fetch_one, suffix_of
 from tlflow.data.order import Holdout, StratifiedPicker
 from tlflow.data.tables.columns import Column, Feature, Tally
+from tlflow.data.tables.spelling import find_values, lookalikes
 from tlflow.errors import TlflowError
 
 if TYPE_CHECKING:
@@ -75,6 +76,11 @@ class Table(Preprocessing):
         inputs = [fitted[column.name] for column in draft.columns if fitted[column.name].raw_names]
         if not inputs:
             raise TlflowError("no column is left for the model to read", values.cells.header_place, warnings)
+        spelt = [
+            (column.name, column.values or draft.classes) for column in fitted.values() if column.kind == "category"
+        ]
+        for name, (one, other) in ((name, pair) for name, known in spelt for pair in lookalikes(known)[:1]):
+            warnings.append(f"`{one}` and `{other}` are separate values of `{name}`; spell them alike if they are one")
         targets_fitted = draft.targets if draft.classes else [fitted[column.name] for column in draft.targets]
         return replace(draft, columns=inputs, targets=targets_fitted, class_counts=counts.tolist()), warnings
 
@@ -157,13 +163,13 @@ class Table(Preprocessing):
                 raise reader.cells.error(chunk.first + int(np.argmax(outside)), message)
             return numbers
         texts, indices = reader.distinct(chunk)
-        labels: dict[str, float] = {label: number for number, label in enumerate(self.classes)} | {"": np.nan}
-        for index, text in enumerate(texts):
-            if text not in labels:
+        labels = find_values(texts, self.classes)
+        for index, (text, label) in enumerate(zip(texts, labels)):
+            if text and label is None:
                 message = f"`{text}` in column `{reader.name}` is not a class of the training data"
                 notes = [f"its classes: {', '.join(self.classes[:12])}{' ...' * (len(self.classes) > 12)}"]
                 raise reader.cells.error(chunk.first + int(np.argmax(indices == index)), message, notes)
-        return np.array([labels[text] for text in texts])[indices]
+        return np.array([label if text else np.nan for text, label in zip(texts, labels)])[indices]
 
     @property
     def _predicts_class_numbers(self) -> bool:
