@@ -24,11 +24,14 @@ class DType(enum.Enum):
     bf16 = "uint16"  # NumPy has no such float, so arrays hold its bits
     f32 = "float32"
     f64 = "float64"
+    c32 = "complex64"
+    c64 = "complex128"
 
     def __init__(self, storage: str) -> None:
         self.storage = np.dtype(storage)
         self.bytes = self.storage.itemsize
-        self.is_float = self.storage.kind == "f" or storage == "uint16"
+        self.is_complex = self.storage.kind == "c"
+        self.is_float = self.storage.kind in "fc" or storage == "uint16"  # what can have a gradient
         self.is_half = self.is_float and self.bytes == 2
         self.is_signed = self.storage.kind == "i"
 
@@ -36,6 +39,15 @@ class DType(enum.Enum):
         return self.name
 
     __str__ = __repr__
+
+    @property
+    def real(self) -> DType:
+        """The type of a complex number's parts; any other type itself."""
+        return DType.f32 if self is DType.c32 else DType.f64 if self is DType.c64 else self
+
+    @property
+    def complex(self) -> DType:
+        return DType.c64 if self.real is DType.f64 else DType.c32
 
     @property
     def lowest(self) -> Number:
@@ -48,6 +60,8 @@ class DType(enum.Enum):
     def convert(self, values: Any) -> Array:
         """The nearest values of this type; bf16 values come as f32. Floats truncate and saturate to integers."""
         array = np.asarray(values)
+        if array.dtype.kind == "c" and self.storage.kind not in "cb":
+            array = array.real
         with np.errstate(all="ignore"):
             if self is DType.bf16:
                 return self.decode(self.encode(array))
@@ -74,6 +88,8 @@ _RANK = {dtype: rank for rank, dtype in enumerate(DType)}
 def promote(a: DType, b: DType) -> DType:
     if a is b:
         return a
+    if a.is_complex or b.is_complex:
+        return promote(a.real, b.real).complex
     if a.is_half and b.is_half:
         return DType.f32
     if {a, b} == {DType.i32, DType.u32}:

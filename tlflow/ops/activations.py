@@ -14,7 +14,7 @@ _GELU_CUBIC = 0.044715
 
 
 def _with_slope(name: str, value: Node, x: Node, slope: Node) -> Node:
-    return g.composite(name, value, [x, slope], lambda grad, value, x, slope: [grad * slope, None])
+    return g.composite(name, value, [x, slope], lambda grad, value, x, slope: [grad * g.conjugate(slope), None])
 
 
 def _logistic(x: Node) -> Node:
@@ -37,7 +37,7 @@ def elu(x: Node, alpha: Operand = 1.0) -> Node:
 
 @in_full_precision
 def sigmoid(x: Node) -> Node:
-    return g.composite("sigmoid", _logistic(x), [x], lambda grad, value, x: [grad * (value * (1 - value))])
+    return g.composite("sigmoid", _logistic(x), [x], lambda grad, value, x: [grad * g.conjugate(value * (1 - value))])
 
 
 @in_full_precision

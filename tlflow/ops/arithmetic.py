@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from tlflow import graph as g
 from tlflow.graph import DType, Node, Operand
+from tlflow.graph.planes import hypotenuse
 from tlflow.ops.common import in_full_precision
 
 Binary = Callable[[Operand, Operand], Node]
@@ -16,7 +17,7 @@ _MOST_MULTIPLIED_POWER = 16
 def adapted(x: Operand, other: Operand) -> Operand:
     """A scalar tensor acts like a plain number: beside a tensor of floats, it takes that tensor's type."""
     if isinstance(x, Node) and isinstance(other, Node) and x.rank == 0 < other.rank and other.dtype.is_float:
-        return g.cast(x, other.dtype)
+        return g.cast(x, other.dtype.complex if x.dtype.is_complex else other.dtype)
     return x
 
 
@@ -106,8 +107,27 @@ def _repeated_product(x: Node, times: int) -> Node:
     return half * half * x if times % 2 else half * half
 
 
+def absolute(x: Node) -> Node:
+    if not x.dtype.is_complex:
+        return g.absolute(x)
+    return g.composite("magnitude", hypotenuse(g.real(x), g.imaginary(x)), [x], lambda grad, value, x: [grad * sign(x)])
+
+
+def squared_magnitude(x: Node) -> Node:
+    return g.real(x * g.conjugate(x))
+
+
+def angle(x: Node) -> Node:
+    """0 at the origin, where it has no gradient."""
+    nonzero = g.select(g.equal(x, 0), 1, x)
+    return g.atan2(g.imaginary(nonzero), g.real(nonzero))
+
+
 def sign(x: Node) -> Node:
-    """-1, 0 or 1; NaN stays NaN."""
+    """-1, 0 or 1, or a complex number's direction. NaN stays NaN."""
+    if x.dtype.is_complex:
+        nonzero = g.select(g.equal(x, 0), 1, x)
+        return g.select(g.equal(x, 0), 0, nonzero / absolute(nonzero))
     return g.stop_gradient(g.select(x > 0, 1, g.select(x < 0, -1, x)))
 
 

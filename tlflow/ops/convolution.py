@@ -80,7 +80,7 @@ def convolve(
         for axis in sliding.last_axes:
             weight = g.flip(weight, axis)
         margins = tuple(d * (k - 1) - p for k, p, d in zip(sliding.kernel, sliding.padding, sliding.dilation))
-        return _correlate(grad, weight, replace(sliding, padding=margins), count, backward=True), of_weight
+        return _correlate(grad, g.conjugate(weight), replace(sliding, padding=margins), count, backward=True), of_weight
 
     value = _correlate(x, weight, sliding, count)
     return g.composite("convolution", value, [x, weight], rule, [*astuple(sliding), count])

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 from tlflow import graph as g
 from tlflow.graph import Gradients, Node
-from tlflow.ops.common import as_float, expect_rank, in_full_precision, shown
+from tlflow.ops.common import as_float, error, expect_rank, in_full_precision, shown
 from tlflow.ops.reductions import mean
 
 
 def _standardized(x: Node, centred: Node, spread: Node, axes: Sequence[int], eps: float) -> Node:
     """`centred` over the root of `spread`, which is its mean square. It is `x` less its mean, or `x` itself."""
+    if x.dtype.is_complex:
+        raise error(f"normalisation takes real numbers, not {x.dtype}", x)
     is_centred = centred is not x
     scale = 1 / g.sqrt(spread + eps)
 

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from tlflow import graph as g
 from tlflow.graph import Dim, DType, Gradients, Node
+from tlflow.ops.arithmetic import squared_magnitude
 from tlflow.ops.common import axis_of, in_full_precision, require, shown
 
 Axes: TypeAlias = "Dim | Sequence[Dim] | None"
@@ -52,7 +53,7 @@ def mean(x: Node, axes: Axes = None, keep: bool = False) -> Node:
 @in_full_precision
 def variance(x: Node, axes: Axes = None, keep: bool = False, correction: Dim = 1) -> Node:
     centred = x - mean(x, axes, keep=True)
-    return total(centred * centred, axes, keep) / g.largest(_count(x, axes) - correction, 0)
+    return total(squared_magnitude(centred), axes, keep) / g.largest(_count(x, axes) - correction, 0)
 
 
 @in_full_precision

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tlflow.lang.builtins.table import Group
-from tlflow.ops import einsum, products
+from tlflow.ops import einsum, factorizations, products, solvers
 
 contract = Group("Contract")
 
@@ -23,3 +23,28 @@ contract(
     "Tensor.dot_general(other: Tensor, dims: Shape, other_dims: Shape, batch: Shape, other_batch: Shape) -> Tensor",
     "The same for each index of the paired batch axes, which lead the result.",
 )(products.dot_general)
+
+linear = Group("Linear algebra")
+
+_EPS = f"eps: f32 = {factorizations.DEFAULT_EPS}"
+
+linear("Tensor.cholesky() -> Tensor", "The lower factor of a positive definite matrix.")(factorizations.cholesky)
+linear("Tensor.lu() -> (Tensor, Tensor, Tensor)", "`(p, l, u)`, whose product is the matrix.")(factorizations.lu)
+linear("Tensor.qr() -> (Tensor, Tensor)", "`(q, r)`, in the reduced form.")(factorizations.qr)
+linear(f"Tensor.svd({_EPS}) -> (Tensor, Tensor, Tensor)", "`(u, s, vh)`, in the reduced form; `s` descends.")(
+    factorizations.svd
+)
+linear(f"Tensor.eigh({_EPS}) -> (Tensor, Tensor)", "A symmetric matrix's ascending values, and vectors as columns.")(
+    factorizations.eigh
+)
+linear(f"Tensor.eig({_EPS}) -> (Tensor, Tensor)", "A square matrix's complex values, and vectors as columns.")(
+    factorizations.eig
+)
+linear("Tensor.solve(b: Tensor) -> Tensor", "The `x` of `a x = b`, for a vector or for matrices `b`.")(solvers.solve)
+linear(
+    "Tensor.triangular_solve(b: Tensor, lower: bool, left: bool = true, transpose: bool = false,"
+    " unit_diagonal: bool = false) -> Tensor",
+    "The `x` of `a x = b`, or of `x a = b`, for one triangle of `a`.",
+)(solvers.triangular_solve)
+linear("Tensor.inverse() -> Tensor", "The inverse.")(solvers.inverse)
+linear("Tensor.det() -> Tensor", "The determinant.")(solvers.determinant)

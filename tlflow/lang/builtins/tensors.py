@@ -50,13 +50,20 @@ create("Tensor::arange(start: f32, end: f32, step: f32 = 1.0) -> Tensor", "Float
 create("Tensor::linspace(start: Number, end: Number, count: i64) -> Tensor", "Evenly spaced floats, with both ends.")(
     creation.linspace
 )
+create("Tensor::complex(re: Operand, im: Operand) -> Tensor", "A `c32` tensor, or `c64` from `f64` parts.")(
+    g.from_parts
+)
 
 elementwise = Group("Elementwise")
 
 _UNARY: dict[str, tuple[Callable[[Node], Node], str]] = {
     "neg": (g.negate, "The negative."),
-    "abs": (g.absolute, "The magnitude."),
-    "sign": (arithmetic.sign, "-1, 0 or 1."),
+    "abs": (arithmetic.absolute, "The magnitude, which is real."),
+    "conj": (g.conjugate, "The complex conjugate."),
+    "real": (g.real, "The real part."),
+    "imag": (g.imaginary, "The imaginary part."),
+    "angle": (arithmetic.angle, "The angle in the complex plane, from -π to π."),
+    "sign": (arithmetic.sign, "-1, 0 or 1; for a complex number, its direction."),
     "floor": (arithmetic.floor, "Rounds down."),
     "ceil": (arithmetic.ceil, "Rounds up."),
     "trunc": (arithmetic.trunc, "Rounds toward zero."),
