@@ -5,6 +5,7 @@ primitive is built from others.
 """
 
 from tlflow.graph.autodiff import Composite, composite, gradients, recompute, stop_gradient
+from tlflow.graph.complex import Complex, Imaginary, complex_vjp, conjugate, from_parts, imaginary, real
 from tlflow.graph.context import Stage, current_stage, staging
 from tlflow.graph.contraction import (
     ARITHMETIC,
@@ -79,7 +80,17 @@ from tlflow.graph.leaves import (
     zeros_like,
 )
 from tlflow.graph.loops import History, Loop, branch, loop, operand_name
-from tlflow.graph.node import Gradients, Node, Operand, Primitive, concrete, next_serial, replay, topological
+from tlflow.graph.node import (
+    Gradients,
+    Node,
+    Operand,
+    Primitive,
+    concrete,
+    next_serial,
+    older_than,
+    replay,
+    topological,
+)
 from tlflow.graph.randomness import draw_key, fold_key, random_bits
 from tlflow.graph.reductions import (
     LOG_SUM_EXP,
@@ -120,6 +131,7 @@ from tlflow.graph.sizes import (
     format_shape,
     is_nonnegative,
     largest,
+    linear_in,
     product,
     smallest,
     substitute,

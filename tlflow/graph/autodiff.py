@@ -10,7 +10,7 @@ from tlflow import graph as g
 from tlflow.graph.context import current_stage, staging
 from tlflow.graph.dtypes import Array
 from tlflow.graph.effects import Result, Several
-from tlflow.graph.node import Gradients, Node, Primitive, Type, next_serial, replay, topological
+from tlflow.graph.node import Gradients, Node, Primitive, Type, next_serial, older_than, replay, topological
 
 Rule = Callable[..., Gradients]
 
@@ -46,6 +46,8 @@ def gradients(outputs: Sequence[Node], seeds: Sequence[Node], wrt: Sequence[Node
                 continue
             if isinstance(node.op, Several):
                 found = node.op.vjp_all(by_result[node], node, [x in active for x in node.inputs])
+            elif node.dtype.is_complex:
+                found = g.complex_vjp(sums.pop(node), node)
             else:
                 found = node.op.vjp(sums.pop(node), node)
             for source, grad in zip(node.inputs, found, strict=True):
@@ -92,7 +94,7 @@ def recompute(function: Callable[[], Node]) -> Node:
     """The function's value. The backward pass computes its intermediate tensors again, and so none is kept."""
     since = next_serial()
     value = function()
-    reached = topological([value], lambda node: node.serial < since)
+    reached = topological([value], older_than(since))
     outside = [node for node in reached if node.serial < since and not isinstance(node.op, g.Constant)]
     counters = list(current_stage().counters)
 

@@ -14,7 +14,7 @@ from tlflow.graph.dtypes import Array
 from tlflow.graph.effects import Result, Several
 from tlflow.graph.facts import Condition
 from tlflow.graph.function import Function
-from tlflow.graph.node import Gradients, Node, Primitive, Type, next_serial, replay, topological
+from tlflow.graph.node import Gradients, Node, Primitive, Type, next_serial, older_than, replay, topological
 from tlflow.graph.sizes import Dim, Size, format_shape, largest, substitute, variable, variables
 
 Body = Callable[[Size, list[Node]], Sequence[Node]]
@@ -131,12 +131,8 @@ def branch(
     for taken, values, since, own_checks in sides:
         carried = [g.input(operand_name(k), x.shape, x.dtype) for k, x in enumerate(values)]
         counter = variable(f"turn{next(_loop_numbers)}", 0, 0)
-        results = _close(counter, taken.indicator, results, carried, values, own_checks, _older_than(since))
+        results = _close(counter, taken.indicator, results, carried, values, own_checks, older_than(since))
     return results
-
-
-def _older_than(serial: int) -> Callable[[Node], bool]:
-    return lambda node: node.serial < serial
 
 
 def _like(value: Node, model: Node, where: str) -> Node:
@@ -162,14 +158,14 @@ def _trace(count: Dim, initial: Sequence[Node], body: Body, hoist: bool) -> list
         del stage.counters[counter]
     own_checks, stage.checks[checks:] = stage.checks[checks:], []
     varying = {*carried, *own_checks}
-    for node in topological([*values, *own_checks], _older_than(since)):
+    for node in topological([*values, *own_checks], older_than(since)):
         if counter in variables(*node.shape):
             stage.place = node.place
             raise stage.error("a tensor's shape must stay the same in every turn of a loop")
         if counter in variables(*node.op.sizes()) or not varying.isdisjoint(node.inputs):
             varying.add(node)
 
-    is_outside = (lambda node: node not in varying) if hoist else _older_than(since)
+    is_outside = (lambda node: node not in varying) if hoist else older_than(since)
     return _close(counter, count, initial, carried, values, own_checks, is_outside)
 
 

@@ -156,6 +156,10 @@ class Node:
         return g.less_equal(other, self)
 
 
+def older_than(serial: int) -> Callable[[Node], bool]:
+    return lambda node: node.serial < serial
+
+
 def topological(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
     """The roots and all that they use, each after its inputs. Nodes where `stop` holds are listed but not entered."""
     order: list[Node] = []

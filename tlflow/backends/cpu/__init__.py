@@ -1,0 +1,1 @@
+"""The CPU back end: vector loops, register tiles, the entry point, linking and loading."""

@@ -1,0 +1,1 @@
+"""What goes into, or beside, every compiled library."""

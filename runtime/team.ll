@@ -1,0 +1,149 @@
+; What the threads of one call share. The host zeroes it and sets `give_way`.
+;
+;   byte   0  i32     threads that have arrived at the barrier
+;         64  i32     how often the barrier has opened
+;        128  i64     0, or the number of repeats up to and with the one that failed
+;        136  i64     the failed site, counted from 1
+;        144  i64     its row
+;        152  double  its value
+;        160  ptr     give_way: a function that lets other threads run, such as sched_yield
+;        168  ptr     a counter for each stage, in a timed library
+
+; Wait for the whole team. A brief spin serves a team that has its cores, and giving way one that does not.
+define internal void @tl.meet(ptr %team, i64 %threads) noinline nounwind {
+entry:
+  %alone = icmp eq i64 %threads, 1
+  br i1 %alone, label %done, label %arrive
+arrive:
+  %openings = getelementptr i8, ptr %team, i64 64
+  %seen = load atomic i32, ptr %openings monotonic, align 4
+  %earlier = atomicrmw add ptr %team, i32 1 acq_rel
+  %arrived = add i32 %earlier, 1
+  %all = trunc i64 %threads to i32
+  %is_last = icmp eq i32 %arrived, %all
+  br i1 %is_last, label %open, label %look
+open:
+  store atomic i32 0, ptr %team monotonic, align 4
+  %next = add i32 %seen, 1
+  store atomic i32 %next, ptr %openings release, align 4
+  br label %done
+look:
+  %spins = phi i64 [0, %arrive], [%more, %spin], [%more, %rest]
+  %now = load atomic i32, ptr %openings acquire, align 4
+  %is_shut = icmp eq i32 %now, %seen
+  br i1 %is_shut, label %wait, label %done
+wait:
+  %more = add i64 %spins, 1
+  %is_patient = icmp ult i64 %spins, 256
+  br i1 %is_patient, label %spin, label %rest
+spin:
+  call void @tl.relax()
+  br label %look
+rest:
+  %field = getelementptr i8, ptr %team, i64 160
+  %give_way = load ptr, ptr %field
+  %ignored = call i32 %give_way()
+  br label %look
+done:
+  ret void
+}
+
+; The largest divisor of `parts` into which `count` tasks split evenly, or nearly so.
+define internal i64 @tl.parts_along(i64 %count, i64 %parts) noinline nounwind {
+entry:
+  %alone = icmp eq i64 %parts, 1
+  br i1 %alone, label %done, label %try
+try:
+  %along = phi i64 [%parts, %entry], [%fewer, %try]
+  %spare_parts = urem i64 %parts, %along
+  %spare_tasks = urem i64 %count, %along
+  %divides = icmp eq i64 %spare_parts, 0
+  %is_even = icmp eq i64 %spare_tasks, 0
+  %plenty = mul i64 %along, 12
+  %is_nearly_even = icmp uge i64 %count, %plenty
+  %is_fair = or i1 %is_even, %is_nearly_even
+  %serves = and i1 %divides, %is_fair
+  %fewer = sub i64 %along, 1
+  br i1 %serves, label %done, label %try
+done:
+  %result = phi i64 [1, %entry], [%along, %try]
+  ret i64 %result
+}
+
+; The address that a row of a stage's table stands for.
+define internal ptr @tl.locate(ptr %frame, ptr %row) alwaysinline nounwind {
+  %fields = load { i32, i32, i64, i64 }, ptr %row
+  %base_cell = extractvalue { i32, i32, i64, i64 } %fields, 0
+  %unit_cell = extractvalue { i32, i32, i64, i64 } %fields, 1
+  %units = extractvalue { i32, i32, i64, i64 } %fields, 2
+  %bytes = extractvalue { i32, i32, i64, i64 } %fields, 3
+  %base_field = getelementptr i64, ptr %frame, i32 %base_cell
+  %unit_field = getelementptr i64, ptr %frame, i32 %unit_cell
+  %base = load ptr, ptr %base_field
+  %unit = load i64, ptr %unit_field
+  %start = mul i64 %units, %unit
+  %offset = add i64 %start, %bytes
+  %address = getelementptr i8, ptr %base, i64 %offset
+  ret ptr %address
+}
+
+; Record a failed check, unless one has failed already. Only the first thread calls this.
+define internal void @tl.report(ptr %team, i32 %site, i64 %repeat, ptr %row_source, ptr %value_source) noinline nounwind {
+entry:
+  %failed_after = getelementptr i8, ptr %team, i64 128
+  %row = load i64, ptr %row_source
+  %earlier = load atomic i64, ptr %failed_after monotonic, align 8
+  %fails = icmp sge i64 %row, 0
+  %is_first = icmp eq i64 %earlier, 0
+  %counts = and i1 %fails, %is_first
+  br i1 %counts, label %record, label %done
+record:
+  %site_field = getelementptr i8, ptr %team, i64 136
+  %row_field = getelementptr i8, ptr %team, i64 144
+  %value_field = getelementptr i8, ptr %team, i64 152
+  %wide_site = zext i32 %site to i64
+  %value = load double, ptr %value_source
+  store i64 %wide_site, ptr %site_field
+  store i64 %row, ptr %row_field
+  store double %value, ptr %value_field
+  %repeats = add i64 %repeat, 1
+  store atomic i64 %repeats, ptr %failed_after release, align 8
+  br label %done
+done:
+  ret void
+}
+
+; Whether this repeat failed. The first thread may already have failed in the next one, which all must still finish.
+define internal i1 @tl.has_failed(ptr %team, i64 %repeat) noinline nounwind {
+  %field = getelementptr i8, ptr %team, i64 128
+  %failed_after = load atomic i64, ptr %field acquire, align 8
+  %repeats = add i64 %repeat, 1
+  %result = icmp eq i64 %failed_after, %repeats
+  ret i1 %result
+}
+
+define internal i32 @tl.failed_site(ptr %team) noinline nounwind {
+  %field = getelementptr i8, ptr %team, i64 136
+  %site = load i64, ptr %field
+  %result = trunc i64 %site to i32
+  ret i32 %result
+}
+
+; Add the clock to a stage's counter, or with a sign of -1 subtract it.
+define internal void @tl.count_ticks(ptr %team, i64 %thread, i64 %stage, i64 %sign) noinline nounwind {
+entry:
+  %is_first = icmp eq i64 %thread, 0
+  br i1 %is_first, label %count, label %done
+count:
+  %field = getelementptr i8, ptr %team, i64 168
+  %counters = load ptr, ptr %field
+  %counter = getelementptr i64, ptr %counters, i64 %stage
+  %now = call i64 @tl.clock()
+  %change = mul i64 %now, %sign
+  %old = load i64, ptr %counter
+  %new = add i64 %old, %change
+  store i64 %new, ptr %counter
+  br label %done
+done:
+  ret void
+}

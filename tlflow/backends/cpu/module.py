@@ -1,0 +1,271 @@
+"""A module of LLVM IR: one function for each distinct nest, and an entry point for each schedule.
+
+Every thread of a team calls the entry point:
+
+    i32 entry(ptr arguments, ptr sizes, ptr arena, ptr team, i64 thread, i64 threads, i64 repeats)
+
+`arguments` holds the addresses of the caller's arrays and then of the external routines, `sizes` the run-time
+sizes as i64, and `team` is laid out in runtime/team.ll. On the first thread the result is 0, or one more than the
+number of the site that failed. With no repeats it only checks the sizes.
+
+A stage finds its buffers through a row of a constant table, as cells of a frame that each thread fills at entry.
+That is what lets all equal layers share one function.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import cache
+from importlib import resources
+from typing import NamedTuple
+
+from tlflow import graph as g
+from tlflow.backends import arithmetic
+from tlflow.backends.cpu.loops import emit_loops
+from tlflow.backends.cpu.sharing import share
+from tlflow.backends.cpu.targets import Cpu
+from tlflow.backends.cpu.tiles import Product, transposer
+from tlflow.backends.ir import I32, I64, POINTER, Builder, Register, Type
+from tlflow.backends.point import Point, Sizes
+from tlflow.errors import Place
+from tlflow.graph import Dim, Size
+from tlflow.graph.sizes import terms
+from tlflow.schedule.memory import PRIVATE
+from tlflow.schedule.nest import Load, Nest, looked_up
+from tlflow.schedule.plan import Buffer, Call, Kernel, Repeat, Report, Stage, Step, flattened
+from tlflow.schedule.whole import Schedule
+
+_ROW = "{ i32, i32, i64, i64 }"  # the cells of a base and of a unit; an offset in units; an offset in bytes
+
+
+class Entry(NamedTuple):
+    """What a host needs to know of an entry point beyond its schedule."""
+
+    sites: list[tuple[str, Place | None]]
+    routines: list[tuple[str, str]]  # library and symbol
+
+
+class Module:
+    def __init__(self, cpu: Cpu) -> None:
+        self.cpu = cpu
+        self.definitions: list[str] = []
+        self._functions: dict[Nest, str] = {}
+        self._cells: dict[Hashable, int] = {}
+
+    def __str__(self) -> str:
+        runtime = resources.files("tlflow.runtime")
+        shared = [(runtime / name).read_text() for name in ("team.ll", f"{self.cpu.architecture}.ll")]
+        if any("@tl.transpose" in text for text in self.definitions):
+            shared.append(transposer(self.cpu.target.lanes))
+        bits = 8 * self.cpu.target.vector_bytes
+        attributes = (
+            f'attributes #0 = {{ noinline nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
+        )
+        return "\n\n".join([*self.definitions, *shared, arithmetic.DECLARATIONS, attributes]) + "\n"
+
+    def add(self, name: str, schedule: Schedule, timed: bool = False, linkage: str = "") -> Entry:
+        """With `timed`, the first thread adds each stage's clock ticks to the team's counters."""
+        writer = _EntryWriter(self, name, schedule, timed)
+        self.definitions += writer.definitions(linkage)
+        return Entry(writer.sites, writer.routines)
+
+    def cell(self, key: Hashable) -> int:
+        return self._cells.setdefault(key, len(self._cells))
+
+    @property
+    def cells(self) -> int:
+        return len(self._cells)
+
+    def function(self, nest: Nest, label: str) -> str:
+        if nest not in self._functions:
+            self._functions[nest] = name = f"{label.partition('[')[0]}.{len(self._functions)}"
+            self.definitions.append(self._stage(name, nest))
+        return self._functions[nest]
+
+    def _stage(self, name: str, nest: Nest) -> str:
+        b = Builder()
+        frame, rows = b.parameter("frame", POINTER), b.parameter("rows", POINTER)
+
+        def read(key: Hashable, type: Type = I64) -> Register:
+            return b.load(type, b.at(frame, "i64", self.cell(key)))
+
+        axes = nest.axes + nest.inner
+        free = g.variables(*nest.sizes(), *(a.extent for a in axes)) - {a.index for a in axes}
+        known = {size: read(str(size)) for size in sorted(free, key=str) if looked_up(size) is None}
+        slots = range(1 + max(slot for slot, _ in nest.accesses))
+        point = Point(b, nest, [b.call(POINTER, "tl.locate", frame, b.at(rows, _ROW, k)) for k in slots], known)
+        for a in nest.axes:
+            if isinstance(a.extent, Size):
+                b.leave_if(point.size(a.extent) < 1)
+        if nest.tile:
+            Product(point, read(("base", PRIVATE), POINTER)).emit(b.parameter("part"), b.parameter("parts"))
+        else:
+            emit_loops(point, b.parameter("part"), b.parameter("parts"))
+        b.do("ret void")
+        return b.text(f"internal void @{name}(ptr %frame, ptr %rows, i64 %part, i64 %parts) #0")
+
+
+@cache
+def _without_shifts(nest: Nest) -> tuple[Nest, dict[int, int]]:
+    """The nest with each slot's constant offset taken out, so that the steps of an unrolled loop are equal."""
+    shifts: dict[int, int] = {}
+    guarded = {x.slot for x in nest.body if isinstance(x, Load) and x.sizes[1:]}  # these fall back on element 0
+    for slot, offset in nest.accesses:
+        shifts.setdefault(
+            slot, sum(factor for monomial, factor in terms(offset) if not monomial and slot not in guarded)
+        )
+    body = (
+        replace(x, sizes=(x.sizes[0] - shifts[x.slot], *x.sizes[1:])) if isinstance(x, Load) else x for x in nest.body
+    )
+    stores = (store._replace(offset=store.offset - shifts[store.slot]) for store in nest.stores)
+    return replace(nest, body=tuple(body), stores=tuple(stores)), shifts
+
+
+class _EntryWriter:
+    def __init__(self, module: Module, name: str, schedule: Schedule, timed: bool) -> None:
+        self.module, self.name, self.schedule, self.timed = module, name, schedule, timed
+        self.b = b = Builder()
+        self.frame, self.team = b.parameter("frame", POINTER), b.parameter("team", POINTER)
+        self.thread, self.threads = b.parameter("thread"), b.parameter("threads")
+        self.sizes = Sizes(b, {})
+        self.sites: list[tuple[str, Place | None]] = []
+        self.routines: list[tuple[str, str]] = []
+        self.rows: list[str] = []
+        self.constants: list[str] = []
+        self.timers = 0
+        self.positions = {buffer: k for k, buffer in enumerate(schedule.arguments)}
+
+    def definitions(self, linkage: str) -> list[str]:
+        b = self.b
+        self._check_sizes()
+        b.leave_if(b.parameter("repeats") < 1, "i32 0")
+        self._fill_frame()
+        mode = b.call(I64, "tl.flush_denormals")
+        with b.loop(0, b.parameter("repeats")) as loop:
+            self.repeat = loop.index
+            self._steps(self.schedule.steps)
+            with b.when(b.call(Type("i1"), "tl.has_failed", self.team, loop.index)):
+                b.run("tl.restore_denormals", mode)
+                b.leave_if(b.constant(1, Type("i1")), b.call(I32, "tl.failed_site", self.team))
+        b.run("tl.restore_denormals", mode)
+        b.do("ret i32 0")
+        b.lines.insert(1, f"  %frame = alloca i64, i64 {self.module.cells}")
+        table = f"@{self.name}.rows = private constant [{len(self.rows)} x {_ROW}] [{', '.join(self.rows)}]"
+        parameters = "ptr %arguments, ptr %sizes, ptr %arena, ptr %team, i64 %thread, i64 %threads, i64 %repeats"
+        # It only calls, so optimising it would cost far more time than it saves.
+        return [*self.constants, table, b.text(f"{linkage} i32 @{self.name}({parameters}) noinline nounwind optnone")]
+
+    def _site(self, message: str, place: Place | None) -> Register:
+        self.sites.append((message, place))
+        return self.b.constant(len(self.sites), I32)
+
+    def _set(self, key: Hashable, value: Register) -> None:
+        self.b.store(value, self.b.at(self.frame, "i64", self.module.cell(key)))
+
+    def _bind(self, size: Size, value: Register) -> None:
+        self.sizes.known[size] = value
+        self._set(str(size), value)
+
+    def _check_sizes(self) -> None:
+        b = self.b
+        for position, size in enumerate(self.schedule.variables):
+            self._bind(size, value := b.load(I64, b.at(b.parameter("sizes", POINTER), "i64", position)))
+            low, high = size.bounds[0], min(size.bounds[1], 1 << 48)
+            allowed = f"from {low} to {high}" if high == size.bounds[1] else f"at least {low}"
+            b.leave_if((value < low) | (value > high), self._site(f"the size {size} must be {allowed}", None))
+        for condition, message, place in self.schedule.requirements:
+            b.leave_if(self.sizes.size(condition.slack) < 0, self._site(message, place))
+
+    def _argument(self, position: int) -> Register:
+        return self.b.load(POINTER, self.b.at(self.b.parameter("arguments", POINTER), "ptr", position))
+
+    def _fill_frame(self) -> None:
+        b, arena, free = self.b, self.schedule.arena, self.b.parameter("arena", POINTER)
+        self._set(("unit", 1), b.constant(1))
+        for unit, size in arena.regions.items():
+            self._set(("base", unit), free)
+            self._set(("unit", unit), count := self.sizes.size(unit))
+            free = b.at(free, "i8", count * size)
+        self._set(("base", PRIVATE), b.at(free, "i8", self.thread * arena.thread_bytes))
+        for buffer in dict.fromkeys(x for step, _ in flattened(self.schedule.steps) for x in step.buffers):
+            if buffer.kind == "argument":
+                self._set(buffer, self._argument(self.positions[buffer]))
+            elif buffer.array is not None:
+                name, data = f"{self.name}.literal{len(self.constants)}", buffer.array.tobytes()
+                escaped = "\\" + data.hex("\\") if data else ""
+                self.constants.append(f'@{name} = private constant [{len(data)} x i8] c"{escaped}", align 64')
+                self._set(buffer, b.symbol(name))
+
+    def _rows(self, buffers: Sequence[Buffer], shifts: dict[int, int] | None = None) -> Register:
+        first, cell = len(self.rows), self.module.cell
+        for k, buffer in enumerate(buffers):
+            slot = self.schedule.arena.slots.get(buffer)
+            base = cell(("base", slot.unit) if slot else buffer)
+            unit = cell(("unit", slot.unit if slot and slot.unit != PRIVATE else 1))
+            shift = (shifts or {}).get(k, 0) * buffer.dtype.bytes
+            self.rows.append(f"{_ROW} {{ i32 {base}, i32 {unit}, i64 {slot.start if slot else 0}, i64 {shift} }}")
+        return Register(self.b, POINTER, f"getelementptr ({_ROW}, ptr @{self.name}.rows, i64 {first})")
+
+    def _addresses(self, buffers: Sequence[Buffer]) -> list[Register]:
+        return [self.b.call(POINTER, "tl.locate", self.frame, self._rows([buffer])) for buffer in buffers]
+
+    def _meet(self) -> None:
+        self.b.run("tl.meet", self.team, self.threads)
+
+    def _steps(self, steps: Sequence[Step]) -> None:
+        b = self.b
+        for position, step in enumerate(steps):
+            if isinstance(step, Repeat):
+                if position:
+                    self._meet()
+                with b.loop(0, self.sizes.size(step.count)) as loop:
+                    self._bind(step.counter, loop.index)
+                    self._steps(step.steps)
+                continue
+            if step.waits:
+                self._meet()
+            if isinstance(step, Kernel) and step.shared:
+                self._kernel(step, self.thread, self.threads)
+                continue
+            with b.when(self.thread.equals(0)):
+                if isinstance(step, Kernel):
+                    self._kernel(step, b.constant(0), b.constant(1))
+                elif isinstance(step, Report):
+                    site = self._site(step.message, step.place)
+                    b.run("tl.report", self.team, site, self.repeat, *self._addresses(step.buffers))
+                else:
+                    self._call(step)
+        self._meet()
+
+    def _kernel(self, kernel: Kernel, part: Register, parts: Register) -> None:
+        if kernel.chunk is None:
+            self._stage(kernel.stages[0], part, parts)
+        else:
+            with self.b.loop(*share(self.sizes.size(kernel.chunks), part, parts)) as loop:
+                self._bind(kernel.chunk, loop.index)
+                for stage in kernel.stages:
+                    self._stage(stage, self.b.constant(0), self.b.constant(1))
+
+    def _stage(self, stage: Stage, part: Register, parts: Register) -> None:
+        nest, shifts = _without_shifts(stage.nest)
+        if self.timed:
+            self.b.run("tl.count_ticks", self.team, self.thread, self.timers, -1)
+        self.b.run(self.module.function(nest, stage.label), self.frame, self._rows(stage.buffers, shifts), part, parts)
+        if self.timed:
+            self.b.run("tl.count_ticks", self.team, self.thread, self.timers, 1)
+        self.timers += 1
+
+    def _call(self, call: Call) -> None:
+        b, op = self.b, call.op
+        if (op.library, op.symbol) not in self.routines:
+            self.routines.append((op.library, op.symbol))
+        routine = self._argument(len(self.positions) + self.routines.index((op.library, op.symbol)))
+        count: Dim = g.product(op.batch)
+        starts = self._addresses(call.buffers)
+        with b.loop(0, self.sizes.size(count)) as loop:
+            parts = [
+                b.at(x, "i8", loop.index * self.sizes.size(buffer.bytes // count if count != 0 else 0))
+                for x, buffer in zip(starts, call.buffers)
+            ]
+            b.do(f"call void {routine.name}({', '.join([*map(str, parts), *['i64 1'] * op.strings])})")

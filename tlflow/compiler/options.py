@@ -1,0 +1,40 @@
+"""The settings of a compilation."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+
+from tlflow.errors import TlflowError, did_you_mean
+
+# Those that can be switched off, in the order in which they run.
+PASSES = (
+    "shape-inference",
+    "dead-code",
+    "constant-folding",
+    "algebra",
+    "fold-transposes",
+    "sort-contractions",
+    "common-subexpressions",
+    "fusion",
+    "last-use",
+)
+
+
+def _disabled_by_environment() -> frozenset[str]:
+    return frozenset(os.environ.get("TLFLOW_DISABLE", "").replace(",", " ").split())
+
+
+@dataclass(frozen=True)
+class Options:
+    target: str = field(default_factory=lambda: os.environ.get("TLFLOW_TARGET") or "native")
+    disabled: frozenset[str] = field(default_factory=_disabled_by_environment)
+    precision: str = "f32"  # of contractions: or "bf16"
+    device: str = "cpu"
+    timed: bool = False  # count each stage's clock ticks
+
+    def __post_init__(self) -> None:
+        for name in sorted(self.disabled.difference(PASSES)):
+            raise TlflowError(
+                f"there is no pass `{name}`{did_you_mean(name, PASSES)}", notes=[f"known: {', '.join(PASSES)}"]
+            )

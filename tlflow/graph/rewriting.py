@@ -1,0 +1,118 @@
+"""One driver for all rewrites, and the verifier that follows each."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tlflow import graph as g
+from tlflow.graph.function import Function
+from tlflow.graph.node import Node, Primitive
+
+_MOST_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Gives an equal node, or None. Its second argument counts each node's users."""
+
+    matches: tuple[type[Primitive] | Primitive, ...]
+    apply: Callable[[Node, Any, Counter[Node]], Node | None]
+
+
+def rule(*matches: type[Primitive] | Primitive) -> Callable[[Callable[[Node, Any, Counter[Node]], Node | None]], Rule]:
+    """A rule for nodes of these classes of primitive, or of these elementwise ones. It gets (node, op, users)."""
+    return lambda apply: Rule(matches, apply)
+
+
+def transform(
+    function: Function, visit: Callable[[Node, Node], Node], bodies: Callable[[Function], Function]
+) -> Function:
+    """Map each node in order by `visit(node on its new inputs, original)`, and each loop's body by `bodies`."""
+    new: dict[Node, Node] = {}
+    for node in function.nodes:
+        op = node.op
+        if type(op) is g.Loop and (body := bodies(op.body)) is not op.body:
+            op = replace(op, body=body)
+        new[node] = visit(node.rebuilt(tuple([new[x] for x in node.inputs]), op), node)
+    return function if all(new[root] is root for root in function.roots) else function.mapped(new.__getitem__)
+
+
+def rewrite(function: Function, rules: Sequence[Rule]) -> Function:
+    """Apply the rules bottom-up, to what they build too, until none fires."""
+    by_kind: dict[Any, list[Rule]] = {}
+    original_users = Counter([x for node in function.nodes for x in node.inputs] + function.roots)
+    users: Counter[Node] = Counter()
+
+    def rules_for(op: Primitive) -> list[Rule]:
+        kind = op if type(op) is g.Elementwise else type(op)
+        if kind not in by_kind:
+            by_kind[kind] = [
+                r for r in rules if any(op is m or (isinstance(m, type) and isinstance(op, m)) for m in r.matches)
+            ]
+        return by_kind[kind]
+
+    def settle(node: Node, steps: int = 0) -> Node:
+        assert steps < _MOST_STEPS, f"the rules do not settle on {node}"
+        for candidate in rules_for(node.op):
+            stage.place, since = node.place, g.next_serial()
+            if (result := candidate.apply(node, node.op, users)) is not None:
+                new: dict[Node, Node] = {}
+                for made in g.topological([result], g.older_than(since)):
+                    is_new = made.serial > since
+                    new[made] = settle(made.rebuilt(tuple(new[x] for x in made.inputs)), steps + 1) if is_new else made
+                return new[result]
+        return node
+
+    def visit(node: Node, original: Node) -> Node:
+        node = settle(node)
+        users[node] += original_users[original]
+        return node
+
+    with g.staging() as stage:
+        return transform(function, visit, lambda body: rewrite(body, rules))
+
+
+def merge_equal(function: Function, kinds: tuple[type[Primitive], ...] = (Primitive,)) -> Function:
+    """Common subexpressions of these kinds become one node."""
+    seen: dict[tuple[Primitive, tuple[Node, ...]], Node] = {}
+
+    def visit(node: Node, _: Node) -> Node:
+        op, inputs = node.op, node.inputs
+        if not isinstance(op, kinds):
+            return node
+        if type(op) is g.Elementwise and op.is_commutative and inputs[0].serial > inputs[1].serial:
+            inputs = inputs[::-1]
+        return seen.setdefault((op, inputs), node)
+
+    return transform(function, visit, lambda body: merge_equal(body, kinds))
+
+
+def verify(function: Function, since: int = 0) -> None:
+    """Assert that the nodes made since a serial number are well typed."""
+    for node in function.nodes:
+        op, inputs = node.op, node.inputs
+        if node.serial < since:
+            continue
+        if isinstance(op, g.Elementwise):
+            assert all(x.shape == node.shape for x in inputs), f"{node} mixes shapes: {inputs}"
+            assert all(x.dtype is inputs[-1].dtype for x in inputs[op is g.SELECT :]), f"{node} mixes types: {inputs}"
+        elif isinstance(op, g.Contract):
+            extents = op.extents(*inputs)
+            for x, letters in zip(inputs, (op.left, op.right)):
+                assert x.shape == tuple(extents[c] for c in letters) and x.dtype is node.dtype, f"{node} from {inputs}"
+        elif isinstance(op, g.Broadcast):
+            assert all(n in (1, op.shape[k]) for n, k in zip(inputs[0].shape, op.axes, strict=True)), (
+                f"{node} from {inputs}"
+            )
+        elif isinstance(op, g.Scatter):
+            assert inputs[2].shape == op.selected_shape(node.shape, inputs[1].shape), f"{node} from {inputs}"
+        elif isinstance(op, g.Loop):
+            verify(op.body, since)
+            outer = {g.operand_name(k): (x.shape, x.dtype) for k, x in enumerate(inputs)}
+            assert all(outer[name] == (x.shape, x.dtype) for name, x in op.body.inputs.items()), f"{node} from {inputs}"
+    for name, value in function.updates.items():
+        declared = function.inputs[name]
+        assert (value.shape, value.dtype) == (declared.shape, declared.dtype), f"{value} cannot update {declared}"

@@ -1,0 +1,75 @@
+"""Changes to a nest's axes that keep its meaning: splitting away divisions, and merging neighbours."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from tlflow import graph as g
+from tlflow.graph import Dim, Size
+from tlflow.graph.sizes import terms
+from tlflow.schedule.nest import Axis, Guarded, Load, Nest, axis
+
+
+def substituted(nest: Nest, values: Mapping[Size, Dim], axes: tuple[Axis, ...], inner: tuple[Axis, ...]) -> Nest:
+    return nest.mapped(lambda size: g.substitute(size, values), axes, inner)
+
+
+def split_divisions(nest: Nest) -> Nest:
+    """Where an index is divided by a factor of its extent, loop over quotient and remainder instead."""
+    while found := next(_divided(nest), None):
+        old, factor = found
+        name = str(old.index)[1:]
+        parts = axis(f"{name}a", old.extent // factor), axis(f"{name}b", factor)
+        axes, inner = (
+            tuple(b for a in some for b in (parts if a == old else (a,))) for some in (nest.axes, nest.inner)
+        )
+        nest = substituted(nest, {old.index: parts[0].index * factor + parts[1].index}, axes, inner)
+    return replace(nest, body=tuple(_coarse_guards(x) if isinstance(x, Load | Guarded) else x for x in nest.body))
+
+
+def _divided(nest: Nest) -> Iterator[tuple[Axis, Dim]]:
+    pending = list(nest.sizes())
+    while pending:
+        size = pending.pop()
+        for atom in size.atoms if isinstance(size, Size) else ():
+            pending += atom.operands if atom.kind != "variable" else ()
+            for a in nest.axes + nest.inner if atom.kind == "floor" else ():
+                slope = (g.linear_in(atom.operands[0], a.index) or (0, 0))[0]
+                if slope != 0 and atom.operands[1] % slope == 0:
+                    factor = atom.operands[1] // slope
+                    if factor not in (1, a.extent) and g.bounds(factor)[0] > 0 and a.extent % factor == 0:
+                        yield a, factor
+
+
+def _coarse_guards(value: Load | Guarded) -> Load | Guarded:
+    """`32 * i + j >= 0` with `j < 32` is `i >= 0`, which is the same for a whole vector along `j`."""
+
+    def coarse(guard: Dim) -> Dim:
+        options = [guard // abs(factor) for monomial, factor in terms(guard) if monomial]
+        return min([guard, *options], key=lambda size: len(g.variables(size)) + 9 * ("//" in str(size)))
+
+    first = isinstance(value, Load)
+    guards = dict.fromkeys(coarse(guard) for guard in value.sizes[first:] if not g.is_nonnegative(guard))
+    return replace(value, sizes=(*value.sizes[:first], *guards))
+
+
+def merge_neighbours(nest: Nest) -> Nest:
+    """Two axes become one where every index treats them as one."""
+    for is_inner in (False, True):
+        position = 0
+        while position + 1 < len(some := nest.inner if is_inner else nest.axes):
+            outer, last = some[position : position + 2]
+            if not all(_continues(size, outer, last) for size in nest.sizes()):
+                position += 1
+                continue
+            whole = axis(str(outer.index)[1:], outer.extent * last.extent)
+            some = (*some[:position], whole, *some[position + 2 :])
+            axes, inner = (nest.axes, some) if is_inner else (some, nest.inner)
+            nest = substituted(nest, {outer.index: 0, last.index: whole.index}, axes, inner)
+    return nest
+
+
+def _continues(size: Dim, outer: Axis, last: Axis) -> bool:
+    coarse, fine = g.linear_in(size, outer.index), g.linear_in(size, last.index)
+    return coarse is not None and fine is not None and coarse[0] == fine[0] * last.extent
