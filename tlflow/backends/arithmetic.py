@@ -12,7 +12,15 @@ from tlflow.backends.ir import Builder, Register, Type
 from tlflow.backends.transcendental import INLINE
 from tlflow.graph import DType
 
-_OPCODES = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "fdiv", "bit_and": "and", "bit_or": "or", "bit_xor": "xor"}  # fmt: skip
+_OPCODES = {
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "fdiv",
+    "bit_and": "and",
+    "bit_or": "or",
+    "bit_xor": "xor",
+}
 _PREDICATES = {  # for floats, signed and unsigned integers
     "equal": ("oeq", "eq", "eq"),
     "not_equal": ("une", "ne", "ne"),

@@ -83,7 +83,7 @@ class Point(Sizes):
     def across(self, first: Register, lanes: int, end: Register | None = None) -> Point:
         """The vector of points from `first` along the nest's vector axis, short of `end` if that is given."""
         assert self.nest.along
-        b, point = self.builder, self.at({self.nest.along.index: first})
+        b, point = self.builder, self.at({self.nest.along.variable: first})
         point.lanes = lanes
         if end and lanes > 1:
             point.mask = b.sequence(range(lanes)) < b.intrinsic("smin", end - first, lanes).resized("i32")
@@ -92,7 +92,7 @@ class Point(Sizes):
     def variable(self, size: Size) -> Register:
         if (number := looked_up(size)) is not None:
             return self.value(number)
-        if self._spread and self.nest.along and size is self.nest.along.index:
+        if self._spread and self.nest.along and size is self.nest.along.variable:
             return self.known[size] + self.builder.sequence(range(self.lanes), "i64")
         return self.known[size]
 
@@ -105,11 +105,11 @@ class Point(Sizes):
         return point.size(size, "i32" if _fits_32_bits(size) else "i64")
 
     def _slope(self, size: Dim) -> Dim | None:
-        return self.nest.slope(size, self.nest.along.index) if self.nest.along and self.lanes > 1 else 0
+        return self.nest.slope(size, self.nest.along.variable) if self.nest.along and self.lanes > 1 else 0
 
     def hoist(self) -> None:
         """Emit now whatever the loops still to come would not change."""
-        unbound = {a.index for a in self.nest.axes + self.nest.inner if a.index not in self.known}
+        unbound = {a.variable for a in self.nest.axes + self.nest.inner if a.variable not in self.known}
         ready = set(self.values)
         for number, (value, depends) in enumerate(zip(self.nest.body, self.nest.depends)):
             if not depends & unbound and not isinstance(value, Fold) and ready.issuperset(value.operands):

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tlflow import runtime
+from tlflow import runtime  # type: ignore[attr-defined]  # the folder runtime/ is installed here
 from tlflow.backends.cpu.targets import find_cpu
 from tlflow.compiler.options import Options
 from tlflow.compiler.program import Program

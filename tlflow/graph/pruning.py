@@ -25,7 +25,7 @@ def infer_shapes(function: Function, known: Mapping[Size, Dim]) -> Function:
 
 
 def remove_dead_code(function: Function) -> Function:
-    """Drop idle updates, checks that cannot fail, and what loops carry for nobody. The rest is gone by not being reached."""
+    """Drop idle updates, checks that cannot fail, and what loops carry for nobody. Unused nodes are never reached."""
     updates = {name: x for name, x in function.updates.items() if not (isinstance(x.op, g.Input) and x.op.name == name)}
     checks = [x for x in function.checks if not (isinstance(x.op, g.Check) and g.constant_value(x.inputs[0]) == -1)]
     if len(updates) + len(checks) < len(function.updates) + len(function.checks):

@@ -35,7 +35,7 @@ def arrange(nest: Nest, free: tuple[tuple[int, int], ...], target: Target) -> Ar
 def _arrangements(nest: Nest, free: tuple[tuple[int, int], ...], target: Target) -> Iterator[Arrangement]:
     for last in reversed(range(len(nest.axes))) if free and nest.axes else (None,):
         strides = _strides(nest.axes, last)
-        offset = sum((stride * a.index for stride, a in zip(strides, nest.axes)), 0)
+        offset = sum((stride * a.variable for stride, a in zip(strides, nest.axes)), 0)
         stores = nest.stores + tuple(Store(slot, offset, value) for slot, value in free)
         split = split_divisions(replace(nest, stores=stores))
         penalty = 1 if last in (None, len(nest.axes) - 1) else _NEW_LAYOUT_PENALTY
@@ -56,13 +56,13 @@ def _orders(nest: Nest, every: bool) -> Iterator[Nest]:
 
     def by_stride(axes: tuple[Axis, ...], offset: Dim) -> tuple[Axis, ...]:
         def stride(a: Axis) -> float:
-            slope = nest.slope(offset, a.index)
+            slope = nest.slope(offset, a.variable)
             return float("inf") if slope in (None, 0) else max(estimate(slope or 0), estimate(-(slope or 0)))
 
         return tuple(sorted(axes, key=stride, reverse=True))
 
     def span(load: Load) -> int:
-        return estimate(g.product(a.extent for a in nest.axes + nest.inner if a.index in g.variables(load.sizes[0])))
+        return estimate(g.product(a.extent for a in nest.axes + nest.inner if a.variable in g.variables(load.sizes[0])))
 
     axes, inner = by_stride(nest.axes, nest.stores[-1].offset), nest.inner
     loads = [x for x in nest.body if isinstance(x, Load)]
@@ -93,7 +93,7 @@ def _lanes(nest: Nest, along: Axis, target: Target) -> int:
 
 
 def _cycles(nest: Nest, target: Target) -> float:
-    inner = {a.index for a in nest.inner}
+    inner = {a.variable for a in nest.inner}
     cycles = [0.5, 0.5]  # of one vector, outside and inside the inner axes
     for value, depends in zip(nest.body, nest.depends):
         is_load = isinstance(value, Load)

@@ -19,12 +19,12 @@ def split_divisions(nest: Nest) -> Nest:
     """Where an index is divided by a factor of its extent, loop over quotient and remainder instead."""
     while found := next(_divided(nest), None):
         old, factor = found
-        name = str(old.index)[1:]
+        name = str(old.variable)[1:]
         parts = axis(f"{name}a", old.extent // factor), axis(f"{name}b", factor)
         axes, inner = (
             tuple(b for a in some for b in (parts if a == old else (a,))) for some in (nest.axes, nest.inner)
         )
-        nest = substituted(nest, {old.index: parts[0].index * factor + parts[1].index}, axes, inner)
+        nest = substituted(nest, {old.variable: parts[0].variable * factor + parts[1].variable}, axes, inner)
     return replace(nest, body=tuple(_coarse_guards(x) if isinstance(x, Load | Guarded) else x for x in nest.body))
 
 
@@ -35,7 +35,7 @@ def _divided(nest: Nest) -> Iterator[tuple[Axis, Dim]]:
         for atom in size.atoms if isinstance(size, Size) else ():
             pending += atom.operands if atom.kind != "variable" else ()
             for a in nest.axes + nest.inner if atom.kind == "floor" else ():
-                slope = (g.linear_in(atom.operands[0], a.index) or (0, 0))[0]
+                slope = (g.linear_in(atom.operands[0], a.variable) or (0, 0))[0]
                 if slope != 0 and atom.operands[1] % slope == 0:
                     factor = atom.operands[1] // slope
                     if factor not in (1, a.extent) and g.bounds(factor)[0] > 0 and a.extent % factor == 0:
@@ -63,13 +63,13 @@ def merge_neighbours(nest: Nest) -> Nest:
             if not all(_continues(size, outer, last) for size in nest.sizes()):
                 position += 1
                 continue
-            whole = axis(str(outer.index)[1:], outer.extent * last.extent)
+            whole = axis(str(outer.variable)[1:], outer.extent * last.extent)
             some = (*some[:position], whole, *some[position + 2 :])
             axes, inner = (nest.axes, some) if is_inner else (some, nest.inner)
-            nest = substituted(nest, {outer.index: 0, last.index: whole.index}, axes, inner)
+            nest = substituted(nest, {outer.variable: 0, last.variable: whole.variable}, axes, inner)
     return nest
 
 
 def _continues(size: Dim, outer: Axis, last: Axis) -> bool:
-    coarse, fine = g.linear_in(size, outer.index), g.linear_in(size, last.index)
+    coarse, fine = g.linear_in(size, outer.variable), g.linear_in(size, last.variable)
     return coarse is not None and fine is not None and coarse[0] == fine[0] * last.extent

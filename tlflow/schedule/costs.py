@@ -21,7 +21,7 @@ def body_cycles(values: Iterable[Value]) -> float:
 
 def access_cycles(nest: Nest, offset: Dim, target: Target) -> float:
     """Of loading one vector."""
-    if nest.along is None or nest.slope(offset, nest.along.index) in (0, 1):
+    if nest.along is None or nest.slope(offset, nest.along.variable) in (0, 1):
         return 0.5
     return GATHERED_ELEMENT * min(target.lanes, nest.lanes)
 

@@ -149,7 +149,7 @@ def _stored_nodes(function: g.Function, enabled: bool) -> set[Node]:
             stored.add(node)
         use = _Use(node) if node in stored else use._replace(depth=use.depth + 1)
         for k, x in enumerate(node.inputs):
-            if isinstance(op, g.Check) or (k and isinstance(op, g.After)) or (isinstance(op, g.Loop) and k not in overwritten(node)):
+            if _needs_buffer(node, k):
                 stored.add(x)
             elif isinstance(op, g.Contract):
                 add_use(x, _Use(None, True, True))
@@ -161,6 +161,13 @@ def _stored_nodes(function: g.Function, enabled: bool) -> set[Node]:
             else:
                 add_use(x, use)
     return stored
+
+
+def _needs_buffer(node: Node, position: int) -> bool:
+    """Whether that input must have memory of its very own."""
+    if isinstance(node.op, g.Loop):
+        return position not in overwritten(node)
+    return isinstance(node.op, g.Check) or (position == 1 and isinstance(node.op, g.After))
 
 
 def _repeats(node: Node, position: int) -> bool:

@@ -19,7 +19,7 @@ def axes_over(shape: Shape, prefix: str) -> tuple[tuple[Axis, ...], Shape]:
     for size in shape:
         if size != 1:
             axes.append(axis(f"{prefix}{len(axes)}", size))
-        index.append(axes[-1].index if size != 1 else 0)
+        index.append(axes[-1].variable if size != 1 else 0)
     return tuple(axes), tuple(index)
 
 

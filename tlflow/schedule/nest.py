@@ -24,7 +24,7 @@ def estimate(size: Dim) -> int:
 
 
 class Axis(NamedTuple):
-    index: Size
+    variable: Size
     extent: Dim
 
 
@@ -141,8 +141,8 @@ class Nest:
         for value in self.body:
             found.append(self._reached(g.variables(*value.sizes), found).union(*(found[k] for k in value.operands)))
             if isinstance(value, Fold):
-                found[-1] |= {a.index for a in self.axes + self.inner}
-                found[-1] -= set() if self.stores_inside else {a.index for a in self.inner}
+                found[-1] |= {a.variable for a in self.axes + self.inner}
+                found[-1] -= set() if self.stores_inside else {a.variable for a in self.inner}
         return tuple(found)
 
     @staticmethod
@@ -184,10 +184,10 @@ class Nest:
         return g.product(a.extent for a in self.axes + self.inner)
 
     def __str__(self) -> str:
-        spans = (", ".join(f"{a.index} < {a.extent}" for a in part) for part in (self.axes, self.inner))
+        spans = (", ".join(f"{a.variable} < {a.extent}" for a in part) for part in (self.axes, self.inner))
         head = "for " + "; then ".join(filter(None, spans)) if self.axes or self.inner else "once"
         if self.along:
-            head += f"  [{self.along.index} in {self.lanes} lanes{f', {self.tile}' if self.tile else ''}]"
+            head += f"  [{self.along.variable} in {self.lanes} lanes{f', {self.tile}' if self.tile else ''}]"
         lines = [f"#{k}: {x.dtype} = {_describe(x)}" for k, x in enumerate(self.body)]
         lines += [f"@{store.slot}[{store.offset}] = #{store.value}" for store in self.stores]
         return "\n  ".join([head, *lines])

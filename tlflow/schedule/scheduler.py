@@ -176,7 +176,7 @@ class _Scheduler:
         self, node: Node, body: Body, buffer: Buffer, axes: tuple[Axis, ...], serial: set[Dim], at: Shape, value: int
     ) -> None:
         store = Store(body.slot(buffer), offset(buffer.strides, node.shape, at), value)
-        outer, inner = (tuple(a for a in axes if (a.index in serial) is kind) for kind in (False, True))
+        outer, inner = (tuple(a for a in axes if (a.variable in serial) is kind) for kind in (False, True))
         self._add(Nest(outer, inner, body.values, (store,), stores_inside=True), body, node.op.label, node)
         self._place(node, buffer)
 
@@ -186,7 +186,9 @@ class _Scheduler:
         inner, body.results[head] = _head(head, index, body)
         for node in group.members[1:]:
             body.results[node] = body.compute(node, axes_over(node.shape, "i")[1])
-        stores, free, placed = [], {}, {}
+        stores: list[Store] = []
+        free: dict[Buffer, int] = {}
+        placed: dict[Node, Buffer] = {}
         for node, value in body.results.items():
             buffer = self.destination.get(node)
             if buffer and buffer not in placed.values() and self._is_free(buffer):

@@ -34,7 +34,7 @@ def roles(nest: Nest) -> Roles | None:
     if (along in nest.depends[a]) == (along in nest.depends[b]):
         return None
     a, b = (b, a) if along in nest.depends[a] else (a, b)
-    rows = tuple(x for x in nest.axes if x.index not in nest.depends[b])
+    rows = tuple(x for x in nest.axes if x.variable not in nest.depends[b])
     return Roles(fold, a, b, tuple(x for x in nest.axes[:-1] if x not in rows), rows)
 
 
@@ -62,13 +62,13 @@ def tiled(nest: Nest, target: Target) -> tuple[Nest, float] | None:
     rows, width = min((s for s in shapes if s[0] * s[1] + s[1] + 1 <= target.registers), key=product_cycles)
 
     panel_row = width * target.vector_bytes
-    across, down = (nest.slope(load.sizes[0], a.index) for a in (along, nest.inner[-1]))
+    across, down = (nest.slope(load.sizes[0], a.variable) for a in (along, nest.inner[-1]))
     is_ragged = along.extent % (width * lanes) != 0
     is_scattered = down != width * lanes and k * panel_row > target.near_cache // 4 and m > 4 * rows
     packs = across != 1 or is_ragged or is_scattered
     packing = n * k * (1 / lanes if across == 1 else 3 / lanes if down == 1 else GATHERED_ELEMENT) if packs else 0
 
-    inner = {a.index for a in nest.inner}
+    inner = {a.variable for a in nest.inner}
     epilogue = [x for x, depends in zip(nest.body, nest.depends) if not depends & inner]
     offsets = [x.sizes[0] for x in epilogue if isinstance(x, Load)] + [store.offset for store in nest.stores] * 2
     finishing = m * -(-n // lanes) * (body_cycles(epilogue) + sum(access_cycles(nest, x, target) for x in offsets))

@@ -39,7 +39,7 @@ def sweep(
     b, a, step = point.builder, axes[0], _step(point, axes[0])
 
     def within(index: Register, values: list[Register], end: Register | None = None) -> list[Register]:
-        inside = point.across(index, step, end) if step > 1 else point.at({a.index: index})
+        inside = point.across(index, step, end) if step > 1 else point.at({a.variable: index})
         return sweep(inside, axes[1:], turn, values, spans)
 
     if point.nest.tile is None:

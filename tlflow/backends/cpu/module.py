@@ -91,7 +91,7 @@ class Module:
             return b.load(type, b.at(frame, "i64", self.cell(key)))
 
         axes = nest.axes + nest.inner
-        free = g.variables(*nest.sizes(), *(a.extent for a in axes)) - {a.index for a in axes}
+        free = g.variables(*nest.sizes(), *(a.extent for a in axes)) - {a.variable for a in axes}
         known = {size: read(str(size)) for size in sorted(free, key=str) if looked_up(size) is None}
         slots = range(1 + max(slot for slot, _ in nest.accesses))
         point = Point(b, nest, [b.call(POINTER, "tl.locate", frame, b.at(rows, _ROW, k)) for k in slots], known)

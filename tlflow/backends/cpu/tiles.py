@@ -23,8 +23,8 @@ _UNROLLED_EPILOGUE_CYCLES = 24
 def _unravel(position: Dim, axes: Sequence[Axis]) -> dict[Size, Dim]:
     indices: dict[Size, Dim] = {}
     for a in reversed(axes[1:]):
-        position, indices[a.index] = position // a.extent, position % a.extent
-    return indices | {a.index: position for a in axes[:1]}
+        position, indices[a.variable] = position // a.extent, position % a.extent
+    return indices | {a.variable: position for a in axes[:1]}
 
 
 def _ceil(size: Dim, step: int) -> Dim:
@@ -89,7 +89,7 @@ class Product:
         """Where the panel holds the columns for the point's inner indices."""
         inner = self.nest.inner
         strides = [stride * self.width for stride in g.row_major_strides([a.extent for a in inner])]
-        position = point.size(sum((stride * a.index for stride, a in zip(strides, inner)), 0))
+        position = point.size(sum((stride * a.variable for stride, a in zip(strides, inner)), 0))
         return self.b.at(
             self.panel, self.vector.element, position - depths[0] * point.size(strides[0]) if depths else position
         )
@@ -97,7 +97,7 @@ class Product:
     def _pack(self, point: Point, first: Register, depths: Span | None) -> None:
         b, lanes, (*outer, last) = self.b, self.nest.lanes, self.nest.inner
         offset, end = self.columns.sizes[0], point.size(self.along.extent)
-        across = self.nest.slope(offset, self.along.index)
+        across = self.nest.slope(offset, self.along.variable)
 
         def copy(here: Point, _: list[Register]) -> list[Register]:
             row = self._panel_row(here, depths)
@@ -110,14 +110,14 @@ class Product:
             assert across is not None
             start, stop = self._spans(depths).get(last) or (b.constant(0), here.size(last.extent))
             with b.loop(0, self.width, lanes) as column, b.loop(start, stop, lanes) as down:
-                corner = here.at({last.index: down.index, self.along.index: first + column.index})
+                corner = here.at({last.variable: down.index, self.along.variable: first + column.index})
                 source = corner.address(self.columns.slot, self.columns.dtype, offset)
                 target = b.at(self._panel_row(corner, depths), self.vector.element, column.index)
                 sides = end - first - column.index, stop - down.index
                 b.run("tl.transpose", source, here.size(across), *sides, target, self.width)
             return []
 
-        if across not in (None, 1) and self.nest.slope(offset, last.index) == 1 and self.vector.element == "float":
+        if across not in (None, 1) and self.nest.slope(offset, last.variable) == 1 and self.vector.element == "float":
             sweep(point, outer, transpose, [], self._spans(depths))
         else:
             sweep(point, self.nest.inner, copy, [], self._spans(depths))
@@ -151,7 +151,7 @@ class Product:
         self, point: Point, first: Register, depths: Span | None, places: list[dict[Size, Dim]], totals: list[Register]
     ) -> list[Register]:
         b, element, lanes = self.b, self.vector.element, self.nest.lanes
-        inner = {a.index for a in self.nest.inner}
+        inner = {a.variable for a in self.nest.inner}
         times = self.nest.body[self.nest.body[self.roles.fold].operands[0]]
         assert isinstance(times, Apply) and isinstance(times.op, g.Elementwise)
         multiply = times.op
@@ -170,7 +170,7 @@ class Product:
             if self.tile.packs:
                 source = self._panel_row(here, depths)
             else:
-                source = here.at({self.along.index: first}).address(
+                source = here.at({self.along.variable: first}).address(
                     self.columns.slot, self.columns.dtype, self.columns.sizes[0]
                 )
             columns = [b.load(self.vector, b.at(source, element, k * lanes)) for k in range(self.tile.vectors)]
