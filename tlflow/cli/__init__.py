@@ -1,0 +1,55 @@
+"""The `tlflow` command. Each file is one command, which parses, calls and shows.
+
+Every start imports all of them, so they import the rest of tlflow, NumPy and Rich inside their functions.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from tlflow.cli import check, evaluate, export, init, list_runs, predict, report, schema, train
+from tlflow.cli.text import printable
+from tlflow.errors import TlflowError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+
+app.command("init")(init.init)
+app.command("check")(check.check)
+app.command("train")(train.train)
+app.command("eval")(evaluate.evaluate)
+app.command("predict")(predict.predict)
+app.command("export")(export.export)
+app.command("list")(list_runs.list_runs)
+app.command("report")(report.report)
+app.command("schema")(schema.schema)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"tlflow {version('tlflow')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Compile a model's whole training step into one native library, and train with it."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Always ends in `SystemExit`: 1 for a user's mistake, 2 for wrong usage, 128 plus the number of a signal."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle BLAS threads would spin on the cores we train on
+    try:
+        app(arguments, prog_name="tlflow")
+    except (TlflowError, OSError, MemoryError) as error:
+        cause = f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
+        print("error:", "\n".join(map(printable, cause.split("\n"))), file=sys.stderr)
+        sys.exit(1)

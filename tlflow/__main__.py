@@ -1,0 +1,3 @@
+from tlflow.cli import main
+
+main()

@@ -1,0 +1,72 @@
+"""The arguments and options that several commands share."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tlflow.cli.text import note
+from tlflow.errors import TlflowError
+
+if TYPE_CHECKING:
+    from tlflow.training.config import Config
+    from tlflow.training.trained import TrainedModel
+
+ConfigArgument = Annotated[
+    str | None,
+    typer.Argument(metavar="[CONFIG]", help="A YAML config. By default, the only one here or in ./configs."),
+]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Overrides, such as `optimizer.lr=3e-4`.")
+]
+RunArgument = Annotated[
+    Path | None, typer.Argument(metavar="[RUN]", help="A run folder. By default, the newest under ./runs.")
+]
+CheckpointOption = Annotated[
+    str | None,
+    typer.Option("--checkpoint", metavar="best|last|FILE", help="By default `best` where there is one, else `last`."),
+]
+RawOption = Annotated[bool, typer.Option("--raw", help="Use the weights themselves, not their `train.ema` average.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+
+
+def read_config(path: str | None, overrides: list[str] | None) -> Config:
+    """A run folder stands for its own config."""
+    from tlflow.training.config import load_config
+
+    overrides = overrides or []
+    if path is not None and "=" in path and not os.path.exists(path):
+        overrides = [path, *overrides]
+        path = None
+    if path is None:
+        path = _only_config()
+        note("config", path)
+    return load_config(Path(path, "config.yaml") if os.path.isdir(path) else Path(path), overrides)
+
+
+def _only_config() -> str:
+    found = [str(path) for pattern in ("*.y*ml", "configs/*.y*ml") for path in sorted(Path().glob(pattern))]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise typer.BadParameter(f"name one of {', '.join(found)}", param_hint="CONFIG")
+    raise TlflowError("there is no config here; name one, or write one with `tlflow init`")
+
+
+def open_trained(folder: Path | None, checkpoint: str | None, raw: bool = False) -> TrainedModel:
+    """Open a run at a checkpoint, and say which were chosen."""
+    from tlflow.training.run import Run
+    from tlflow.training.trained import TrainedModel
+
+    run = Run.open(folder)
+    note("run", str(run.folder))
+    model = TrainedModel(run, checkpoint, raw)
+    progress = model.checkpoint.progress
+    remarks = [f"step {progress.step:,}"]
+    remarks += [f"the best by {run.config.checkpoint.monitor}"] if progress.best_step == progress.step else []
+    remarks += ["averaged weights"] if model.is_averaged else []
+    note("checkpoint", f"{model.checkpoint.path} ({', '.join(remarks)})")
+    return model

@@ -1,0 +1,66 @@
+"""`tlflow eval`."""
+
+from dataclasses import asdict
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tlflow.cli.arguments import CheckpointOption, JsonOption, RawOption, RunArgument, open_trained
+from tlflow.cli.text import console, figure, note, print_json, table
+
+if TYPE_CHECKING:
+    from tlflow.training.metrics import Evaluation
+
+_MOST_CLASSES_SHOWN = 20
+
+
+class SplitName(StrEnum):
+    train = "train"
+    val = "val"
+    test = "test"
+
+
+def evaluate(
+    run: RunArgument = None,
+    data: Annotated[str | None, typer.Option(metavar="PATH", help="Evaluate on this file or folder.")] = None,
+    split: Annotated[SplitName | None, typer.Option(help="By default `test` if there is one, else `val`.")] = None,
+    checkpoint: CheckpointOption = None,
+    raw: RawOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure a trained model on a whole split."""
+    if data is not None and split is not None:
+        raise typer.BadParameter("give it or --split, not both", param_hint="--data")
+    model = open_trained(run, checkpoint, raw)
+    name = None if data is not None else split.value if split else model.default_split
+    rows = model.split(name) if name else model.read(str(data))
+    note("data", f"{rows.rows:,} rows of {rows.source}" + (f" (the {name} split)" if name else ""))
+    for warning in rows.warnings:
+        note("warning", warning)
+    if name and model.has_changed(name, rows):
+        note("warning", "this data has changed since training, so the split may hold rows that were trained on")
+    result = model.evaluate(rows)
+    if not as_json:
+        return _show(result)
+    where = {"run": str(model.run.folder), "checkpoint": str(model.checkpoint.path), "split": name}
+    details = {"classes": [asdict(entry) for entry in result.classes], "confusion": result.confusion}
+    print_json({**result.figures, "count": result.count, **where, **(details if result.classes else {})})
+
+
+def _show(result: "Evaluation") -> None:
+    out = console()
+    out.print()
+    rows = [*([name, figure(value)] for name, value in result.figures.items()), ["count", f"{result.count:,}"]]
+    out.print(table(["metric", "value"], rows))
+    if not result.classes:
+        return
+    out.print()
+    rows = [[c.name, f"{c.count:,}", *map(figure, (c.precision, c.recall, c.f1))] for c in result.classes]
+    out.print(table(["class", "count", "precision", "recall", "f1"], rows))
+    out.print()
+    if len(result.classes) > _MOST_CLASSES_SHOWN:
+        return out.print("The confusion matrix is too wide to show; see --json or `tlflow report`.")
+    names = [entry.name for entry in result.classes]
+    rows = [[name, *(f"{count:,}" if count else "." for count in row)] for name, row in zip(names, result.confusion)]
+    out.print(table(["true \\ predicted", *names], rows))

@@ -1,0 +1,49 @@
+"""The progress of training as plain lines, for files and pipes."""
+
+from __future__ import annotations
+
+import time
+
+from tlflow.cli import text
+from tlflow.training.observer import Observer, Status
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0  # seconds between lines; the pause doubles, so that a night's log stays short
+
+
+class PlainView(Observer):
+    def __init__(self) -> None:
+        self._pause = _FIRST_PAUSE
+        self._shown_at: float | None = None
+
+    def note(self, subject: str, message: str) -> None:
+        text.note(subject, message)
+
+    def warn(self, message: str) -> None:
+        text.note("warning", message)
+
+    def update(self, status: Status) -> None:
+        now = time.monotonic()
+        if self._shown_at is not None:
+            if now < self._shown_at + self._pause:
+                return
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+            text.say(text.printable(f"{position(status)}  {losses(status)}  {pace(status)}"))
+        self._shown_at = now
+
+    def close(self) -> None:
+        """Training has ended."""
+
+
+def position(status: Status) -> str:
+    progress = status.progress
+    epoch = progress.epoch + (progress.row > 0)
+    return f"step {progress.step:,}/{status.steps:,}  epoch {epoch:,}/{status.epochs:,}"
+
+
+def losses(status: Status) -> str:
+    return text.figures({"loss": status.progress.train_loss, **status.progress.latest})
+
+
+def pace(status: Status) -> str:
+    digits = 0 if status.rows_per_second >= 100 else 1
+    return f"{status.rows_per_second:,.{digits}f} samples/s  {text.duration(status.seconds_left)} left"

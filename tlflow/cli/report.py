@@ -1,0 +1,29 @@
+"""`tlflow report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tlflow.cli.arguments import CheckpointOption, RunArgument
+from tlflow.cli.text import note
+
+
+def report(
+    run: RunArgument = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", help="Where to write. By default, report.html in the run folder.")
+    ] = None,
+    checkpoint: CheckpointOption = None,
+) -> None:
+    """Write one HTML page with a run's curves, its model and its confusion matrix."""
+    from tlflow.training.files import write_atomically
+    from tlflow.training.report import report_page
+    from tlflow.training.run import Run
+
+    opened = Run.open(run)
+    note("run", str(opened.folder))
+    page = report_page(opened, checkpoint, lambda warning: note("warning", warning))
+    path = output or opened.folder / "report.html"
+    write_atomically(path, [page.encode(errors="replace")])
+    note("wrote", str(path))

@@ -1,0 +1,80 @@
+"""What all commands write alike. Results go to standard output; everything else goes to standard error."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+
+SUBJECT_WIDTH = 10
+
+
+def printable(text: str) -> str:
+    """Users' text with its control characters spelt out, so that it cannot steer a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def say(line: str) -> None:
+    """A closed terminal or pipe must not end a training run."""
+    with suppress(OSError):
+        print(line, file=sys.stderr, flush=True)
+
+
+def note(subject: str, text: str) -> None:
+    say(f"{printable(subject):<{SUBJECT_WIDTH}} {printable(text)}")
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    print(json.dumps(_without_nan(result)))
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _without_nan(entry) for key, entry in value.items()}
+    if isinstance(value, list):
+        return [_without_nan(entry) for entry in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.4f}" if 1e-2 <= abs(value) < 1e5 or value == 0 else f"{value:.3e}"
+
+
+def figures(values: Mapping[str, float | None]) -> str:
+    return "  ".join(f"{name} {figure(value)}" for name, value in values.items())
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.5:
+        return f"{seconds:.2g}s" if 0.01 <= seconds < 10 else f"{seconds:.0f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m {rest:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
+
+
+def console() -> Console:
+    """For results. Into a file or a pipe, no line is wrapped or cut."""
+    from rich.console import Console
+
+    return Console(width=None if sys.stdout.isatty() else 10_000, markup=False, emoji=False, highlight=False)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> Table:
+    """The first columns are text, and the others are numbers."""
+    from rich.table import Table
+    from rich.text import Text
+
+    result = Table(box=None, pad_edge=False, header_style="bold")
+    for index, title in enumerate(header):
+        result.add_column(Text(printable(title)), justify="left" if index < text_columns else "right", overflow="fold")
+    for row in rows:
+        result.add_row(*(Text(printable(cell)) for cell in row))
+    return result

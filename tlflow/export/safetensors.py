@@ -1,0 +1,49 @@
+"""A trained model's parameters and buffers, keyed as a PyTorch state dict is."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from tlflow.errors import TlflowError
+from tlflow.training.config import as_plain
+from tlflow.training.recipe import arguments_of
+from tlflow.training.tensorfile import Array, to_bfloat16, write_tensors
+from tlflow.training.trained import TrainedModel
+
+FORMAT = 1
+
+Narrow = Literal["f16", "bf16"]
+
+
+def export_safetensors(model: TrainedModel, path: Path, dtype: Narrow | None = None) -> None:
+    """A tied tensor is written under each of its names, as `load_state_dict` expects, and listed in `ties`."""
+    run, manifest = model.run, model.run.manifest
+    tensors: dict[str, Array] = {}
+    for first_path in manifest.tensors:
+        tensor = model.tensor(first_path)
+        if dtype is not None and tensor.dtype.kind == "f":
+            tensor = _narrowed(first_path, tensor, dtype)
+        tensors |= dict.fromkeys(manifest.names(first_path), tensor)
+    metadata = {
+        "format": "pt",  # the layouts are PyTorch's, and Hugging Face's loaders look for this
+        "tlflow_export": str(FORMAT),
+        "struct": manifest.struct,
+        "args": json.dumps(as_plain(arguments_of(run.config, run.preprocessing)), sort_keys=True),
+        "classes": json.dumps(run.preprocessing.classes),
+        "ties": json.dumps(manifest.ties, sort_keys=True),
+    }
+    write_tensors(path, tensors, metadata)
+
+
+def _narrowed(path: str, tensor: Array, dtype: Narrow) -> Array:
+    if dtype == "bf16":
+        return to_bfloat16(tensor)
+    with np.errstate(over="ignore"):
+        narrow = tensor.astype(np.float16)
+    if (np.isinf(narrow) & np.isfinite(tensor)).any():
+        raise TlflowError(f"`{path}` holds values beyond f16's largest, 65504; use bf16")
+    return narrow

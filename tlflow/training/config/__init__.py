@@ -1,0 +1,28 @@
+"""The config: YAML and overrides in, one validated frozen object out."""
+
+from tlflow.training.config.load import as_plain, dump_config, flatten, load_config
+from tlflow.training.config.schema import (
+    CheckpointConfig,
+    Config,
+    GroupConfig,
+    LossConfig,
+    ModelConfig,
+    OptimizerConfig,
+    ScheduleConfig,
+    TrainConfig,
+)
+
+__all__ = [
+    "CheckpointConfig",
+    "Config",
+    "GroupConfig",
+    "LossConfig",
+    "ModelConfig",
+    "OptimizerConfig",
+    "ScheduleConfig",
+    "TrainConfig",
+    "as_plain",
+    "dump_config",
+    "flatten",
+    "load_config",
+]

@@ -1,0 +1,106 @@
+"""What `tlflow check` finds out about a config. It stages and plans every program, and generates no code."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tlflow import graph as g
+from tlflow.data import Dataset
+from tlflow.lang.model import Layer
+from tlflow.training import names
+from tlflow.training.config import Config
+from tlflow.training.manifest import Manifest
+from tlflow.training.memory import Memory, require_room
+from tlflow.training.planning import Planned
+from tlflow.training.pretrained import Pretrained
+from tlflow.training.programs import Programs, threads_for
+from tlflow.training.recipe import Recipe
+from tlflow.training.timeline import Timeline
+from tlflow.training.trainer import read_dataset
+
+
+class LayerSummary(NamedTuple):
+    """One call of a struct's method, with the calls inside it included in its figures."""
+
+    path: str
+    struct: str
+    outputs: list[str]  # shapes
+    parameters: int
+    flops: int  # of the forward pass's matrix products and convolutions, for one batch
+    children: list[LayerSummary]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    recipe: Recipe
+    dataset: Dataset
+    timeline: Timeline
+    programs: Programs[Planned]
+
+    @classmethod
+    def of(cls, config: Config) -> Inspection:
+        dataset = read_dataset(config)
+        recipe, timeline = Recipe(config, dataset.preprocessing), Timeline(config, dataset.train.rows)
+        return cls(recipe, dataset, timeline, Programs.make(recipe, dataset, timeline, recipe.plan))
+
+    def unused_pretrained(self) -> list[str]:
+        """Checks the names and shapes in `init_from`, and returns those that the model has no use for."""
+        with self.recipe.config.blame("model.init_from"):
+            return Pretrained(self.recipe.config.model, self.programs.manifest).unused
+
+    def require_room(self) -> None:
+        require_room(self.memory, self.recipe, self.dataset.train, self.programs)
+
+    @property
+    def memory(self) -> Memory:
+        return Memory.of(self.programs, self.recipe.config)
+
+    @property
+    def memory_formula(self) -> str:
+        """The bytes of a training step for a batch of `B` rows."""
+        programs = self.programs
+        planned = programs.short_step or self.recipe.plan(self.recipe.step(self.dataset.train, None, self._in_phases))
+        return str(self.memory.fixed + planned.arena_formula(threads_for(self.recipe.config, programs.step)))
+
+    @property
+    def flops_per_step(self) -> int:
+        programs = self.programs
+        batches = programs.step.flops * self.timeline.step_rows // programs.batch_rows
+        return batches + (programs.update.flops if programs.update else 0)
+
+    @property
+    def kernels(self) -> int:
+        return sum(planned.plan.kernels for planned in self.plans)
+
+    @property
+    def plans(self) -> list[Planned]:
+        """The step, or its two phases."""
+        return [plan for plan in (self.programs.step, self.programs.update) if plan is not None]
+
+    @property
+    def layers(self) -> LayerSummary:
+        root = self.recipe.staged_step(self.dataset.train, self._in_phases).objective.staged.layers
+        return _summary(root, self.programs.manifest, self.programs.batch_rows)
+
+    @property
+    def _in_phases(self) -> bool:
+        return self.programs.update is not None
+
+
+def _summary(layer: Layer, manifest: Manifest, rows: int) -> LayerSummary:
+    prefix = f"{layer.path}." if layer.path else ""
+    own = [path for path in manifest.weights if any(name.startswith(prefix) for name in manifest.names(path))]
+    flops = sum(_flops(node, rows) for node in layer.nodes())
+    children = [_summary(child, manifest, rows) for child in layer.children]
+    shapes = [g.format_shape(output.shape) for output in layer.outputs]
+    return LayerSummary(layer.path, layer.struct, shapes, manifest.count(own), flops, children)
+
+
+def _flops(node: g.Node, rows: int) -> int:
+    if not isinstance(node.op, g.Contract):
+        return 0
+    left, right = node.inputs
+    terms = g.product(dict(zip(node.op.left + node.op.right, left.shape + right.shape)).values())
+    at_batch = g.substitute(terms, g.bind(g.variables(terms), {names.BATCH: rows}))
+    return 2 * at_batch if isinstance(at_batch, int) else 0

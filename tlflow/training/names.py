@@ -1,0 +1,23 @@
+"""The inputs of the training programs, as the graphs that read them and the code that fills them both know them.
+
+A model's tensors are `weight/PATH` and `buffer/PATH`; the optimiser's are `ROLE/PATH`.
+"""
+
+OPTIMIZER_ROLES = ("velocity", "first_moment", "second_moment", "average")
+
+DATA = "data/"  # and the name of a split's array
+GRADIENT = "gradient/"  # and a path: its sum over the batches of a step
+TOTAL = "total/"  # and a figure: its sum over the batches of a step
+HISTORY = "history/"  # and a figure: its sum in each step of a call. The figures are `count`, `train_loss` and logs.
+
+SEED = "seed"
+FIRST_STEP = "first_step"  # the steps before this call
+CURSOR = "cursor"  # the steps of this call so far
+RATES = "rates"  # [step of the call, parameter group]
+ORDER = "order"  # the rows to visit
+ROWS = "rows"  # the rows of one batch, where the caller chooses them
+POSITION = "position"  # where in the order the step begins
+FIRST_ROW = "first_row"  # where in the step, or in the evaluated split, the batch begins
+
+BATCH = "B"
+MOST_STEPS_IN_A_CALL = 1 << 14

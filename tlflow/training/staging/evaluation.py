@@ -1,0 +1,93 @@
+"""One batch of an evaluation: the loss's totals, and for each element the few numbers that the metrics need."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tlflow import graph as g
+from tlflow.data import Preprocessing, Split
+from tlflow.errors import TlflowError
+from tlflow.training import names
+from tlflow.training.config.schema import CLASS_METRICS, TOP_K, VALUE_METRICS
+from tlflow.training.metrics import MOST_CLASSES_IN_A_MATRIX
+from tlflow.training.staging.model import ConfiguredModel, batch_size, data_nodes, scalar
+from tlflow.training.staging.objective import aligned, labels_for, plain_cross_entropy, stage_objective
+
+
+class StagedEvaluation(NamedTuple):
+    function: g.Function
+    classes: int  # that its predictions range over, or 0 if it makes none
+    logits: int  # as in `Objective`
+
+
+def evaluation(model: ConfiguredModel, split: Split, class_weights: Sequence[float] | None) -> StagedEvaluation:
+    config, metrics = model.config, model.config.metric_names
+    with g.staging() as stage:
+        first_row = scalar(names.FIRST_ROW)
+        batch = split.batch(data_nodes(split), g.iota([batch_size(config)]) + first_row)
+        step = model.evaluation_step(first_row)
+        objective = stage_objective(model, batch, step, class_weights)
+        outputs = {names.TOTAL + name: total for name, total in objective.totals.items()}
+        wants_values = any(metric in VALUE_METRICS for metric in metrics)
+        wants_classes = any(metric in CLASS_METRICS or TOP_K.fullmatch(metric) for metric in metrics)
+        classes = 0
+        if wants_values or wants_classes or config.loss.classifies:
+            if batch.target is None:
+                raise TlflowError("these metrics need a target, and the data has none", config.place("metrics"))
+            output = model.forward(batch.inputs, step).output if objective.output is None else objective.output
+            stage.place = objective.place
+            if "perplexity" in metrics and config.loss.name == "cross_entropy":
+                outputs["surprise"] = plain_cross_entropy(output, batch.target)
+            if wants_values:
+                outputs |= _values(output, batch.target, split.preprocessing)
+            if wants_classes or (config.loss.classifies and output.shape[-1:] <= (MOST_CLASSES_IN_A_MATRIX,)):
+                found, classes = _classes(model, output, batch.target, split.preprocessing)
+                outputs |= found
+    return StagedEvaluation(g.Function(outputs, {}, stage.checks, stage.requirements), classes, objective.logits)
+
+
+def _values(output: g.Node, target: g.Node, preprocessing: Preprocessing) -> dict[str, g.Node]:
+    """In the data's own units. A target that is NaN is not counted."""
+    output, target = (preprocessing.unscale(x) for x in (aligned(output, target), target))
+    columns = target.shape[-1] if target.rank > 1 else 1
+    output, target = (g.reshape(g.cast(x, g.DType.f64), (-1, columns)) for x in (output, target))
+    return {"prediction": output, "target": target, "counted": g.equal(target, target)}
+
+
+def _classes(
+    model: ConfiguredModel, output: g.Node, target: g.Node, preprocessing: Preprocessing
+) -> tuple[dict[str, g.Node], int]:
+    metrics = model.config.metric_names
+    needs_ranks = any(map(TOP_K.fullmatch, metrics))
+    if not output.dtype.is_float:
+        if needs_ranks or "auc" in metrics:
+            raise TlflowError("top-k and AUC need scores, but `forward` returns labels", model.config.place("metrics"))
+        labels, predicted = (g.reshape(g.cast(x, g.DType.i64), (-1,)) for x in (target, aligned(output, target)))
+        classes = preprocessing.variables().get("classes", 0)
+        g.check_range(predicted, classes, "the predicted class")
+        return {"label": labels, "predicted": predicted}, classes
+    if model.config.loss.name == "binary_cross_entropy" or output.count == target.count:
+        logit, target = (g.reshape(x, (-1, 1)) for x in (aligned(output, target), target))
+        output = g.concat([g.zeros_like(logit), logit], 1)
+        target = g.select(target >= 0, g.cast(target >= 0.5, g.DType.i64), -1)
+    [classes] = g.concrete(output.shape[-1:])
+    logits, labels = g.reshape(output, (-1, classes)), g.reshape(labels_for(output, target), (-1,))
+    g.check(labels < classes, labels, f"label {{value}} in row {{row}} is outside 0..{classes}")
+    index = g.iota(logits.shape, 1)
+    is_largest = g.equal(logits, g.reduce(g.MAX, logits, [1], keep=True))
+    found = {"label": labels, "predicted": g.reduce(g.MIN, g.select(is_largest, index, classes - 1), [1])}
+    if needs_ranks:  # among equal logits the first class wins, as it does for `predicted`
+        column = g.reshape(labels, (-1, 1))
+        own = g.take(logits, column, axis=1, batch=1)
+        found["rank"] = g.reduce(g.SUM, (logits > own) | (g.equal(logits, own) & (index < column)), [1])
+    if "auc" in metrics:  # log-odds order the rows as probabilities do, and never round to a tie at 0 or 1
+        found["scores"] = _log_odds(logits, index, found["predicted"])
+    return found, classes
+
+
+def _log_odds(logits: g.Node, index: g.Node, predicted: g.Node) -> g.Node:
+    is_top = g.equal(index, g.reshape(predicted, (-1, 1)))
+    log_p = logits - g.reduce(g.LOG_SUM_EXP, logits, [1], keep=True)
+    top_odds = logits - g.reduce(g.LOG_SUM_EXP, g.select(is_top, logits.dtype.lowest, logits), [1], keep=True)
+    return g.select(is_top, top_odds, log_p - g.log1p(-g.exp(log_p)))

@@ -1,0 +1,88 @@
+"""A TL model as a config uses it: which tensors are frozen, and how a batch reaches its methods."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tlflow import graph as g
+from tlflow.data import Batch, Split
+from tlflow.errors import TlflowError, did_you_mean
+from tlflow.lang.model import Staged, Step, load_model
+from tlflow.training import names
+from tlflow.training.config import Config, ModelConfig
+from tlflow.training.manifest import Manifest, Stored, matching
+
+
+class ConfiguredModel:
+    def __init__(self, config: Config, arguments: Mapping[str, Any]) -> None:
+        self.config = config
+        with g.staging() as stage, config.blame("model.struct" if config.model.struct else "model.source"):
+            self.model = model = load_model(
+                Path(config.model.source), config.model.struct, arguments, config.place("model.args")
+            )
+            frozen = _frozen_paths(config.model, list(model.tensors), model.ties)
+        stored = {
+            path: Stored(x.shape, x.dtype.storage.name, "weight" if x.trainable else "buffer", path in frozen)
+            for path, x in model.tensors.items()
+        }
+        self.manifest = Manifest(model.name, [str(path) for path in model.user_files], stored, dict(model.ties))
+        state_name = self.manifest.state_name
+        self.tensors = {path: g.input(state_name(path), x.shape, x.dtype) for path, x in model.tensors.items()}
+        initial = {state_name(path): x.initial for path, x in model.tensors.items()}
+        self.initialisation = g.Function({}, initial, stage.checks, stage.requirements)
+
+    def forward(self, inputs: Mapping[str, g.Node], step: Step) -> Staged:
+        return self.model.stage("forward", self._arguments("forward", inputs), self.tensors, step=step)
+
+    def own_loss(self, batch: Batch, step: Step) -> Staged:
+        """The struct's `loss` method. The first argument that no input fills takes the target."""
+        if "loss" not in self.model.methods:
+            message = f"`loss: model` needs `fn loss(self, x, y)` or `fn loss(self, x)` in `{self.model.name}`"
+            raise TlflowError(message, self.config.place("loss"))
+        method, arguments = self.model.methods["loss"], self._arguments("loss", batch.inputs)
+        if unfilled := [each.name for each in method.parameters if each.required and each.name not in arguments]:
+            if batch.target is None:
+                raise TlflowError(f"`loss` takes `{unfilled[0]}`, but the data has no target", method.place)
+            arguments[unfilled[0]] = batch.target
+        return self.model.stage("loss", arguments, self.tensors, step=step)
+
+    def _arguments(self, name: str, inputs: Mapping[str, g.Node]) -> dict[str, g.Node]:
+        if name not in self.model.methods:
+            raise TlflowError(f"`{self.model.name}` has no `{name}` method", self.config.place("model.struct"))
+        method = self.model.methods[name]
+        known = [parameter.name for parameter in method.parameters]
+        if len(inputs) == 1 and known:
+            return dict(zip(known, inputs.values()))
+        for array in inputs:
+            if array not in known:
+                message = f"the data has the array `{array}`, which `{name}` does not take{did_you_mean(array, known)}"
+                raise TlflowError(message, method.place)
+        return dict(inputs)
+
+    def evaluation_step(self, first_row: g.Node | int = 0) -> Step:
+        """Random draws are the same in every evaluation, and a row's do not depend on its batch."""
+        return Step(training=False, seed=0, step=0, first_row=first_row)
+
+
+def _frozen_paths(config: ModelConfig, paths: list[str], ties: Mapping[str, str]) -> set[str]:
+    if config.trainable is None:
+        return matching(config.freeze, paths, ties, "model.freeze")
+    return set(paths) - matching(config.trainable, paths, ties, "model.trainable")
+
+
+def scalar(name: str) -> g.Node:
+    return g.input(name, (), g.DType.i64)
+
+
+def batch_size(config: Config) -> g.Size:
+    return g.variable(names.BATCH, 1, config.train.batch_size)
+
+
+def data_nodes(split: Split) -> dict[str, g.Node]:
+    """An input for each array. Their lengths are run-time sizes, so more rows are no reason to compile."""
+    return {
+        name: g.input(names.DATA + name, (g.variable(f"rows{index}"), *array.shape[1:]), g.DType(array.dtype.name))
+        for index, (name, array) in enumerate(split.arrays.items())
+    }

@@ -1,0 +1,124 @@
+"""The loss of a batch as a sum and a count, which add up exactly over batches and ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tlflow import graph as g
+from tlflow.data import Batch
+from tlflow.errors import Place, TlflowError
+from tlflow.lang.model import Staged, Step
+from tlflow.ops import losses
+from tlflow.training.config import Config
+from tlflow.training.staging.model import ConfiguredModel, batch_size
+
+# What the log and the results of `eval` already use.
+_RESERVED = ("step", "epoch", "lr", "count", "loss", "train_loss", "run", "checkpoint", "split", "classes", "confusion")
+
+
+@dataclass(frozen=True)
+class Objective:
+    total: g.Node
+    count: g.Node
+    staged: Staged
+    place: Place | None  # of the method that was called
+    output: g.Node | None = None  # of `forward`, unless the model has its own loss
+    logits: int = 0  # how many classes the labels must stay below, under cross-entropy
+
+    @property
+    def totals(self) -> dict[str, g.Node]:
+        """Each figure's sum: divided by `count`, it is the figure."""
+        logs = {name: g.cast(value, self.count.dtype) * self.count for name, value in self.staged.logs.items()}
+        return {"count": self.count, "train_loss": self.total, **logs}
+
+
+def stage_objective(model: ConfiguredModel, batch: Batch, step: Step, weights: Sequence[float] | None) -> Objective:
+    config = model.config
+    objective = _own(model, batch, step) if config.loss.name == "model" else _standard(model, batch, step, weights)
+    for name in objective.staged.logs:
+        if name in (*_RESERVED, *config.metric_names) or name.startswith(("val_", "best_")):
+            raise TlflowError(f"`Param::log` cannot use the name `{name}`, which a run has already", objective.place)
+    return objective
+
+
+def _standard(model: ConfiguredModel, batch: Batch, step: Step, weights: Sequence[float] | None) -> Objective:
+    config, settings = model.config, model.config.loss
+    if batch.target is None:
+        raise TlflowError(f"`{settings.name}` needs a target, and the data has none", config.place("data.train"))
+    staged = model.forward(batch.inputs, step)
+    output, target = staged.output, batch.target
+    place = g.current_stage().place = model.model.methods["forward"].place
+    if output.dtype.is_complex:
+        raise TlflowError(f"`{settings.name}` needs real numbers, and `forward` returns {output.dtype}", place)
+    logits = 0
+    if settings.name == "cross_entropy":
+        labels = labels_for(output, target)
+        [logits] = g.concrete(output.shape[-1:])
+        if logits < 2:
+            notes = ["give the model `$classes` outputs, or use `loss: binary_cross_entropy` or `loss: mse`"]
+            raise TlflowError("`forward` returns one logit, whose cross-entropy is always 0", place, notes)
+        loss = losses.cross_entropy(output, labels, _weights(config, weights, logits), settings.label_smoothing)
+    elif settings.name == "binary_cross_entropy":
+        class_weights = _weights(config, weights, 2)
+        loss = losses.binary_cross_entropy(aligned(output, target), target, class_weights, settings.label_smoothing)
+    elif settings.name == "huber":
+        loss = losses.huber(aligned(output, target), target, g.equal(target, target), settings.delta)
+    else:
+        function = losses.squared_error if settings.name == "mse" else losses.absolute_error
+        loss = function(aligned(output, target), target, g.equal(target, target))
+    return Objective(loss.total, g.cast(loss.count, loss.total.dtype), staged, place, output, logits)
+
+
+def _own(model: ConfiguredModel, batch: Batch, step: Step) -> Objective:
+    """The method returns the losses, or those and a mask of the ones that count. One number is a mean over the rows."""
+    staged = model.own_loss(batch, step)
+    place = g.current_stage().place = model.model.methods["loss"].place
+    match staged.result:
+        case (g.Node() as terms, g.Node() as mask):
+            counted = g.not_equal(aligned(mask, terms), 0)
+            total, count = g.reduce(g.SUM, g.select(counted, terms, 0)), g.reduce(g.SUM, counted)
+        case _:
+            terms = staged.output
+            count = g.size_value(terms.count if terms.count != 1 else batch_size(model.config))
+            total = g.reduce(g.SUM, terms) * (count if terms.count == 1 else 1)
+    if not terms.dtype.is_float or terms.dtype.is_complex:
+        raise TlflowError(f"`loss` must return real floats, not {terms.dtype}", place)
+    return Objective(total, g.cast(count, g.promote(total.dtype, g.DType.f32)), staged, place)
+
+
+def _weights(config: Config, weights: Sequence[float] | None, classes: int) -> g.Node | None:
+    """Weights by name or by count cover the data's classes; the model may have outputs to spare."""
+    if weights is None:
+        return None
+    if isinstance(config.loss.class_weights, tuple) and len(weights) != classes:
+        message = f"`loss.class_weights` has {len(weights)} weights for {classes} classes"
+        raise TlflowError(message, config.place("loss.class_weights"))
+    return g.literal([*weights, *[1.0] * classes][:classes], g.DType.f32)
+
+
+def aligned(output: g.Node, target: g.Node) -> g.Node:
+    """The output in the target's shape. Only axes of one may differ: to broadcast [B] against [B, 1] is never meant."""
+    mine, theirs = (_without_ones(x.shape) for x in (output, target))
+    facts = g.current_stage().facts
+    if len(mine) != len(theirs) or any(facts.decide(g.same_size(a, b)) is False for a, b in zip(mine, theirs)):
+        shapes = f"{g.format_shape(output.shape)}, but the targets are {g.format_shape(target.shape)}"
+        raise g.current_stage().error(f"the model gives {shapes}", [output])
+    return g.reshape(output, target.shape)
+
+
+def labels_for(logits: g.Node, target: g.Node) -> g.Node:
+    if logits.rank < 2 or _without_ones(logits.shape[:-1]) != _without_ones(target.shape):
+        wanted = g.format_shape([*target.shape, "classes"])  # type: ignore[list-item]
+        shapes = f"{g.format_shape(logits.shape)}, but labels of {g.format_shape(target.shape)} need logits of {wanted}"
+        raise g.current_stage().error(f"the model gives {shapes}", [logits])
+    return g.cast(g.reshape(target, logits.shape[:-1]), g.DType.i64)
+
+
+def plain_cross_entropy(logits: g.Node, target: g.Node) -> g.Node:
+    """The sum without class weights or smoothing, as perplexity is defined."""
+    return losses.cross_entropy(logits, labels_for(logits, target)).total
+
+
+def _without_ones(shape: g.Shape) -> g.Shape:
+    return tuple(size for size in shape if size != 1)

@@ -1,0 +1,130 @@
+"""Runs steps natively. Python's share is a few NumPy operations for each call, however many steps the call has."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from tlflow.compiler import Program, zeros
+from tlflow.data import Split, row_order
+from tlflow.errors import CheckFailed
+from tlflow.training import names
+from tlflow.training.config import Config
+from tlflow.training.evaluator import data_arrays, in_data_terms
+from tlflow.training.programs import Programs, threads_for
+from tlflow.training.state import State
+from tlflow.training.tensorfile import Array
+from tlflow.training.timeline import Timeline
+
+_ORDER_ROWS = 1 << 18
+
+
+class Stepper:
+    def __init__(
+        self, config: Config, programs: Programs[Program], state: State, split: Split, timeline: Timeline, arena: Array
+    ) -> None:
+        self._timeline, self._split = timeline, split
+        self._order = _Order(config, timeline)
+        peak = config.optimizer.lr
+        self._peaks = np.array([*(peak if group.lr is None else group.lr for group in config.optimizer.groups), peak])
+        self._rates = zeros((names.MOST_STEPS_IN_A_CALL, len(self._peaks)), "float32")
+        self._history = {name: zeros(self._rates.shape[:1], "float32") for name in programs.step.metadata["figures"]}
+        counters = (names.FIRST_STEP, names.CURSOR, names.POSITION, names.FIRST_ROW)
+        self._counters = {name: np.zeros((), np.int64) for name in counters}
+        arrays = {
+            **state.model,
+            **state.optimizer,
+            **state.sums,
+            **data_arrays(split),
+            **self._counters,
+            **{names.HISTORY + name: history for name, history in self._history.items()},
+            names.SEED: np.array(config.train.seed, np.int64),
+            names.RATES: self._rates,
+            names.ORDER: self._order.rows,
+        }
+
+        def bound(program: Program, rows: int) -> Callable[[int], None]:
+            return program.bind(arrays, threads_for(config, program), arena, {names.BATCH: rows}).run
+
+        self._batches = {programs.batch_rows: bound(programs.step, programs.batch_rows)}
+        if programs.short_step:
+            self._batches[programs.short_rows] = bound(programs.short_step, programs.short_rows)
+        self._update = bound(programs.update, programs.batch_rows) if programs.update else None
+
+    def run(self, start: int, stop: int) -> dict[str, Array]:
+        """Run from step `start` to `stop`, or as far as the buffers reach. Returns each figure's sum in each step."""
+        timeline, order, counters = self._timeline, self._order, self._counters
+        order.cover(start)
+        stop = min(stop, start + names.MOST_STEPS_IN_A_CALL, order.last_step)
+        self._rates[: stop - start] = timeline.rate_factors(np.arange(start, stop))[:, None] * self._peaks
+        counters[names.FIRST_STEP][...], counters[names.CURSOR][...] = start, 0
+        counters[names.POSITION][...] = timeline.position(start) - order.first_position
+        step = start
+        for rows, steps in timeline.stretches(start, stop):
+            try:
+                self._run_stretch(rows, steps)
+            except CheckFailed as error:
+                step += error.repeat
+                if not np.isfinite(self._history["train_loss"][: step - start]).all():
+                    break  # the real fault came earlier, and the history shows it
+                first = timeline.position(step) - order.first_position
+                raise in_data_terms(error, self._split, order.rows[first : first + rows], f"step {step + 1}") from None
+            step += steps
+        return {name: history[: step - start] for name, history in self._history.items()}
+
+    def _run_stretch(self, rows: int, steps: int) -> None:
+        if self._update is None:
+            return self._batches[rows](steps)
+        batch_rows = self._timeline.batch_size
+        whole_batches, short_rows = divmod(rows, batch_rows)
+        for step in range(steps):
+            rows_before = 0
+            try:
+                if whole_batches:
+                    self._batches[batch_rows](whole_batches)
+                rows_before = whole_batches * batch_rows
+                if short_rows:
+                    self._batches[short_rows](1)
+            except CheckFailed as error:
+                error.row += rows_before + error.repeat * batch_rows
+                error.repeat = step
+                raise
+            self._update(1)
+
+
+class _Order:
+    """A window onto the endless order of rows. Another thread shuffles the next one while this one is trained on."""
+
+    def __init__(self, config: Config, timeline: Timeline) -> None:
+        self._train, self._timeline = config.train, timeline
+        self.rows = zeros((max(_ORDER_ROWS, timeline.step_rows),), "int32")
+        self.first_position = 0
+        self.last_step = -1
+        self._upcoming: Array | None = None
+        self._shuffling: threading.Thread | None = None
+
+    def cover(self, step: int) -> None:
+        """Make the window hold the next step's rows. Steps come in order, so a window starts where the last ended."""
+        if step < self.last_step:
+            return
+        if self._shuffling is None:
+            self._shuffle(step)
+        else:
+            self._shuffling.join()
+        assert self._upcoming is not None
+        self.rows[: len(self._upcoming)] = self._upcoming
+        self.first_position, self.last_step = self._timeline.position(step), self._window_end(step)
+        self._upcoming = None
+        if self.last_step < self._timeline.steps:
+            self._shuffling = threading.Thread(target=self._shuffle, args=[self.last_step])
+            self._shuffling.start()
+
+    def _window_end(self, step: int) -> int:
+        timeline = self._timeline
+        return min(timeline.step_at(timeline.position(step) + len(self.rows)), timeline.steps)
+
+    def _shuffle(self, step: int) -> None:
+        start, stop = map(self._timeline.position, (step, self._window_end(step)))
+        self._upcoming = row_order(self._timeline.rows, self._train.seed, start, stop, self._train.shuffle)

@@ -1,0 +1,100 @@
+"""Which rows and which learning rate each step gets. Everything here is a pure function of the step's number."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tlflow.training.config import Config, ScheduleConfig
+from tlflow.training.progress import Progress
+
+DEFAULT_EPOCHS = 10
+LOG_LINES = 1000
+
+Steps = TypeVar("Steps", int, NDArray[np.int64])
+
+
+class Timeline:
+    """A step takes `accumulate` batches, and never crosses the end of an epoch; the last of an epoch may be short.
+
+    `step` always means the number of steps behind us.
+    """
+
+    def __init__(self, config: Config, rows: int, start: Progress | None = None) -> None:
+        train = config.train
+        self.rows = rows
+        self.batch_size = min(train.batch_size, rows)
+        self.step_rows = min(train.batch_size * train.accumulate, rows)
+        self.epoch_steps = -(-rows // self.step_rows)
+        # Zero, unless a resume accepted another batch size or other data: then the epoch goes on near where it was.
+        self._shift = 0
+        if start is not None:
+            within = min(start.row // self.step_rows, self.epoch_steps - 1)
+            self._shift = start.epoch * self.epoch_steps + within - start.step
+        by_epochs = (train.epochs or DEFAULT_EPOCHS) * self.epoch_steps - self._shift
+        self.steps = by_epochs if train.steps is None else train.steps
+        self.log_every = train.log_every or max(1, -(-self.steps // LOG_LINES))
+        self._eval_every = train.eval_every
+        self._schedule, self._peak = config.schedule, config.optimizer.lr
+
+    @property
+    def epochs(self) -> int:
+        return -(-(self.steps + self._shift) // self.epoch_steps)
+
+    def epoch(self, step: Steps) -> Steps:
+        """The whole epochs behind us."""
+        return (step + self._shift) // self.epoch_steps
+
+    def position(self, step: int) -> int:
+        """The rows behind us, over all epochs."""
+        epoch, within = divmod(step + self._shift, self.epoch_steps)
+        return epoch * self.rows + within * self.step_rows
+
+    def step_at(self, position: int) -> int:
+        """The most steps that take no row past this position."""
+        epoch, row = divmod(position, self.rows)
+        return epoch * self.epoch_steps + row // self.step_rows - self._shift
+
+    def stretches(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """The steps from `start` to `stop` as (rows in a step, consecutive steps of that size)."""
+        whole_steps, short_rows = divmod(self.rows, self.step_rows)
+        while start < stop:
+            whole_left = whole_steps - (start + self._shift) % self.epoch_steps if short_rows else stop - start
+            rows, steps = (self.step_rows, min(whole_left, stop - start)) if whole_left else (short_rows, 1)
+            yield rows, steps
+            start += steps
+
+    def next_evaluation(self, step: int) -> int:
+        """The first step after this one at which an evaluation is due."""
+        if self._eval_every:
+            return min(next_multiple(step, self._eval_every), self.steps)
+        return min(next_multiple(step + self._shift, self.epoch_steps) - self._shift, self.steps)
+
+    def rate_factors(self, steps: NDArray[np.int64]) -> NDArray[np.float64]:
+        """What the peak rates are multiplied by in the step that follows each of these."""
+        floor = self._schedule.min_lr / self._peak if self._peak else 0.0
+        return _factors(self._schedule, steps, self.steps, floor)
+
+
+def next_multiple(step: int, period: int) -> int:
+    return (step // period + 1) * period
+
+
+def _factors(schedule: ScheduleConfig, steps: NDArray[np.int64], total: int, floor: float) -> NDArray[np.float64]:
+    """The warm-up's last step and the step after it are both at the peak, and no step has a rate of zero."""
+    warmup = schedule.warmup_steps
+    since = np.maximum(steps - warmup, 0)
+    done = since / max(total - warmup, 1)
+    match schedule.name:
+        case "constant":
+            decayed = np.ones(len(steps))
+        case "linear":
+            decayed = floor + (1 - floor) * (1 - done)
+        case "cosine":
+            decayed = floor + (1 - floor) * (1 + np.cos(np.pi * done)) / 2
+        case "step":
+            decayed = np.maximum(schedule.gamma ** (since // (schedule.step_size or 1)), floor)
+    return np.where(steps < warmup, (steps + 1) / max(warmup, 1), decayed)

@@ -1,0 +1,85 @@
+"""A run at one of its checkpoints: what `eval`, `predict`, `generate` and `export` start from."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Literal
+
+from tlflow.data import Split, load_split
+from tlflow.errors import TlflowError
+from tlflow.training.evaluator import Evaluator
+from tlflow.training.metrics import Evaluation
+from tlflow.training.recipe import Recipe
+from tlflow.training.run import Run
+from tlflow.training.state import model_arrays
+from tlflow.training.tensorfile import Array
+
+SplitName = Literal["train", "val", "test"]
+
+
+class TrainedModel:
+    """Where the run kept a moving average, that stands in for each weight, unless `raw`.
+
+    To run a program of your own, stage it on `recipe.model`, whose `tensors` are the inputs that `arrays` fills:
+
+        def build():
+            with g.staging() as stage:
+                output = recipe.model.forward(inputs, recipe.model.evaluation_step()).output
+            return recipe.build(g.Function({"output": output}, {}, stage.checks, stage.requirements))
+
+        program = recipe.compile(Order(recipe.key("mine", data=split.description), build))
+        program.bind({**trained.arrays, ...})
+    """
+
+    def __init__(self, run: Run, checkpoint: str | None = None, raw: bool = False) -> None:
+        self.run = run
+        self.checkpoint = run.checkpoints.choose(checkpoint)
+        self.is_averaged = not raw and any(name.startswith("average/") for name in self.checkpoint.tensors)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return Recipe(self.run.config, self.run.preprocessing)
+
+    @cached_property
+    def arrays(self) -> dict[str, Array]:
+        """The parameters and buffers by input name."""
+        arrays = model_arrays(self.run.manifest)
+        for name, array in arrays.items():
+            average = "average/" + name.removeprefix("weight/")
+            self.checkpoint.read_into(
+                average if self.is_averaged and average in self.checkpoint.tensors else name, array
+            )
+        return arrays
+
+    def tensor(self, path: str) -> Array:
+        return self.arrays[self.run.manifest.state_name(path)]
+
+    @property
+    def default_split(self) -> SplitName:
+        data = self.run.config.data
+        if data.test is None and data.val is None:
+            raise TlflowError("this run has no test or validation split; use --data FILE, or --split train")
+        return "val" if data.test is None else "test"
+
+    def split(self, name: SplitName) -> Split:
+        config = self.run.config
+        with config.blame(f"data.{name}"):
+            if getattr(config.data, name) is None:
+                raise TlflowError(f"this run's config has no `data.{name}`; use --data FILE")
+            return load_split(config.data, name, config.train.seed, self.run.preprocessing)
+
+    def read(self, source: str) -> Split:
+        """Other rows, encoded as the training rows were."""
+        return self.run.preprocessing.configured(self.run.config.data).read(source)
+
+    def has_changed(self, name: SplitName, split: Split) -> bool:
+        """Whether a split's file differs from the one that training read."""
+        return bool(self.run.record["data"].get(name, split.fingerprint) != split.fingerprint)
+
+    def evaluate(self, split: Split) -> Evaluation:
+        program = self.recipe.compile(self.recipe.evaluation(split))
+        if logits := program.metadata["logits"]:
+            split.check_labels(logits)
+        evaluation = Evaluator(self.run.config, program, self.arrays, split).run()
+        assert evaluation is not None
+        return evaluation
