@@ -96,7 +96,7 @@ def _complex_result(node: Node, inputs: Sequence[Planes | Node]) -> Planes:
         source = _from_real(inputs[0]) if isinstance(inputs[0], Node) else inputs[0]
         return Planes(g.cast(source.re, part), g.cast(source.im, part))
     if _is_linear(op):
-        return Planes(op(*_plane(inputs, 0)), op(*_plane(inputs, 1)))
+        return Planes(*(Node(op, tuple(_plane(inputs, k))) for k in range(2)))
     operands = [x for x in inputs if isinstance(x, Planes)]
     if isinstance(op, g.Contract) and op.semiring is g.ARITHMETIC:
         return _multiply(operands[0], operands[1], op)
