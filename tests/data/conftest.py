@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.training.project import project  # noqa: F401
 from tlflow import graph as g
 from tlflow.graph.oracle import interpret
 
@@ -16,7 +17,9 @@ def _batch(split, rows=None, key=None):
         batch = split.batch(nodes, chosen, None if key is None else g.constant(key))
         outputs = dict(batch.inputs)
         if batch.target is not None:
-            outputs |= {"y": batch.target, "y in units": split.preprocessing.unscale(batch.target)}
+            in_units, raw = split.preprocessing.unscale(batch.target), split.preprocessing.raw_target()
+            assert (in_units.shape[1:], in_units.dtype.storage.name) == (raw.shape, raw.dtype)
+            outputs |= {"y": batch.target, "y in units": in_units}
         return interpret(g.Function(outputs), {**split.arrays, "rows": rows})
 
 

@@ -92,6 +92,14 @@ def test_augmentation_draws_every_flip_and_crop_and_only_in_training(npz, batch)
     assert np.allclose(batch(split)["x"], PIXELS / 255)
 
 
+def test_a_resumed_run_takes_new_augmentation_but_not_another_kind_of_target(npz):
+    fitted = load_dataset(DataConfig(npz(x=PIXELS, y=Y)), "classes").preprocessing
+    config = DataConfig(npz(x=PIXELS, y=Y), augment=AugmentConfig(flip=True))
+    assert load_dataset(config, "classes", 0, fitted).train.description["augment"]["flip"]
+    with pytest.raises(TlflowError, match="`loss` needs other targets"):
+        load_dataset(config, "numbers", 0, fitted)
+
+
 def test_a_fraction_is_stratified_seeded_and_found_again_by_a_stored_run(npz, batch, tmp_path):
     config = DataConfig(npz(x=X, y=Y), val=0.2)
     dataset = load_dataset(config, "classes", seed=3)
@@ -145,7 +153,7 @@ def test_a_label_out_of_range_is_named_with_its_row(npz):
 
 def test_gaps_and_idle_settings_are_warned_of(npz):
     warnings = load_dataset(DataConfig(npz(x=np.where(X == 4, np.nan, X), y=Y), target="y"), "classes").warnings
-    assert "`data.target` has no effect" in warnings[0] and "holds 1 values that are NaN" in warnings[1]
+    assert "`data.target` has no effect" in warnings[0] and "NaN or infinity, as f32, in 1 place" in warnings[1]
 
 
 def test_a_damaged_file_gives_its_own_rows_or_an_error(tmp_path, write):

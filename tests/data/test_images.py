@@ -30,7 +30,7 @@ def test_subfolders_are_sorted_classes_and_clutter_is_skipped(folder, write, bat
     given = batch(dataset.train)
     assert dataset.preprocessing.classes == ["cat", "dog"] and given["y"].tolist() == [0, 0, 1]
     assert np.allclose(given["x"].transpose(0, 2, 3, 1) * 255, [PIXELS[..., [0, 0, 0]], 255 - PIXELS, PIXELS])
-    assert dataset.warnings == ["1 files are not images, such as notes.txt"]
+    assert dataset.warnings == ["skipping 1 other file, such as notes.txt"]
     dataset.preprocessing.save(tmp_path)
     assert load_preprocessing(tmp_path) == dataset.preprocessing
 

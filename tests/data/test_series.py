@@ -46,7 +46,7 @@ def test_a_missing_value_is_marked_in_the_past_and_never_a_target(load, batch):
     dataset = load(["0,1", "1,1", "2,3", "3,", "4,5", "9,7"])
     assert windows(dataset.train, batch) == [[1, 3, 3, 5], [3, 3, 5, 7]]
     assert batch(dataset.train)["x"][..., 1].tolist() == [[0, 0, 1], [0, 1, 0]]
-    assert "1 steps of `t` are uneven" in dataset.warnings[0]
+    assert "`t` has 1 uneven step" in dataset.warnings[0]
 
 
 def test_only_calendar_parts_that_repeat_in_training_are_inputs(load):

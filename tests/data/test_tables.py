@@ -191,7 +191,7 @@ def test_later_files_are_matched_by_name_and_unseen_categories_are_counted(load,
     fitted = load("a,kind,label\n1,u,x\n3,v,y\n").preprocessing
     later = fitted.read(write("new.csv", "extra,Kind,a\n0,w,3\n0,v,\n0,w,1\n"), labelled=False)
     assert batch(later)["x"].tolist() == [[1, 0, 0, 1], [0, 0, 1, 0], [-1, 0, 0, 1]]
-    assert "2 values of `kind` are not in the training rows" in later.warnings[0]
+    assert "`kind` has 2 values that training never saw" in later.warnings[0]
     with pytest.raises(TlflowError, match=r"short.csv:1: there is no column `a`"):
         fitted.read(write("short.csv", "kind,label\nu,x\n"))
     with pytest.raises(TlflowError, match=r"other.csv:3: `z` in column `label` is not a class"):
@@ -247,7 +247,9 @@ def test_targets_suit_the_loss(load, batch):
     dataset = load(content, "numbers", target=("label", "other"))
     assert batch(dataset.train)["y"].tolist() == [[-1, 1], [1, -1]]
     assert batch(dataset.train)["y in units"].tolist() == [[10, 1], [30, 0]]
-    assert "1 rows have no target" in dataset.warnings[0]
+    assert "1 row with no target" in dataset.warnings[0]
+    with pytest.raises(TlflowError, match="the target column `label` is empty"):
+        load("a,label\n1,\n2,\n", "numbers")
     binary = load(content, "binary")
     assert batch(binary.train)["y"].tolist() == [[0.0], [1.0]] and binary.preprocessing.variables()["outputs"] == 1
     assert list(batch(load(content, "any", target=None).train)) == ["x"]

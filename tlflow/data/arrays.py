@@ -13,7 +13,7 @@ import numpy as np
 from tlflow.data.array_files import StoredArray, open_arrays
 from tlflow.data.cache import Writer, cached, digest_of, file_digest
 from tlflow.data.config import AugmentConfig, DataConfig, ImageConfig, SettingError, Source
-from tlflow.data.dataset import Array, Batch, Dataset, Preprocessing, RawInput, Split, Task, describe_classes
+from tlflow.data.dataset import Array, Batch, Dataset, Preprocessing, RawInput, Split, Task, counted, describe_classes
 from tlflow.data.fetch import fetch_all
 from tlflow.data.order import Holdout, StratifiedPicker
 from tlflow.errors import Place, TlflowError
@@ -36,6 +36,10 @@ class Field:
 
     def __str__(self) -> str:
         return f"{self.role} {self.shape}"
+
+    @property
+    def raw(self) -> RawInput:
+        return RawInput(tuple(self.shape), {"floats": "float32", "ids": "int64", "pixels": "uint8"}[self.role])
 
 
 @dataclass(frozen=True)
@@ -143,8 +147,10 @@ class Arrays(Preprocessing):
         return lines
 
     def raw_inputs(self) -> dict[str, RawInput]:
-        dtypes = {"floats": "float32", "ids": "int64", "pixels": "uint8"}
-        return {name: RawInput(tuple(field.shape), dtypes[field.role]) for name, field in self.inputs.items()}
+        return {name: field.raw for name, field in self.inputs.items()}
+
+    def raw_target(self) -> RawInput | None:
+        return self.target.raw if self.target else None
 
     def scale(self, raw: Mapping[str, Node]) -> dict[str, Node]:
         from tlflow.data import graphs
@@ -281,7 +287,7 @@ def _convert(name: str, array: StoredArray, field: Field, task: Task, warnings: 
         yield result.reshape(len(block), *field.shape)
         first += len(block)
     if gaps:
-        warnings.append(f"`{name}` in {array.path.name} holds {gaps:,} values that are NaN or infinite as f32")
+        warnings.append(f"`{name}` in {array.path.name} holds NaN or infinity, as f32, in {counted(gaps, 'place')}")
 
 
 def _collect(blocks: Iterator[Array], rows: int) -> Array:

@@ -8,6 +8,7 @@ import hashlib
 import json
 import math
 import os
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from tlflow.data.dataset import Array
 from tlflow.errors import Place, TlflowError
 
 _MANIFEST = "entry.json"
+_ANNOUNCE_FROM = 16 << 20
 _REMEMBER_DIGEST_FROM = 8 << 20  # bytes; a smaller file is hashed in a few milliseconds
 
 
@@ -87,6 +89,12 @@ def building(folder: Path) -> Iterator[Path]:
             Place(str(folder.parent)),
             ["set TLFLOW_CACHE to a writable folder with room for the converted data"],
         ) from error
+
+
+def announce(what: str, path: Path, size: int) -> None:
+    """Explain a wait, where there are enough bytes for one."""
+    if size >= _ANNOUNCE_FROM:
+        print(f"{what} {path.name} ({size / 1e6:,.0f} MB); later runs use the cache", file=sys.stderr)
 
 
 def digest_of(value: Any) -> str:

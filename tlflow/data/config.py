@@ -17,6 +17,12 @@ Location = NewType("Location", str)  # a URL, or a path that the config's loader
 Source: TypeAlias = str | Mapping[str, str]  # one file or folder, or a file for each named array
 ColumnKind: TypeAlias = Literal["number", "category", "date", "id", "ignore"]
 
+# What a run's preprocessing is fitted under, so that a resumed run cannot change it.
+FITTED_SETTINGS = tuple(
+    f"data.{key}"
+    for key in ("target", "columns", "max_categories", "context", "time", "horizon", "group", "tokenizer", "image")
+)
+
 
 class SettingError(TlflowError):
     """A setting that does not suit the data. Whoever knows where `key` was written adds the place."""

@@ -6,7 +6,7 @@ import itertools
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
@@ -73,6 +73,11 @@ class Preprocessing(ABC):
     def summary(self) -> list[tuple[str, str]]:
         """What the model is given, as (subject, description) lines. Both may hold users' text."""
 
+    def configured(self, config: DataConfig) -> Self:
+        """With the config's choice of the settings that nothing was fitted to: `csv` and `augment`."""
+        chosen: dict[str, Any] = {name: getattr(config, name) for name in ("csv", "augment") if name in self.settings}
+        return replace(self, **chosen)
+
     def read(self, source: Source, labelled: bool = True) -> Split:
         """Another file's rows, in order. Targets are required if `labelled` and training had them, else left out."""
         return self.divide(source, None, labelled).train
@@ -84,6 +89,14 @@ class Preprocessing(ABC):
     @abstractmethod
     def scale(self, raw: Mapping[str, Node]) -> dict[str, Node]:
         """The model's inputs, from a batch of raw ones."""
+
+    @abstractmethod
+    def raw_target(self) -> RawInput | None:
+        """What `scale_target` takes: class numbers, or values in the data's own units."""
+
+    def scale_target(self, raw: Node) -> Node:
+        """What the loss takes, from a batch of raw targets."""
+        return raw
 
     def unscale(self, values: Node) -> Node:
         """A batch of predictions or targets in the data's own units."""
@@ -202,6 +215,10 @@ class Dataset:
     def summary(self) -> list[tuple[str, str]]:
         rows = ", ".join(f"{split.rows:,} {name}" for name, split in self.splits.items())
         return [("rows", rows), *self.preprocessing.summary()]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def describe_classes(names: list[str], counts: list[int], most: int = 6) -> str:

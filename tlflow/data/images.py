@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tlflow.data.arrays import Arrays, Field, Loaded
-from tlflow.data.cache import Writer, cached, digest_of, file_identity, reading
+from tlflow.data.cache import Writer, announce, cached, digest_of, file_identity, reading
 from tlflow.data.config import DataConfig, SettingError, Source
-from tlflow.data.dataset import Array, Dataset, Task
+from tlflow.data.dataset import Array, Dataset, Task, counted
 from tlflow.data.fetch import fetch_one
 from tlflow.data.order import Holdout
 from tlflow.errors import Place, TlflowError, did_you_mean
@@ -94,7 +94,9 @@ class _Folder:
         if labels is not None:
             arrays["y"] = labels.astype(np.float32)[:, None] if task == "binary" else labels
             fields["y"] = Field("floats", [1]) if task == "binary" else Field("ids", [])
-        warnings = [f"{len(self._others):,} files are not images, such as {file.name}" for file in self._others[:1]]
+        warnings = [
+            f"skipping {counted(len(self._others), 'other file')}, such as {file.name}" for file in self._others[:1]
+        ]
         fingerprint = digest_of([digest, [self._label(file) for file in self.files]])
         return Loaded(arrays, fields, str(self.path), fingerprint, tuple(warnings))
 
@@ -115,6 +117,7 @@ class _Folder:
     def _decode(self, writer: Writer, size: int | None, channels: int) -> str:
         from concurrent.futures import ThreadPoolExecutor
 
+        announce("Decoding", self.path, sum(file.stat().st_size for file in self.files))
         digest = hashlib.sha256()
         shape = _pixels(self.files[0], size, channels).shape
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:

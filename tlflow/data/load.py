@@ -36,8 +36,10 @@ def load_dataset(config: DataConfig, task: Task, seed: int = 0, fitted: Preproce
     source, holdout = _source(config, "train"), _holdout(config, seed)
     if fitted is None:
         dataset = _kind(_kind_of(source, config)).fit(source, config, task, holdout)
+    elif task != fitted.task and "any" not in (task, fitted.task):
+        raise SettingError("loss", "needs other targets than those that this run's data was prepared with")
     else:
-        dataset = fitted.divide(source, holdout)
+        dataset = fitted.configured(config).divide(source, holdout)
     warnings = (*_unused_settings(config, dataset.preprocessing), *dataset.train.warnings)
     train = dataclasses.replace(dataset.train, warnings=warnings)
     if holdout is None and config.val:
@@ -49,7 +51,7 @@ def load_split(config: DataConfig, name: str, seed: int, fitted: Preprocessing) 
     """One split of a run, as its training saw it. No other split's file is needed, unless it is a part of that."""
     if name not in SPLITS:
         raise TlflowError(f"the splits are train, val and test, not `{name}`{did_you_mean(name, SPLITS)}")
-    holdout = _holdout(config, seed)
+    fitted, holdout = fitted.configured(config), _holdout(config, seed)
     if name == "test" or holdout is None:
         return fitted.read(_source(config, name))
     return fitted.divide(_source(config, "train"), holdout).splits[name]

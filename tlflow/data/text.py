@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from tlflow.data.cache import Writer, cached, file_digest, reading
+from tlflow.data.cache import Writer, announce, cached, file_digest, reading
 from tlflow.data.config import DataConfig, SettingError, Source
 from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task
 from tlflow.data.fetch import fetch, fetch_one
@@ -87,6 +87,7 @@ class Text(Preprocessing):
         )
 
     def _convert(self, path: Path, writer: Writer) -> None:
+        announce("Tokenizing", path, path.stat().st_size)
         line = 1
         for text in _blocks(path, exact=self.tokens == "bytes"):
             try:
@@ -106,6 +107,9 @@ class Text(Preprocessing):
 
     def raw_inputs(self) -> dict[str, RawInput]:
         return {"x": RawInput((self.context,), "int64")}
+
+    def raw_target(self) -> RawInput:
+        return self.raw_inputs()["x"]
 
     def scale(self, raw: Mapping[str, Node]) -> dict[str, Node]:
         return dict(raw)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from tlflow.data.dataset import Array
+from tlflow.data.dataset import Array, counted
 from tlflow.data.tables.spelling import find_values
 
 if TYPE_CHECKING:
@@ -91,9 +91,8 @@ class Column:
             text = f"date, as {', '.join(self.scales)}"
         else:
             shown = ", ".join(value[:20] for value in self.values[:4]) + " ..." * (len(self.values) > 4)
-            text = f"category of {len(self.values)}: {shown}" + f"; {self.rare:,} rare rows share a slot" * bool(
-                self.rare
-            )
+            rare = f"; one slot for {counted(self.rare, 'rare row')}" if self.rare else ""
+            text = f"category of {len(self.values)}: {shown}{rare}"
         return text + f"; {gaps:,} missing" * bool(gaps)
 
 

@@ -17,6 +17,7 @@ from typing import IO
 
 from tlflow.data.cache import reading
 from tlflow.data.config import CsvConfig, SettingError
+from tlflow.data.dataset import counted
 from tlflow.errors import Place, TlflowError
 
 MOST_LINE_CHARACTERS = 1 << 24
@@ -129,7 +130,7 @@ class CsvFile:
 
     def _ragged(self, line: int, cells: list[str], named: int) -> TlflowError:
         return TlflowError(
-            f"this row has {len(cells)} cells, but the header on line {self.header_line} has {named}",
+            f"this row has {counted(len(cells), 'cell')}, but the header on line {self.header_line} has {named}",
             Place(str(self.path), line, text=self.delimiter.join(cells)[:200]),
             [
                 f"remove any note or total, and quote a cell that holds {self.delimiter!r}",

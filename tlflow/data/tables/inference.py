@@ -57,6 +57,8 @@ def infer_schema(values: Values, config: DataConfig, task: Task) -> Schema:
         name, sample = cells.names[position], values.samples[position]
         if declared.get(position) in ("id", "ignore", "date"):
             raise SettingError(f"data.columns.{name}", f"is `{declared[position]}`, but the column is a target")
+        if not cells.distinct(position, 1):
+            raise TlflowError(f"the target column `{name}` is empty", cells.header_place)
         is_text = (declared.get(position) or _kind(sample, config)) == "category"
         is_class = {"classes": True, "binary": len(targets) == 1, "numbers": False, "any": is_text}[task]
         schema.targets.append(Column(name, "category" if is_class else "number"))

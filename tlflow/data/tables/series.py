@@ -12,7 +12,7 @@ import numpy as np
 
 from tlflow.data.cache import Writer
 from tlflow.data.config import DataConfig, SettingError
-from tlflow.data.dataset import Array, Batch, RawInput, Split, Task
+from tlflow.data.dataset import Array, Batch, RawInput, Split, Task, counted
 from tlflow.data.order import Holdout
 from tlflow.data.tables.columns import Column, Feature, Tally
 from tlflow.data.tables.table import Table, readers_of, unseen_warnings
@@ -115,7 +115,7 @@ class Series(Table):
                 need = f"{self.context} rows of `data.context`" + f" and {self.horizon} of `data.horizon`" * labelled
                 raise TlflowError(f"{part} is too short for one window of {need}", Place(str(values.cells.path)))
             writer.append(f"{name}.index", (ends - (self.context - 1)).astype(np.int32))
-        uneven = f"{timeline.uneven_steps:,} steps of `{self.time.name}` are uneven; windows count rows, not time"
+        uneven = f"`{self.time.name}` has {counted(timeline.uneven_steps, 'uneven step')}; windows count rows, not time"
         return unseen_warnings(unseen) + [uneven] * bool(timeline.uneven_steps)
 
     def _window_ends(self, timeline: _Timeline, labelled: bool) -> list[Array]:
@@ -185,7 +185,7 @@ class Series(Table):
         targets = g.reshape(
             g.narrow(future, 2, 0, len(self.targets)), [rows.shape[0], self.horizon * len(self.targets)]
         )
-        return Batch(self.scale({"x": past}), graphs.table_features(targets, self._standardised_targets))
+        return Batch(self.scale({"x": past}), self.scale_target(targets))
 
     def origins(self, split: Split) -> Array:
         """The last row that each forecast has seen."""

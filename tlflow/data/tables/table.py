@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from tlflow.data.cache import Writer, cached, file_digest
+from tlflow.data.cache import Writer, announce, cached, file_digest
 from tlflow.data.config import CsvConfig, DataConfig, Source
-from tlflow.data.dataset import Array, Batch, Dataset, Preprocessing, RawInput, Split, Task, describe_classes
+from tlflow.data.dataset import Array, Batch, Dataset, Preprocessing, RawInput, Split, Task, counted, describe_classes
 from tlflow.data.fetch import fetch_one, suffix_of
 from tlflow.data.order import Holdout, StratifiedPicker
 from tlflow.data.tables.columns import Column, Feature, Tally
@@ -43,6 +43,7 @@ class Table(Preprocessing):
         path = fetch_one(source, "a table")
 
         def convert(_: Writer) -> dict[str, Any]:
+            announce("Fitting on", path, path.stat().st_size)
             with _open(path, config.csv, [*config.targets, *config.columns]) as values:
                 fitted, warnings = cls._fit(values, config, task, holdout)
             return {"fields": asdict(fitted), "warnings": warnings}
@@ -92,6 +93,7 @@ class Table(Preprocessing):
         digest = file_digest(path)
 
         def convert(writer: Writer) -> list[str]:
+            announce("Converting", path, path.stat().st_size)
             with self.open(path) as values:
                 return self._convert(values, writer, holdout, labelled)
 
@@ -122,7 +124,7 @@ class Table(Preprocessing):
                     writer.append(f"{name}.y", targets[rows, 0].astype(np.int32))
                 elif targets.shape[1]:
                     writer.append(f"{name}.y", targets[rows].astype(np.float32))
-        return unseen_warnings(unseen) + [f"{unlabelled:,} rows have no target, and are left out"] * bool(unlabelled)
+        return unseen_warnings(unseen) + [f"leaving out {counted(unlabelled, 'row')} with no target"] * bool(unlabelled)
 
     def _encode(self, chunk: Chunk, readers: dict[str, Reader], unseen: Counter[str]) -> Array:
         vectors = [vector for column in self.columns for vector in column.encode(readers[column.name], chunk, unseen)]
@@ -218,6 +220,18 @@ class Table(Preprocessing):
 
         return {"x": graphs.table_features(raw["x"], self.features())}
 
+    def raw_target(self) -> RawInput | None:
+        if self._predicts_class_numbers:
+            return RawInput((), "int64")
+        names = tuple(self.output_names())
+        return RawInput((len(names),), "float32", names) if names else None
+
+    def scale_target(self, raw: Node) -> Node:
+        from tlflow.data import graphs
+
+        targets = self._standardised_targets
+        return graphs.table_features(raw, targets) if targets else raw
+
     def unscale(self, values: Node) -> Node:
         from tlflow.data import graphs
 
@@ -227,9 +241,7 @@ class Table(Preprocessing):
     def gather(self, arrays: Mapping[str, Node], rows: Node, key: Node | None) -> Batch:
         from tlflow.data import graphs
 
-        target = graphs.widen(graphs.take_rows(arrays["y"], rows)) if "y" in arrays else None
-        if target is not None and self._standardised_targets:
-            target = graphs.table_features(target, self._standardised_targets)
+        target = self.scale_target(graphs.widen(graphs.take_rows(arrays["y"], rows))) if "y" in arrays else None
         return Batch(self.scale({"x": graphs.take_rows(arrays["x"], rows)}), target)
 
     def identify(self, source: Source) -> Iterator[Sequence[str]]:
@@ -260,7 +272,7 @@ class Table(Preprocessing):
 
 def unseen_warnings(unseen: Counter[str]) -> list[str]:
     return [
-        f"{count:,} values of `{name}` are not in the training rows, and take the slot for unseen values"
+        f"`{name}` has {counted(count, 'value')} that training never saw; all such values share one slot"
         for name, count in unseen.items()
         if count
     ]

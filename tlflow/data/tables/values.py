@@ -103,9 +103,9 @@ class Reader:
 
     def distinct(self, chunk: Chunk, expression: str = "") -> tuple[list[str], Array]:
         """The distinct texts, where an empty cell's is empty, and each row's index among them."""
-        numbering: dict[str | None, int] = {}
         texts = chunk.values[expression or self.cell].tolist()
-        indices = np.array([numbering.setdefault(text, len(numbering)) for text in texts], np.int32)
+        numbering = {text: index for index, text in enumerate(dict.fromkeys(texts))}
+        indices = np.fromiter(map(numbering.__getitem__, texts), np.int32, len(texts))
         return [spelling.canonical(text or "") for text in numbering], indices
 
     def measures(self, chunk: Chunk) -> dict[str, Array]:
