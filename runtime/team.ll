@@ -48,25 +48,41 @@ done:
   ret void
 }
 
-; The largest divisor of `parts` into which `count` tasks split evenly, or nearly so.
-define internal i64 @tl.parts_along(i64 %count, i64 %parts) noinline nounwind {
+; Into how many of `parts` to split `count` tasks, when the remaining factor splits the `rest` within each.
+; Fewer win only if they shorten the longest part by a sixteenth.
+define internal i64 @tl.parts_along(i64 %count, i64 %rest, i64 %parts) noinline nounwind {
 entry:
-  %alone = icmp eq i64 %parts, 1
-  br i1 %alone, label %done, label %try
+  %left_over = urem i64 %count, %parts
+  %is_even = icmp eq i64 %left_over, 0
+  br i1 %is_even, label %done, label %try
 try:
   %along = phi i64 [%parts, %entry], [%fewer, %try]
-  %spare_parts = urem i64 %parts, %along
-  %spare_tasks = urem i64 %count, %along
-  %divides = icmp eq i64 %spare_parts, 0
-  %is_even = icmp eq i64 %spare_tasks, 0
-  %plenty = mul i64 %along, 12
-  %is_nearly_even = icmp uge i64 %count, %plenty
-  %is_fair = or i1 %is_even, %is_nearly_even
-  %serves = and i1 %divides, %is_fair
+  %best = phi i64 [%parts, %entry], [%chosen, %try]
+  %to_beat = phi i64 [-1, %entry], [%shortest, %try]
+  %across = udiv i64 %parts, %along
+  %tasks = call i64 @tl.largest_share(i64 %count, i64 %along)
+  %within = call i64 @tl.largest_share(i64 %rest, i64 %across)
+  %longest = mul i64 %tasks, %within
+  %spare = urem i64 %parts, %along
+  %divides = icmp eq i64 %spare, 0
+  %is_shorter = icmp ult i64 %longest, %to_beat
+  %wins = and i1 %divides, %is_shorter
+  %margin = lshr i64 %longest, 4
+  %next_to_beat = sub i64 %longest, %margin
+  %chosen = select i1 %wins, i64 %along, i64 %best
+  %shortest = select i1 %wins, i64 %next_to_beat, i64 %to_beat
   %fewer = sub i64 %along, 1
-  br i1 %serves, label %done, label %try
+  %is_last = icmp eq i64 %fewer, 0
+  br i1 %is_last, label %done, label %try
 done:
-  %result = phi i64 [1, %entry], [%along, %try]
+  %result = phi i64 [%parts, %entry], [%chosen, %try]
+  ret i64 %result
+}
+
+define internal i64 @tl.largest_share(i64 %count, i64 %parts) alwaysinline nounwind {
+  %almost = sub i64 %parts, 1
+  %padded = add i64 %count, %almost
+  %result = udiv i64 %padded, %parts
   ret i64 %result
 }
 

@@ -73,12 +73,39 @@ def apply(op: g.Elementwise, dtype: DType, operands: Sequence[Register]) -> Regi
         case "log_add_exp":
             gap = b.select(x.equals(y), 0, b.intrinsic("copysign", x - y, -1.0))
             return apply(g.maximum, dtype, operands) + apply(g.log1p, dtype, [apply(g.exp, dtype, [gap])])
+        case "pair":
+            return _pair(*b.alike(x, y))
+        case "dot_pairs":
+            words = [z.convert("bitcast", "i32") for z in operands]
+            low, high = (
+                [z.convert("bitcast", "float") for z in some]
+                for some in ([w << 16 for w in words], [w & -0x10000 for w in words])
+            )
+            return low[0] * low[1] + high[0] * high[1]
         case "quotient":
             return _quotient(b, x, y, dtype.is_signed)
         case "shift_left" | "shift_right":
             opcode = "shl" if name == "shift_left" else "ashr" if dtype.is_signed else "lshr"
             return b.binary(opcode, x, y & (x.type.bits - 1))
     raise NotImplementedError(name)
+
+
+def _pair(low: Register, high: Register) -> Register:
+    """Only a target with bf16 instructions gets pairs, so LLVM's own rounding is one instruction."""
+    b, lanes = low.builder, low.type.lanes
+    if lanes == 1:
+        halves = b.vector([low, high])
+    else:
+        halves = b.shuffle(low, high, range(2 * lanes))
+    halves = halves.convert("fptrunc", "bfloat")
+    zipped = b.shuffle(halves, halves, [k // 2 + k % 2 * lanes for k in range(2 * lanes)])
+    return b.emit(low.type, f"bitcast {zipped} to {low.type}")
+
+
+def add_pair_products(total: Register, x: Register, y: Register) -> Register:
+    b, halves = total.builder, Type("bfloat", 2 * total.type.lanes)
+    operands = [b.emit(halves, f"bitcast {z} to {halves}") for z in (x, y)]
+    return b.call(total.type, "llvm.x86.avx512bf16.dpbf16ps.512", total, *operands)
 
 
 def _each_lane(name: str, x: Register) -> Register:

@@ -159,6 +159,12 @@ class Builder:
         first = self.emit(wide, f"insertelement {wide} poison, {x}, i64 0")
         return self.emit(wide, f"shufflevector {first}, {wide} poison, {wide.of('i32')} zeroinitializer")
 
+    def vector(self, elements: Sequence[Register]) -> Register:
+        whole = Register(self, Type(elements[0].type.element, len(elements)), "poison")
+        for lane, element in enumerate(elements):
+            whole = self.emit(whole.type, f"insertelement {whole}, {element}, i64 {lane}")
+        return whole
+
     def shuffle(self, a: Register, b: Register, picks: Sequence[int]) -> Register:
         if len(picks) == 1:
             return self.emit(Type(a.type.element), f"extractelement {a}, i64 {picks[0]}")
@@ -216,6 +222,10 @@ class Builder:
             self.do(
                 f"call void @{name}({value}, {address.type} {aligned} {address.name}, {self._mask(mask, value.type)})"
             )
+
+    def prefetch(self, address: Register) -> None:
+        """Ask for a cache line. Any address will do."""
+        self.do(f"call void @llvm.prefetch({address}, i32 0, i32 3, i32 1)")
 
     def _mask(self, mask: Register | None, type: Type) -> Register:
         return self.splat(mask or self.constant(1, I1), type.lanes)

@@ -11,6 +11,7 @@ from tlflow import graph as g
 from tlflow.backends import arithmetic
 from tlflow.backends.ir import Builder, Register, Type
 from tlflow.graph import Dim, DType, Size
+from tlflow.graph.precision import DOT_PAIRS
 from tlflow.graph.sizes import Atom, terms
 from tlflow.schedule.nest import Apply, Fold, Guarded, Index, Load, Nest, Number, Store, looked_up
 
@@ -72,7 +73,7 @@ class Point(Sizes):
         self.values: dict[int, Register] = {}
         self.lanes = 1
         self.mask: Register | None = None
-        self._spread = False  # whether the vector axis now stands for all its lanes, or for the first
+        self._narrow: Point | None = None  # while the vector axis stands for all its lanes: where it is the first
 
     def at(self, indices: Mapping[Size, Register]) -> Point:
         """A point within this one. It sees what this one has emitted, and not the other way round."""
@@ -91,8 +92,8 @@ class Point(Sizes):
 
     def variable(self, size: Size) -> Register:
         if (number := looked_up(size)) is not None:
-            return self.value(number)
-        if self._spread and self.nest.along and size is self.nest.along.variable:
+            return (self._narrow or self).value(number)
+        if self._narrow and self.nest.along and size is self.nest.along.variable:
             return self.known[size] + self.builder.sequence(range(self.lanes), "i64")
         return self.known[size]
 
@@ -101,7 +102,7 @@ class Point(Sizes):
         if self._slope(size) == 0:
             return self.size(size)
         point = copy(self)
-        point._spread = True
+        point._narrow = self
         return point.size(size, "i32" if _fits_32_bits(size) else "i64")
 
     def _slope(self, size: Dim) -> Dim | None:
@@ -159,12 +160,22 @@ class Point(Sizes):
         index = self.size(offset) if self._slope(offset) in (0, 1) else self.index(offset)
         return self.builder.at(self.buffers[slot], arithmetic.memory_element(dtype), index)
 
+    def _strided(self, slot: int, dtype: DType, offset: Dim, guards: Sequence[Dim] = ()) -> list[Register]:
+        """Each lane's address, where all are a constant apart: plain moves are faster than a gather or a scatter."""
+        slope, element = self._slope(offset), arithmetic.memory_element(dtype)
+        if self.mask or guards or not isinstance(slope, int) or slope in (0, 1):
+            return []
+        first = self.builder.at(self.buffers[slot], element, self.size(offset))
+        return [self.builder.at(first, element, lane * slope) for lane in range(self.lanes)]
+
     def _load(self, load: Load) -> Register:
         b, element = self.builder, arithmetic.memory_element(load.dtype)
         offset, *guards = load.sizes
         if all(self._slope(size) == 0 for size in load.sizes):
             address, allowed = self.address(load.slot, load.dtype, offset), self._all_hold(guards)
             stored = b.load(Type(element), b.select(allowed, address, self.buffers[load.slot]) if allowed else address)
+        elif addresses := self._strided(load.slot, load.dtype, offset, guards):
+            stored = b.vector([b.load(Type(element), address) for address in addresses])
         else:
             address = self.address(load.slot, load.dtype, offset)
             address = b.splat(address, self.lanes) if self._slope(offset) == 0 else address
@@ -176,8 +187,12 @@ class Point(Sizes):
         b, values = self.builder, [self.value(store.value) for store in stores]
         for store, value in zip(stores, values):
             dtype = self.nest.body[store.value].dtype
-            address = self.address(store.slot, dtype, store.offset)
-            b.store(b.splat(arithmetic.to_memory(value, dtype), self.lanes), address, self.mask)
+            stored = b.splat(arithmetic.to_memory(value, dtype), self.lanes)
+            addresses = self._strided(store.slot, dtype, store.offset)
+            for lane, address in enumerate(addresses):
+                b.store(b.shuffle(stored, stored, [lane]), address)
+            if not addresses:
+                b.store(stored, self.address(store.slot, dtype, store.offset), self.mask)
 
     def identity(self, number: int, lanes: int) -> Register:
         """What a fold starts from."""
@@ -186,6 +201,14 @@ class Point(Sizes):
         return self.builder.constant(
             fold.monoid.identity(fold.dtype), Type(arithmetic.register_element(fold.dtype), lanes)
         )
+
+    def multiply_add(self, number: int, total: Register, a: Register, b: Register) -> Register:
+        """One more term of a contraction's fold, in its semiring."""
+        term = self.nest.body[self.nest.body[number].operands[0]]
+        assert isinstance(term, Apply) and isinstance(term.op, g.Elementwise)
+        if term.op is DOT_PAIRS and a.type.lanes == 16:
+            return arithmetic.add_pair_products(total, a, b)
+        return self.combine(number, total, arithmetic.apply(term.op, term.dtype, [a, b]))
 
     def combine(self, number: int, total: Register, term: Register) -> Register:
         fold = self.nest.body[number]

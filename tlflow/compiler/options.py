@@ -15,6 +15,7 @@ PASSES = (
     "algebra",
     "fold-transposes",
     "sort-contractions",
+    "split-reductions",
     "common-subexpressions",
     "fusion",
     "last-use",

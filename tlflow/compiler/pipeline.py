@@ -16,8 +16,10 @@ from tlflow.compiler.program import ENTRY, Formula
 from tlflow.errors import TlflowError
 from tlflow.graph import Dim, Size, rules
 from tlflow.graph.planes import split_complex
+from tlflow.graph.precision import contract_pairs
 from tlflow.graph.pruning import infer_shapes, record_histories, remove_dead_code
 from tlflow.graph.rewriting import merge_equal, rewrite, verify
+from tlflow.graph.splitting import SPLITTING
 from tlflow.schedule.barriers import place_barriers
 from tlflow.schedule.memory import plan_memory
 from tlflow.schedule.plan import Buffer, dense
@@ -32,7 +34,7 @@ Pass = Callable[[g.Function], g.Function]
 STAGES = ("graph", "kernels", "llvm", "asm")
 
 
-def graph_passes(options: Options, known: Mapping[Size, Dim]) -> list[tuple[str, Pass]]:
+def graph_passes(options: Options, known: Mapping[Size, Dim], pairs_bf16: bool = False) -> list[tuple[str, Pass]]:
     """Rules that feed each other run in one sweep. A name that is not in `PASSES` is not optional."""
     rule_sets = {
         "unmark": (rules.unmark,),
@@ -46,6 +48,8 @@ def graph_passes(options: Options, known: Mapping[Size, Dim]) -> list[tuple[str,
         ("split-complex", split_complex),
         ("shape-inference", partial(infer_shapes, known=known)),
         ("rules", partial(rewrite, rules=chosen)),
+        ("split-reductions", partial(rewrite, rules=SPLITTING)),
+        *[("bf16", partial(rewrite, rules=[contract_pairs]))] * (options.precision == "bf16" and pairs_bf16),
         ("dead-code", remove_dead_code),
         ("histories", record_histories),
         ("common-subexpressions", merge_equal),
@@ -74,7 +78,7 @@ class Plan:
             if g.bounds(g.substitute(requirement.condition.slack, self._known))[1] < 0:
                 values = ", ".join(f"{size} = {value}" for size, value in self._known.items())
                 raise TlflowError(requirement.message, requirement.place, [f"with {values}"])
-        for name, run in graph_passes(options, self._known):
+        for name, run in graph_passes(options, self._known, self.cpu.target.pairs_bf16):
             with self._timing(name):
                 since, function = g.next_serial(), run(function)
                 verify(function, since)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tlflow import graph as g
@@ -68,6 +68,32 @@ def merge_neighbours(nest: Nest) -> Nest:
             axes, inner = (nest.axes, some) if is_inner else (some, nest.inner)
             nest = substituted(nest, {outer.variable: 0, last.variable: whole.variable}, axes, inner)
     return nest
+
+
+def merge_columns(nest: Nest, operand: int) -> Nest | None:
+    """The last axes as one, where only that operand of a contraction tells them apart. It is then gathered."""
+    assert nest.factors
+    others = [size for k, x in enumerate(nest.body) if k != operand for size in x.sizes]
+    others += [store.offset for store in nest.stores]
+    own = nest.depends[operand] - nest.depends[sum(nest.factors[1:]) - operand]
+    count = 0
+    for a, following in zip(nest.axes[::-1], (None, *nest.axes[::-1])):
+        is_next = following is None or all(_continues(size, a, following) for size in others)
+        if not (is_next and a.variable in own and isinstance(a.extent, int)):
+            break
+        count += 1
+    if count < 2:
+        return None
+    merged = nest.axes[-count:]
+    whole = axis(str(merged[0].variable)[1:], g.product(a.extent for a in merged))
+    return substituted(nest, unravel(whole.variable, merged), (*nest.axes[:-count], whole), nest.inner)
+
+
+def unravel(position: Dim, axes: Sequence[Axis]) -> dict[Size, Dim]:
+    indices: dict[Size, Dim] = {}
+    for a in reversed(axes[1:]):
+        position, indices[a.variable] = position // a.extent, position % a.extent
+    return indices | {a.variable: position for a in axes[:1]}
 
 
 def _continues(size: Dim, outer: Axis, last: Axis) -> bool:

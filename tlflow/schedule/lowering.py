@@ -35,6 +35,10 @@ def _through(view: g.View, index: Shape, source: Shape) -> tuple[Shape, Shape]:
     return view.source_index(index, source), guards
 
 
+def _axes_in(*sizes: Dim) -> set[g.Size]:
+    return {variable for variable in g.variables(*sizes) if str(variable)[0] in "$#"}
+
+
 class Body:
     """Builds the values of one nest."""
 
@@ -56,8 +60,10 @@ class Body:
         return self.slots.setdefault(buffer, len(self.slots))
 
     def load(self, buffer: Buffer, shape: Shape, index: Shape, guards: Shape = ()) -> int:
-        sizes = (offset(buffer.strides, shape, index), *guards)
-        return self.add(Load(buffer.dtype, sizes=sizes, slot=self.slot(buffer)))
+        """A guard on other axes than the index's does not keep it in bounds, and would only slow the load."""
+        at = offset(buffer.strides, shape, index)
+        needed = (x for x in guards if not _axes_in(x) or _axes_in(x) & _axes_in(*index))
+        return self.add(Load(buffer.dtype, sizes=(at, *needed), slot=self.slot(buffer)))
 
     def apply(self, op: g.Elementwise | g.Cast, dtype: DType, operands: Sequence[int]) -> int:
         return self.add(Apply(dtype, tuple(operands), op=op))

@@ -98,7 +98,9 @@ class Tile(NamedTuple):
     vectors: int
     depth: Dim  # steps of the first inner axis between two packings
     block: Dim  # rows of sums kept meanwhile
-    packs: bool  # whether the vector operand is copied to a dense panel first
+    panels: int  # how many each strip of rows meets in turn
+    packs: bool  # whether the vector operand is copied to dense panels first
+    prefetches: bool  # whether the epilogue's memory is likely to be far away
     by_rows: bool  # whether threads share out the rows before the panels
 
 

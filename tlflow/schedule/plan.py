@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from tlflow import graph as g
 from tlflow.errors import Place
 from tlflow.graph import Dim, DType, Shape, Size
-from tlflow.schedule.nest import Nest
+from tlflow.schedule.nest import Load, Nest, estimate
 
 
 @dataclass(eq=False)
@@ -38,7 +38,12 @@ class Stage:
     place: Place | None
     cycles: float  # an estimate, for one core
     flops: Dim = 0  # of contractions
-    traffic: int = 0  # bytes read and written, each once, roughly
+
+    @property
+    def traffic(self) -> int:
+        """Bytes read and written, each once, roughly."""
+        read = [self.buffers[slot] for slot in {x.slot for x in self.nest.body if isinstance(x, Load)}]
+        return sum(min(estimate(x.count), estimate(self.nest.points)) * x.dtype.bytes for x in read + self.writes)
 
     @property
     def writes(self) -> list[Buffer]:

@@ -8,10 +8,13 @@ from typing import NamedTuple
 
 from tlflow import graph as g
 from tlflow.graph import Dim, Node, Shape
-from tlflow.schedule.arranging import arrange
+from tlflow.graph.precision import PAIRED
+from tlflow.schedule.arranging import arrange, turned
+from tlflow.schedule.costs import is_worth_turning
 from tlflow.schedule.fusion import Group, fuse, overwritten
+from tlflow.schedule.layouts import sliding_axes
 from tlflow.schedule.lowering import Body, axes_over, offset
-from tlflow.schedule.nest import Axis, Load, Nest, Store, estimate
+from tlflow.schedule.nest import Axis, Load, Nest, Store
 from tlflow.schedule.ordering import order
 from tlflow.schedule.plan import Buffer, Call, Kernel, Repeat, Report, Stage, Step, dense, squeezed
 from tlflow.schedule.target import Target
@@ -51,6 +54,7 @@ class _Scheduler:
                 array = node.dtype.encode(node.op.array)
                 self._place(node, Buffer("literal", node.dtype, node.count, dense(node.shape), array=array))
 
+        self.sliding = sliding_axes(function)
         groups = fuse(function, settings.fuses)
         self.readers = Counter(node for group in groups for node in group.reads)
         self._pass_destinations_back(groups)
@@ -208,19 +212,21 @@ class _Scheduler:
     def _add(self, nest: Nest, body: Body, label: str, node: Node, free: Mapping[Buffer, int] = {}) -> None:
         if any(a.extent == 0 for a in nest.axes) or not (nest.stores or free):
             return
-        arranged = arrange(
-            nest, tuple((body.slot(buffer), value) for buffer, value in free.items()), self.settings.target
-        )
+        results = tuple((body.slot(buffer), value) for buffer, value in free.items())
+        sliding = tuple((node, k) in self.sliding for k, size in enumerate(node.shape) if size != 1)
+        arranged = arrange(nest, results, self.settings.target, sliding)
         for buffer in free:
             buffer.strides = arranged.strides
-        flops = 2 * nest.points if label == "contract" else 0
+        flops = (4 if node.op.semiring is PAIRED else 2) * nest.points if isinstance(node.op, g.Contract) else 0
         label += g.format_shape(squeezed(node.shape))
-        buffers, points = tuple(body.slots), estimate(nest.points)
-        touched = {x.slot for x in nest.body if isinstance(x, Load)}, {store.slot for store in arranged.nest.stores}
-        traffic = sum(
-            min(estimate(buffers[k].count), points) * buffers[k].dtype.bytes for some in touched for k in some
-        )
-        self.steps.append(Kernel([Stage(arranged.nest, buffers, label, node.place, arranged.cycles, flops, traffic)]))
+        nest, buffers = arranged.nest, list(body.slots)
+        for number, value in enumerate(nest.body):
+            if isinstance(value, Load) and is_worth_turning(nest, value):
+                copy, nest = turned(nest, number, len(buffers))
+                buffers.append(Buffer("temporary", value.dtype, copy.points, ()))
+                copy, _, cycles = arrange(copy, (), self.settings.target, ())
+                self.steps.append(Kernel([Stage(copy, (buffers[value.slot], buffers[-1]), "turn", node.place, cycles)]))
+        self.steps.append(Kernel([Stage(nest, tuple(buffers), label, node.place, arranged.cycles, flops)]))
 
 
 def _head(node: Node, index: Shape, body: Body) -> tuple[tuple[Axis, ...], int]:

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from tlflow import graph as g
 from tlflow.graph import Dim
-from tlflow.schedule.costs import GATHERED_ELEMENT, access_cycles, body_cycles
+from tlflow.schedule.costs import access_cycles, body_cycles
 from tlflow.schedule.nest import Axis, Load, Nest, Tile, estimate
 from tlflow.schedule.target import Target
 
-_MOST_ROWS = 12  # each may need a general register
+_MOST_ROWS = 14
+_MOST_POINTERS = 8  # rows that are not evenly spaced need a general register each
 _MOST_VECTORS = 6
 _ROWS_PER_BLOCK = 512
 _FMA_LATENCY = 4
+_COPIED_VECTOR = 2  # cycles
+_TRANSPOSED_VECTOR = 5
 
 
 class Roles(NamedTuple):
@@ -30,7 +34,7 @@ class Roles(NamedTuple):
 def roles(nest: Nest) -> Roles | None:
     assert nest.factors
     fold, a, b = nest.factors
-    along = nest.axes[-1].index
+    along = nest.axes[-1].variable
     if (along in nest.depends[a]) == (along in nest.depends[b]):
         return None
     a, b = (b, a) if along in nest.depends[a] else (a, b)
@@ -40,6 +44,35 @@ def roles(nest: Nest) -> Roles | None:
 
 def extent(axes: tuple[Axis, ...]) -> Dim:
     return g.product(a.extent for a in axes)
+
+
+def ceil_div(size: Dim, step: int) -> Dim:
+    return (size + step - 1) // step
+
+
+def streams(nest: Nest) -> list[tuple[int, Dim, g.DType]]:
+    """Slot, offset and type of each tensor that the epilogue walks through, a result at a time."""
+    axes = {a.variable for a in nest.axes}
+    loads = [(x.slot, x.sizes[0], x.dtype) for x in nest.body if isinstance(x, Load)]
+    stores = [(store.slot, store.offset, nest.body[store.value].dtype) for store in nest.stores]
+    known = axes | g.variables(*(a.extent for a in nest.axes))
+    return [
+        (slot, offset, dtype)
+        for slot, offset, dtype in dict.fromkeys(loads + stores)
+        if axes <= g.variables(offset) <= known and nest.slope(offset, nest.axes[-1].variable) == 1
+    ]
+
+
+def transposed_axes(nest: Nest, load: Load) -> tuple[Axis, ...]:
+    """The last inner axes, where a panel is best made by transposing: the operand is dense along them."""
+    across, count = nest.slope(load.sizes[0], nest.axes[-1].variable), 0
+    if across not in (None, 1) and load.dtype is g.DType.f32:
+        for a in reversed(nest.inner):
+            if nest.slope(load.sizes[0], a.variable) != extent(nest.inner[len(nest.inner) - count :]):
+                break
+            count += 1
+    dense = nest.inner[len(nest.inner) - count :]
+    return dense if estimate(extent(dense)) >= nest.lanes // 4 else ()
 
 
 def tiled(nest: Nest, target: Target) -> tuple[Nest, float] | None:
@@ -52,47 +85,81 @@ def tiled(nest: Nest, target: Target) -> tuple[Nest, float] | None:
     lanes = target.vector_bytes // load.dtype.bytes
     nest = replace(nest, along=along, lanes=lanes)
     m, n, k = (estimate(size) for size in (extent(parts.rows), along.extent, extent(nest.inner)))
-
-    def product_cycles(shape: tuple[int, int]) -> float:
-        rows, width = shape
-        step = max(rows * width / 2, _FMA_LATENCY, 2 * width) + (rows + width) / 12 + 0.2
-        return -(-m // rows) * -(-n // (width * lanes)) * (k * step + 12 + rows * width)
-
-    shapes = [(r, v) for v in range(1, _MOST_VECTORS + 1) for r in range(1, _MOST_ROWS + 1)]
-    rows, width = min((s for s in shapes if s[0] * s[1] + s[1] + 1 <= target.registers), key=product_cycles)
+    vectors = -(-n // lanes)
+    even = parts.rows[-1].extent
+    run = 1 if not isinstance(even, int) else even if parts.rows[1:] else 0
+    cycles, rows, width = _best_shape(m, vectors, k, run, target.registers)
 
     panel_row = width * target.vector_bytes
     across, down = (nest.slope(load.sizes[0], a.variable) for a in (along, nest.inner[-1]))
-    is_ragged = along.extent % (width * lanes) != 0
-    is_scattered = down != width * lanes and k * panel_row > target.near_cache // 4 and m > 4 * rows
+    is_ragged = along.extent % (lanes if isinstance(along.extent, int) else width * lanes) != 0
+    is_scattered = down != width * lanes and k * panel_row > target.near_cache // 2 and m > 4 * rows
     packs = across != 1 or is_ragged or is_scattered
-    packing = n * k * (1 / lanes if across == 1 else 3 / lanes if down == 1 else GATHERED_ELEMENT) if packs else 0
+    each = _COPIED_VECTOR + access_cycles(nest, load.sizes[0], target)
+    if strip := estimate(extent(transposed_axes(nest, load))) if transposed_axes(nest, load) else 0:
+        each = _TRANSPOSED_VECTOR * estimate(ceil_div(strip, lanes)) * lanes / strip
+    cycles += vectors * k * each * packs
 
     inner = {a.variable for a in nest.inner}
     epilogue = [x for x, depends in zip(nest.body, nest.depends) if not depends & inner]
     offsets = [x.sizes[0] for x in epilogue if isinstance(x, Load)] + [store.offset for store in nest.stores] * 2
-    finishing = m * -(-n // lanes) * (body_cycles(epilogue) + sum(access_cycles(nest, x, target) for x in offsets))
+    cycles += m * vectors * (body_cycles(epilogue) + sum(access_cycles(nest, x, target) for x in offsets))
 
-    depth = _depth(nest, target.own_cache // 4 // panel_row)
-    block = extent(parts.rows) if depth == nest.inner[0].extent else min(-(-m // rows), _ROWS_PER_BLOCK // rows) * rows
-    tile = Tile(rows, width, depth, block, packs, by_rows=not parts.outer and m > n)
-    cycles = estimate(extent(parts.outer)) * (product_cycles((rows, width)) + packing + finishing)
-    return replace(nest, tile=tile), cycles
+    outer = estimate(extent(parts.outer))
+    depth = _depth(nest, target.own_cache // 2 // panel_row)
+    is_whole = depth == nest.inner[0].extent
+    tile = Tile(
+        rows,
+        width,
+        depth,
+        block=extent(parts.rows) if is_whole else min(-(-m // rows), _ROWS_PER_BLOCK // rows) * rows,
+        panels=max(1, min(-(-vectors // width), target.own_cache // 4 // (k * panel_row))) if is_whole else 1,
+        packs=packs,
+        prefetches=depth >= 4 * rows and outer * m * n * 4 * len(streams(nest)) > target.own_cache // 4,
+        by_rows=m > n,
+    )
+    return replace(nest, tile=tile), outer * cycles
+
+
+@cache
+def _best_shape(m: int, vectors: int, k: int, run: int, registers: int) -> tuple[float, int, int]:
+    """Cycles, rows and vectors. Only rows within one `run` are evenly spaced; a run of 0 has no end."""
+
+    def tile_cycles(rows: int, width: int) -> float:
+        step = max(rows * width / 2, _FMA_LATENCY, 2 * width) + (rows + width) / 12 + 0.2
+        return k * step + 12 + rows * width + (4 * rows if run % rows else 0) if width else 0
+
+    def cycles(rows: int, width: int) -> float:
+        return -(-m // rows) * (vectors // width * tile_cycles(rows, width) + tile_cycles(rows, vectors % width))
+
+    return min(
+        (cycles(rows, width), rows, width)
+        for width in range(1, min(vectors, _MOST_VECTORS) + 1)
+        for rows in range(1, min(m, _MOST_ROWS) + 1)
+        if rows * width + width + 1 <= registers
+        and (rows <= _MOST_POINTERS or run % rows == 0 or (rows == m and run > 1))
+    )
 
 
 def _depth(nest: Nest, most: int) -> int:
-    """Steps of the first inner axis in a block of about `most` terms; blocks are equal where they can be."""
-    first, most = nest.inner[0].extent, max(1, most // estimate(extent(nest.inner[1:])))
-    if not isinstance(first, int):
-        return int(min(most, g.bounds(first)[1]))
-    return -(-first // -(-first // most))
+    """Steps of the first inner axis in a block: all if `most` terms hold them, else equal blocks of half that."""
+    first, most = nest.inner[0].extent, most // estimate(extent(nest.inner[1:]))
+    if isinstance(first, int) and first <= most:
+        return first
+    most = max(1, most // 2)
+    return -(-first // -(-first // most)) if isinstance(first, int) else int(min(most, g.bounds(first)[1]))
+
+
+def panel_rows(nest: Nest) -> int:
+    """Transposing writes whole squares, and so may run past a panel's last row."""
+    assert nest.tile
+    return estimate(nest.tile.depth * extent(nest.inner[1:])) + nest.lanes
 
 
 def scratch_bytes(nest: Nest) -> tuple[int, int]:
-    """What each thread needs for a tiled nest's panel and for its sums."""
+    """What each thread needs for a tiled nest's panels and for its sums."""
     if nest.tile is None or nest.factors is None:
         return 0, 0
     tile, row = nest.tile, nest.tile.vectors * nest.lanes * nest.body[nest.factors[0]].dtype.bytes
     sums = tile.rows if tile.depth == nest.inner[0].extent else tile.block
-    # Transposing writes whole squares, and so may run past a panel's last row.
-    return (estimate(tile.depth * extent(nest.inner[1:])) + nest.lanes) * row * tile.packs, estimate(sums) * row
+    return panel_rows(nest) * tile.panels * row * tile.packs, estimate(sums) * row

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tlflow.backends.cpu.sharing import Span, share, share_grid
+from tlflow.backends.cpu.sharing import Span, share
 from tlflow.backends.ir import Register
 from tlflow.backends.point import Point
 from tlflow.schedule.nest import Axis, Fold, estimate
+from tlflow.schedule.tiling import ceil_div
 
 Turn = Callable[[Point, list[Register]], list[Register]]
 
@@ -19,9 +20,8 @@ def emit_loops(point: Point, part: Register, parts: Register) -> None:
     spans: dict[Axis, Span] = {}
     if nest.axes:
         shared = [nest.axes[0], *sorted(nest.axes[1:], key=lambda a: estimate(a.extent) // _step(point, a))[-1:]]
-        counts = [point.size((a.extent + _step(point, a) - 1) // _step(point, a)) for a in shared]
-        found = share_grid(b, counts[0], counts[1], part, parts) if shared[1:] else [share(counts[0], part, parts)]
-        for a, (first, end) in zip(shared, found):
+        counts = [ceil_div(a.extent, _step(point, a)) for a in shared]
+        for a, (first, end) in zip(shared, share(point, counts, part, parts)):
             spans[a] = first * _step(point, a), b.intrinsic("smin", end * _step(point, a), point.size(a.extent))
     sweep(point, nest.axes, _at_result, [], spans)
 
@@ -31,7 +31,12 @@ def _step(point: Point, a: Axis) -> int:
 
 
 def sweep(
-    point: Point, axes: Sequence[Axis], turn: Turn, carried: list[Register], spans: dict[Axis, Span] | None = None
+    point: Point,
+    axes: Sequence[Axis],
+    turn: Turn,
+    carried: list[Register],
+    spans: dict[Axis, Span] | None = None,
+    unrolls: bool = True,
 ) -> list[Register]:
     """Run `turn` at each point of the axes, or of their spans, and pass the carried values from one to the next."""
     if not axes:
@@ -40,11 +45,11 @@ def sweep(
 
     def within(index: Register, values: list[Register], end: Register | None = None) -> list[Register]:
         inside = point.across(index, step, end) if step > 1 else point.at({a.variable: index})
-        return sweep(inside, axes[1:], turn, values, spans)
+        return sweep(inside, axes[1:], turn, values, spans, unrolls)
 
     if point.nest.tile is None:
         point.hoist()
-    is_whole = not spans or a not in spans
+    is_whole = unrolls and (not spans or a not in spans)
     if (
         is_whole
         and not axes[1:]

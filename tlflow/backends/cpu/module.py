@@ -23,9 +23,10 @@ from typing import NamedTuple
 from tlflow import graph as g
 from tlflow.backends import arithmetic
 from tlflow.backends.cpu.loops import emit_loops
+from tlflow.backends.cpu.packing import transposer
 from tlflow.backends.cpu.sharing import share
 from tlflow.backends.cpu.targets import Cpu
-from tlflow.backends.cpu.tiles import Product, transposer
+from tlflow.backends.cpu.tiles import Product
 from tlflow.backends.ir import I32, I64, POINTER, Builder, Register, Type
 from tlflow.backends.point import Point, Sizes
 from tlflow.errors import Place
@@ -242,7 +243,7 @@ class _EntryWriter:
         if kernel.chunk is None:
             self._stage(kernel.stages[0], part, parts)
         else:
-            with self.b.loop(*share(self.sizes.size(kernel.chunks), part, parts)) as loop:
+            with self.b.loop(*share(self.sizes, [kernel.chunks], part, parts)[0]) as loop:
                 self._bind(kernel.chunk, loop.index)
                 for stage in kernel.stages:
                     self._stage(stage, self.b.constant(0), self.b.constant(1))
