@@ -43,7 +43,7 @@ def compiled(function):
     return run
 
 
-def _listed(result):
+def listed(result):
     return list(result) if isinstance(result, tuple | list) else [result]
 
 
@@ -64,7 +64,7 @@ def evaluate(operation, *arrays, engine=interpreted, symbolic=()):
     arrays = [np.asarray(x) for x in arrays]
     with g.staging() as stage:
         result = operation(*_inputs(arrays, symbolic))
-    outputs = _named("y", _listed(result))
+    outputs = _named("y", listed(result))
     values = engine(g.Function(outputs, {}, stage.checks, stage.requirements))(_named("x", arrays))
     return [values[name] for name in outputs] if isinstance(result, tuple | list) else values["y0"]
 
@@ -86,11 +86,11 @@ class Case:
     def check(self, engine):
         arrays = [np.asarray(x) for x in self.arrays]
         floats = [k for k, x in enumerate(arrays) if x.dtype.kind in "fc" and self.differentiable]
-        expected = [np.asarray(y) for y in _listed(self.reference(*arrays))]
+        expected = [np.asarray(y) for y in listed(self.reference(*arrays))]
         seeds = [_direction(y, 50 + k) for k, y in enumerate(expected)]
         with g.staging() as stage:
             inputs = _inputs(arrays, self.symbolic)
-            results = _listed(self.operation(*inputs))
+            results = listed(self.operation(*inputs))
             weights = [g.input(f"seed{k}", y.shape, y.dtype) for k, y in enumerate(results)]
             found = g.gradients(results, weights, [inputs[k] for k in floats])
         outputs = _named("y", results) | {f"grad{k}": x for k, x in zip(floats, found) if x is not None}

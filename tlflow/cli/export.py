@@ -12,6 +12,7 @@ from tlflow.cli.text import note, print_json
 
 class Format(StrEnum):
     safetensors = "safetensors"
+    onnx = "onnx"
 
 
 class Narrow(StrEnum):
@@ -31,13 +32,19 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a trained model for use elsewhere."""
+    from tlflow.export.onnx import export_onnx
     from tlflow.export.safetensors import export_safetensors
 
+    if dtype and format is not Format.safetensors:
+        raise typer.BadParameter("applies only to --format safetensors", param_hint="--dtype")
     model = open_trained(run, checkpoint, raw)
     folder = output if output is not None and output.is_dir() else model.run.folder
-    path = folder / "model.safetensors" if output in (None, folder) else output
+    path = folder / f"model.{format}" if output in (None, folder) else output
     assert path is not None
-    export_safetensors(model, path, dtype.value if dtype else None)
+    if format is Format.onnx:
+        export_onnx(model, path)
+    else:
+        export_safetensors(model, path, dtype.value if dtype else None)
     note("wrote", str(path))
     if as_json:
         print_json({"run": str(model.run.folder), "checkpoint": str(model.checkpoint.path), "output": str(path)})

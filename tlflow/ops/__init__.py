@@ -14,6 +14,8 @@ the listed ones, and are only kept for the gradient.
 | `convolution` | x, weight | kernel, stride, padding, dilation, groups |
 | `max_pool`, `average_pool` | x | kernel, stride, padding, dilation |
 | `attention` | queries, keys, values | causal |
+| `determinant` | x | |
+| `checked_index` (indices that a check holds inside an axis) | | the axis's size |
 """
 
 from tlflow.ops.activations import relu, sigmoid

@@ -33,9 +33,15 @@ def attention(q: Node, k: Node, v: Node, causal: bool = False) -> Node:
     dtype = g.common_type([q, as_float(k), as_float(v)])
     q, k, v = (g.broadcast(g.cast(x, dtype), (*batch, *x.shape[-2:])) for x in (q, k, v))
     if g.bounds(q.shape[-2])[1] <= MOST_QUERIES_AT_ONCE:
-        weights = _weights(q, k, k.shape[-2] - q.shape[-2] if causal else None)
-        return g.composite("attention", _product("ts,sd->td", weights, v), [q, k, v, weights], _whole_rule, [causal])
+        value, weights = attend_at_once(q, k, v, causal)
+        return g.composite("attention", value, [q, k, v, weights], _whole_rule, [causal])
     return g.composite("attention", _in_blocks(q, k, v, causal), [q, k, v], partial(_block_rule, causal), [causal])
+
+
+def attend_at_once(q: Node, k: Node, v: Node, causal: bool) -> tuple[Node, Node]:
+    """The result and the whole matrix of weights, for operands of one type and batch."""
+    weights = _weights(q, k, k.shape[-2] - q.shape[-2] if causal else None)
+    return _product("ts,sd->td", weights, v), weights
 
 
 def _product(spec: str, a: Node, b: Node) -> Node:

@@ -67,7 +67,7 @@ def as_integers(x: Node, what: str) -> Node:
 def as_indices(x: Node, size: Dim, what: str) -> Node:
     indices = as_integers(x, what)
     g.check_range(indices, size, what)
-    return indices
+    return g.composite("checked_index", indices, [], settings=[size])
 
 
 def pull_back(function: Callable[[Node], Node], x: Node, grad: Node) -> Node:

@@ -21,6 +21,20 @@ from tlflow.ops.shapes import swap_axes
 
 _PREFIXES = {DType.f32: "s", DType.f64: "d", DType.c32: "c", DType.c64: "z"}
 _PANEL = 32  # columns of workspace beyond the least, so that the blocked algorithms run
+_BUILTINS = {
+    "`cholesky`": ("potrf",),
+    "`lu`, `solve` or `inverse`": ("getrf", "getrs", "laswp"),
+    "`triangular_solve`": ("trtrs",),
+    "`qr`": ("geqrf", "orgqr", "ungqr"),
+    "`svd`": ("gesdd",),
+    "`eigh`": ("syevd", "heevd"),
+    "`eig`": ("geev",),
+}
+
+
+def builtins_of(call: g.External) -> str:
+    """What a user wrote to make this call, for messages."""
+    return next(names for names, routines in _BUILTINS.items() if call.symbol.rstrip("_").endswith(routines))
 
 
 @cache

@@ -1,0 +1,74 @@
+"""Runs compiled functions as AArch64 code under qemu-user. As a plug-in, it does so for any tests:
+
+pytest -p tests.export.emulation tests/compiler tests/ops
+"""
+
+import importlib.util
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tlflow.backends.cpu import linking, targets
+from tlflow.backends.cpu.loading import Team
+from tlflow.compiler import program
+from tlflow.export.library.platforms import Linker, find_platform
+
+PLATFORM = "aarch64-linux-gnu"
+SYSTEM_ROOT = Path("/usr", PLATFORM)
+CROSS_CC = [sys.executable, "-m", "ziglang", "cc", "-target", PLATFORM]
+QEMU = ["qemu-aarch64", "-cpu", "cortex-a53", "-L", str(SYSTEM_ROOT)]  # the first ARMv8, with no extensions
+
+needs_zig = pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs the `cross` extra")
+needs_qemu = pytest.mark.skipif(
+    not (shutil.which("qemu-aarch64") and SYSTEM_ROOT.is_dir()), reason="needs qemu-user and libc6-arm64-cross"
+)
+
+
+@contextmanager
+def emulating(folder):
+    host = folder / "enter"
+    subprocess.run([*CROSS_CC, "-O1", Path(__file__).with_name("enter.c"), "-o", host], check=True)
+
+    def enter(library, arrays, sizes, arena, team, threads, repeats):
+        blocks = [np.frombuffer(team, np.uint8), np.array(sizes, np.int64), arena, *arrays]
+        ends = np.cumsum([-(-size // 64) * 64 for size in (64 + 8 * len(arrays), *(x.nbytes for x in blocks))])
+        starts = ends[:-1].tolist()
+        fields = [0, threads, repeats, starts[0] + Team.give_way.offset, *starts[:3], len(arrays), *starts[3:]]
+        memory = np.memmap(folder / "memory", np.uint8, "w+", shape=ends[-1])
+        for start, block in zip([0, *starts], [np.array(fields, np.int64), *blocks]):
+            memory[start : start + block.nbytes] = block.reshape(-1).view(np.uint8)
+        subprocess.run([*QEMU, host, library, folder / "memory"], check=True)
+        for start, block in zip(starts, blocks):
+            if block.flags.writeable:
+                block.reshape(-1).view(np.uint8)[:] = memory[start : start + block.nbytes]
+        return int(memory[:8].view(np.int64)[0])
+
+    def load(library, _):
+        return lambda _, sizes, *__: enter(library, [], list(sizes), np.zeros(0), Team(), 1, 0)
+
+    def run(call, repeat=1):
+        if call.program.manifest["routines"]:
+            pytest.skip("calls a library of this machine")
+        arrays, sizes = [*call.inputs.values(), *call.outputs.values()], list(call.sizes.values())
+        call._raise_if(enter(call.program.path, arrays, sizes, call.arena, call._team, call.threads, repeat))
+
+    linker = Linker(find_platform(PLATFORM))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(targets, "host_architecture", lambda: "aarch64")
+        patch.setattr(linking, "link", lambda code: linker.shared_library([code], "model.so"))
+        patch.setattr(program, "load", load)
+        patch.setattr(program.Call, "run", run)
+        yield
+
+
+def pytest_configure(config):
+    """Before collection, since tests are parametrised by the targets that the machine runs."""
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    stack.enter_context(emulating(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
