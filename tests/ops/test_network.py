@@ -4,6 +4,7 @@ from scipy import special
 
 from tests.ops.harness import Case, evaluate, gradient, normal, positive
 from tlflow import graph as g
+from tlflow.compiler import Options, plan_function
 from tlflow.errors import TlflowError
 from tlflow.ops import attention, normalization, products, relu
 from tlflow.ops.convolution import average_pool, convolve, max_pool
@@ -143,7 +144,7 @@ def test_the_first_largest_element_gets_the_gradient(engine):
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize(
     ("queries", "keys", "symbolic"),
-    [(7, 7, ()), (1, 7, (7,)), (7, 9, (7, 9)), (300, 300, ()), (260, 290, (260, 290))],
+    [(7, 7, ()), (1, 7, (7,)), (7, 9, (7, 9)), (300, 300, ()), (260, 290, (260, 290)), (530, 540, (540,))],
 )
 def test_attention(queries, keys, symbolic, causal, engine):
     def twin(q, k, v):
@@ -154,15 +155,22 @@ def test_attention(queries, keys, symbolic, causal, engine):
     Case(lambda *xs: attention.attention(*xs, causal), twin, arrays, symbolic=symbolic).check(engine)
 
 
-def test_long_attention_never_holds_all_the_scores():
-    def largest_tensor(function):
-        nested = [largest_tensor(node.op.body) for node in function.nodes if isinstance(node.op, g.Loop)]
-        return max([node.count for node in function.nodes] + nested)
-
+def planned_attention(length, causal):
     with g.staging():
-        operands = [g.input(name, [1, 1, 4096, 16]) for name in "qkv"]
-        grads = g.gradients([attention.attention(*operands, True)], [g.constant(1.0)], operands)
-    assert largest_tensor(g.Function(dict(zip("qkv", grads)))) == attention.BLOCK * 4096
+        operands = [g.input(name, [1, 2, length, 16]) for name in "qkv"]
+        grads = g.gradients([attention.attention(*operands, causal)], [g.input("seed", operands[0].shape)], operands)
+    return plan_function(g.Function(dict(zip("qkv", grads))), Options(), {})
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_the_memory_of_long_attention_grows_with_the_length_and_not_its_square(causal):
+    short, long = (planned_attention(length, causal).arena_bytes() for length in (2048, 8192))
+    all_scores = 2 * 8192 * 8192 * 4
+    assert long < 4.2 * short and long < all_scores / 10
+
+
+def test_long_causal_attention_skips_scores_that_are_masked():
+    assert planned_attention(2048, True).flops < 0.65 * planned_attention(2048, False).flops
 
 
 @pytest.mark.parametrize(

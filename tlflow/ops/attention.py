@@ -17,6 +17,7 @@ from tlflow.ops.reductions import softmax, total
 
 MOST_QUERIES_AT_ONCE = 256
 BLOCK = 128
+_CAUSAL_PARTS = 4  # they skip three eighths of the scores, and each has kernels of its own
 
 
 @in_full_precision
@@ -35,7 +36,9 @@ def attention(q: Node, k: Node, v: Node, causal: bool = False) -> Node:
     if g.bounds(q.shape[-2])[1] <= MOST_QUERIES_AT_ONCE:
         value, weights = attend_at_once(q, k, v, causal)
         return g.composite("attention", value, [q, k, v, weights], _whole_rule, [causal])
-    return g.composite("attention", _in_blocks(q, k, v, causal), [q, k, v], partial(_block_rule, causal), [causal])
+    parts = _causal_parts(q, k, v) if causal else [(q, k, v)]
+    rule = partial(_block_rule, causal)
+    return g.concat([g.composite("attention", _in_blocks(*part, causal), part, rule, [causal]) for part in parts], -2)
 
 
 def attend_at_once(q: Node, k: Node, v: Node, causal: bool) -> tuple[Node, Node]:
@@ -75,6 +78,20 @@ def _gradients(grad: Node, out: Node, q: Node, k: Node, v: Node, weights: Node) 
 
 def _whole_rule(grad: Node, out: Node, q: Node, k: Node, v: Node, weights: Node) -> Gradients:
     return *_gradients(grad, out, q, k, v, weights), None
+
+
+def _causal_parts(q: Node, k: Node, v: Node) -> list[tuple[Node, Node, Node]]:
+    """Runs of queries, each with just the keys and values that it can see."""
+    count, keys = q.shape[-2], k.shape[-2]
+    if not isinstance(count, int):
+        return [(q, k, v)]
+    step = BLOCK * math.ceil(count / (BLOCK * _CAUSAL_PARTS))
+    parts = []
+    for start in range(0, count, step):
+        length = min(step, count - start)
+        seen = keys - count + start + length
+        parts.append((g.narrow(q, -2, start, length), g.narrow(k, -2, 0, seen), g.narrow(v, -2, 0, seen)))
+    return parts
 
 
 def _block_count(q: Node) -> Dim:

@@ -133,9 +133,8 @@ class Translation:
             case g.Concat():
                 return scope.add("Concat", *names, axis=op.axis)
             case g.Take():
-                return scope.add(
-                    "Gather", names[0], self._clamped(names[1], node.inputs[0].shape[op.axis]), axis=op.axis
-                )
+                index = self._clamped(names[1], node.inputs[0].shape[op.axis])
+                return scope.add("Gather", names[0], index, axis=op.axis)
             case g.Scatter():
                 index = scope.unsqueeze(self._clamped(names[1], node.shape[0]), [-1])
                 return scope.add("ScatterND", names[0], index, names[2], reduction="add" if op.adds else "none")
