@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -107,6 +108,14 @@ class Project:
         """The bytes of every tensor in the last checkpoint."""
         tensors = load_file(self.checkpoints(run)[-1])
         return {name: tensor.tobytes() for name, tensor in tensors.items() if name != "checksum"}
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from tests.training.project import SMALL
+from tests.training.project import SMALL, wait_for
 from tlflow.training.checkpoints import Checkpoint
 from tlflow.training.evaluator import Evaluator
 from tlflow.training.stepper import Stepper
@@ -205,13 +205,6 @@ def test_run_folders_are_never_overwritten(project):
     assert "already holds a run" in project.refusal("train", "c.yaml", "output=runs/c")
     Path("config.yaml").write_text("mine")
     assert "would overwrite its `config.yaml`" in project.refusal("train", "c.yaml", "output=.")
-
-
-def wait_for(condition, process):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert process.poll() is None and time.monotonic() < deadline, process.stderr.read()
-        time.sleep(0.005)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])

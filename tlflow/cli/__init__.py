@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from tlflow.cli import check, evaluate, export, init, list_runs, predict, report, schema, train
+from tlflow.cli import check, evaluate, export, generate, init, list_runs, predict, report, schema, train
 from tlflow.cli.text import printable
 from tlflow.errors import TlflowError
 
@@ -21,6 +21,7 @@ app.command("check")(check.check)
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
 app.command("predict")(predict.predict)
+app.command("generate")(generate.generate)
 app.command("export")(export.export)
 app.command("list")(list_runs.list_runs)
 app.command("report")(report.report)

@@ -33,10 +33,8 @@ RawOption = Annotated[bool, typer.Option("--raw", help="Use the weights themselv
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
-def read_config(path: str | None, overrides: list[str] | None) -> Config:
-    """A run folder stands for its own config."""
-    from tlflow.training.config import load_config
-
+def config_and_overrides(path: str | None, overrides: list[str] | None) -> tuple[Path, list[str]]:
+    """Where the config is left out, the first override has taken its place."""
     overrides = overrides or []
     if path is not None and "=" in path and not os.path.exists(path):
         overrides = [path, *overrides]
@@ -44,7 +42,13 @@ def read_config(path: str | None, overrides: list[str] | None) -> Config:
     if path is None:
         path = _only_config()
         note("config", path)
-    return load_config(Path(path, "config.yaml") if os.path.isdir(path) else Path(path), overrides)
+    return Path(path), overrides
+
+
+def read_config(path: str | None, overrides: list[str] | None) -> Config:
+    from tlflow.training.config import load_config
+
+    return load_config(*config_and_overrides(path, overrides))
 
 
 def _only_config() -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tlflow.cli.arguments import JsonOption, Overrides, read_config
+from tlflow.cli.progress import PlainView
 from tlflow.cli.text import console, note, print_json, table
 
 if TYPE_CHECKING:
@@ -40,17 +41,11 @@ def check(
     config = read_config(file, overrides)
 
     from tlflow.training.inspection import Inspection
-    from tlflow.training.pretrained import shortened
 
     found = Inspection.of(config)
     if emit:
         return print("\n".join(planned.plan.emit(emit.value) for planned in found.plans))
-    for subject, text in found.dataset.summary():
-        note(subject, text)
-    for warning in found.dataset.warnings:
-        note("warning", warning)
-    if unused := found.unused_pretrained():
-        note("unused", f"in {config.model.init_from}: {', '.join(shortened(unused))}")
+    found.describe_inputs(PlainView())
     if as_json:
         print_json(_as_json(found))
     else:

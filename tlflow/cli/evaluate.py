@@ -2,15 +2,14 @@
 
 from dataclasses import asdict
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+import tlflow
 from tlflow.cli.arguments import CheckpointOption, JsonOption, RawOption, RunArgument, open_trained
-from tlflow.cli.text import console, figure, note, print_json, table
-
-if TYPE_CHECKING:
-    from tlflow.training.metrics import Evaluation
+from tlflow.cli.progress import PlainView
+from tlflow.cli.text import console, figure, print_json, table
 
 _MOST_CLASSES_SHOWN = 20
 
@@ -34,13 +33,7 @@ def evaluate(
         raise typer.BadParameter("give it or --split, not both", param_hint="--data")
     model = open_trained(run, checkpoint, raw)
     name = None if data is not None else split.value if split else model.default_split
-    rows = model.split(name) if name else model.read(str(data))
-    note("data", f"{rows.rows:,} rows of {rows.source}" + (f" (the {name} split)" if name else ""))
-    for warning in rows.warnings:
-        note("warning", warning)
-    if name and model.has_changed(name, rows):
-        note("warning", "this data has changed since training, so the split may hold rows that were trained on")
-    result = model.evaluate(rows)
+    result = tlflow.Model(model).evaluate(data, split=name, observer=PlainView())
     if not as_json:
         return _show(result)
     where = {"run": str(model.run.folder), "checkpoint": str(model.checkpoint.path), "split": name}
@@ -48,7 +41,7 @@ def evaluate(
     print_json({**result.figures, "count": result.count, **where, **(details if result.classes else {})})
 
 
-def _show(result: "Evaluation") -> None:
+def _show(result: "tlflow.Evaluation") -> None:
     out = console()
     out.print()
     rows = [*([name, figure(value)] for name, value in result.figures.items()), ["count", f"{result.count:,}"]]

@@ -12,8 +12,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from tlflow.cli.progress import PlainView, losses, pace, position
-from tlflow.cli.text import SUBJECT_WIDTH, printable
+from tlflow.cli.progress import PlainView, pace, position
+from tlflow.cli.text import SUBJECT_WIDTH, figures, printable
 from tlflow.training.observer import Status
 
 _REDRAW_SECONDS = 0.09
@@ -45,8 +45,8 @@ class LiveView(PlainView):
         if self._console.is_dumb_terminal:
             return super().update(status)
         self._status = status
-        if status.progress.train_loss is not None:
-            self._curve.append((status.progress.step, status.progress.train_loss))
+        if np.isfinite(loss := status.figures["train_loss"]):
+            self._curve.append((status.step, loss))
         if len(self._curve) > _MOST_POINTS:
             steps, values = zip(*self._curve)
             even = np.linspace(steps[0], steps[-1], _MOST_POINTS // 2).astype(int)
@@ -58,9 +58,9 @@ class LiveView(PlainView):
     def _draw(self, status: Status) -> None:
         grid = Table.grid(padding=(0, 2))
         grid.add_column(width=_WIDTH)
-        grid.add_row(ProgressBar(max(status.steps, 1), status.progress.step, _WIDTH), position(status))
+        grid.add_row(ProgressBar(max(status.steps, 1), status.step, _WIDTH), position(status))
         spark = "" if self._console.options.ascii_only else sparkline(self._curve, _WIDTH)
-        grid.add_row(Text(spark, "cyan"), printable(losses(status)))
+        grid.add_row(Text(spark, "cyan"), printable(figures(status.figures)))
         grid.add_row("", Text(pace(status), "dim"))
         with suppress(OSError):
             self._live.start()

@@ -27,7 +27,7 @@ class PlainView(Observer):
             if now < self._shown_at + self._pause:
                 return
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-            text.say(text.printable(f"{position(status)}  {losses(status)}  {pace(status)}"))
+            text.say(text.printable(f"{position(status)}  {text.figures(status.figures)}  {pace(status)}"))
         self._shown_at = now
 
     def close(self) -> None:
@@ -35,15 +35,9 @@ class PlainView(Observer):
 
 
 def position(status: Status) -> str:
-    progress = status.progress
-    epoch = progress.epoch + (progress.row > 0)
-    return f"step {progress.step:,}/{status.steps:,}  epoch {epoch:,}/{status.epochs:,}"
-
-
-def losses(status: Status) -> str:
-    return text.figures({"loss": status.progress.train_loss, **status.progress.latest})
+    return f"step {status.step:,}/{status.steps:,}  epoch {status.epoch:,}/{status.epochs:,}"
 
 
 def pace(status: Status) -> str:
-    digits = 0 if status.rows_per_second >= 100 else 1
-    return f"{status.rows_per_second:,.{digits}f} samples/s  {text.duration(status.seconds_left)} left"
+    digits = 0 if status.samples_per_second >= 100 else 1
+    return f"{status.samples_per_second:,.{digits}f} samples/s  {text.duration(status.seconds_left)} left"

@@ -44,7 +44,7 @@ def _without_nan(value: Any) -> Any:
 
 
 def figure(value: float | None) -> str:
-    if value is None:
+    if value is None or math.isnan(value):
         return "-"
     return f"{value:.4f}" if 1e-2 <= abs(value) < 1e5 or value == 0 else f"{value:.3e}"
 

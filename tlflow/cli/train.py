@@ -3,15 +3,14 @@
 import shlex
 import sys
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
-from tlflow.cli.arguments import ConfigArgument, JsonOption, Overrides, read_config
+import tlflow
+from tlflow.cli.arguments import ConfigArgument, JsonOption, Overrides, config_and_overrides
+from tlflow.cli.progress import PlainView
 from tlflow.cli.text import duration, figures, note, print_json, printable
-
-if TYPE_CHECKING:
-    from tlflow.training.trainer import Outcome
 
 
 def train(
@@ -26,38 +25,45 @@ def train(
     """Train a model. Ctrl-C saves a checkpoint, and --resume goes on from it to the same bits."""
     if accept_changes and not resume:
         raise typer.BadParameter("it needs --resume", param_hint="--accept-changes")
-    settings = read_config(config, overrides)
-
-    from tlflow.cli.progress import PlainView
-    from tlflow.training import trainer
-
-    view = PlainView()
-    if sys.stderr.isatty():
-        from tlflow.cli.live import LiveView
-
-        view = LiveView()
-    with closing(view):
-        outcome = trainer.train(settings, resume=resume, accept_changes=accept_changes, observer=view)
-    _summarise(outcome, can_evaluate=settings.data.val is not None or settings.data.test is not None)
+    path, overrides = config_and_overrides(config, overrides)
+    with closing(_view()) as view:
+        try:
+            run, status = tlflow.train(path, overrides, resume=resume, accept_changes=accept_changes, observer=view), 0
+        except tlflow.Interrupted as stop:
+            run, status = stop.run, 128 + stop.signal
+    if run.rank:
+        return  # a launcher that sees a rank fail may kill the leader before it has reported
+    _summarise(run)
     if as_json:
-        print_json(outcome.to_json())
-    if outcome.stop_signal:
-        raise typer.Exit(128 + outcome.stop_signal)
+        print_json(_as_json(run))
+    raise typer.Exit(status)
 
 
-def _summarise(outcome: "Outcome", can_evaluate: bool) -> None:
-    progress, folder = outcome.progress, shlex.quote(printable(str(outcome.run.folder)))
-    length = f"{progress.step:,} steps in {duration(progress.seconds)}"
-    if outcome.status == "stopped early":
-        note("stopped", f"early, after {length} and {progress.stale_evaluations} evaluations without a new best")
+def _view() -> PlainView:
+    if not sys.stderr.isatty():
+        return PlainView()
+    from tlflow.cli.live import LiveView
+
+    return LiveView()
+
+
+def _as_json(run: "tlflow.Run") -> dict[str, Any]:
+    best = {f"best_{name}": value for name, value in {"step": run.best_step, **run.best}.items()} if run.best else {}
+    facts = {"run": str(run.folder), "status": run.status, "steps": run.steps, "seconds": run.seconds}
+    return facts | run.last | best | {"library": str(run.library)}
+
+
+def _summarise(run: "tlflow.Run") -> None:
+    folder, length = shlex.quote(printable(str(run.folder))), f"{run.steps:,} steps in {duration(run.seconds)}"
+    if run.status == "stopped early":
+        note("stopped", f"early, after {length}: `train.patience` has run out")
     else:
-        note("finished" if outcome.status == "finished" else "saved", length)
-    note("last", figures({"train_loss": progress.train_loss, **progress.latest}))
-    if progress.best_step is not None:
-        note("best", f"{figures(progress.best)}  at step {progress.best_step:,}")
-    if outcome.stop_signal:
-        note("next", f"tlflow train {folder} --resume")
-        return
-    note("next", f"tlflow eval {folder}" + ("" if can_evaluate else " --data FILE"))
+        note("finished" if run.status == "finished" else "saved", length)
+    note("last", figures(run.last))
+    if run.best_step is not None:
+        note("best", f"{figures(run.best)}  at step {run.best_step:,}")
+    if run.status == "interrupted":
+        return note("next", f"tlflow train {folder} --resume")
+    note("next", f"tlflow eval {folder}" + ("" if "val_loss" in run.last else " --data FILE"))
     note("", f"tlflow report {folder}")
     note("", f"tlflow export {folder} --format safetensors")

@@ -16,17 +16,27 @@ from tlflow.training.config import Config
 from tlflow.training.config.schema import VALUE_METRICS
 from tlflow.training.metrics import ClassTally, Evaluation, ValueTally
 from tlflow.training.programs import threads_for
+from tlflow.training.ranks import Ranks
 from tlflow.training.tensorfile import Array
 
 _LARGEST_EXPONENT = 709
 
 
 class Evaluator:
+    """Each rank takes its share of the rows, and all get the same figures."""
+
     def __init__(
-        self, config: Config, program: Program, model: Mapping[str, Array], split: Split, arena: Array | None = None
+        self,
+        config: Config,
+        program: Program,
+        model: Mapping[str, Array],
+        split: Split,
+        ranks: Ranks,
+        arena: Array | None = None,
     ) -> None:
-        self._config, self._program, self._split = config, program, split
-        self._size = size = min(config.train.batch_size, split.rows)
+        self._config, self._program, self._split, self._ranks = config, program, split, ranks
+        self._share = ranks.share(split.rows)
+        self._size = size = ranks.largest_share(min(config.train.batch_size, split.rows))
         threads = threads_for(config, program)
         if arena is None:
             arena = zeros((program.arena_bytes({names.BATCH: size}, threads),), "uint8")
@@ -34,32 +44,46 @@ class Evaluator:
         arrays = {**model, **data_arrays(split), names.FIRST_ROW: self._first_row}
         self._calls = {
             rows: program.bind(arrays, threads, arena, {names.BATCH: rows})
-            for rows in {size, split.rows % size or size}
+            for rows in {size, len(self._share) % size or size}
         }
 
     def run(self, should_stop: Callable[[], bool] = lambda: False) -> Evaluation | None:
         """Nothing, if `should_stop` turns true before the end."""
-        program, split, size = self._program, self._split, self._size
+        shares = [tallies for tallies in self._ranks.from_all(self._tally(should_stop)) if tallies]
+        if len(shares) < self._ranks.count:
+            return None
+        sums, classes, values = shares[0]
+        for their_sums, their_classes, their_values in shares[1:]:
+            sums.update(their_sums)
+            if classes and their_classes:
+                classes.merge(their_classes)
+            if values and their_values:
+                values.merge(their_values)
+        return self._evaluation(sums, classes, values)
+
+    def _tally(
+        self, should_stop: Callable[[], bool]
+    ) -> tuple[Counter[str], ClassTally | None, ValueTally | None] | None:
+        program, share, size = self._program, self._share, self._size
         sums: Counter[str] = Counter()
         summed = [name for name, spec in program.outputs.items() if not spec.shape]
         classes = ClassTally(program.metadata["classes"]) if "label" in program.outputs else None
         values = ValueTally(self._calls[size].outputs["target"].shape[1]) if "target" in program.outputs else None
         tallies = [tally for tally in (classes, values) if tally]
-        for first in range(0, split.rows, size):
+        for first in share[::size]:
             if should_stop():
                 return None
             self._first_row[...] = first
-            call = self._calls[min(size, split.rows - first)]
+            rows = min(size, share.stop - first)
+            call = self._calls[rows]
             try:
                 call.run()
             except CheckFailed as error:
-                raise in_data_terms(
-                    error, split, np.arange(first, min(first + size, split.rows)), "evaluation"
-                ) from None
+                raise in_data_terms(error, self._split, first + np.arange(rows), "evaluation") from None
             sums.update({name: call.outputs[name].item() for name in summed})
             for tally in tallies:
                 tally.add(call.outputs)
-        return self._evaluation(sums, classes, values)
+        return sums, classes, values
 
     def _evaluation(
         self, sums: Mapping[str, float], classes: ClassTally | None, values: ValueTally | None

@@ -12,12 +12,14 @@ from tlflow.training import names
 from tlflow.training.config import Config
 from tlflow.training.manifest import Manifest
 from tlflow.training.memory import Memory, require_room
+from tlflow.training.observer import Observer
 from tlflow.training.planning import Planned
 from tlflow.training.pretrained import Pretrained
 from tlflow.training.programs import Programs, threads_for
+from tlflow.training.ranks import Ranks
 from tlflow.training.recipe import Recipe
 from tlflow.training.timeline import Timeline
-from tlflow.training.trainer import read_dataset
+from tlflow.training.trainer import describe_data, read_dataset
 
 
 class LayerSummary(NamedTuple):
@@ -42,15 +44,16 @@ class Inspection:
     def of(cls, config: Config) -> Inspection:
         dataset = read_dataset(config)
         recipe, timeline = Recipe(config, dataset.preprocessing), Timeline(config, dataset.train.rows)
-        return cls(recipe, dataset, timeline, Programs.make(recipe, dataset, timeline, recipe.plan))
+        return cls(recipe, dataset, timeline, Programs.make(recipe, dataset, timeline, recipe.plan, Ranks()))
 
-    def unused_pretrained(self) -> list[str]:
-        """Checks the names and shapes in `init_from`, and returns those that the model has no use for."""
+    def describe_inputs(self, observer: Observer) -> None:
+        """The data, and `init_from`, whose names and shapes are checked here."""
+        describe_data(self.dataset, observer)
         with self.recipe.config.blame("model.init_from"):
-            return Pretrained(self.recipe.config.model, self.programs.manifest).unused
+            Pretrained(self.recipe.config.model, self.programs.manifest).report_unused(observer)
 
     def require_room(self) -> None:
-        require_room(self.memory, self.recipe, self.dataset.train, self.programs)
+        require_room(self.memory, self.recipe, self.dataset.train, self.programs, Ranks())
 
     @property
     def memory(self) -> Memory:

@@ -9,21 +9,25 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from tlflow.errors import TlflowError
-from tlflow.training.checkpoints import Checkpoints, NotFinite
+from tlflow.training.checkpoints import NotFinite
 from tlflow.training.config import Config
 from tlflow.training.evaluator import Evaluator
-from tlflow.training.log import Log, Record, finite_or_none
+from tlflow.training.keeper import Keeper
+from tlflow.training.log import Record, finite_or_none
 from tlflow.training.metrics import is_better
 from tlflow.training.observer import Observer, Status
 from tlflow.training.progress import Progress
+from tlflow.training.ranks import Ranks
 from tlflow.training.state import State
 from tlflow.training.stepper import Stepper
 from tlflow.training.tensorfile import Array
 from tlflow.training.timeline import Timeline, next_multiple
+
+Ending = Literal["finished", "stopped early", "interrupted"]
 
 _CALL_SECONDS = 0.1  # between two looks at signals and the clock
 _RECENT_STEPS = 100  # the most that the reported training loss is a mean of
@@ -39,25 +43,26 @@ class Loop:
     state: State
     stepper: Stepper
     evaluator: Evaluator | None
-    checkpoints: Checkpoints
-    log: Log
+    keeper: Keeper | None
+    ranks: Ranks
     observer: Observer
-    is_saved: bool  # whether a checkpoint holds the present state
-    stop_signal: int | None = None
+
+    def __post_init__(self) -> None:
+        self.stop_signal: int | None = None  # as all ranks have agreed on it
+        self._caught_signal: int | None = None
+        self._is_saved = bool(self.keeper and self.keeper.checkpoint)  # whether a checkpoint holds the present state
 
     def run(self) -> None:
         """Train to the end, to an early stop or to a signal, and leave a checkpoint of that moment."""
-        try:
-            with self._catching_signals():
-                self._train()
-                self._save()
-        except TlflowError as error:
-            if steps := self.checkpoints.steps():
-                error.notes.append(f"the newest whole checkpoint is {self.checkpoints.path(steps[-1])}")
-            raise
+        with self._catching_signals():
+            self._train()
+            self._save()
+            if self.keeper:
+                self.keeper.end(self.status)
+            self.ranks.from_leader(None)  # a launcher may end the job as soon as one rank has gone
 
     @property
-    def status(self) -> str:
+    def status(self) -> Ending:
         if self.progress.step >= self.timeline.steps and self.progress.settled:
             return "finished"
         return "stopped early" if self._is_out_of_patience else "interrupted"
@@ -69,14 +74,15 @@ class Loop:
     def _train(self) -> None:
         progress, timeline, every = self.progress, self.timeline, self.config.checkpoint
         began = saved_at = time.monotonic()
-        first_step, earlier_seconds, call_steps = progress.step, progress.seconds, 1
+        first_step, earlier_seconds = progress.step, progress.seconds
         self._settle()
+        call_steps = self._agree(1)
         while progress.step < timeline.steps and not self._is_out_of_patience and not self.stop_signal:
             start, called_at = progress.step, time.monotonic()
             self._account(self.stepper.run(start, self._next_pause(start + call_steps)))
             step_seconds = (time.monotonic() - called_at) / (progress.step - start)
-            call_steps = max(1, int(_CALL_SECONDS / max(step_seconds, 1e-7)))
             self._settle()
+            call_steps = self._agree(max(1, int(_CALL_SECONDS / max(step_seconds, 1e-7))))
             now = time.monotonic()
             progress.seconds = earlier_seconds + now - began
             is_due = (
@@ -87,6 +93,12 @@ class Loop:
                 saved_at = time.monotonic()
             if not self.stop_signal:
                 self._report(first_step, now - began)
+
+    def _agree(self, call_steps: int) -> int:
+        """A signal to any rank stops them all, and the leader's clock decides how many steps the next call has."""
+        signals, wishes = zip(*self.ranks.from_all((self._caught_signal, call_steps)))
+        self.stop_signal = next(filter(None, signals), None)
+        return int(wishes[0])
 
     def _next_pause(self, latest: int) -> int:
         step, every = self.progress.step, self.config.checkpoint.every
@@ -108,14 +120,14 @@ class Loop:
         for name, values in history.items():
             padded = np.concatenate([[progress.unlogged.get(name, 0.0)], values[:steps], [0.0]])
             *windows[name], progress.unlogged[name] = np.add.reduceat(padded, np.append(0, logged - start + 1)).tolist()
-        self.log.write(self._records(logged, windows))
+        self._log(self._records(logged, windows))
         if steps < len(finite):
             notes = ["lower `optimizer.lr`, set `optimizer.clip_norm`, or look for an overflow in the model"]
             raise NotFinite(f"the loss is {history['train_loss'][steps]} at step {stop + 1}", notes=notes)
         keep = min(_RECENT_STEPS, timeline.epoch_steps)
         newest = np.stack([history["train_loss"][-keep:], history["count"][-keep:]], axis=1)
         progress.recent = (progress.recent + newest.tolist())[-keep:]
-        progress.step, progress.settled, self.is_saved = stop, False, False
+        progress.step, progress.settled, self._is_saved = stop, False, False
         progress.epoch, progress.row = divmod(timeline.position(stop), timeline.rows)
 
     def _records(self, steps: Array, sums: Mapping[str, list[float]]) -> list[Record]:
@@ -141,16 +153,16 @@ class Loop:
         figures: dict[str, float] = {}
         is_last = step == timeline.steps
         if self.evaluator and (is_last or (step > 0 and timeline.next_evaluation(step - 1) == step)):
-            evaluation = self.evaluator.run(lambda: self.stop_signal is not None)
+            evaluation = self.evaluator.run(lambda: self._caught_signal is not None)
             if evaluation is None:
                 return
             figures = {f"val_{name}": value for name, value in evaluation.figures.items()}
             self._judge(figures)
         if step > 0 and (figures or is_last or step % timeline.log_every == 0):
             [record] = self._records(np.array([step]), {name: [total] for name, total in progress.unlogged.items()})
-            self.log.write([record | finite_or_none(figures)])
+            self._log([record | finite_or_none(figures)])
             progress.unlogged = {}
-        progress.settled, self.is_saved = True, False
+        progress.settled, self._is_saved = True, False
 
     def _judge(self, figures: dict[str, float]) -> None:
         progress, monitor = self.progress, self.config.checkpoint.monitor
@@ -163,22 +175,26 @@ class Loop:
         else:
             progress.stale_evaluations += 1
 
+    def _log(self, records: list[Record]) -> None:
+        if self.keeper and records:
+            self.keeper.log(records)
+
     def _save(self) -> None:
-        if not self.is_saved:
-            self.log.flush()
-            self.checkpoints.save(self.state.changing, self.state.frozen, self.progress, self.config.checkpoint.keep)
-            self.is_saved = True
+        if self.keeper and not self._is_saved:
+            self.keeper.save(self.state, self.progress)
+            self._is_saved = True
 
     def _report(self, first_step: int, seconds: float) -> None:
         timeline, step = self.timeline, self.progress.step
-        rows_per_second = (timeline.position(step) - timeline.position(first_step)) / seconds
+        pace = (timeline.position(step) - timeline.position(first_step)) / seconds
         seconds_left = (timeline.steps - step) * seconds / (step - first_step)
-        self.observer.update(Status(self.progress, timeline.steps, timeline.epochs, rows_per_second, seconds_left))
+        epoch, figures = timeline.epoch(step - 1) + 1, self.progress.figures
+        self.observer.update(Status(step, timeline.steps, epoch, timeline.epochs, figures, pace, seconds_left))
 
     @contextmanager
     def _catching_signals(self) -> Iterator[None]:
         def request_stop(number: int, _frame: object) -> None:
-            self.stop_signal = number
+            self._caught_signal = number
 
         numbers = [signal.SIGINT, signal.SIGTERM]
         if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup

@@ -18,21 +18,25 @@ from tlflow.errors import TlflowError
 from tlflow.training import names
 from tlflow.training.config import Config
 from tlflow.training.programs import Programs, threads_for
+from tlflow.training.ranks import Ranks
 from tlflow.training.recipe import Recipe
+
+_CACHE_LINE = 64
 
 
 class Memory(NamedTuple):
     weights: int  # and buffers
     optimizer: int  # and the moving average
-    gradient_sums: int  # only when a step has several batches; otherwise gradients live among the activations
+    gradient_sums: int  # only when a step has several batches or ranks; otherwise gradients live among the activations
     activations: int
 
     @classmethod
     def of(cls, programs: Programs[Any], config: Config) -> Memory:
+        shared = programs.shared_buffers.values()
         return cls(
-            _bytes(programs.manifest.tensors.values()),
+            _bytes(programs.manifest.tensors.values()) + block_bytes(shared) - _bytes(shared),
             _bytes(programs.optimizer_state.values()),
-            _bytes(programs.sums.values()),
+            block_bytes(programs.sums.values()),
             programs.arena_bytes(config),
         )
 
@@ -50,9 +54,14 @@ def _bytes(tensors: Iterable[Any]) -> int:
     return sum(prod(tensor.shape) * np.dtype(tensor.dtype).itemsize for tensor in tensors)
 
 
-def require_room(memory: Memory, recipe: Recipe, split: Split, programs: Programs[Any]) -> None:
+def block_bytes(tensors: Iterable[Any]) -> int:
+    """In a block, each tensor starts on a cache line."""
+    return sum(-(-_bytes([tensor]) // _CACHE_LINE) * _CACHE_LINE for tensor in tensors)
+
+
+def require_room(memory: Memory, recipe: Recipe, split: Split, programs: Programs[Any], ranks: Ranks) -> None:
     """Refuse a model that cannot fit, and name the largest batch that would."""
-    config, available = recipe.config, available_bytes()
+    config, available = recipe.config, available_bytes() // ranks.on_host
     if memory.total <= available:
         return
 
@@ -60,7 +69,7 @@ def require_room(memory: Memory, recipe: Recipe, split: Split, programs: Program
         plan = recipe.plan(recipe.step(split, rows, in_phases=programs.update is not None))
         return plan.arena_bytes({names.BATCH: rows}, threads_for(config, plan))
 
-    largest = bisect.bisect_right(range(1, programs.batch_rows), available - memory.fixed, key=arena_for)
+    largest = bisect.bisect_right(range(1, programs.batch_rows), available - memory.fixed, key=arena_for) * ranks.count
     parts = ", ".join(f"{name.replace('_', ' ')} {size_text(part)}" for name, part in memory._asdict().items() if part)
     if largest:
         advice = f"the largest batch that fits is {largest}; `train.accumulate` joins several batches into one step"

@@ -67,6 +67,14 @@ class ClassTally:
         if "scores" in outputs:
             self._scored.append((labels, outputs["scores"][counted]))
 
+    def merge(self, other: ClassTally) -> None:
+        self._support += other._support
+        self._predicted += other._predicted
+        self._hits += other._hits
+        self._ranks += other._ranks
+        self._confusion += other._confusion
+        self._scored += other._scored
+
     def figure(self, name: str) -> float:
         """With two classes, precision, recall, F1 and AUC are the second's. With more, the mean over the classes."""
         count = int(self._support.sum())
@@ -126,11 +134,19 @@ class ValueTally:
         error = np.where(counted, outputs["prediction"] - target, 0)
         self._absolute += np.abs(error).sum(0)
         self._squared += np.square(error).sum(0)
-        # Chan's update of the targets' variance, which stays exact when their mean is far from zero.
         count = counted.sum(0)
         mean = target.sum(0) / np.maximum(count, 1)
+        self._add_targets(count, mean, (counted * np.square(target - mean)).sum(0))
+
+    def merge(self, other: ValueTally) -> None:
+        self._absolute += other._absolute
+        self._squared += other._squared
+        self._add_targets(other._count, other._mean, other._spread)
+
+    def _add_targets(self, count: Array, mean: Array, spread: Array) -> None:
+        """Chan's update of their variance, which stays exact when their mean is far from zero."""
         shift, share = mean - self._mean, count / np.maximum(self._count + count, 1)
-        self._spread += (counted * np.square(target - mean)).sum(0) + np.square(shift) * self._count * share
+        self._spread += spread + np.square(shift) * self._count * share
         self._mean += shift * share
         self._count += count
 

@@ -8,6 +8,7 @@ OPTIMIZER_ROLES = ("velocity", "first_moment", "second_moment", "average")
 DATA = "data/"  # and the name of a split's array
 GRADIENT = "gradient/"  # and a path: its sum over the batches of a step
 TOTAL = "total/"  # and a figure: its sum over the batches of a step
+FAILURES = "failures"  # the ranks on which a check has failed in this step
 HISTORY = "history/"  # and a figure: its sum in each step of a call. The figures are `count`, `train_loss` and logs.
 
 SEED = "seed"
@@ -21,3 +22,9 @@ FIRST_ROW = "first_row"  # where in the step, or in the evaluated split, the bat
 
 BATCH = "B"
 MOST_STEPS_IN_A_CALL = 1 << 14
+
+IDS = "ids"  # [1, LENGTH]: the tokens that generation has not yet put in the cache
+CACHE = "cache/"  # and a path in what `new_cache` returns
+LOGITS = "logits"
+LENGTH = "T"
+START = "start"  # the tokens in the cache

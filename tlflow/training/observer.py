@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import warnings
+from dataclasses import dataclass
 
-from tlflow.training.progress import Progress
 
-
-class Status(NamedTuple):
-    progress: Progress
+@dataclass(frozen=True)
+class Status:
+    step: int
     steps: int
+    epoch: int  # the one that `step` belongs to, counted from 1
     epochs: int
-    rows_per_second: float
+    figures: dict[str, float]  # the recent `train_loss`, and the figures of the last evaluation
+    samples_per_second: float
     seconds_left: float
 
 
 class Observer:
-    """Ignores everything. The command line's views override it."""
+    """Override any of its methods to follow a run."""
 
     def note(self, subject: str, message: str) -> None:
         """A fact about the run, such as its folder or its data's columns."""
 
     def warn(self, message: str) -> None:
         """Something that may be a mistake."""
+        warnings.warn(message, stacklevel=2)
 
     def update(self, status: Status) -> None:
-        """Called after every native call: at least ten times a second, unless one step takes longer."""
+        """Called after every native call: about ten times a second or more, unless one step takes longer."""
+
+
+class Silent(Observer):
+    def warn(self, message: str) -> None:
+        """Only the leader of several ranks speaks, and it has the same warnings."""

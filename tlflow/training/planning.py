@@ -14,6 +14,7 @@ class Planned:
     def __init__(self, build: Build, options: Options) -> None:
         self.plan = plan_function(build.function, options, build.sizes)
         self.metadata = build.metadata
+        self.updated = frozenset(build.function.updates)
         self.inputs = {
             name: TensorSpec(g.concrete(x.shape), x.dtype.storage)
             for name, x in build.function.inputs.items()

@@ -10,6 +10,7 @@ from tlflow.data import SettingError, fetch
 from tlflow.errors import TlflowError, did_you_mean
 from tlflow.training.config import ModelConfig
 from tlflow.training.manifest import Manifest, matching
+from tlflow.training.observer import Observer
 from tlflow.training.tensorfile import Array, TensorFile
 
 _MOST_LISTED = 8
@@ -20,9 +21,9 @@ class Pretrained:
     """The tensors that a file supplies. Unless `init_skip` names it, each of the model's must be there."""
 
     def __init__(self, config: ModelConfig, manifest: Manifest) -> None:
-        self._manifest = manifest
+        self._source, self._manifest = config.init_from, manifest
         self._keys: dict[str, list[str]] = {}  # in the file, for each path that it fills
-        self.unused: list[str] = []
+        self._unused: list[str] = []
         if config.init_from is None:
             if config.init_skip:
                 raise SettingError("model.init_skip", "needs `model.init_from`")
@@ -30,7 +31,7 @@ class Pretrained:
         self._file = file = TensorFile(fetch(config.init_from, hub_file="model.safetensors"))
         skipped = matching(config.init_skip, manifest.tensors, manifest.ties, "model.init_skip")
         known = {*manifest.tensors, *manifest.ties}
-        self.unused = [key for key in sorted(file.shapes) if key not in known and not key.endswith(_IGNORED)]
+        self._unused = [key for key in sorted(file.shapes) if key not in known and not key.endswith(_IGNORED)]
         for path in manifest.tensors:
             if path not in skipped:
                 self._keys[path] = [key for key in manifest.names(path) if key in file.shapes]
@@ -40,8 +41,8 @@ class Pretrained:
 
     def _problem(self, path: str) -> str | None:
         if not self._keys[path]:
-            prefixed = [key for key in self.unused if key.endswith(f".{path}") or path.endswith(f".{key}")]
-            hint = f"; the file has `{prefixed[0]}`" if prefixed else did_you_mean(path, self.unused[:200])
+            prefixed = [key for key in self._unused if key.endswith(f".{path}") or path.endswith(f".{key}")]
+            hint = f"; the file has `{prefixed[0]}`" if prefixed else did_you_mean(path, self._unused[:200])
             return f"`{path}` is missing{hint}"
         tensor = self._manifest.tensors[path]
         for key in self._keys[path]:
@@ -52,6 +53,10 @@ class Pretrained:
     @property
     def is_complete(self) -> bool:
         return len(self._keys) == len(self._manifest.tensors)
+
+    def report_unused(self, observer: Observer) -> None:
+        if self._unused:
+            observer.note("unused", f"in {self._source}: {', '.join(shortened(self._unused))}")
 
     def read_into(self, state: Mapping[str, Array]) -> None:
         for path, (first, *others) in self._keys.items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -12,6 +12,7 @@ from tlflow.data import Dataset
 from tlflow.training import names
 from tlflow.training.config import Config
 from tlflow.training.manifest import Manifest
+from tlflow.training.ranks import Ranks
 from tlflow.training.recipe import Order, Recipe
 from tlflow.training.timeline import Timeline
 
@@ -29,23 +30,24 @@ def threads_for(config: Config, program: Program | Planned) -> int:
 @dataclass(frozen=True)
 class Programs(Generic[P]):
     step: P  # for a whole batch: the whole step, or with `update` its gradient phase
-    short_step: P | None  # the same for a batch of any size, where an epoch's last is short
+    short_step: P | None  # the same for a batch of any size
     update: P | None
     evaluation: P | None
-    batch_rows: int
-    short_rows: int
+    batch_rows: int  # on one rank, as are the next two
+    short_rows: frozenset[int]  # of the batches that are not whole
     evaluation_rows: int
 
     @classmethod
-    def make(cls, recipe: Recipe, dataset: Dataset, timeline: Timeline, make: Callable[[Order], P]) -> Programs[P]:
-        train, val, rows = dataset.train, dataset.val, timeline.batch_size
-        in_phases = timeline.step_rows > rows
+    def make(
+        cls, recipe: Recipe, dataset: Dataset, timeline: Timeline, make: Callable[[Order], P], ranks: Ranks
+    ) -> Programs[P]:
+        train, val, rows = dataset.train, dataset.val, ranks.largest_share(timeline.batch_size)
+        in_phases = timeline.step_rows > timeline.batch_size or ranks.count > 1
         step = make(recipe.step(train, rows, in_phases))
         if logits := step.metadata["logits"]:
             for split in dataset.splits.values():
                 split.check_labels(logits)
-        reaches_last_batch = timeline.position(timeline.steps) >= train.rows
-        short_rows = train.rows % rows if reaches_last_batch else 0
+        short_rows = frozenset(len(ranks.share(size)) % rows for size in timeline.step_sizes) - {0}
         return cls(
             step,
             make(recipe.step(train, None, in_phases)) if short_rows else None,
@@ -53,7 +55,7 @@ class Programs(Generic[P]):
             make(recipe.evaluation(val)) if val else None,
             rows,
             short_rows,
-            min(recipe.config.train.batch_size, val.rows) if val else 0,
+            ranks.largest_share(min(recipe.config.train.batch_size, val.rows)) if val else 0,
         )
 
     @cached_property
@@ -71,16 +73,18 @@ class Programs(Generic[P]):
 
     @property
     def sums(self) -> dict[str, TensorSpec]:
-        return self.inputs(names.GRADIENT) | self.inputs(names.TOTAL)
+        """What the batches and the ranks of a step in phases add to."""
+        sums = self.inputs(names.GRADIENT, names.TOTAL)
+        return sums and sums | {names.FAILURES: sums[names.TOTAL + "count"]}
+
+    @property
+    def shared_buffers(self) -> dict[str, TensorSpec]:
+        """The buffers that a step in phases assigns. Every rank goes on with the leader's."""
+        assigned = self.step.updated if self.update else ()
+        return {name: spec for name, spec in self.inputs("buffer/").items() if name in assigned}
 
     def arena_bytes(self, config: Config) -> int:
         """They run one at a time, so they share one arena."""
-        return max(
-            program.arena_bytes({names.BATCH: rows}, threads_for(config, program))
-            for program, rows in self._with_rows()
-        )
-
-    def _with_rows(self) -> Iterator[tuple[P, int]]:
-        programs = (self.step, self.short_step, self.update, self.evaluation)
-        rows = (self.batch_rows, self.short_rows, self.batch_rows, self.evaluation_rows)
-        return ((program, count) for program, count in zip(programs, rows) if program is not None)
+        uses = [(self.step, self.batch_rows), (self.update, self.batch_rows), (self.evaluation, self.evaluation_rows)]
+        uses += [(self.short_step, rows) for rows in self.short_rows]
+        return max(use.arena_bytes({names.BATCH: rows}, threads_for(config, use)) for use, rows in uses if use)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 
@@ -24,6 +25,7 @@ class Progress:
     recent: list[list[float]] = field(default_factory=list)  # the loss sum and count of the last few steps
 
     @property
-    def train_loss(self) -> float | None:
+    def figures(self) -> dict[str, float]:
+        """The recent training loss, which is NaN while nothing has counted, and the last evaluation."""
         count = sum(count for _, count in self.recent)
-        return sum(total for total, _ in self.recent) / count if count else None
+        return {"train_loss": sum(total for total, _ in self.recent) / count if count else math.nan, **self.latest}

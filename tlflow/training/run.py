@@ -111,27 +111,32 @@ class Run:
 class RunWriter:
     """Holds a run folder's lock. A new run's folder is made only by `begin`, once nothing is left to refuse."""
 
-    def __init__(self, config: Config, resume: bool) -> None:
+    def __init__(self, config: Config) -> None:
         self._config = config
         self._lock: IO[bytes] | None = None
         self._record: dict[str, Any] = {}
-        self._folder = Path(config.output) if config.output else _latest_of(config.name) if resume else None
+        self._folder: Path | None = None
         self.previous: Run | None = None
-        if self._folder is None:
-            return
-        self._folder = _relative(self._folder)
-        if (run := Run(self._folder)).exists:
-            self._claim(self._folder)
+
+    def claim(self, resume: bool) -> Run | None:
+        """The run to resume, if there is one."""
+        config = self._config
+        folder = Path(config.output) if config.output else _latest_of(config.name) if resume else None
+        if folder is None:
+            return None
+        self._folder = folder = _relative(folder)
+        if (run := Run(folder)).exists:
+            self._lock_folder(folder)
             if not resume:
-                self.close()
                 notes = ["go on with it by adding --resume, or choose another `output`"]
-                raise TlflowError(f"{self._folder} already holds a run", config.place("output"), notes)
+                raise TlflowError(f"{folder} already holds a run", config.place("output"), notes)
             self.previous = run
-        elif not os.path.exists(self._folder / _LOCK):
+        elif not os.path.exists(folder / _LOCK):
             for name in (CONFIG, LOG, SOURCES, CHECKPOINTS):
-                if os.path.exists(self._folder / name):
-                    message = f"{self._folder} is not a run, and a run there would overwrite its `{name}`"
+                if os.path.exists(folder / name):
+                    message = f"{folder} is not a run, and a run there would overwrite its `{name}`"
                     raise TlflowError(message, config.place("output"))
+        return self.previous
 
     def begin(self, manifest: Manifest, preprocessing: Preprocessing | None, facts: Mapping[str, Any]) -> Run:
         """Write all that the run needs beside its checkpoints. A resumed run keeps its preprocessing."""
@@ -139,7 +144,7 @@ class RunWriter:
             folder = self._folder = self._folder or _new_folder(self._config.name)
             folder.mkdir(parents=True, exist_ok=True)
             if self._lock is None:
-                self._claim(folder)
+                self._lock_folder(folder)
                 if Run(folder).exists:
                     raise TlflowError(f"{folder} already holds a run", self._config.place("output"))
             for name in (SOURCES, CHECKPOINTS):
@@ -163,14 +168,13 @@ class RunWriter:
         self._record |= {"status": status, "updated": time.time()}
         write_atomically(self._folder / RECORD, [json.dumps(self._record).encode()])
 
-    def _claim(self, folder: Path) -> None:
+    def _lock_folder(self, folder: Path) -> None:
         with explained(f"cannot write the run folder {folder}"):
             self._lock = (folder / _LOCK).open("ab")
             for _ in range(5):  # `tlflow list` holds the lock for an instant
                 if _try_lock(self._lock, fcntl.LOCK_EX):
                     return
                 time.sleep(0.01)
-        self.close()
         raise TlflowError(f"another process is training in {folder}; a run has one writer at a time")
 
     def close(self) -> None:

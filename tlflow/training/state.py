@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,24 +11,26 @@ from tlflow.compiler import TensorSpec, zeros
 from tlflow.training import names
 from tlflow.training.checkpoints import Checkpoint
 from tlflow.training.manifest import Manifest
+from tlflow.training.memory import block_bytes
 from tlflow.training.programs import Programs
 from tlflow.training.tensorfile import Array, from_bfloat16
 
-_CACHE_LINE = 64
 
-
-def model_arrays(manifest: Manifest) -> dict[str, Array]:
-    return {manifest.state_name(path): zeros(tuple(x.shape), x.dtype) for path, x in manifest.tensors.items()}
+def model_arrays(manifest: Manifest, placed: Mapping[str, Array] = {}) -> dict[str, Array]:
+    stored = {manifest.state_name(path): x for path, x in manifest.tensors.items()}
+    return {name: placed[name] if name in placed else zeros(tuple(x.shape), x.dtype) for name, x in stored.items()}
 
 
 class State:
     def __init__(self, programs: Programs[Any]) -> None:
         manifest = programs.manifest
-        self.model = model_arrays(manifest)
+        sum_block, self.sums = _one_block(programs.sums)  # ranks pass each of the two blocks around whole
+        self.sum_block = sum_block.view(self.sums[names.FAILURES].dtype) if self.sums else sum_block
+        self.buffer_block, buffers = _one_block(programs.shared_buffers)
+        self.model = model_arrays(manifest, buffers)
         self.optimizer = {name: zeros(spec.sized({}), spec.dtype) for name, spec in programs.optimizer_state.items()}
         self.frozen = {name: self.model[name] for name in map(manifest.state_name, manifest.frozen)}
         self.changing = {name: x for name, x in (self.model | self.optimizer).items() if name not in self.frozen}
-        self.sum_block, self.sums = _one_block(programs.sums)
 
     @property
     def evaluated(self) -> dict[str, Array]:
@@ -58,13 +59,9 @@ def _weight_of(name: str) -> str:
 
 
 def _one_block(specs: Mapping[str, TensorSpec]) -> tuple[Array, dict[str, Array]]:
-    """The sums of a step in phases, as views of one array that ranks can all-reduce. Its last element is a status."""
-    spans, end = {}, 0
+    """Some bytes, and arrays that lie in them."""
+    block, arrays, start = zeros(block_bytes(specs.values()), np.uint8), {}, 0
     for name, spec in specs.items():
-        size = prod(spec.sized({})) * spec.dtype.itemsize
-        spans[name] = slice(end, end + size)
-        end += -(-size // _CACHE_LINE) * _CACHE_LINE
-    dtype = specs[names.TOTAL + "count"].dtype if specs else np.dtype(np.float32)
-    block = zeros(end // dtype.itemsize + 1, dtype)
-    raw = block.view(np.uint8)
-    return block, {name: raw[spans[name]].view(spec.dtype).reshape(spec.sized({})) for name, spec in specs.items()}
+        arrays[name] = np.ndarray(spec.sized({}), spec.dtype, block, start)
+        start += block_bytes([spec])
+    return block, arrays

@@ -9,11 +9,12 @@ import numpy as np
 
 from tlflow.compiler import Program, zeros
 from tlflow.data import Split, row_order
-from tlflow.errors import CheckFailed
+from tlflow.errors import CheckFailed, Place
 from tlflow.training import names
 from tlflow.training.config import Config
 from tlflow.training.evaluator import data_arrays, in_data_terms
 from tlflow.training.programs import Programs, threads_for
+from tlflow.training.ranks import Ranks
 from tlflow.training.state import State
 from tlflow.training.tensorfile import Array
 from tlflow.training.timeline import Timeline
@@ -23,9 +24,17 @@ _ORDER_ROWS = 1 << 18
 
 class Stepper:
     def __init__(
-        self, config: Config, programs: Programs[Program], state: State, split: Split, timeline: Timeline, arena: Array
+        self,
+        config: Config,
+        programs: Programs[Program],
+        state: State,
+        split: Split,
+        timeline: Timeline,
+        arena: Array,
+        ranks: Ranks,
     ) -> None:
-        self._timeline, self._split = timeline, split
+        self._timeline, self._split, self._state, self._ranks = timeline, split, state, ranks
+        self._batch_rows = programs.batch_rows
         self._order = _Order(config, timeline)
         peak = config.optimizer.lr
         self._peaks = np.array([*(peak if group.lr is None else group.lr for group in config.optimizer.groups), peak])
@@ -50,7 +59,7 @@ class Stepper:
 
         self._batches = {programs.batch_rows: bound(programs.step, programs.batch_rows)}
         if programs.short_step:
-            self._batches[programs.short_rows] = bound(programs.short_step, programs.short_rows)
+            self._batches |= {rows: bound(programs.short_step, rows) for rows in programs.short_rows}
         self._update = bound(programs.update, programs.batch_rows) if programs.update else None
 
     def run(self, start: int, stop: int) -> dict[str, Array]:
@@ -77,21 +86,30 @@ class Stepper:
     def _run_stretch(self, rows: int, steps: int) -> None:
         if self._update is None:
             return self._batches[rows](steps)
-        batch_rows = self._timeline.batch_size
-        whole_batches, short_rows = divmod(rows, batch_rows)
+        ranks, state = self._ranks, self._state
+        share, failures = ranks.share(rows), state.sums[names.FAILURES]
         for step in range(steps):
-            rows_before = 0
-            try:
-                if whole_batches:
-                    self._batches[batch_rows](whole_batches)
-                rows_before = whole_batches * batch_rows
-                if short_rows:
-                    self._batches[short_rows](1)
-            except CheckFailed as error:
-                error.row += rows_before + error.repeat * batch_rows
-                error.repeat = step
-                raise
+            failure = self._add_gradients(share)
+            failures[...] = failure is not None
+            ranks.add_up(state.sum_block)
+            if failures:
+                raise CheckFailed(*next(filter(None, ranks.from_all(failure))), repeat=step)
+            ranks.copy_leaders(state.buffer_block)
+            self._counters[names.FIRST_ROW][...] = rows
             self._update(1)
+
+    def _add_gradients(self, share: range) -> tuple[str, Place | None, int, float] | None:
+        """Of some of a step's rows. Returns what a failed check found, with its row counted in the step."""
+        whole_batches, short_rows = divmod(len(share), self._batch_rows)
+        first = self._counters[names.FIRST_ROW][...] = share.start
+        for rows, batches in ((self._batch_rows, whole_batches), (short_rows, 1)):
+            try:
+                if rows and batches:
+                    self._batches[rows](batches)
+            except CheckFailed as error:
+                return error.template, error.place, first + error.repeat * rows + error.row, error.value
+            first += rows * batches
+        return None
 
 
 class _Order:

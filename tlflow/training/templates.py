@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from importlib.util import find_spec
+from importlib import resources
 from pathlib import Path
 
 from tlflow.errors import TlflowError, did_you_mean
@@ -15,9 +15,8 @@ _IMPORT = re.compile(r"^\s*(?:pub\s+)?(?:use|mod)\s+(\w+)", re.MULTILINE)
 
 
 def templates() -> dict[str, Path]:
-    spec = find_spec("tlflow.configs")
-    folders = (spec and spec.submodule_search_locations) or []
-    return {path.stem: path for folder in folders for path in sorted(Path(folder).glob("*.yaml"))}
+    folder = Path(str(resources.files("tlflow.configs")))
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def summary(config: Path) -> str:

@@ -44,6 +44,12 @@ class Timeline:
     def epochs(self) -> int:
         return -(-(self.steps + self._shift) // self.epoch_steps)
 
+    @property
+    def step_sizes(self) -> set[int]:
+        """The rows of a whole step, and of an epoch's last if that is short and the run gets so far."""
+        reaches_it = self.position(self.steps) >= self.rows
+        return {self.step_rows, self.rows % self.step_rows * reaches_it} - {0}
+
     def epoch(self, step: Steps) -> Steps:
         """The whole epochs behind us."""
         return (step + self._shift) // self.epoch_steps

@@ -9,6 +9,7 @@ from tlflow.data import Split, load_split
 from tlflow.errors import TlflowError
 from tlflow.training.evaluator import Evaluator
 from tlflow.training.metrics import Evaluation
+from tlflow.training.ranks import Ranks
 from tlflow.training.recipe import Recipe
 from tlflow.training.run import Run
 from tlflow.training.state import model_arrays
@@ -80,6 +81,6 @@ class TrainedModel:
         program = self.recipe.compile(self.recipe.evaluation(split))
         if logits := program.metadata["logits"]:
             split.check_labels(logits)
-        evaluation = Evaluator(self.run.config, program, self.arrays, split).run()
+        evaluation = Evaluator(self.run.config, program, self.arrays, split, Ranks()).run()
         assert evaluation is not None
         return evaluation

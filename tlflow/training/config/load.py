@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import is_dataclass
@@ -21,7 +22,8 @@ _SAFE_UNQUOTED = re.compile(r"(?!(?i:true|false|null)$)[A-Za-z_/$][\w./$-]*")
 
 
 def load_config(path: Path, overrides: Iterable[str] = ()) -> Config:
-    """Read a config, and apply `KEY=VALUE` overrides in order."""
+    """Read a config, and apply `KEY=VALUE` overrides in order. A run folder stands for its own config."""
+    path = path / "config.yaml" if os.path.isdir(path) else path
     merged = _read_with_bases(path, ())
     for override in overrides:
         merged = _merge(merged, _parse_override(override), Config)
@@ -135,3 +137,12 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 def dump_config(plain: Mapping[str, Any]) -> str:
     """YAML that `load_config` reads back to the same values."""
     return yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 20)
+
+
+def as_override(key: str, plain: Any) -> str:
+    """The `KEY=VALUE` that sets a key to a JSON value."""
+    try:
+        text = yaml.dump([plain], Dumper=_Dumper, default_flow_style=True, allow_unicode=True, width=1 << 20)
+    except yaml.YAMLError:
+        raise TlflowError(f"`{key}` takes text, numbers, lists and mappings, not {plain!r}") from None
+    return f"{key}={text.strip()[1:-1]}"

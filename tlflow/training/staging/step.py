@@ -57,7 +57,7 @@ def gradient_phase(model: ConfiguredModel, split: Split, class_weights: Sequence
 
 
 def update_phase(model: ConfiguredModel, learning: Sequence[str], figures: Sequence[str]) -> g.Function:
-    """Uses the sums, and clears them for the next step."""
+    """Uses the sums, and clears them for the next step, which begins at `first_row` of this one."""
     with g.staging() as stage:
         clock = _Clock()
         sums = {path: _sum(model, names.GRADIENT + path, model.tensors[path]) for path in learning}
@@ -66,7 +66,7 @@ def update_phase(model: ConfiguredModel, learning: Sequence[str], figures: Seque
         updates = _finish(model, {path: total * scale for path, total in sums.items()}, totals, clock)
         updates |= {names.GRADIENT + path: g.zeros_like(total) for path, total in sums.items()}
         updates |= {names.TOTAL + name: g.zeros_like(total) for name, total in totals.items()}
-        updates |= {names.POSITION: clock.position + clock.first_row, names.FIRST_ROW: g.constant(0)}
+        updates[names.POSITION] = clock.position + clock.first_row
     return g.Function({}, updates, stage.checks, stage.requirements)
 
 

@@ -1,0 +1,1 @@
+"""Installed as `tlflow.configs`, for `tlflow init`."""

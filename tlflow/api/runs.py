@@ -1,0 +1,81 @@
+"""`tlflow.train`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from tlflow.training import trainer
+from tlflow.training.config import load_config
+from tlflow.training.config.load import as_override
+from tlflow.training.log import read_log
+from tlflow.training.observer import Observer, Silent
+from tlflow.training.ranks import joined
+from tlflow.training.run import LOG
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a training ended. Wherever a path is wanted, it stands for its folder."""
+
+    folder: Path
+    status: Literal["finished", "stopped early", "interrupted"]
+    steps: int
+    seconds: float
+    last: dict[str, float]  # `train_loss`, and the figures of the last evaluation
+    best: dict[str, float]  # the figures of the best evaluation, if there was one
+    best_step: int | None
+    library: Path  # the compiled step
+    rank: int  # of this process under MPI, else 0
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def log(self) -> list[dict[str, Any]]:
+        """The lines of `metrics.jsonl`."""
+        return read_log(self.folder / LOG)
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal has stopped training, and a checkpoint of that moment is saved."""
+
+    def __init__(self, run: Run, signal: int) -> None:
+        super().__init__(f"{run.folder} is saved at step {run.steps:,}")
+        self.run, self.signal = run, signal
+
+
+def train(
+    config: str | os.PathLike[str],
+    overrides: Mapping[str, object] | Iterable[str] = (),
+    *,
+    resume: bool = False,
+    accept_changes: bool = False,
+    observer: Observer | None = None,
+) -> Run:
+    """Train as `tlflow train` does. Overrides are values by dotted key, or `KEY=VALUE` strings."""
+    if isinstance(overrides, Mapping):
+        overrides = [as_override(key, _plain(value)) for key, value in overrides.items()]
+    with joined() as ranks:
+        settings = load_config(Path(config), [overrides] if isinstance(overrides, str) else overrides)
+        observer = (observer or Observer()) if ranks.is_leader else Silent()
+        folder, progress, library, status, signal = trainer.train(settings, ranks, observer, resume, accept_changes)
+    figures = progress.figures, progress.best, progress.best_step
+    run = Run(folder, status, progress.step, progress.seconds, *figures, library, ranks.rank)
+    if signal:
+        raise Interrupted(run, signal)
+    return run
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(entry) for entry in value]
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,0 +1,109 @@
+"""Training's dealings with its run folder: where to resume, what may have changed, the log and the checkpoints."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from tlflow.data import Dataset, Preprocessing
+from tlflow.errors import TlflowError
+from tlflow.training.changes import changes
+from tlflow.training.checkpoints import Checkpoint
+from tlflow.training.config import Config
+from tlflow.training.log import Log, Record, tensorboard_writer_class
+from tlflow.training.manifest import Manifest
+from tlflow.training.observer import Observer
+from tlflow.training.progress import Progress
+from tlflow.training.run import Run, RunWriter
+from tlflow.training.state import State
+from tlflow.training.timeline import Timeline
+
+
+class Keeper:
+    """Of several ranks, only the leader has one. Nothing is written before `begin`."""
+
+    def __init__(self, config: Config, observer: Observer) -> None:
+        if config.tensorboard:
+            tensorboard_writer_class()
+        self._config, self._observer = config, observer
+        self._writer = RunWriter(config)
+        self._damaged: list[Path] = []
+        self._run: Run | None = None
+        self._log: Log | None = None
+        self.checkpoint: Checkpoint | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        try:
+            if self._run and isinstance(error, TlflowError):
+                if steps := self._run.checkpoints.steps():
+                    error.notes.append(f"the newest whole checkpoint is {self._run.checkpoints.path(steps[-1])}")
+                with suppress(TlflowError):
+                    self._writer.set_status("failed")
+            if self._log:
+                self._log.close()
+        finally:
+            self._writer.close()
+
+    def claim(self, resume: bool) -> Preprocessing | None:
+        """Take the folder, and find the checkpoint to resume from. Returns the preprocessing that goes with that."""
+        run, observer = self._writer.claim(resume), self._observer
+        if run:
+            self.checkpoint, self._damaged = run.checkpoints.newest_whole()
+        if self._damaged and not self.checkpoint:
+            raise TlflowError(f"every checkpoint is damaged: {', '.join(map(str, self._damaged))}")
+        for path in self._damaged:
+            observer.warn(f"{path} is damaged, so the checkpoint before it is taken")
+        if run and self.checkpoint:
+            observer.note("resume", f"from {self.checkpoint.path}, at step {self.checkpoint.progress.step:,}")
+            return run.preprocessing
+        if resume:
+            observer.note("resume", "there is no checkpoint yet, so training starts at step 0")
+        return None
+
+    def starting_point(self, dataset: Dataset, accept_changes: bool) -> Progress:
+        if not (self.checkpoint and (run := self._writer.previous)):
+            return Progress()
+        progress = self.checkpoint.progress
+        steps = Timeline(self._config, dataset.train.rows, progress).steps
+        found = changes(run, self._config, dataset.fingerprints, steps)
+        if fitted := [change.text for change in found if change.is_fitted]:
+            message = f"{run.folder} keeps the preprocessing that it fitted, so these need a new run"
+            raise TlflowError(message, notes=fitted)
+        if found and not accept_changes:
+            notes = [*(change.text for change in found), "add --accept-changes to go on with these changes"]
+            raise TlflowError(f"{run.folder} was trained with other settings", notes=notes)
+        for change in found:
+            self._observer.note("accepted", change.text)
+        if progress.best and any(change.key.startswith(("data", "loss", "checkpoint.monitor")) for change in found):
+            self._observer.note("resume", "earlier evaluations no longer compare, so the best starts afresh")
+            return replace(progress, best_step=None, best={}, stale_evaluations=0)
+        return progress
+
+    def begin(self, manifest: Manifest, dataset: Dataset, progress: Progress, steps: int) -> Path:
+        facts = {"data": dataset.fingerprints, "steps": steps}
+        run = self._writer.begin(manifest, None if self.checkpoint else dataset.preprocessing, facts)
+        run.checkpoints.set_aside(self._damaged)
+        self._run = run
+        last_logged = progress.step if progress.settled else progress.step - 1
+        self._log = Log(run.log_path, last_logged, self._config.tensorboard)
+        self._observer.note("run", str(run.folder))
+        return run.folder
+
+    def log(self, records: Sequence[Record]) -> None:
+        assert self._log is not None
+        self._log.write(records)
+
+    def save(self, state: State, progress: Progress) -> None:
+        assert self._log is not None and self._run is not None
+        self._log.flush()
+        self._run.checkpoints.save(state.changing, state.frozen, progress, self._config.checkpoint.keep)
+
+    def end(self, status: str) -> None:
+        self._writer.set_status(status)

@@ -1,0 +1,127 @@
+"""The processes that train one model together. Under an MPI launcher there are several; otherwise there is one."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar, cast
+
+from tlflow.compiler import usable_cores
+from tlflow.errors import TlflowError
+from tlflow.training.tensorfile import Array
+
+T = TypeVar("T")
+
+# How many processes MPICH and Intel MPI, Open MPI, and Slurm's `srun` say that they have started.
+_LAUNCHED = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_LEADERS_HEAD_START = 3.0  # seconds
+_MOST_ELEMENTS = 1 << 30  # MPI counts in 32 bits
+
+
+class Ranks:
+    """A process alone. Where there are several, all must call the same methods in the same order."""
+
+    rank = 0
+    count = 1
+    on_host = 1  # ranks that share this machine's memory
+    rank_on_host = 0
+
+    @property
+    def is_leader(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def cores(self) -> int:
+        return usable_cores()
+
+    def share(self, rows: int) -> range:
+        """This rank's part of some rows. It may be empty, but the leader's is never shorter than another."""
+        each, extra = divmod(rows, self.count)
+        return range(*(rank * each + min(rank, extra) for rank in (self.rank, self.rank + 1)))
+
+    def largest_share(self, rows: int) -> int:
+        return -(-rows // self.count)
+
+    def from_leader(self, value: T) -> T:
+        return value
+
+    def from_all(self, value: T) -> list[T]:
+        return [value]
+
+    def add_up(self, array: Array) -> None:
+        """Replace an array by its sum over the ranks."""
+
+    def copy_leaders(self, array: Array) -> None:
+        """Replace an array by the leader's."""
+
+
+class _MpiRanks(Ranks):
+    def __init__(self, launched: int) -> None:
+        try:
+            from mpi4py import MPI
+        except (ImportError, RuntimeError) as error:
+            cause = str(error).partition("\n")[0]
+            raise TlflowError(
+                f"{launched} processes were launched, but they cannot train together without MPI ({cause})",
+                notes=["pip install 'tlflow[mpi]', and `mpich` too where the system has no MPI library"],
+            ) from None
+        self._world, self._in_place = MPI.COMM_WORLD, MPI.IN_PLACE
+        self.rank, self.count = self._world.rank, self._world.size
+        if self.count != launched:
+            raise TlflowError(
+                f"{launched} processes were launched, but MPI sees {self.count}, so each would train by itself",
+                notes=["use the `mpiexec` of the MPI library that mpi4py loads, or the matching `srun --mpi=...`"],
+            )
+        mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        host = cast("MPI.Intracomm", self._world.Split_type(MPI.COMM_TYPE_SHARED))
+        self.rank_on_host, self.on_host = host.rank, host.size
+        self._sharing_cores = sum(not mine.isdisjoint(theirs) for theirs in host.allgather(mine))
+
+    @property
+    def cores(self) -> int:
+        """A launcher may have bound each rank to cores of its own, or left them all to share the machine's."""
+        return max(1, usable_cores() // self._sharing_cores)
+
+    def from_leader(self, value: T) -> T:
+        leaders: T = self._world.bcast(value)
+        return leaders
+
+    def from_all(self, value: T) -> list[T]:
+        return self._world.allgather(value)
+
+    def add_up(self, array: Array) -> None:
+        for piece in _pieces(array):
+            self._world.Allreduce(self._in_place, piece)
+
+    def copy_leaders(self, array: Array) -> None:
+        for piece in _pieces(array.reshape(-1).view("uint8")):
+            self._world.Bcast(piece)
+
+
+def _pieces(vector: Array) -> Iterator[Array]:
+    return (vector[start : start + _MOST_ELEMENTS] for start in range(0, len(vector), _MOST_ELEMENTS))
+
+
+@cache
+def _world() -> Ranks:
+    launched = next((int(os.environ[name]) for name in _LAUNCHED if os.environ.get(name, "").isdecimal()), 1)
+    return _MpiRanks(launched) if launched > 1 else Ranks()
+
+
+@contextmanager
+def joined() -> Iterator[Ranks]:
+    """A rank that fails inside takes the whole job down when its process exits, so that no other waits for ever."""
+    ranks = _world()
+    try:
+        yield ranks
+    except BaseException:
+        if ranks.count > 1:
+            from mpi4py.run import set_abort_status
+
+            set_abort_status(1)
+            if not ranks.is_leader:  # most faults strike every rank alike, and one report of them is enough
+                time.sleep(_LEADERS_HEAD_START)
+        raise
