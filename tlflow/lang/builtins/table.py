@@ -27,7 +27,8 @@ It returns a `Node` or a tuple of them, and reports a mistake by raising `Tlflow
 A parameter named `tracked` is the evaluator's, and is not passed on. An implementation with a keyword-only parameter
 `draw` gets a `Draw`. A rank-0 node that stands for a `Number` is weak: it should take the other operand's float type.
 
-Builtins that work on TL's own values (strings, Vecs, tensor handles) are declared in a `Group(..., raw=True)`.
+Builtins that work on TL's own values (strings, Vecs, tensor handles) are declared in a `Group(..., raw=True)`. One
+whose first parameter is named `evaluator` gets that too.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
     from tlflow.graph import Dim, Node
-    from tlflow.lang.builtins.signatures import Signature
+    from tlflow.lang.definitions import Signature
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
@@ -67,8 +68,16 @@ class Builtin:
 
     @cached_property
     def is_random(self) -> bool:
+        return "draw" in self._python_parameters
+
+    @cached_property
+    def needs_evaluator(self) -> bool:
+        return self._python_parameters[:1] == ("evaluator",)
+
+    @property
+    def _python_parameters(self) -> tuple[str, ...]:
         code = getattr(self.implementation, "__code__", None)
-        return code is not None and "draw" in code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
+        return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
 
 
 BUILTINS: dict[str, list[Builtin]] = {}  # each name's overloads, in the order in which they are tried

@@ -1,0 +1,132 @@
+"""Vec, HashMap, Option and Result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from tlflow.errors import TlflowError
+from tlflow.lang import scalars
+from tlflow.lang.builtins.table import Group
+from tlflow.lang.definitions import NONE, Err, Ok, Some, Variant
+from tlflow.lang.diagnostics import Panic
+from tlflow.lang.translation.frames import outside
+from tlflow.lang.values import hashable, map_tensors
+
+if TYPE_CHECKING:
+    from tlflow.lang.evaluation.evaluator import Evaluator
+
+vec = Group("Vec", raw=True)
+
+
+def _inside(at: int, length: int) -> int:
+    if not 0 <= at < length:
+        raise outside(at, length)
+    return at
+
+
+vec("Vec::new() -> Vec<T>", "An empty Vec.")(list)
+vec("Vec.len() -> i64", "The number of elements. Arrays have this and every method that keeps the length.")(len)
+vec("len(v: Vec<T>) -> i64", "As the method.")(len)
+vec("Vec.is_empty() -> bool", "Whether it has no elements.")(lambda items: not items)
+vec("Vec.push(value: T)", "Adds an element at the end.")(list.append)
+vec("Vec.pop() -> Option<T>", "Takes the last element off.")(lambda items: Some((items.pop(),)) if items else NONE)
+vec("Vec.get(i: i64) -> Option<T>", "An element, or `None` outside the range.")(
+    lambda items, at: Some((items[at],)) if 0 <= at < len(items) else NONE
+)
+vec("Vec.set(i: i64, value: T)", "`v[i] = value`.")(
+    lambda items, at, value: items.__setitem__(_inside(at, len(items)), value)
+)
+vec("Vec.insert(i: i64, value: T)", "Adds an element before position `i`.")(
+    lambda items, at, value: items.insert(_inside(at, len(items) + 1), value)
+)
+vec("Vec.remove(i: i64) -> T", "Takes an element out.")(lambda items, at: items.pop(_inside(at, len(items))))
+vec("Vec.extend(other: Vec<T>)", "Adds another Vec's elements at the end.")(list.extend)
+vec("Vec.clear()", "Takes every element out.")(list.clear)
+vec("Vec.reverse()", "Reverses the order, in place.")(list.reverse)
+vec("Vec.contains(value: T) -> bool", "Whether an element equals the value.")(
+    lambda items, value: any(scalars.equal(item, value) for item in items)
+)
+vec("Vec.map(f: Fn(T) -> U) -> Vec<U>", "The function's result for each element.")(lambda items, f: [*map(f, items)])
+
+
+@vec("Vec.filter(f: Fn(T) -> bool) -> Vec<T>", "The elements for which the function is true.")
+def _filter(evaluator: Evaluator, items: list[Any], keeps: Callable[[Any], Any]) -> list[Any]:
+    return [item for item in items if evaluator.truth(keeps(item))]
+
+
+@vec("Vec.sort()", "Sorts numbers or strings in place, in rising order.")
+def _sort(items: list[Any]) -> None:
+    for item in items:
+        scalars.operate("<", item, items[0])  # refuses what has no order
+    items.sort()
+
+
+@vec("range(start: i64, end: i64) -> Range", "`start..end`.")
+def _range(evaluator: Evaluator, start: Any, end: Any) -> Any:
+    return evaluator.span(start, end)
+
+
+@vec("Any.clone() -> Self", "A copy, with copies of the structs, Vecs and tensors in it. Gradients flow through it.")
+def _clone(evaluator: Evaluator, value: Any) -> Any:
+    return map_tensors(value, evaluator.copy)
+
+
+table = Group("HashMap", raw=True)
+
+table("HashMap::new() -> HashMap<K, V>", "An empty map. It keeps its keys in the order of their insertion.")(dict)
+table("HashMap.len() -> i64", "The number of keys.")(len)
+table("HashMap.is_empty() -> bool", "Whether it has no keys.")(lambda entries: not entries)
+table("HashMap.insert(key: K, value: V)", "Sets a key's value.")(
+    lambda entries, key, value: entries.__setitem__(hashable(key), value)
+)
+table("HashMap.get(key: K) -> Option<V>", "A key's value.")(
+    lambda entries, key: Some((entries[key],)) if hashable(key) in entries else NONE
+)
+table("HashMap.remove(key: K) -> Option<V>", "Takes a key out, and gives its value.")(
+    lambda entries, key: Some((entries.pop(key),)) if hashable(key) in entries else NONE
+)
+table("HashMap.contains_key(key: K) -> bool", "Whether the key is there.")(
+    lambda entries, key: hashable(key) in entries
+)
+table("HashMap.keys() -> Vec<K>", "The keys.")(list)
+table("HashMap.values() -> Vec<V>", "The values.")(lambda entries: [*entries.values()])
+table("HashMap.clear()", "Takes every key out.")(dict.clear)
+
+outcome = Group("Option and Result", raw=True)
+
+
+def _succeeded(value: Variant) -> bool:
+    return type(value) in (Some, Ok)
+
+
+def _unwrap(evaluator: Evaluator, value: Variant) -> Any:
+    if not _succeeded(value):
+        raise Panic(f"`unwrap` was called on {evaluator.show(value)}")
+    return value[0]
+
+
+def _expect(evaluator: Evaluator, value: Variant, message: str) -> Any:
+    if not _succeeded(value):
+        raise Panic(": ".join([message, *map(evaluator.show, value)]))
+    return value[0]
+
+
+for kind, good, bad, mapped in (("Option", "some", "none", "Option<U>"), ("Result", "ok", "err", "Result<U, E>")):
+    outcome(f"{kind}.is_{good}() -> bool", f"Whether it is `{good.title()}`.")(_succeeded)
+    outcome(f"{kind}.is_{bad}() -> bool", f"Whether it is `{bad.title()}`.")(lambda value: not _succeeded(value))
+    outcome(f"{kind}.unwrap() -> T", f"The value inside; `{bad.title()}` is an error.")(_unwrap)
+    outcome(f"{kind}.expect(message: String) -> T", "The same, with a message of one's own.")(_expect)
+    outcome(f"{kind}.unwrap_or(default: T) -> T", "The value inside, or else the default.")(
+        lambda value, default: value[0] if _succeeded(value) else default
+    )
+    outcome(f"{kind}.map(f: Fn(T) -> U) -> {mapped}", "With the function applied to the value inside.")(
+        lambda value, f: type(value)((f(value[0]),)) if _succeeded(value) else value
+    )
+
+
+@outcome("Result.unwrap_err() -> E", "The error inside; `Ok` is an error.")
+def _unwrap_error(value: Variant) -> Any:
+    if type(value) is not Err:
+        raise TlflowError("`unwrap_err` was called on an `Ok`")
+    return value[0]

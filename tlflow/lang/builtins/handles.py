@@ -1,0 +1,163 @@
+"""What is done with a tensor's handle: reading it, changing it in place, and tracking its gradient."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tlflow import graph as g
+from tlflow.errors import TlflowError
+from tlflow.lang.builtins.table import Group
+from tlflow.lang.definitions import Variant
+from tlflow.lang.values import NUMBER_NAMES, Tensor, type_name
+from tlflow.ops.common import fixed
+
+if TYPE_CHECKING:
+    from tlflow.lang.evaluation.evaluator import Evaluator
+
+create = Group("Create", raw=True)
+
+
+@create("Tensor::from_vec(v: Any, shape: Shape) -> Tensor", "A Vec's numbers, in row-major order and their own type.")
+def _from_vec(evaluator: Evaluator, items: Any, shape: Any) -> Any:
+    if not isinstance(items, list):
+        raise TlflowError(f"expected a Vec of numbers, found {type_name(items)}")
+    flat = evaluator.brackets(items, NUMBER_NAMES.get(type(items[0])) if items else None)
+    return evaluator.reshaped(flat, evaluator.shape_of(shape))
+
+
+@create(
+    "Tensor::from_vec_u8_offset(bytes: Vec<u8>, shape: Shape, offset: i64 = 0) -> Tensor",
+    "The bytes from `offset` on, as `f32` values from 0 to 255.",
+)
+def _from_bytes(evaluator: Evaluator, items: list[Any], shape: Any, offset: g.Dim) -> Tensor:
+    sizes = [fixed(size, "a size") for size in evaluator.shape_of(shape)]
+    start, count = fixed(offset, "the offset"), math.prod(sizes)
+    if min(sizes, default=0) < 0 or not 0 <= start <= len(items) - count:
+        raise TlflowError(f"the shape {sizes} from offset {start} does not fit {len(items)} bytes")
+    values = np.frombuffer(bytes(items[start : start + count]), np.uint8)
+    return evaluator.from_array(values.reshape(sizes), g.DType.f32)
+
+
+read = Group("Read", raw=True)
+
+
+def _declare_item(name: str, kind: str) -> None:
+    @read(f"Tensor.{name}() -> {kind}", f"The only element, as `{kind}`. No gradient flows through it.")
+    def _item(evaluator: Evaluator, tensor: Tensor) -> Any:
+        return evaluator.cast(evaluator.item(tensor), kind)
+
+
+def _declare_conversion(dtype: g.DType) -> None:
+    @read(f"Tensor.to_{dtype}() -> Tensor", f"`t as {dtype}`.")
+    def _converted(evaluator: Evaluator, tensor: Tensor) -> Any:
+        return evaluator.cast(tensor, dtype.name)
+
+
+_declare_item("item", "f32")
+_declare_item("item_i64", "i64")
+_declare_conversion(g.DType.f32)
+_declare_conversion(g.DType.i64)
+
+
+@read("Tensor.get(...subscripts: Number) -> Number", "`t[i, ...]`.")
+def _get(evaluator: Evaluator, tensor: Tensor, subscripts: list[Any]) -> Any:
+    return evaluator.index(tensor, *subscripts)
+
+
+@read("Tensor.dim(k: i64) -> i64", "The size of an axis.")
+def _dim(evaluator: Evaluator, tensor: Tensor, axis: g.Dim) -> g.Dim:
+    return evaluator.size(tensor.shape[g.normal_axis(fixed(axis, "an axis"), len(tensor.shape))])
+
+
+@read("len(t: Tensor) -> i64", "As the method.")
+@read("Tensor.len() -> i64", "The size of the first axis; 1 for rank 0.")
+def _length(evaluator: Evaluator, tensor: Tensor) -> g.Dim:
+    return evaluator.size(tensor.shape[0]) if tensor.shape else 1
+
+
+@read("Tensor.shape() -> Vec<i64>", "The sizes.")
+def _shape(evaluator: Evaluator, tensor: Tensor) -> list[g.Dim]:
+    return [*map(evaluator.size, tensor.shape)]
+
+
+read("Tensor.ndim() -> i64", "The rank.")(lambda tensor: len(tensor.shape))
+read("Tensor.contiguous() -> Tensor", "The same tensor: its layout is the compiler's choice.")(lambda tensor: tensor)
+
+update = Group("Update in place", raw=True)
+
+
+def _declare_update(name: str, symbol: str) -> None:
+    @update(f"Tensor.{name}_assign(other: Operand)", f"`t {symbol}= other`, which every alias sees.")
+    def _assign(evaluator: Evaluator, tensor: Tensor, other: Any) -> None:
+        evaluator.update(symbol, tensor, other)
+
+
+for name, symbol in {"add": "+", "sub": "-", "mul": "*", "div": "/"}.items():
+    _declare_update(name, symbol)
+
+
+@update("Tensor.set(...subscripts_and_value: Number) -> Tensor", "`t[i, ...] = v`. Gives the tensor back.")
+def _set(evaluator: Evaluator, tensor: Tensor, numbers: list[Any]) -> Tensor:
+    if not numbers:
+        raise TlflowError("`set` takes the subscripts, and then the value")
+    evaluator.store(numbers[-1], tensor, *numbers[:-1])
+    return tensor
+
+
+autograd = Group("Autograd", raw=True)
+
+
+@autograd("enable_grad(t: Tensor) -> Tensor", "As the method.")
+@autograd("Tensor.enable_grad() -> Tensor", "Starts tracking at this tensor, unless it is tracked. Gives it back.")
+def _enable_grad(evaluator: Evaluator, tensor: Tensor) -> Tensor:
+    return tensor if tensor.history else evaluator.track(tensor)
+
+
+@autograd("Tensor.detach(tracked: bool = false) -> Tensor", "The values without their history; if tracked, a new leaf.")
+def _detach(evaluator: Evaluator, tensor: Tensor, tracked: Any) -> Tensor:
+    detached = evaluator.detach(tensor)
+    return evaluator.track(detached) if evaluator.truth(tracked) else detached
+
+
+@autograd("Tensor.backward()", "Adds the gradient of the sum of the elements to each leaf's gradient.")
+def _backward(evaluator: Evaluator, tensor: Tensor) -> None:
+    evaluator.backward(tensor)
+
+
+@autograd("Tensor.grad() -> Tensor", "A leaf's gradient, untracked; zeros if it has none.")
+def _grad(evaluator: Evaluator, tensor: Tensor) -> Tensor:
+    return evaluator.gradient(tensor)
+
+
+@autograd("Tensor::clear_grads()", "Clears every gradient.")
+def _clear_grads(evaluator: Evaluator) -> None:
+    for leaf in evaluator.leaves:
+        leaf.gradient = None
+
+
+device = Group("Device", raw=True)
+
+
+def _choose(evaluator: Evaluator, name: str) -> None:
+    if name.lower().partition(":")[0] not in ("auto", "cpu", "cuda"):
+        raise TlflowError(f'there is no device "{name[:40]}"; the devices are "auto", "cpu" and "cuda"')
+    evaluator.choose_device(name.lower())
+
+
+@device("Param::set_device(device: Device)", "Asks for `Device::Auto`, `Cpu` or `Cuda`.")
+def _set_device(evaluator: Evaluator, chosen: Variant) -> None:
+    _choose(evaluator, chosen.record.name)
+
+
+@device("Tensor.to_device(name: String) -> Tensor", "As `to`.")
+@device("Tensor.to(name: String) -> Tensor", 'Asks for `"auto"`, `"cpu"` or `"cuda"`, and gives the tensor back.')
+def _to(evaluator: Evaluator, tensor: Tensor, name: str) -> Tensor:
+    _choose(evaluator, name)
+    return tensor
+
+
+device("Tensor.cpu() -> Tensor", '`t.to("cpu")`.')(lambda evaluator, tensor: _to(evaluator, tensor, "cpu"))
+device("Tensor.cuda() -> Tensor", '`t.to("cuda")`.')(lambda evaluator, tensor: _to(evaluator, tensor, "cuda"))

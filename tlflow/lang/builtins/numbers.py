@@ -1,0 +1,172 @@
+"""The methods of scalars, with Rust's meanings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tlflow import graph as g
+from tlflow.errors import TlflowError
+from tlflow.lang import scalars
+from tlflow.lang.builtins.table import Group
+from tlflow.lang.values import NUMBER_NAMES
+from tlflow.ops import arithmetic
+
+floats = Group("Floats", raw=True)
+integers = Group("Integers", raw=True)
+
+ON_NODES: dict[str, Callable[..., g.Node]] = {}  # each method, for scalars that only the compiled code will know
+
+
+def _declare(group: Group, declaration: str, doc: str, known: Callable[..., Any], on_nodes: Callable[..., Any]) -> None:
+    group(declaration, doc)(known)
+    ON_NODES[declaration.partition("(")[0]] = on_nodes
+
+
+def _round(x: Any) -> Any:
+    whole = np.trunc(x)
+    return whole + np.sign(x) if abs(x - whole) >= 0.5 else whole
+
+
+def _with_sign(x: g.Operand, sign: g.Node) -> g.Node:
+    magnitude = g.absolute(g.as_node(x, sign.dtype))
+    return g.select((sign < 0) | (1 / sign < 0), -magnitude, magnitude)
+
+
+def _cosine_of_arcsine(x: g.Node) -> g.Node:
+    return g.sqrt((1 - x) * (1 + x))
+
+
+def _asinh(x: g.Node) -> g.Node:
+    sign = g.cast(g.select(x < 0, -1, 1), x.dtype)
+    return sign * g.log1p(sign * x + x * x / (1 + g.sqrt(x * x + 1)))
+
+
+def _ignoring_nan(extreme: Callable[..., g.Node]) -> Callable[..., g.Node]:
+    return lambda a, b: g.select(g.not_equal(a, a), b, g.select(g.not_equal(b, b), a, extreme(a, b)))
+
+
+def _clamp(x: Any, low: Any, high: Any) -> Any:
+    if not low <= high:
+        raise TlflowError(f"`clamp` needs its bounds in order, but they are {low} and {high}")
+    return low if x < low else high if x > high else x
+
+
+_UNARY: dict[str, tuple[str, Callable[..., Any], Callable[..., g.Node]]] = {
+    "abs": ("The magnitude.", abs, g.absolute),
+    "acos": ("The arccosine.", np.arccos, lambda x: g.atan2(_cosine_of_arcsine(x), x)),
+    "acosh": ("The inverse of `cosh`.", np.arccosh, lambda x: g.log(x + g.sqrt(x - 1) * g.sqrt(x + 1))),
+    "asin": ("The arcsine.", np.arcsin, lambda x: g.atan2(x, _cosine_of_arcsine(x))),
+    "asinh": ("The inverse of `sinh`.", np.arcsinh, _asinh),
+    "atan": ("The arctangent.", np.arctan, lambda x: g.atan2(x, 1)),
+    "atanh": ("The inverse of `tanh`.", np.arctanh, lambda x: 0.5 * (g.log1p(x) - g.log1p(-x))),
+    "cbrt": ("The cube root.", np.cbrt, lambda x: _with_sign(g.absolute(x) ** (1 / 3), x)),
+    "ceil": ("Rounds up.", np.ceil, arithmetic.ceil),
+    "cos": ("The cosine.", np.cos, g.cos),
+    "cosh": ("The hyperbolic cosine.", np.cosh, lambda x: 0.5 * (g.exp(x) + g.exp(-x))),
+    "exp": ("The exponential.", np.exp, g.exp),
+    "exp2": ("2 to this power.", np.exp2, lambda x: g.power(2, x)),
+    "exp_m1": ("`exp(x) - 1`, accurate near 0.", np.expm1, g.expm1),
+    "floor": ("Rounds down.", np.floor, g.floor),
+    "fract": ("`x - x.trunc()`.", lambda x: x - np.trunc(x), lambda x: x - arithmetic.trunc(x)),
+    "ln": ("The natural logarithm.", np.log, g.log),
+    "ln_1p": ("`ln(1 + x)`, accurate near 0.", np.log1p, g.log1p),
+    "log10": ("The logarithm to base 10.", np.log10, lambda x: g.log(x) / math.log(10)),
+    "log2": ("The logarithm to base 2.", np.log2, lambda x: g.log(x) / math.log(2)),
+    "recip": ("`1 / x`.", np.reciprocal, lambda x: 1 / x),
+    "round": ("The nearest whole number; halves go away from zero.", _round, arithmetic.round_half_away),
+    "signum": (
+        "1 or -1 by the sign, even of a zero.",
+        lambda x: x if x != x else np.copysign(1, x),
+        lambda x: g.select(g.equal(x, x), _with_sign(1, x), x),
+    ),
+    "sin": ("The sine.", np.sin, g.sin),
+    "sinh": ("The hyperbolic sine.", np.sinh, lambda x: 0.5 * (g.expm1(x) - g.expm1(-x))),
+    "sqrt": ("The square root.", np.sqrt, g.sqrt),
+    "tan": ("The tangent.", np.tan, arithmetic.tan),
+    "tanh": ("The hyperbolic tangent.", np.tanh, g.tanh),
+    "to_degrees": ("From radians.", lambda x: x * (180 / math.pi), lambda x: x * (180 / math.pi)),
+    "to_radians": ("From degrees.", lambda x: x * (math.pi / 180), lambda x: x * (math.pi / 180)),
+    "trunc": ("Rounds toward zero.", np.trunc, arithmetic.trunc),
+}
+for name, (doc, known, on_nodes) in _UNARY.items():
+    _declare(floats, f"Float.{name}() -> Self", doc, known, on_nodes)
+
+_BINARY: dict[str, tuple[str, Callable[..., Any], Callable[..., g.Node]]] = {
+    "atan2(other: Self)": ("The angle of the point (`other`, `x`).", np.arctan2, g.atan2),
+    "copysign(sign: Self)": ("The magnitude, with another number's sign.", np.copysign, _with_sign),
+    "hypot(other: Self)": ("The length of the vector (`x`, `other`).", np.hypot, lambda a, b: g.sqrt(a * a + b * b)),
+    "log(base: Self)": (
+        "The logarithm to a base.",
+        lambda x, b: np.log(x) / np.log(b),
+        lambda x, b: g.log(x) / g.log(b),
+    ),
+    "pow(n: Self)": ("To a power.", np.power, arithmetic.power),
+    "powf(n: Self)": ("As `pow`.", np.power, arithmetic.power),
+    "powi(n: i64)": ("To a whole power.", np.power, arithmetic.power),
+    "min(other: Self)": ("The smaller; NaN loses.", np.fmin, _ignoring_nan(g.minimum)),
+    "max(other: Self)": ("The larger; NaN loses.", np.fmax, _ignoring_nan(g.maximum)),
+    "clamp(lo: Self, hi: Self)": ("Held between two bounds.", _clamp, arithmetic.clamp),
+}
+for head, (doc, known, on_nodes) in _BINARY.items():
+    _declare(floats, f"Float.{head} -> Self", doc, known, on_nodes)
+_declare(floats, "Float.is_nan() -> bool", "Whether it is NaN.", math.isnan, lambda x: g.not_equal(x, x))
+_declare(floats, "Float.is_finite() -> bool", "Neither infinite nor NaN.", math.isfinite, lambda x: g.equal(x - x, 0))
+
+
+def _like(model: Any, number: int) -> Any:
+    """The number, wrapped into the type of another."""
+    return scalars.wrap(number) if type(model) is int else scalars.integer(number, NUMBER_NAMES[type(model)])
+
+
+def _integer_power(x: Any, exponent: int) -> Any:
+    if exponent < 0:
+        raise TlflowError(f"an integer cannot be raised to the negative power {exponent}")
+    return _like(x, pow(int(x), exponent, 2**64))
+
+
+def _integer_power_of_node(x: g.Node, exponent: g.Node) -> g.Node:
+    g.check(exponent >= 0, exponent, "an integer cannot be raised to the negative power {value}")
+    known = g.constant_value(exponent)
+    result = g.constant(1, (), x.dtype)
+    for bit in range(63 if known is None else int(known).bit_length()):
+        result, x = g.select(g.equal((exponent >> bit) & 1, 1), result * x, result), x * x
+    return result
+
+
+def _rem_euclid(a: Any, b: Any) -> Any:
+    if b == 0:
+        raise TlflowError("division by zero")
+    return _like(a, int(a) % abs(int(b)))
+
+
+def _div_euclid(a: Any, b: Any) -> Any:
+    return _like(a, (int(a) - int(_rem_euclid(a, b))) // int(b))
+
+
+def _rem_euclid_of_nodes(a: g.Node, b: g.Node) -> g.Node:
+    rest = arithmetic.remainder(a, b)
+    return g.select(rest < 0, rest + g.absolute(b), rest)
+
+
+_INTEGER: dict[str, tuple[str, Callable[..., Any], Callable[..., g.Node]]] = {
+    "abs() -> Self": ("The magnitude.", lambda x: _like(x, abs(int(x))), g.absolute),
+    "signum() -> Self": ("-1, 0 or 1.", lambda x: _like(x, int(x > 0) - int(x < 0)), arithmetic.sign),
+    "pow(n: i64) -> Self": ("To a power that is not negative.", _integer_power, _integer_power_of_node),
+    "div_euclid(other: Self) -> Self": (
+        "The quotient that goes with `rem_euclid`.",
+        _div_euclid,
+        lambda a, b: g.quotient(a - _rem_euclid_of_nodes(a, b), b),
+    ),
+    "rem_euclid(other: Self) -> Self": ("The remainder that is not negative.", _rem_euclid, _rem_euclid_of_nodes),
+    "is_positive() -> bool": ("`x > 0`.", lambda x: bool(x > 0), lambda x: x > 0),
+    "is_negative() -> bool": ("`x < 0`.", lambda x: bool(x < 0), lambda x: x < 0),
+    "min(other: Self) -> Self": ("The smaller.", min, g.minimum),
+    "max(other: Self) -> Self": ("The larger.", max, g.maximum),
+    "clamp(lo: Self, hi: Self) -> Self": ("Held between two bounds.", _clamp, arithmetic.clamp),
+}
+for head, (doc, known, on_nodes) in _INTEGER.items():
+    _declare(integers, f"Int.{head}", doc, known, on_nodes)

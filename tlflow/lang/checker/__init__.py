@@ -1,0 +1,27 @@
+"""The static checker, which runs before anything executes. It also notes on the tree what each name and call means."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from tlflow.errors import Place
+from tlflow.lang.checker.declarations import Loader
+from tlflow.lang.checker.functions import check_function, check_script, check_struct
+from tlflow.lang.definitions import Program
+from tlflow.lang.diagnostics import Errors, deep_recursion
+
+
+def load_program(path: Path, place: Place | None = None) -> Program:
+    """Parse and check a file and its imports. Raises every error that was found, as one."""
+    loader = Loader()
+    with deep_recursion():
+        loader.load(path, place)
+        for module in loader.program.modules:
+            check_script(loader, module)
+        for record, module in loader.structs:
+            check_struct(loader, module, record)
+        for function in loader.program.functions:
+            check_function(loader, function)
+    if loader.errors:
+        raise Errors.of(loader.errors)
+    return loader.program

@@ -1,0 +1,98 @@
+"""What annotations say about tensors, and how the size variables in them get their values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tlflow.errors import Place
+from tlflow.lang.checker.context import Context
+from tlflow.lang.checker.declarations import ALIASES
+from tlflow.lang.definitions import Record, Variable
+from tlflow.lang.syntax import tree
+from tlflow.lang.types import ELEMENTS, I64, INTEGERS
+
+EACH = -1  # in a route: every element of a Vec, or the value of an Option
+
+
+@dataclass(eq=False)
+class Claim:
+    """What one `Tensor<...>` states."""
+
+    subject: int  # which of the annotated values it is about
+    route: tuple[int, ...]  # from that value, through tuples, to the tensor
+    title: str  # the subject, in a message
+    place: Place
+    element: str | None
+    rank: int | None
+    sizes: list[tree.Expression | None] | None  # None for `_`
+
+
+@dataclass
+class Solution:
+    """A size variable, and the size that gives its value."""
+
+    variable: Variable
+    claim: Claim
+    axis: int
+
+
+@dataclass
+class Contract:
+    claims: list[Claim]
+    fields: dict[Variable, int] = field(default_factory=dict)  # names that stand for fields of `self`, by position
+    solutions: list[Solution] = field(default_factory=list)
+
+
+def make_contract(
+    context: Context, annotations: Sequence[tuple[str, tree.Syntax | None]], owner: Record | None = None
+) -> Contract | None:
+    """The contract of some annotated values, by title. Declares the size variables that it binds."""
+    claims = [
+        claim for at, (title, annotation) in enumerate(annotations) for claim in _claims(annotation, at, (), title)
+    ]
+    if not claims:
+        return None
+    contract = Contract(claims)
+    axes = [(claim, axis, size) for claim in claims for axis, size in enumerate(claim.sizes or ()) if size]
+
+    def unbound(size: tree.Expression) -> Mapping[str, tree.Path]:
+        paths = [node for node in size.walk() if isinstance(node, tree.Path) and len(node.segments) == 1]
+        return {path.text: path for path in paths if not context.variable(path.text)}
+
+    for _, _, size in axes:
+        for name, path in unbound(size).items():
+            if owner and name in owner.fields and owner.fields[name].name in INTEGERS:
+                contract.fields[context.declare(name, I64, path)] = owner.position(name)
+    # A name that stands alone is bound first, so that `[B * T, D]` may come before `[B, T]`.
+    for claim, axis, size in sorted(axes, key=lambda entry: not isinstance(entry[2], tree.Path)):
+        names = unbound(size)
+        if names and EACH in claim.route:  # there may be no such tensor to read it from
+            assert claim.sizes is not None
+            claim.sizes[axis] = None
+            continue
+        if len(names) > 1:
+            context.report(f"one size cannot give both {' and '.join(f'`{name}`' for name in names)}", size.place)
+        for name, path in names.items():
+            contract.solutions.append(Solution(context.declare(name, I64, path), claim, axis))
+        context.check(size, I64, "a size")
+    return contract
+
+
+def _claims(annotation: tree.Syntax | None, subject: int, route: tuple[int, ...], title: str) -> Iterator[Claim]:
+    if isinstance(annotation, tree.TupleType):
+        for at, part in enumerate(annotation.parts):
+            yield from _claims(part, subject, (*route, at), f"part {at} of {title}")
+    if not isinstance(annotation, tree.Path) or not (arguments := annotation.segments[-1].arguments):
+        return
+    if annotation.text in ("Vec", "Option"):
+        yield from _claims(arguments[0], subject, (*route, EACH), title)
+    elif ALIASES.get(annotation.text, annotation.text) == "Tensor":
+        element = ALIASES.get(arguments[0].text, arguments[0].text) if isinstance(arguments[0], tree.Path) else None
+        claim = Claim(subject, route, title, annotation.place, element if element in ELEMENTS else None, None, None)
+        if isinstance(shape := arguments[-1], tree.Sizes):
+            claim.sizes = [None if isinstance(size, tree.Path) and size.text == "_" else size for size in shape.sizes]
+            claim.rank = len(claim.sizes)
+        elif isinstance(shape, tree.Literal):
+            claim.rank = int(shape.value) or None
+        yield claim

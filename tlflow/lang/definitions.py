@@ -1,0 +1,192 @@
+"""What the names of a program stand for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from tlflow.errors import Place
+from tlflow.lang.types import UNIT, Type, TypeParameter
+
+if TYPE_CHECKING:
+    from tlflow.lang.checker.contracts import Contract
+    from tlflow.lang.syntax import tree
+
+
+class Struct(list[Any]):
+    """A value of a struct: its fields, in order. Each struct has a subclass."""
+
+    __slots__ = ()
+    record: ClassVar[Record]
+
+
+class Variant(tuple[Any, ...]):
+    """A value of an enum: its fields, in order. Each variant has a subclass."""
+
+    __slots__ = ()
+    record: ClassVar[Record]
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and super().__eq__(other)
+
+    __hash__ = tuple.__hash__
+
+
+@dataclass(eq=False)
+class Variable:
+    name: str
+    type: Type
+    declaration: tree.Syntax
+    serial: int  # tells it from others of its name
+    mutable: bool = False
+    shared: bool = False  # a closure assigns it, or it is at the top level and a function uses it
+    top_level: bool = False
+
+
+@dataclass(eq=False)
+class Record:
+    """A struct, or one variant of an enum."""
+
+    name: str
+    generics: list[TypeParameter]
+    fields: dict[str, Type] = field(default_factory=dict)
+    enum: Enum | None = None
+    syntax: tree.Struct | None = None
+    contract: Contract | None = None
+
+    @property
+    def type(self) -> Type:
+        return self.enum.type if self.enum else Type(self.name, tuple(one.type for one in self.generics), self)
+
+    @property
+    def title(self) -> str:
+        return f"{self.enum.name}::{self.name}" if self.enum else self.name
+
+    @cached_property
+    def values(self) -> Any:
+        """The class of this record's values."""
+        return type("Value", (Variant if self.enum else Struct,), {"record": self, "__slots__": ()})
+
+    def position(self, name: str) -> int:
+        return list(self.fields).index(name)
+
+
+@dataclass(eq=False)
+class Enum:
+    name: str
+    generics: list[TypeParameter]
+    variants: dict[str, Record] = field(default_factory=dict)
+
+    @property
+    def type(self) -> Type:
+        return self.of(*(one.type for one in self.generics))
+
+    def of(self, *arguments: Type) -> Type:
+        return Type(self.name, arguments, self)
+
+
+@dataclass(eq=False)
+class Parameter:
+    name: str
+    type: Type
+    required: bool = True
+    variadic: bool = False
+    default: Any = None  # of a builtin; a TL function computes its own
+
+
+@dataclass(eq=False)
+class Signature:
+    parameters: list[Parameter]  # a method's first is `self`
+    result: Type = UNIT
+    generics: list[TypeParameter] = field(default_factory=list)  # with those of its `impl`
+
+    @property
+    def is_method(self) -> bool:
+        return bool(self.parameters) and self.parameters[0].name == "self"
+
+
+@dataclass(eq=False)
+class Function:
+    name: str  # `Linear::new`
+    syntax: tree.Function
+    module: Module
+    type_names: dict[str, Type]  # `Self` and the type parameters
+    signature: Signature
+    on_entry: Contract | None = None
+    on_return: Contract | None = None
+
+    @property
+    def place(self) -> Place:
+        return self.syntax.place
+
+
+@dataclass(eq=False)
+class Trait:
+    name: str
+    generics: list[TypeParameter]
+    methods: dict[str, Function] = field(default_factory=dict)
+    supertraits: list[Trait] = field(default_factory=list)
+    implementers: set[Any] = field(default_factory=set)  # the keys of their types
+
+    def lineage(self) -> list[Trait]:
+        found = [self]
+        for trait in found:
+            found += [parent for parent in trait.supertraits if parent not in found]
+        return found
+
+
+@dataclass(eq=False)
+class Module:
+    path: Path
+    syntax: tree.Module
+    names: dict[str, Any] = field(default_factory=dict)  # its own items and those that it imports by name
+    opened: list[Module] = field(default_factory=list)  # by `use m::*`
+    variables: dict[str, Variable] = field(default_factory=dict)  # of its top-level statements
+
+    def visible(self) -> dict[str, Any]:
+        names: dict[str, Any] = {}
+        for module in self.opened:
+            names |= module.visible()
+        return names | self.names
+
+    def find(self, name: str) -> Any:
+        if name in self.names:
+            return self.names[name]
+        return next((found for module in reversed(self.opened) if (found := module.find(name))), None)
+
+
+@dataclass(eq=False)
+class Program:
+    """A checked source file, and everything that it imports."""
+
+    modules: list[Module] = field(default_factory=list)  # each after those that it imports
+    functions: list[Function] = field(default_factory=list)
+    methods: dict[Any, dict[str, Function]] = field(default_factory=dict)  # by the key of their type
+
+    @property
+    def root(self) -> Module:
+        return self.modules[-1]
+
+
+def _enum(name: str, generics: str, **variants: str) -> Enum:
+    parameters = {letter: TypeParameter(letter, []) for letter in generics}
+    enum = Enum(name, list(parameters.values()))
+    for variant, held in variants.items():
+        enum.variants[variant] = Record(variant, enum.generics, {"0": parameters[held].type} if held else {}, enum)
+    return enum
+
+
+OPTION = _enum("Option", "T", Some="T", **{"None": ""})
+RESULT = _enum("Result", "TE", Ok="T", Err="E")
+DEVICE = _enum("Device", "", Auto="", Cpu="", Cuda="")
+SEMIRING = _enum("Semiring", "", MaxPlus="", MinPlus="", MaxTimes="", LogSumExp="", Boolean="")
+PRELUDE: dict[str, Enum | Record] = {
+    **{enum.name: enum for enum in (OPTION, RESULT, DEVICE, SEMIRING)},
+    **OPTION.variants,
+    **RESULT.variants,
+}
+
+Some, Ok, Err = (OPTION.variants["Some"].values, RESULT.variants["Ok"].values, RESULT.variants["Err"].values)
+NONE = OPTION.variants["None"].values()

@@ -1,0 +1,132 @@
+"""Calls and fields that the static types left open, found by the type of a value."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tlflow.errors import TlflowError, did_you_mean
+from tlflow.lang.builtins import builtin_table, receiver_families
+from tlflow.lang.builtins.signatures import match_arguments
+from tlflow.lang.builtins.table import Builtin
+from tlflow.lang.definitions import OPTION, Function, Parameter, Struct, Variant
+from tlflow.lang.translation.writer import local_name
+from tlflow.lang.types import FLOATS, INTEGERS, NUMBERS, Type, TypeParameter
+from tlflow.lang.values import BoundMethod, type_key, type_name
+
+if TYPE_CHECKING:
+    from tlflow.lang.evaluation.evaluator import Evaluator
+
+Names = Sequence[str | None]
+
+_SCALARS = (*NUMBERS, "bool")
+_ACCEPTED: dict[str, Sequence[str]] = {
+    **dict.fromkeys(INTEGERS, INTEGERS),
+    **dict.fromkeys(FLOATS, NUMBERS),
+    "Number": _SCALARS,
+    "Operand": (*_SCALARS, "Tensor"),
+    "Shape": ("Tensor", "Vec"),
+    "Stacked": ("Tensor", "Vec"),
+    "Array": ("Vec",),
+    "String": ("String", "Char"),
+}
+
+
+def accepts(kind: Type, value: Any) -> bool:
+    """Whether a value can be passed as this type, judged by its outermost part."""
+    if kind.name == "_" or isinstance(kind.definition, TypeParameter):
+        return True
+    return type_key(value) in _ACCEPTED.get(kind.name, (kind.key,))
+
+
+def call_function(evaluator: Evaluator, function: Function, arguments: Sequence[Any], names: Names, own: Any) -> Any:
+    """`own` is the key of the type that `Self` stands for."""
+    parameters, keywords = function.signature.parameters, {}
+    for slot, value in zip(match_arguments(function.name, parameters, names), arguments):
+        keywords[local_name(function.syntax.parameters[slot].variable)] = _passed(evaluator, parameters[slot], value)
+    if function.signature.generics:
+        keywords["types"] = {"Self": own}
+    receiver = [keywords.pop(next(iter(keywords)))] if function.signature.is_method else []
+    return evaluator.enter(function, evaluator.linker.function(function), *receiver, **keywords)
+
+
+def _passed(evaluator: Evaluator, parameter: Parameter, value: Any) -> Any:
+    if parameter.type.name in NUMBERS:
+        return evaluator.convert(value, parameter.type.name)
+    if not accepts(parameter.type, value):
+        raise TlflowError(f"expected {parameter.type} for `{parameter.name}`, found {type_name(value)}")
+    return value
+
+
+def function_value(evaluator: Evaluator, function: Function, own: Any = None) -> Callable[..., Any]:
+    return lambda *arguments: call_function(evaluator, function, arguments, [None] * len(arguments), own)
+
+
+def call_method(evaluator: Evaluator, name: str, arguments: list[Any], names: Names) -> Any:
+    receiver = arguments[0]
+    key = type_key(receiver)
+    if method := evaluator.program.methods.get(key, {}).get(name):
+        return call_function(evaluator, method, arguments, [None, *names], key)
+    if isinstance(receiver, Struct) and name in receiver.record.fields:
+        return member(evaluator, receiver, name)(*arguments[1:])
+    overloads = _builtin_methods(key, name)
+    if not overloads and key in INTEGERS and (overloads := _builtin_methods("f32", name)):
+        arguments = [evaluator.convert(receiver, "f32"), *arguments[1:]]
+    if not overloads:
+        raise TlflowError(f"`{type_name(receiver)}` has no method `{name}`")
+    for builtin in overloads:
+        try:
+            filled = _fill(evaluator, builtin, arguments, [None, *names])
+        except TlflowError:
+            if len(overloads) == 1:
+                raise
+        else:
+            return evaluator.call(builtin, *filled)
+    raise TlflowError(f"these arguments fit no form of `{name}`", notes=[one.declaration for one in overloads])
+
+
+@functools.cache
+def _builtin_methods(key: Any, name: str) -> list[Builtin]:
+    families = receiver_families(Type(key) if isinstance(key, str) else key.type)
+    return next(filter(None, (builtin_table().get(f"{family}.{name}") for family in families)), [])
+
+
+def _fill(evaluator: Evaluator, builtin: Builtin, arguments: list[Any], names: Names) -> list[Any]:
+    parameters = builtin.signature.parameters
+    filled: list[Any] = [[] if parameter.variadic else parameter.default for parameter in parameters]
+    for slot, value in zip(match_arguments(builtin.name, parameters, names), arguments):
+        parameter = parameters[slot]
+        if parameter.type.name == "Self" and type_key(arguments[0]) in NUMBERS:
+            value = evaluator.convert(value, type_key(arguments[0]))
+        elif parameter.type.name in INTEGERS and type_key(value) in FLOATS and not builtin.group.raw:
+            raise TlflowError(f"expected {parameter.type} for `{parameter.name}`, found {type_name(value)}")
+        elif parameter.type.definition is not OPTION or builtin.group.raw:
+            value = _passed(evaluator, parameter, value)
+        filled[slot] = [*filled[slot], value] if parameter.variadic else value
+    return filled
+
+
+def call_associated(evaluator: Evaluator, owner: Any, name: str, arguments: list[Any], names: Names) -> Any:
+    """`T::name(...)`, where `owner` is the key of the type that `T` stands for, if that is known."""
+    owner = type_key(arguments[0]) if owner is None and arguments else owner
+    function = evaluator.program.methods.get(owner, {}).get(name)
+    if function is None:
+        raise TlflowError(f"cannot tell which type's `{name}` this calls; state the type arguments")
+    return call_function(evaluator, function, arguments, names, owner)
+
+
+def position(owner: Any, name: str) -> int:
+    fields = list(owner.record.fields) if isinstance(owner, Struct) else []
+    if isinstance(owner, tuple) and not isinstance(owner, Variant):
+        fields = [*map(str, range(len(owner)))]
+    if name not in fields:
+        raise TlflowError(f"`{type_name(owner)}` has no field `{name}`{did_you_mean(name, fields)}")
+    return fields.index(name)
+
+
+def member(evaluator: Evaluator, owner: Any, name: str) -> Any:
+    key = type_key(owner)
+    if name not in getattr(key, "fields", ()) and (method := evaluator.program.methods.get(key, {}).get(name)):
+        return BoundMethod(owner, function_value(evaluator, method, key))
+    return owner[position(owner, name)]

@@ -1,0 +1,13 @@
+"""What a TL program may ask for. Past each limit, the refusal is quick and names it."""
+
+SOURCE_BYTES = 1_000_000  # in one file
+BRACKETS = 64  # brackets inside brackets
+TREE_DEPTH = 500  # expressions inside expressions; a chain of operators counts each one
+NESTED_LOOPS = 16  # in one function
+CALL_DEPTH = 10_000  # calls inside calls, under `tlflow run`
+STAGED_CALL_DEPTH = 200  # the same, in a model
+STAGED_OPERATIONS = 50_000  # tensor operations in one method of a model
+STAGED_TURNS = 500_000  # turns of loops, and calls, in one method of a model
+RANK = 16
+ELEMENTS = 2**40  # in one tensor
+ERRORS_SHOWN = 20

@@ -1,0 +1,304 @@
+"""A TL struct as a model: its tensors, their initial values, and the graphs of its methods."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tlflow import graph as g
+from tlflow.errors import Place, TlflowError, did_you_mean
+from tlflow.lang.checker import load_program
+from tlflow.lang.checker.declarations import STANDARD_LIBRARY
+from tlflow.lang.definitions import Function, Program, Record, Struct
+from tlflow.lang.evaluation.dispatch import call_function
+from tlflow.lang.staging.layers import Layer
+from tlflow.lang.staging.session import define_top_level, evaluating
+from tlflow.lang.staging.settings import from_setting
+from tlflow.lang.staging.stager import Stager
+from tlflow.lang.translation.frames import place_of
+from tlflow.lang.values import Leaf, Scalar, Tensor, by_path, map_leaves, map_tensors, tensors_by_path, type_name
+
+__all__ = [
+    "SEED",
+    "Argument",
+    "FreeFunction",
+    "Layer",
+    "Method",
+    "Model",
+    "ModelTensor",
+    "Staged",
+    "Step",
+    "load_function",
+    "load_model",
+    "nodes_of",
+    "with_nodes",
+]
+
+SEED = "seed"  # the i64 input from which the initial values derive
+_INITIALISATION = -2  # folded into the seed, apart from every step
+
+
+class ModelTensor(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: g.DType
+    trainable: bool  # a parameter, and not a buffer
+    initial: g.Node
+
+
+class Argument(NamedTuple):
+    """What a function takes. Of a tensor, as much as its annotation states."""
+
+    name: str
+    required: bool
+    type: str  # as TL writes it, but `Tensor` for any tensor
+    dtype: g.DType | None = None
+    rank: int | None = None
+
+
+class Method(NamedTuple):
+    parameters: list[Argument]  # without `self`
+    place: Place
+
+    @classmethod
+    def of(cls, function: Function) -> Method:
+        claims = {claim.subject: claim for claim in getattr(function.on_entry, "claims", ()) if not claim.route}
+        arguments = []
+        for at, parameter in enumerate(function.signature.parameters):
+            argument = Argument(parameter.name, parameter.required, str(parameter.type))
+            if claim := claims.get(at):
+                argument = argument._replace(dtype=g.DType[claim.element] if claim.element else None, rank=claim.rank)
+            arguments.append(argument)
+        return cls(arguments[function.signature.is_method :], function.place)
+
+
+@dataclass(frozen=True)
+class Step:
+    """The circumstances of a call. Random tensors derive from the seed, the step and each row's number."""
+
+    training: bool = False
+    seed: g.Node | int = 0
+    step: g.Node | int = 0
+    first_row: g.Node | int = 0
+    frozen: Collection[str] = ()  # paths of buffers that keep their values, whatever the method assigns
+
+
+@dataclass(frozen=True)
+class Staged:
+    """One call of a method. Its values are TL's, with nodes in place of tensors; see `nodes_of`."""
+
+    result: Any
+    arguments: dict[str, Any]  # as the call left them
+    updates: dict[str, g.Node]  # of buffers, by path
+    logs: dict[str, g.Node]
+    layers: Layer
+    method: Function
+
+    @property
+    def output(self) -> g.Node:
+        if not isinstance(self.result, g.Node):
+            message = f"`{self.method.name}` must return one tensor here, not {self.method.signature.result}"
+            raise TlflowError(message, self.method.place)
+        return self.result
+
+
+def nodes_of(value: Any) -> dict[str, g.Node]:
+    """The nodes in a result or an argument, by dotted path."""
+    return {path: part for path, part in by_path(value) if isinstance(part, g.Node)}
+
+
+def with_nodes(value: Any, nodes: Mapping[str, g.Node]) -> Any:
+    """A copy of a result, with other nodes at the paths that `nodes_of` gives."""
+    handles = _with_handles(value)
+    for path, tensor in tensors_by_path(handles).items():
+        tensor.value = nodes[path]
+    return _without_handles(handles)
+
+
+def _with_handles(value: Any) -> Any:
+    return map_leaves(value, lambda part: Tensor(part) if isinstance(part, g.Node) else part)
+
+
+def _without_handles(value: Any) -> Any:
+    return map_leaves(value, lambda x: x.value if isinstance(x, Tensor) else x.node if isinstance(x, Scalar) else x)
+
+
+def load_model(source: Path, struct: str | None, arguments: Mapping[str, Any], place: Place | None = None) -> Model:
+    """Call a struct's `new`, in the current stage. `place` is where the arguments were written."""
+    program = load_program(source)
+    return Model(program, _find_struct(program, struct), arguments, place)
+
+
+def _find_struct(program: Program, name: str | None) -> Record:
+    root = program.root
+    structs = {key: item for key, item in root.visible().items() if isinstance(item, Record)}
+    if name is None:
+        own = [item for item in structs.values() if item.syntax in root.syntax.items]
+        if not (models := [item for item in own if "forward" in program.methods.get(item, {})]):
+            raise TlflowError("no struct in this file has a `forward` method", Place(str(root.path)))
+        return models[-1]
+    if name not in structs:
+        raise TlflowError(f"{root.path} has no struct `{name}`{did_you_mean(name, structs)}")
+    return structs[name]
+
+
+class _Source:
+    """A checked program, and the staging of calls into it."""
+
+    def __init__(self, program: Program) -> None:
+        self._stager = Stager(program)
+
+    @property
+    def user_files(self) -> list[Path]:
+        """The model's source, and then the others that it imports from beside it."""
+        paths = [module.path for module in reversed(self._stager.program.modules)]
+        return [path for path in paths if path.parent != STANDARD_LIBRARY]
+
+    @property
+    def files(self) -> list[Path]:
+        """All that the graphs so far rest on, apart from tlflow itself."""
+        return list(dict.fromkeys([*self.user_files, *self._stager.files]))
+
+    def _begin(self, step: Step) -> None:
+        number = Scalar(step.step) if isinstance(step.step, g.Node) else step.step
+        self._stager.begin(step.training, number, step.first_row)
+        define_top_level(self._stager)
+        stage = g.current_stage()
+        stage.key, stage.draws = g.fold_key(g.as_node(step.seed), step.step), 0
+
+    def _call(self, function: Function, values: list[Any], names: list[Any], own: Record | None = None) -> Any:
+        g.current_stage().place = function.place
+        try:
+            return call_function(self._stager, function, values, names, own)
+        except TlflowError as error:
+            error.place = error.place or place_of(error) or function.place
+            raise
+        finally:
+            sys.stderr.write("".join(self._stager.printed))
+
+
+def load_function(source: Path, name: str | None = None) -> FreeFunction:
+    """By default the file's last function, other than `main`."""
+    program = load_program(source)
+    functions = {key: item for key, item in program.root.visible().items() if isinstance(item, Function)}
+    if name is None:
+        own = [key for key, item in functions.items() if item.module is program.root and key != "main"]
+        if not own:
+            raise TlflowError("this file has no function outside an `impl`, other than `main`", Place(str(source)))
+        name = own[-1]
+    if name not in functions:
+        raise TlflowError(f"{source} has no function `{name}`{did_you_mean(name, functions)}")
+    return FreeFunction(program, functions[name])
+
+
+class FreeFunction(_Source):
+    def __init__(self, program: Program, function: Function) -> None:
+        super().__init__(program)
+        self.name, self._function = function.name, function
+        self.parameters, self.place = Method.of(function)
+
+    def stage(self, arguments: Mapping[str, Any], step: Step | None = None) -> Staged:
+        """As `Model.stage`."""
+        with evaluating():
+            self._begin(step or Step())
+            given = _with_handles(dict(arguments))
+            result = self._call(self._function, [*given.values()], [*given])
+        logs = {name: tensor.value for name, tensor in self._stager.logs.items()}
+        return Staged(_without_handles(result), _without_handles(given), {}, logs, self._stager.layer, self._function)
+
+
+class Model(_Source):
+    def __init__(self, program: Program, record: Record, arguments: Mapping[str, Any], place: Place | None) -> None:
+        super().__init__(program)
+        self.name, self._record = record.name, record
+        self._functions = program.methods.get(record, {})
+        self.methods = {name: Method.of(one) for name, one in self._functions.items() if one.signature.is_method}
+        with evaluating():
+            self._instance = self._construct(arguments, place)
+        self._registry = dict(self._stager.registry)
+        self.tensors: dict[str, ModelTensor] = {}
+        self.ties: dict[str, str] = {}  # each further path of a tensor, with its first
+        self._paths: dict[Tensor, str] = {}
+        fields = tensors_by_path(self._instance)
+        for path, tensor in [*fields.items(), *self._registry.items()]:
+            if fields.get(path, tensor) is not tensor:
+                raise TlflowError(f"`{path}` names both a field and another registered tensor", self._place)
+            if (first := self._paths.setdefault(tensor, path)) != path:
+                self.ties[path] = first
+            else:
+                shape = g.concrete(tensor.shape)
+                self.tensors[path] = ModelTensor(shape, tensor.dtype, bool(tensor.history), tensor.value)
+
+    @property
+    def _place(self) -> Place | None:
+        return self._record.syntax and self._record.syntax.place
+
+    def _construct(self, arguments: Mapping[str, Any], place: Place | None) -> Struct:
+        new, stager = self._functions.get("new"), self._stager
+        if new is None or new.signature.is_method:
+            raise TlflowError(f"`{self.name}` needs a function `new` that builds it", self._place)
+        self._begin(Step(training=True, seed=g.input(SEED, (), g.DType.i64), step=_INITIALISATION))
+        stager.step, stager.may_register = 0, True
+        parameters = {parameter.name: parameter for parameter in new.signature.parameters}
+        notes = [f"`{new.name}` is at {new.place}, and takes {', '.join(parameters) or 'nothing'}"]
+        for name in arguments.keys() - parameters.keys():
+            raise TlflowError(f"`{new.name}` has no argument `{name}`{did_you_mean(name, parameters)}", place, notes)
+        if missing := [f"`{name}`" for name, one in parameters.items() if one.required and name not in arguments]:
+            raise TlflowError(f"`model.args` lacks {', '.join(missing)}", place or new.place, notes)
+        try:
+            values = [from_setting(stager, x, parameters[name].type, f"`{name}`") for name, x in arguments.items()]
+        except TlflowError as error:
+            raise TlflowError(error.message, place or new.place, [*error.notes, *notes]) from None
+        instance = self._call(new, values, list(arguments), self._record)
+        if not isinstance(instance, Struct) or instance.record is not self._record:
+            raise TlflowError(f"`{new.name}` must return a `{self.name}`, not {type_name(instance)}", new.place)
+        return instance
+
+    def stage(
+        self, method: str, arguments: Mapping[str, Any], tensors: Mapping[str, g.Node], step: Step | None = None
+    ) -> Staged:
+        """Call a method in the current stage, on a model whose tensors are these nodes, by path.
+
+        An argument is a node, a number, a size, or the result of another call, perhaps changed by `with_nodes`.
+        """
+        step, stager, function = step or Step(), self._stager, self._functions[method]
+
+        def bound(tensor: Tensor) -> Tensor:
+            return Tensor(tensors[self._paths[tensor]], Leaf() if tensor.history else None)
+
+        with evaluating():
+            self._begin(step)
+            instance, stager.registry = map_tensors((self._instance, self._registry), bound)
+            before = dict(by_path(instance))
+            stager.paths = {id(part): path for path, part in reversed(before.items()) if isinstance(part, Struct)}
+            given = _with_handles(dict(arguments))
+            result = self._call(function, [instance, *given.values()], [None, *given], self._record)
+            g.current_stage().place = function.place
+            after = dict(by_path(instance)) | stager.registry
+            updates = self._updates(before | stager.registry, after, tensors, function)
+        logs = {name: tensor.value for name, tensor in stager.logs.items()}
+        updates = {path: node for path, node in updates.items() if path not in step.frozen}
+        (layers,) = stager.layer.children
+        return Staged(_without_handles(result), _without_handles(given), updates, logs, layers, function)
+
+    def _updates(
+        self, before: dict[str, Any], after: dict[str, Any], tensors: Mapping[str, g.Node], function: Function
+    ) -> dict[str, g.Node]:
+        def refuse(path: str, reason: str, place: Place | None = None) -> TlflowError:
+            return TlflowError(f"`{function.name}` changes `{path}`, {reason}", place or function.place)
+
+        updates = {}
+        for path in before | after:
+            old, new = before.get(path), after.get(path)
+            if isinstance(old, Tensor) and isinstance(new, Tensor):
+                first = self.ties.get(path, path)
+                if new.value is not tensors[first]:
+                    if self.tensors[first].trainable:
+                        raise refuse(path, "which is a parameter; only the optimiser may", new.value.place)
+                    value = g.expect_shape(new.value, self.tensors[first].shape, f"the buffer `{path}`")
+                    updates[first] = g.stop_gradient(g.cast(value, self.tensors[first].dtype))
+            elif type(old) is not type(new) or not (isinstance(old, list | tuple | dict) or old is new or old == new):
+                raise refuse(path, "but only the values of tensors last from one step to the next")
+        return updates

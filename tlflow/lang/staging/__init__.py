@@ -1,0 +1,1 @@
+"""The evaluator for models, which builds a graph in place of computing anything."""

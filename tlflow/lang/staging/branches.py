@@ -1,0 +1,141 @@
+"""An `if` whose condition is not known. On data, both sides are computed and selected; on sizes, only one runs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tlflow import graph as g
+from tlflow.lang.diagnostics import NotStatic, Panic
+from tlflow.lang.staging import symbolic
+from tlflow.lang.staging.heap import Frozen, Heap, Route
+from tlflow.lang.staging.symbolic import is_size, node_of
+from tlflow.lang.translation.frames import place_of
+from tlflow.lang.values import Scalar
+
+if TYPE_CHECKING:
+    from tlflow.lang.staging.stager import Stager
+
+Side = Callable[..., Any]
+_WHERE = "both sides of an `if` that is decided as the model runs"
+
+
+def heap_of(stager: Stager, *values: Any) -> Heap:
+    return Heap(*values, stager.logs, *stager.linker.boxes.values(), *stager.registry.values())
+
+
+@contextlib.contextmanager
+def only_where(stager: Stager, holds: g.Node) -> Iterator[None]:
+    """Checks and gradients inside count only where this holds."""
+    stage = g.current_stage()
+    outer = stage.predicate, stager.guarded_since
+    stage.predicate = holds if stage.predicate is None else stage.predicate & holds
+    stager.guarded_since = g.next_serial()
+    try:
+        yield
+    finally:
+        stage.predicate, stager.guarded_since = outer
+
+
+def branch(stager: Stager, test: Any, then: Side, otherwise: Side, assigned: Sequence[Any], read: Sequence[Any]) -> Any:
+    condition = stager.condition(test)
+    if isinstance(condition, bool):
+        return (then if condition else otherwise)(*assigned)
+    if isinstance(condition, g.Condition) and stager.can_unroll:
+        raise NotStatic("unrolling may decide this condition", condition)
+    heap = heap_of(stager, assigned, read)
+    start = heap.freeze(None)
+
+    def outcome(side: Side) -> Frozen:
+        try:
+            return heap.freeze(side(*assigned))
+        finally:
+            heap.install(start, {})
+
+    # Sizes in a comprehension are selected too, since its scalars have axes that a side may or may not use.
+    on_data = isinstance(condition, Scalar) or bool(stager.index_lengths)
+    states: list[Frozen] = []
+    for holds, side, other in ((condition, then, otherwise), (stager.unary("!", condition), otherwise, then)):
+        try:
+            if on_data:
+                with stager.tentatively(), only_where(stager, node_of(holds)):
+                    states.append(outcome(side))
+            else:
+                with stager.tentatively(keep=False), g.current_stage().assuming(holds):
+                    states.append(outcome(side))
+        except Panic as panic:
+            _rule_out(stager, holds, panic)
+            return other(*assigned)
+    try:
+        routes = heap.differences(*states, _WHERE)  # type: ignore[call-arg,arg-type]
+    except NotStatic as error:
+        error.unknown = (condition,)
+        raise
+    stager.stage()
+    if isinstance(condition, g.Condition) and not on_data:
+        return heap.install(states[0], _by_sizes(condition, routes, states, lambda k: outcome((then, otherwise)[k])))
+    return heap.install(states[0], {route: _select(condition, *(x.at(route) for x in states)) for route in routes})
+
+
+def _rule_out(stager: Stager, condition: Any, panic: Panic) -> None:
+    stage = stager.stage()
+    stage.place = panic.place or place_of(panic)
+    if isinstance(condition, Scalar):
+        g.check(~condition.node, condition.node, panic.message)
+    else:
+        stage.require(~condition, panic.message)
+
+
+def _select(condition: Any, a: Any, b: Any) -> Any:
+    holds = node_of(condition)
+    if not isinstance(a, g.Node):
+        return Scalar(g.select(holds, node_of(a), node_of(b)))
+    if holds.rank:
+        raise NotStatic("a whole tensor cannot depend on the index of a comprehension", condition)
+    return g.select(holds, a, g.expect_shape(b, a.shape, "as in the other side of this `if`, the tensor"))
+
+
+def _by_sizes(
+    condition: g.Condition, routes: list[Route], trials: list[Frozen], outcome: Callable[[int], Frozen]
+) -> dict[Route, Any]:
+    """The values after a branch on sizes. A size that differs becomes one that holds on both sides."""
+
+    def either(a: g.Dim, b: g.Dim) -> g.Dim:
+        for taken, size in ((condition, b), (~condition, a)):
+            with g.current_stage().facts.assuming(taken):
+                if g.current_stage().facts.decide(g.same_size(a, b)):
+                    return size
+        return b + (a - b) * condition.indicator
+
+    merged: dict[Route, Any] = {}
+    computed: dict[Route, tuple[g.Shape, g.DType]] = {}
+    for route in routes:
+        a, b = (trial.at(route) for trial in trials)
+        if is_size(a) and is_size(b):
+            merged[route] = either(a, b)
+        elif isinstance(a, bool | g.Condition) and isinstance(b, bool | g.Condition):
+            first, second = symbolic.as_condition(a), symbolic.as_condition(b)
+            merged[route] = symbolic.decided((condition & first) | (~condition & second))
+        else:
+            x, y = as_node(a), as_node(b)
+            if x.rank != y.rank:
+                shapes = f"{g.format_shape(x.shape)} and {g.format_shape(y.shape)}"
+                raise g.current_stage().error(f"a tensor must have one rank in {_WHERE}, not {shapes}", [x, y])
+            computed[route] = tuple(map(either, x.shape, y.shape)), g.promote(x.dtype, y.dtype)
+
+    def side(number: int) -> list[g.Node]:
+        state = outcome(number)
+        return [g.cast(g.resize(as_node(state.at(route)), shape), dtype) for route, (shape, dtype) in computed.items()]
+
+    nodes = g.branch(condition, lambda: side(0), lambda: side(1))
+    return merged | {route: like(trials[0].at(route), node) for route, node in zip(computed, nodes)}
+
+
+def as_node(leaf: Any) -> g.Node:
+    return leaf if isinstance(leaf, g.Node) else node_of(leaf)
+
+
+def like(leaf: Any, node: g.Node) -> Any:
+    """The node, as a tensor's value or as a scalar."""
+    return node if isinstance(leaf, g.Node) else Scalar(node)

@@ -1,0 +1,135 @@
+"""A `for` in a model. A short constant range unrolls; a long or symbolic one becomes a loop node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tlflow import graph as g
+from tlflow.errors import TlflowError
+from tlflow.lang.diagnostics import NotStatic, TooLarge
+from tlflow.lang.staging.branches import as_node, heap_of, like
+from tlflow.lang.staging.heap import Frozen, Route
+from tlflow.lang.values import Rows, Scalar, Span, Tensor
+from tlflow.ops import indexing
+
+if TYPE_CHECKING:
+    from tlflow.lang.staging.stager import Stager
+
+Body = Callable[..., tuple[Any, ...]]
+
+_MOST_UNROLLED = 16  # turns, where there is a choice: more would compile slowly, and gain little
+_WHERE = "all turns of a loop of symbolic length"
+
+
+def loop(stager: Stager, source: Any, body: Body, assigned: tuple[Any, ...], read: Sequence[Any]) -> Any:
+    if type(source) is Tensor or (type(source) is list and Rows in map(type, source)):
+        if type(source) is Tensor:
+            stager.expect_vector(source)
+        owner = Tensor(source.value) if type(source) is Tensor else source[:]
+        span = stager.span(0, (source if type(source) is Tensor else stager.stack(source)).shape[0])
+        return loop(stager, span, lambda at, *state: body(stager.index(owner, at), *state), assigned, read)
+    if isinstance(source, Span):
+        try:
+            return _Rolled(stager, source, body, assigned, read).run()
+        except NotStatic as error:
+            error.unknown = (*error.unknown, *source)
+            raise
+    is_long = isinstance(source, range) and source.stop - source.start > _MOST_UNROLLED
+    if is_long and not stager.may_register and not stager.index_lengths:
+        outer, stager.can_unroll = stager.can_unroll, True
+        try:
+            return _Rolled(stager, source, body, assigned, read).run()
+        except TooLarge:
+            raise
+        except TlflowError:
+            pass  # a true mistake shows again in the turn that makes it
+        finally:
+            stager.can_unroll = outer
+    for item in stager.iterate(source):
+        assigned = body(item, *assigned)
+    return assigned
+
+
+class _ChangesMore(Exception):
+    """The body changes something that the loop does not carry yet."""
+
+
+class _Rolled:
+    """Stages the body again and again, until the loop carries all that it changes."""
+
+    def __init__(self, stager: Stager, span: range | Span, body: Body, assigned: Any, read: Sequence[Any]) -> None:
+        self.stager, self.span, self.body = stager, span, body
+        self.count = g.largest(span.stop - span.start, 0)
+        self.heap = heap_of(stager, assigned, read)
+        self.start = self.heap.freeze(assigned)
+        self.routes: list[Route] = []
+        self.pushed: dict[int, list[g.Node]] = {}  # for each Vec that grows, by its cell, what one turn adds
+
+    def run(self) -> Any:
+        while True:
+            try:
+                with self.stager.tentatively():
+                    self.stager.stage()
+                    initial = [as_node(self.start.at(route)) for route in self.routes]
+                    for rows in self.pushed.values():
+                        initial.append(g.constant(0, (self.count * len(rows), *rows[0].shape), rows[0].dtype))
+                    results = g.loop(self.count, initial, self._turn)
+                break
+            except _ChangesMore:
+                pass
+            finally:
+                self.heap.install(self.start, {})
+        variables = self._install(results)
+        for cell, stacked in zip(self.pushed, results[len(self.routes) :]):
+            self.heap.cells[cell] += self._rows(stacked)
+        return variables
+
+    def _install(self, nodes: Sequence[g.Node]) -> Any:
+        return self.heap.install(self.start, {r: like(self.start.at(r), x) for r, x in zip(self.routes, nodes)})
+
+    def _turn(self, counter: g.Size, carried: list[g.Node]) -> list[g.Node]:
+        variables = self._install(carried)
+        for cell in self.pushed:
+            self.heap.cells[cell].append(Rows(None))
+        before = self.heap.freeze(variables)
+        variables = self.body(self.span.start + counter, *variables)
+        self.stager.stage()
+        pushed = self._cut_pushes(before)
+        after = self.heap.freeze(variables)
+        routes = [route for route in self.heap.differences(before, after, _WHERE) if route not in self.routes]
+        if self.stager.can_unroll and not all(isinstance(before.at(r), g.Node | Scalar) for r in routes):
+            raise NotStatic("unrolling keeps these scalars known")
+        if routes or pushed.keys() != self.pushed.keys() or any(map(self._is_news, pushed.items())):
+            self.routes, self.pushed = self.routes + routes, pushed
+            raise _ChangesMore
+        values = [as_node(after.at(route)) for route in self.routes]
+        for stacked, rows in zip(carried[len(values) :], pushed.values()):
+            for at, row in enumerate(rows):
+                row = g.expect_shape(row, stacked.shape[1:], "like the others in its Vec, the tensor")
+                stacked = g.scatter(stacked, g.size_value(counter * len(rows) + at), row, adds=False)
+            values.append(stacked)
+        return values
+
+    def _is_news(self, entry: tuple[int, list[g.Node]]) -> bool:
+        return [x.dtype for x in entry[1]] != [x.dtype for x in self.pushed[entry[0]]]
+
+    def _cut_pushes(self, before: Frozen) -> dict[int, list[g.Node]]:
+        pushed = {}
+        for at, cell in enumerate(self.heap.cells):
+            length = len(before.parts[at].parts)
+            if type(cell) is list and len(cell) > length:
+                if not all(type(item) is Tensor for item in cell[length:]):
+                    raise NotStatic("a loop of symbolic length can push only tensors")
+                pushed[at] = [item.value for item in cell[length:]]
+                if any(g.variables(*x.shape) & g.current_stage().counters.keys() for x in pushed[at]):
+                    raise NotStatic(f"a tensor must have one shape in {_WHERE}")
+                del cell[length:]
+        return pushed
+
+    def _rows(self, stacked: g.Node) -> list[Any]:
+        if not isinstance(count := stacked.shape[0], int):
+            return [Rows(stacked)]
+        rows = [indexing.select(stacked, 0, at) for at in range(count)]
+        self.stager.stacks[tuple(rows)] = stacked
+        return [*map(Tensor, rows)]

@@ -1,0 +1,443 @@
+"""The evaluator that stages: tensors are nodes, and a scalar may be a size, a condition on sizes or a node."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tlflow import graph as g
+from tlflow.errors import TlflowError
+from tlflow.lang import display, limits
+from tlflow.lang.builtins.numbers import ON_NODES
+from tlflow.lang.builtins.table import Builtin, Draw
+from tlflow.lang.definitions import NONE, Function, Program, Some
+from tlflow.lang.diagnostics import NotStatic, TooLarge
+from tlflow.lang.evaluation.evaluator import OPERATORS, Evaluator
+from tlflow.lang.evaluation.tensor_calls import within_limits
+from tlflow.lang.staging import branches, comprehensions, loops, subscripts, symbolic
+from tlflow.lang.staging.layers import Layer
+from tlflow.lang.staging.symbolic import is_size, node_of
+from tlflow.lang.translation.frames import current_place
+from tlflow.lang.types import FLOATS, TypeParameter
+from tlflow.lang.values import (
+    SCALAR_CLASSES,
+    SYMBOLIC,
+    Leaf,
+    Rows,
+    Scalar,
+    Span,
+    Tensor,
+    by_path,
+    tensors_by_path,
+    type_key,
+)
+from tlflow.ops import reductions
+
+DERIVED = "derived"  # the history of a tensor that was computed from a tracked one
+
+
+class Stager(Evaluator):
+    is_strict_about_rank = True
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program, staged=True)
+        self.files: list[Path] = []  # that the program has read
+        self.listed: weakref.WeakKeyDictionary[g.Node, g.Array] = weakref.WeakKeyDictionary()  # brackets' scalars
+        self.begin()
+
+    def begin(self, training: bool = True, step: Any = 0, first_row: g.Node | g.Dim = 0) -> None:
+        """Start on another graph."""
+        self.is_training, self.step, self.first_row = training, step, first_row
+        self.may_register = False  # parameters, which only `new` can add
+        self.logs: dict[str, Tensor] = {}
+        self.printed: list[str] = []
+        self.paths: dict[int, str] = {}  # of the model's structs, by identity
+        self.layer = Layer("", "")
+        self.index_lengths: list[g.Dim] = []  # of the enclosing comprehensions, from the last axis to the first
+        self.stacks: dict[tuple[g.Node, ...], g.Node] = {}  # what some rows were cut from
+        self.can_unroll = False  # inside a loop of constant length that is being tried as a loop node
+        self.guarded_since = 0  # the first serial of the innermost branch on data
+        self._leaf_nodes: dict[Leaf, g.Node] = {}
+        self._operations = self._turns = self._depth = 0
+
+    def stage(self) -> g.Stage:
+        """The current stage, set to the current place."""
+        stage = g.current_stage()
+        stage.place = current_place() or stage.place
+        self._operations += 1
+        if self._operations > limits.STAGED_OPERATIONS:
+            notes = ["a loop of constant length is unrolled unless it only changes tensors of fixed shapes"]
+            raise TooLarge(f"a method may stage at most {limits.STAGED_OPERATIONS:,} operations", notes=notes)
+        return stage
+
+    def count_turn(self) -> None:
+        self._turns += 1
+        if self._turns > limits.STAGED_TURNS:
+            raise TooLarge(f"a method may stage at most {limits.STAGED_TURNS:,} calls and turns of loops")
+
+    @contextlib.contextmanager
+    def tentatively(self, keep: bool = True) -> Iterator[None]:
+        """Forget what was checked, learnt and printed inside, if it fails or is not to be kept."""
+        stage = g.current_stage()
+        records: list[list[Any]] = [stage.checks, stage.requirements, self.printed, self.layer.children]
+        lengths, draws = [*map(len, records)], stage.draws
+        facts = {name: copy.copy(part) for name, part in vars(stage.facts).items()}
+        kept = False
+        try:
+            yield
+            kept = keep
+        finally:
+            if not kept:
+                for record, length in zip(records, lengths):
+                    del record[length:]
+                vars(stage.facts).update(facts)
+                stage.draws = draws
+
+    def guarded(self, node: g.Node, is_scalar: bool) -> g.Node:
+        """The node as a branch on data uses it: where the branch is not taken, its gradient is 0 and never NaN."""
+        predicate = g.current_stage().predicate
+        if predicate is None or not node.dtype.is_float or isinstance(node.op, g.Constant):
+            return node
+        if predicate.rank and is_scalar:
+            node, predicate = g.broadcast_together([node, predicate])
+        elif predicate.rank or node.serial >= self.guarded_since:
+            return node
+        return g.composite("guard", node, [node, predicate], lambda grad, _, x, holds: [g.select(holds, grad, 0), None])
+
+    # Calls
+
+    def enter(self, function: Function, code: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        self.count_turn()
+        if self._depth == limits.STAGED_CALL_DEPTH:
+            raise TooLarge(f"in a model, calls may be nested at most {limits.STAGED_CALL_DEPTH} deep")
+        outer = self.layer
+        path = self.paths.get(id(arguments[0])) if function.signature.is_method and arguments else None
+        if path is not None and (path != outer.path or not outer.struct):
+            self.layer = Layer(path, arguments[0].record.name)
+            outer.children.append(self.layer)
+        self._depth += 1
+        try:
+            result = code(*arguments, **keywords)
+            if self.layer is not outer:
+                self.layer.outputs = [tensor.value for tensor in tensors_by_path(result).values()]
+            return result
+        finally:
+            self.layer, self._depth = outer, self._depth - 1
+
+    def call(self, builtin: Builtin, *arguments: Any) -> Any:
+        if not builtin.group.raw:
+            return super().call(builtin, *arguments)
+        if builtin.name in ON_NODES and any(isinstance(value, SYMBOLIC) for value in arguments):
+            return self._call_on_symbols(builtin.name, arguments)
+        if builtin.group.title == "Vec" and builtin.name not in ("Vec.push", "range") and arguments:
+            if _has_rows(arguments[0]):
+                return self._call_on_rows(builtin.name, *arguments)
+            if builtin.name in ("Vec.contains", "Vec.sort"):
+                self._expect_known(builtin, [*arguments[0], *arguments[1:]])
+        if not builtin.needs_evaluator:
+            kinds = (parameter.type.definition for parameter in builtin.signature.parameters)
+            self._expect_known(builtin, [x for x, kind in zip(arguments, kinds) if not isinstance(kind, TypeParameter)])
+        return super().call(builtin, *arguments)
+
+    def _expect_known(self, builtin: Builtin, values: list[Any]) -> None:
+        if unknown := [value for value in values if isinstance(value, SYMBOLIC)]:
+            raise NotStatic(f"`{builtin.name}` needs values that are known before the model runs", *unknown)
+
+    def _call_on_symbols(self, name: str, arguments: Sequence[Any]) -> Any:
+        self.stage()
+        if name in symbolic.SIZE_METHODS and all(map(is_size, arguments)):
+            if (result := symbolic.SIZE_METHODS[name](*arguments)) is not None:
+                return result
+        nodes: list[Any] = [self.guarded(node_of(value), is_scalar=True) for value in arguments]
+        if name.startswith("Float.pow") and not isinstance(arguments[1], SYMBOLIC):
+            nodes[1] = float(arguments[1])
+        return Scalar(ON_NODES[name](*nodes))
+
+    def _call_on_rows(self, name: str, items: list[Any], *rest: Any) -> Any:
+        stacked = self.stack(items)
+        if name in ("Vec.len", "len"):
+            return stacked.shape[0]
+        if name == "Vec.get":
+            inside = self.binary("&", self.binary(">=", rest[0], 0), self.binary("<", rest[0], stacked.shape[0]))
+            return Some((self.index(items, *rest),)) if self.truth(inside) else NONE
+        raise NotStatic(f"`{name}` needs a Vec whose length is known before the model runs", stacked.shape[0])
+
+    # Scalars
+
+    def binary(self, symbol: str, a: Any, b: Any) -> Any:
+        if type(a) is Tensor or type(b) is Tensor or not (isinstance(a, SYMBOLIC) or isinstance(b, SYMBOLIC)):
+            if isinstance(a, list | tuple) and (unknown := [x for _, x in by_path([a, b]) if isinstance(x, SYMBOLIC)]):
+                raise NotStatic("values that hold symbolic parts cannot be compared as a whole", *unknown)
+            return super().binary(symbol, a, b)
+        self.stage()
+        result = None
+        if is_size(a) and is_size(b):
+            result = symbolic.on_sizes(symbol, a, b)
+        elif isinstance(a, bool | g.Condition) and isinstance(b, bool | g.Condition):
+            result = symbolic.on_conditions(symbol, a, b)
+        if result is not None:
+            return result
+        nodes = [x if type(x) is float else self.guarded(node_of(x), is_scalar=True) for x in (a, b)]
+        # A scalar's type is its own, even beside one that has an axis for an index.
+        dtype = g.common_type(nodes)
+        node = OPERATORS[symbol](*(g.as_node(x, dtype) for x in nodes))
+        return comprehensions.with_structure(node, symbol, a, b)
+
+    def unary(self, symbol: str, value: Any) -> Any:
+        if not isinstance(value, SYMBOLIC):
+            return super().unary(symbol, value)
+        if isinstance(value, g.Condition):
+            return ~value
+        if isinstance(value, g.Size):
+            return -value if symbol == "-" else -value - 1
+        self.stage()
+        return Scalar(-value.node if symbol == "-" else ~value.node)
+
+    def convert(self, value: Any, name: str) -> Any:
+        if not isinstance(value, SYMBOLIC):
+            return super().convert(value, name)
+        if type_key(value) in FLOATS and name not in FLOATS:
+            self.stage()
+            node = node_of(value)
+            g.check(g.equal(g.floor(node), node), node, f"expected {name}, found the {node.dtype} {{value}}")
+        return self.cast(value, name)
+
+    def cast(self, value: Any, name: str) -> Any:
+        if name == "condition":
+            return self.condition(value)
+        if not isinstance(value, SYMBOLIC):
+            return super().cast(value, name)
+        if type_key(value) == name:
+            return value
+        if name == "Char":
+            raise NotStatic("compiled code has no characters", value)
+        if isinstance(value, g.Condition) and name == "i64":
+            return value.indicator
+        self.stage()
+        return Scalar(g.cast(node_of(value), g.DType[name]))
+
+    def condition(self, value: Any) -> bool | g.Condition | Scalar:
+        value = self.item(value) if type(value) is Tensor else value
+        if isinstance(value, g.Condition):
+            return symbolic.decided(value)
+        return Scalar(g.cast(value.node, g.DType.bool)) if isinstance(value, Scalar) else bool(value)
+
+    def truth(self, value: Any) -> bool:
+        if isinstance(verdict := self.condition(value), bool):
+            return verdict
+        cause = "a tensor's elements" if isinstance(verdict, Scalar) else "a symbolic size"
+        error = NotStatic(f"this depends on {cause}, but must be known before the model runs", verdict)
+        error.notes.append("an `if` may depend on them; `while`, `break`, `continue`, `match` and flags may not")
+        raise error
+
+    def require(self, condition: Any, message: str) -> None:
+        verdict = self.condition(condition)
+        if isinstance(verdict, Scalar):
+            self.stage()
+            g.check(verdict.node, verdict.node, message)
+        elif isinstance(verdict, g.Condition):
+            self.stage().require(verdict, message)
+        else:
+            super().require(verdict, message)
+
+    # Control
+
+    branch = branch_to_end = branches.branch
+    loop = loops.loop
+    comprehension = comprehensions.comprehension
+
+    def iterate(self, source: Any) -> Iterable[Any]:
+        if isinstance(source, Span) or _has_rows(source):
+            raise NotStatic("a loop of symbolic length cannot `break` or `return`", source)
+        return super().iterate(source)
+
+    def repeat(self, value: Any, count: Any) -> list[Any]:
+        if isinstance(count, SYMBOLIC):
+            raise NotStatic("an array's length must be known before the model runs", count)
+        return super().repeat(value, count)
+
+    def index(self, owner: Any, *at: Any) -> Any:
+        if type(owner) is list and len(at) == 1 and (isinstance(at[0], SYMBOLIC) or _has_rows(owner)):
+            return subscripts.element_of_vec(self, owner, at[0])
+        return super().index(owner, *at)
+
+    def store(self, new: Any, owner: Any, *at: Any) -> None:
+        if type(owner) is list and (isinstance(at[0], SYMBOLIC) or _has_rows(owner)):
+            raise NotStatic("the element of a Vec to assign must be known before the model runs", at[0])
+        super().store(new, owner, *at)
+
+    def extent(self, name: str, owners: list[Any], axes: list[int]) -> range | Span:
+        self.stage()
+        return super().extent(name, owners, axes)
+
+    # Tensors
+
+    def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        stage = self.stage()
+        tensors: list[Tensor] = []
+
+        def unwrapped(argument: Any) -> Any:
+            if type(argument) is not Tensor:
+                return [*map(unwrapped, argument)] if type(argument) is list else argument
+            tensors.append(argument)
+            return self.guarded(argument.value, is_scalar=False)
+
+        def wrapped(node: g.Node) -> Tensor:
+            within_limits(node.shape)
+            return Tensor(node, DERIVED if node.dtype.is_float and any(x.history for x in tensors) else None)
+
+        nodes, predicate = [*map(unwrapped, arguments)], stage.predicate
+        stage.predicate = predicate if predicate is None else g.reduce(g.MAX, predicate)
+        try:
+            result = function(*nodes)
+        finally:
+            stage.predicate = predicate
+        return wrapped(result) if isinstance(result, g.Node) else tuple(map(wrapped, result))
+
+    def draw(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self.index_lengths:
+            raise NotStatic("a comprehension cannot draw random numbers; draw a tensor first, and subscript it")
+        key = g.draw_key()
+
+        def drawn(*nodes: Any) -> g.Node:
+            result: g.Node = function(*nodes, draw=Draw(key, 0))
+            is_by_row = g.variables(*result.shape[:1]) and (isinstance(self.first_row, g.Node) or self.first_row != 0)
+            return function(*nodes, draw=Draw(key, self.first_row)) if is_by_row else result
+
+        return self.compute(drawn, *arguments)
+
+    def operand(self, value: Any) -> Any:
+        if type(value) in (Tensor, g.Size, float):
+            return value
+        node = node_of(value)
+        if node.rank:
+            raise NotStatic("an operation on whole tensors cannot depend on the index of a comprehension", value)
+        return Tensor(node) if isinstance(value, SYMBOLIC) else np.asarray(value).item()
+
+    def from_array(self, values: g.Array, dtype: g.DType) -> Tensor:
+        self.stage()
+        if dtype.is_complex:
+            return Tensor(g.from_parts(g.literal(values.real, dtype.real), g.literal(values.imag, dtype.real)))
+        node = g.literal(values, dtype)
+        self.listed[node] = dtype.convert(values)
+        return Tensor(node)
+
+    def from_scalars(self, values: list[Any], shape: tuple[int, ...], dtype: g.DType) -> Tensor:
+        if not any(isinstance(value, SYMBOLIC) for value in values):
+            return super().from_scalars(values, shape, dtype)
+
+        def joined(*parts: g.Operand) -> g.Node:
+            return g.reshape(g.concat([g.reshape(g.as_node(part, dtype), [1]) for part in parts]), shape)
+
+        tensor: Tensor = self.compute(joined, *map(self.operand, values))
+        if dtype is g.DType.i64:
+            self.listed[tensor.value] = np.array([self.cast(value, "i64") for value in values], object).reshape(shape)
+        return tensor
+
+    def elements(self, tensor: Tensor) -> g.Array:
+        if tensor.value not in self.listed:
+            raise NotStatic("this needs a list that is written out, such as [B, 10], and not a computed tensor")
+        return self.listed[tensor.value]
+
+    element = subscripts.element
+    set_element = subscripts.set_element
+
+    def known_element(self, tensor: Tensor, at: tuple[int, ...]) -> Any:
+        value = self.listed[tensor.value][at]
+        return value if isinstance(value, SYMBOLIC) else SCALAR_CLASSES.get(tensor.dtype.name, np.float32)(value)
+
+    def item(self, tensor: Tensor) -> Any:
+        self.stage()
+        message = f"expected a tensor of one element, found {g.format_shape(tensor.shape)}"
+        g.unify(tensor.value.count, 1, message, [tensor.value])
+        return self.element(self.detach(tensor), [0] * len(tensor.shape))
+
+    def size(self, size: g.Dim) -> g.Dim:
+        return g.current_stage().facts.simplify(size)
+
+    def stack(self, tensors: list[Any]) -> Any:
+        if not _has_rows(tensors):
+            whole = self.stacks.get(tuple(getattr(tensor, "value", None) for tensor in tensors))  # type: ignore[arg-type]
+            return super().stack(tensors) if whole is None else Tensor(whole, DERIVED)
+        if any(isinstance(part, Rows) and part.stacked is None for part in tensors):
+            raise NotStatic("a loop of symbolic length cannot read a Vec that it pushes to; keep the value in a `let`")
+        runs = [Tensor(part.stacked, DERIVED) if isinstance(part, Rows) else self.stack([part]) for part in tensors]
+        return self.compute(g.concat, runs)
+
+    # Gradients
+
+    def detach(self, tensor: Tensor) -> Tensor:
+        if tensor.value in self.listed and not tensor.history:
+            return Tensor(tensor.value)
+        return Tensor(self.compute(g.stop_gradient, tensor).value)
+
+    def track(self, tensor: Tensor) -> Tensor:
+        super().track(tensor)
+        tensor.value = self._leaf_nodes[tensor.history] = g.Reshape(tensor.shape)(tensor.value)  # a node of its own
+        return tensor
+
+    def backward(self, tensor: Tensor) -> None:
+        stage = self.stage()
+        if not self._leaf_nodes or stage.counters or stage.predicate is not None:
+            message = "in a model, `backward` reaches only leaves that this method made, outside loops and branches"
+            error = NotStatic(message)
+            error.notes.append("`tlflow train` finds the parameters' gradients itself")
+            raise error
+        found = g.gradients([tensor.value], [g.constant(1.0)], [*self._leaf_nodes.values()])
+        for leaf, gradient in zip(self._leaf_nodes, found):
+            if gradient is not None:
+                self.add_gradient(leaf, Tensor(gradient))
+
+    def gradient(self, tensor: Tensor) -> Any:
+        """It may be differentiated in its turn."""
+        if isinstance(leaf := tensor.history, Leaf) and leaf.gradient:
+            return Tensor(leaf.gradient.value)
+        return super().gradient(tensor)
+
+    def checkpoint(self, function: Callable[[], Tensor]) -> Tensor:
+        self.stage()
+        return Tensor(g.recompute(lambda: function().value), DERIVED)
+
+    def register(self, name: str, tensor: Tensor) -> None:
+        if not self.may_register:
+            raise NotStatic(f"a model's parameters are made in `new`, and `{name}` is not among them")
+        super().register(name, tensor)
+
+    def count_step(self) -> None:
+        self.outside_world("Param::update_all")
+
+    # The world outside
+
+    def show_tensor(self, tensor: Tensor) -> str:
+        values = self.listed.get(tensor.value)
+        return repr(tensor) if values is None or values.dtype == object else display.show_array(values)
+
+    def write(self, text: str) -> None:
+        self.printed.append(text)
+
+    def log(self, name: str, value: Any) -> None:
+        if name in self.logs:
+            raise TlflowError(f"`{name}` is logged twice in one step")
+        self.logs[name] = self.compute(lambda x: g.stop_gradient(reductions.mean(g.as_node(x))), self.operand(value))
+
+    def choose_device(self, name: str) -> None:
+        """The config chooses a model's device."""
+
+    def outside_world(self, builtin: str, waits: bool = False) -> Sequence[str]:
+        raise NotStatic(f"`{builtin}` is for programs under `tlflow run`; a model cannot use it")
+
+    def input_file(self, path: str) -> Path:
+        if not Path(path).is_file():
+            raise NotStatic(f"cannot read {path}: there is no such file")
+        self.files.append(Path(path))
+        return Path(path)
+
+
+def _has_rows(value: Any) -> bool:
+    return type(value) is list and Rows in map(type, value)

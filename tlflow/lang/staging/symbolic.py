@@ -1,0 +1,89 @@
+"""Arithmetic on scalars that are not all known: sizes stay sizes for as long as they can, and the rest become nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tlflow import graph as g
+from tlflow.errors import TlflowError
+from tlflow.lang.diagnostics import NotStatic
+from tlflow.lang.values import NUMBER_NAMES, Char, Scalar, type_name
+
+_RELATIONS: dict[str, Callable[[g.Dim, g.Dim], g.Condition]] = {
+    "==": g.same_size,
+    "!=": lambda a, b: ~g.same_size(a, b),
+    "<": lambda a, b: g.at_most(a + 1, b),
+    "<=": g.at_most,
+    ">": lambda a, b: g.at_most(b + 1, a),
+    ">=": lambda a, b: g.at_most(b, a),
+}
+
+
+def is_size(value: Any) -> bool:
+    return type(value) is int or isinstance(value, g.Size)
+
+
+def node_of(value: Any) -> g.Node:
+    if isinstance(value, Scalar):
+        return value.node
+    if isinstance(value, g.Condition):
+        return g.size_value(value.slack) >= 0
+    if isinstance(value, g.Size):
+        return g.size_value(value)
+    if isinstance(value, Char):
+        raise NotStatic("compiled code has no characters")
+    if type(value) not in NUMBER_NAMES:
+        raise TlflowError(f"expected a number, found {type_name(value)}")
+    return g.constant(np.asarray(value).item(), (), g.DType[NUMBER_NAMES[type(value)]])
+
+
+def decided(condition: g.Condition) -> bool | g.Condition:
+    verdict = g.current_stage().facts.decide(condition)
+    return condition if verdict is None else verdict
+
+
+def on_sizes(symbol: str, a: g.Dim, b: g.Dim) -> Any:
+    """An operator's result as a size or a condition, or None if it is neither."""
+    if symbol in _RELATIONS:
+        return decided(_RELATIONS[symbol](a, b))
+    if symbol in ("/", "%"):
+        quotient = _truncated_quotient(a, b)
+        return quotient if symbol == "/" else a - quotient * b
+    if symbol in ("<<", ">>") and isinstance(b, int) and 0 <= b < 32:
+        return a * 2**b if symbol == "<<" else a // 2**b  # type: ignore[operator]
+    return a + b if symbol == "+" else a - b if symbol == "-" else a * b if symbol == "*" else None
+
+
+def _truncated_quotient(a: g.Dim, b: g.Dim) -> g.Dim:
+    stage = g.current_stage()
+    if stage.facts.decide(g.at_most(b, -1)):
+        return -_truncated_quotient(a, -b)
+    stage.require(g.at_most(1, b), "division by zero" if b == 0 else f"the divisor {b} must be positive")
+    return a // b if stage.facts.decide(g.at_most(0, a)) else g.largest(a, 0) // b - g.largest(-a, 0) // b
+
+
+def as_condition(value: bool | g.Condition) -> g.Condition:
+    return g.Condition(int(value) - 1) if isinstance(value, bool) else value
+
+
+def on_conditions(symbol: str, left: bool | g.Condition, right: bool | g.Condition) -> bool | g.Condition | None:
+    a, b = as_condition(left), as_condition(right)
+    differ = (a & ~b) | (~a & b)
+    result = {"&": a & b, "|": a | b, "^": differ, "!=": differ, "==": ~differ}.get(symbol)
+    return result and decided(result)
+
+
+SIZE_METHODS: dict[str, Callable[..., Any]] = {
+    "Int.min": g.smallest,
+    "Int.max": g.largest,
+    "Int.abs": lambda x: g.largest(x, -x),
+    "Int.clamp": lambda x, low, high: g.smallest(g.largest(x, low), high),
+    "Int.is_positive": lambda x: decided(g.at_most(1, x)),
+    "Int.is_negative": lambda x: decided(g.at_most(x, -1)),
+    "Int.pow": lambda x, n: g.product([x] * n) if isinstance(n, int) and 0 <= n <= 8 else None,
+    "Int.div_euclid": lambda a, b: a // b if g.is_nonnegative(b - 1) else None,
+    "Int.rem_euclid": lambda a, b: a % b if g.is_nonnegative(b - 1) else None,
+}

@@ -1,0 +1,116 @@
+"""Translating calls and constructors."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from tlflow.lang.builtins.table import Builtin
+from tlflow.lang.definitions import Function, Record
+from tlflow.lang.syntax import tree
+from tlflow.lang.translation.templates import at_line
+from tlflow.lang.translation.writer import Writer, local_name, rule
+from tlflow.lang.types import TypeParameter, is_open
+
+
+@rule(tree.Call)
+def _call(writer: Writer, call: tree.Call) -> ast.expr:
+    target, callee = call.target, call.callee
+    given = [argument.value for argument in call.arguments]
+    if isinstance(target, Record):
+        return _build(writer, target, call.slots, writer.values(given))
+    is_method = isinstance(callee, tree.Member)
+    receiver = [callee.owner] if isinstance(callee, tree.Member) else []
+    slots = [0] * is_method + [slot + is_method for slot in call.slots]
+    if isinstance(target, Builtin):
+        return _builtin_call(writer, target, slots, [*receiver, *given])
+    if isinstance(target, Function) and not (_belongs_to_trait(target) and not is_method):
+        return _function_call(writer, call, target, slots, writer.values([*receiver, *given]))
+
+    names = writer.constant([argument.name for argument in call.arguments])
+    if isinstance(target, Function):
+        owner = _type_key(writer, call.type_arguments["Self"])
+        name = writer.constant(target.syntax.name)
+        return writer.py(
+            "rt.call_associated(OWNER, NAME, [ALL], NAMES)",
+            OWNER=owner,
+            NAME=name,
+            ALL=writer.values(given),
+            NAMES=names,
+        )
+    if isinstance(callee, tree.Member):
+        name = writer.constant(callee.name)
+        return writer.py(
+            "rt.call_method(NAME, [ALL], NAMES)", NAME=name, ALL=writer.values([*receiver, *given]), NAMES=names
+        )
+    function, *arguments = writer.values([callee, *given])
+    return writer.py("FUNCTION(ARGUMENTS)", FUNCTION=function, ARGUMENTS=arguments)
+
+
+def _belongs_to_trait(function: Function) -> bool:
+    return "Self" in function.type_names and isinstance(function.type_names["Self"].definition, TypeParameter)
+
+
+def _type_key(writer: Writer, kind: Any) -> ast.expr:
+    kind = kind.known()
+    if isinstance(kind.definition, TypeParameter) and writer.has_types:
+        return writer.py("types.get(NAME)", NAME=writer.constant(kind.name))
+    return writer.constant(None if is_open(kind) or isinstance(kind.definition, TypeParameter) else kind.key)
+
+
+def _function_call(
+    writer: Writer, call: tree.Call, function: Function, slots: list[int], values: list[ast.expr]
+) -> ast.expr:
+    in_order = next((at for at, slot in enumerate(slots) if at != slot), len(slots))
+    code = writer.linker.code_name(function)
+    if writer.staged:
+        result = writer.py(
+            "rt.enter(FUNCTION, CODE, ALL)", FUNCTION=writer.constant(function), CODE=code, ALL=values[:in_order]
+        )
+    else:
+        result = writer.py("CODE(ALL)", CODE=code, ALL=values[:in_order])
+    parameters = function.syntax.parameters
+    keywords = {local_name(parameters[slot].variable): value for slot, value in list(zip(slots, values))[in_order:]}
+    if function.signature.generics:
+        names, kinds = zip(*call.type_arguments.items())
+        types = ast.Dict([writer.constant(name) for name in names], [_type_key(writer, kind) for kind in kinds])
+        keywords["types"] = at_line(types, writer.line)
+    assert isinstance(result, ast.Call)
+    result.keywords = [at_line(ast.keyword(name, value), writer.line) for name, value in keywords.items()]
+    return result
+
+
+def _in_order(writer: Writer, slots: list[int], values: list[ast.expr]) -> list[ast.expr]:
+    """The values, safe to move about without changing the order in which they are computed."""
+    return values if slots == sorted(slots) else [writer.saved(value) for value in values]
+
+
+def _builtin_call(writer: Writer, builtin: Builtin, slots: list[int], given: list[tree.Expression]) -> ast.expr:
+    values = _in_order(writer, slots, writer.values(given, writer.value if builtin.group.raw else writer.operand))
+    arguments = []
+    for at, parameter in enumerate(builtin.signature.parameters):
+        own = [value for slot, value in zip(slots, values) if slot == at]
+        if parameter.variadic:
+            arguments.append(writer.py("[OWN]", OWN=own))
+        else:
+            arguments.append(own[0] if own else writer.constant(parameter.default))
+    if writer.staged or not builtin.group.raw:
+        return writer.py("rt.call(BUILTIN, ALL)", BUILTIN=writer.constant(builtin), ALL=arguments)
+    if builtin.implementation is list.append:
+        return writer.py("VEC.append(VALUE)", VEC=arguments[0], VALUE=arguments[1])
+    return writer.py("CODE(ALL)", CODE=writer.constant(writer.linker.implementation(builtin)), ALL=arguments)
+
+
+@rule(tree.Construct)
+def _construct(writer: Writer, construct: tree.Construct) -> ast.expr:
+    record = construct.path.meaning
+    slots = [record.position(field.name) for field in construct.fields]
+    return _build(writer, record, slots, writer.values([field.value for field in construct.fields]))
+
+
+def _build(writer: Writer, record: Record, slots: list[int], values: list[ast.expr]) -> ast.expr:
+    by_slot = dict(zip(slots, _in_order(writer, slots, values)))
+    value = writer.py(
+        "CLASS((FIELDS,))", CLASS=writer.constant(record.values), FIELDS=[by_slot[at] for at in sorted(slots)]
+    )
+    return writer.py("CHECK(VALUE)", CHECK=writer.linker.code_name(record), VALUE=value) if record.contract else value

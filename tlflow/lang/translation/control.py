@@ -1,0 +1,318 @@
+"""Translating blocks, patterns and control flow.
+
+Under `tlflow run` these become Python's own statements. In a model a condition or a count may be unknown, so each
+side of an `if` and each body of a `for` becomes a function, which the evaluator calls as it sees fit. Such a function
+takes the variables that it assigns, and returns them after its value. Code that jumps out stays a plain statement.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from tlflow.lang.definitions import Variable
+from tlflow.lang.syntax import tree
+from tlflow.lang.translation import functions, operators
+from tlflow.lang.translation.frames import PART
+from tlflow.lang.translation.writer import Writer, free_variables, kind_of, local_name, rule
+from tlflow.lang.types import BOOL, NEVER, UNIT
+
+_LONGEST_CHAIN = 64  # of `elif`s, which Python nests
+
+
+def _jumps(node: tree.Syntax | None, in_loop: bool = False) -> set[str]:
+    """The keywords by which control can leave this node."""
+    if node is None or isinstance(node, tree.Closure):
+        return set()
+    found = {"return"} if isinstance(node, tree.Propagate) else set()
+    if isinstance(node, tree.Jump) and (node.keyword == "return" or not in_loop):
+        found.add(node.keyword)
+    in_loop = in_loop or isinstance(node, tree.For | tree.While)
+    return found.union(*(_jumps(child, in_loop) for child in node.children()))
+
+
+def _has_value(expression: tree.Expression) -> bool:
+    return expression.type.known() not in (UNIT, NEVER)
+
+
+def _state(writer: Writer, *parts: tree.Syntax) -> tuple[list[str], list[str]]:
+    """Of the variables that these use from outside: those that they assign, and the others."""
+    roots = set()
+    for node in (node for part in parts for node in part.walk() if isinstance(node, tree.Assign)):
+        root = node.target
+        while isinstance(root, tree.Member) and kind_of(root.owner) == "()":
+            root = root.owner
+        roots.add(root.meaning if isinstance(root, tree.Path) else None)
+    used = free_variables(*parts)
+    assigned = [variable for variable in used if variable in roots and not writer.is_boxed(variable)]
+    return list(map(local_name, assigned)), [writer.holder(variable) for variable in used if variable not in assigned]
+
+
+# Blocks and bindings
+
+
+@rule(tree.Block)
+def _block(writer: Writer, block: tree.Block) -> ast.expr | None:
+    for statement in block.statements[: -1 if _has_value(block) else None]:
+        writer.effect(statement)
+    return writer.value(block.statements[-1]) if _has_value(block) else None
+
+
+@rule(tree.Let)
+def _let(writer: Writer, let: tree.Let) -> None:
+    value = writer.value(let.value)
+    if let.contract:
+        value = functions.enforce_on(writer, let.contract, value, let.receiver)
+    _bind(
+        writer,
+        let.pattern,
+        value if isinstance(let.pattern, tree.Binding) and let.pattern.variable else writer.saved(value),
+    )
+
+
+def _parts(writer: Writer, pattern: tree.Pattern, value: ast.expr) -> Iterator[tuple[tree.Pattern, ast.expr]]:
+    parts = list(enumerate(pattern.parts)) if isinstance(pattern, tree.TuplePattern) else []
+    if isinstance(pattern, tree.RecordPattern):
+        parts = [(pattern.path.meaning.position(field.name), field.pattern) for field in pattern.fields]
+    return ((part, writer.py("VALUE[AT]", VALUE=value, AT=writer.constant(at))) for at, part in parts)
+
+
+def _bind(writer: Writer, pattern: tree.Pattern, value: ast.expr) -> None:
+    if isinstance(pattern, tree.Binding) and pattern.variable:
+        writer.declare(pattern.variable, value)
+    for part, inner in _parts(writer, pattern, value):
+        _bind(writer, part, inner)
+
+
+def _tests(writer: Writer, pattern: tree.Pattern, value: ast.expr) -> list[ast.expr]:
+    """What must all hold for the pattern to match."""
+    tests = []
+    record = pattern.path.meaning if isinstance(pattern, tree.RecordPattern) else getattr(pattern, "variant", None)
+    if record and record.enum:
+        tests.append(writer.py("type(VALUE) is CLASS", VALUE=value, CLASS=writer.constant(record.values)))
+    elif isinstance(pattern, tree.LiteralPattern):
+        template = "rt.truth(rt.binary('==', VALUE, LITERAL))" if writer.staged else "VALUE == LITERAL"
+        tests.append(writer.py(template, VALUE=value, LITERAL=writer.value(pattern.literal)))
+    elif isinstance(pattern, tree.Alternatives):
+        options = [_all(writer, _tests(writer, option, value)) for option in pattern.options]
+        tests.append(writer.py("False or OPTIONS", OPTIONS=options))
+    return tests + [test for part, inner in _parts(writer, pattern, value) for test in _tests(writer, part, inner)]
+
+
+def _all(writer: Writer, tests: list[ast.expr]) -> ast.expr:
+    return writer.py("True and TESTS", TESTS=tests) if tests else writer.constant(True)
+
+
+# Branches
+
+
+def _into(writer: Writer, result: str | None, expression: tree.Expression | None) -> list[ast.stmt]:
+    with writer.nested() as statements:
+        if result and expression:
+            writer.emit("RESULT = VALUE", RESULT=result, VALUE=writer.value(expression))
+        elif expression:
+            writer.effect(expression)
+    return statements
+
+
+def _result(writer: Writer, name: str | None) -> ast.expr | None:
+    return writer.py("NAME", NAME=name) if name else None
+
+
+@rule(tree.If)
+def _if(writer: Writer, branch: tree.If) -> ast.expr | None:
+    result = writer.temporary() if _has_value(branch) else None
+    sides = (branch.then, branch.otherwise)
+    if writer.staged and not any(map(_jumps, sides)):
+        return _staged_if(writer, branch, result)
+    test = operators.test(writer, branch.condition)
+    then, otherwise = (_into(writer, result, side) for side in sides)
+    writer.emit(
+        "if TEST:\n THEN\nelse:\n OTHERWISE" if otherwise else "if TEST:\n THEN",
+        TEST=test,
+        THEN=then,
+        OTHERWISE=otherwise,
+    )
+    return _result(writer, result)
+
+
+def _staged_if(writer: Writer, branch: tree.If, result: str | None) -> ast.expr | None:
+    condition = writer.saved(writer.value(branch.condition))
+    assigned, read = _state(writer, *filter(None, (branch.then, branch.otherwise)))
+    sides = []
+    for side in (branch.then, branch.otherwise):
+        body = _into(writer, result, side)
+        with writer.nested() as end:
+            writer.emit("return (VALUE, ASSIGNED)", VALUE=result or writer.constant(None), ASSIGNED=assigned)
+        sides.append(writer.define(PART, assigned, body + end))
+    writer.emit(
+        "(VALUE, ASSIGNED) = rt.branch(CONDITION, SIDES, (ASSIGNED,), (READ,))",
+        VALUE=result or writer.temporary(),
+        CONDITION=condition,
+        SIDES=sides,
+        ASSIGNED=assigned,
+        READ=read,
+    )
+    return _result(writer, result)
+
+
+def short_circuit(writer: Writer, binary: tree.Binary) -> ast.expr:
+    is_and = binary.operator == "&&"
+    if writer.staged:
+        decided = tree.Literal(binary.place, not is_and)
+        right = tree.Cast(binary.right.place, binary.right, decided)
+        right.element = "condition"
+        branch = tree.If(binary.place, binary.left, *((right, decided) if is_and else (decided, right)))
+        decided.type = right.type = branch.type = BOOL
+        return writer.value(branch)
+    left = operators.test(writer, binary.left)
+    with writer.nested() as needed:
+        value = operators.test(writer, binary.right)
+    if not needed:
+        return writer.py("A and B" if is_and else "A or B", A=left, B=value)
+    name = writer.temporary()
+    template = f"NAME = LEFT\nif {'' if is_and else 'not '}NAME:\n NEEDED\n NAME = RIGHT"
+    writer.emit(template, NAME=name, LEFT=left, NEEDED=needed, RIGHT=value)
+    return writer.py("NAME", NAME=name)
+
+
+@rule(tree.Match)
+def _match(writer: Writer, match: tree.Match) -> ast.expr | None:
+    subject = writer.saved(writer.value(match.subject))
+    result = writer.temporary() if _has_value(match) else None
+    is_chain = len(match.arms) <= _LONGEST_CHAIN and not any(arm.guard for arm in match.arms)
+    waiting = writer.temporary()
+    arms = []
+    for arm in match.arms:
+        with writer.nested() as body:
+            _bind(writer, arm.pattern, subject)
+            if is_chain:
+                writer.statements += _into(writer, result, arm.body)
+            else:
+                guard = operators.test(writer, arm.guard) if arm.guard else writer.constant(True)
+                taken = _into(writer, result, arm.body)
+                writer.emit("if GUARD:\n WAITING = False\n TAKEN", GUARD=guard, WAITING=waiting, TAKEN=taken)
+        arms.append((_all(writer, _tests(writer, arm.pattern, subject)), body))
+    if not is_chain:
+        writer.emit("WAITING = True", WAITING=waiting)
+        for test, body in arms:
+            writer.emit("if WAITING and TEST:\n BODY", WAITING=waiting, TEST=test, BODY=body)
+        return _result(writer, result)
+    chain = arms[-1][1]  # the checker has shown that some arm matches
+    for test, body in reversed(arms[:-1]):
+        with writer.nested() as longer:
+            writer.emit("if TEST:\n BODY\nelse:\n REST", TEST=test, BODY=body, REST=chain)
+        chain = longer
+    writer.statements += chain
+    return _result(writer, result)
+
+
+# Loops
+
+
+def _turn(writer: Writer, body: tree.Expression, next_turn: ast.expr | None = None) -> None:
+    outer, writer.next_turn = writer.next_turn, next_turn
+    if writer.staged:
+        writer.emit("rt.count_turn()")
+    elif any(_may_use_tensors(node) for node in body.walk()):
+        writer.emit("if rt.is_due:\n rt.settle()")
+    writer.effect(body)
+    writer.next_turn = outer
+
+
+def _may_use_tensors(node: tree.Syntax) -> bool:
+    if isinstance(node, tree.Call) and not hasattr(node.target, "implementation"):
+        return True
+    return hasattr(node, "type") and node.type.known().name == "Tensor"
+
+
+@rule(tree.While)
+def _while(writer: Writer, loop: tree.While) -> None:
+    with writer.nested() as body:
+        test = operators.test(writer, loop.condition) if loop.condition else writer.constant(True)
+        if body:
+            writer.emit("if not TEST:\n break", TEST=test)
+            test = writer.constant(True)
+        _turn(writer, loop.body)
+    writer.emit("while TEST:\n BODY", TEST=test, BODY=body)
+
+
+@rule(tree.For)
+def _for(writer: Writer, loop: tree.For) -> None:
+    source = writer.value(loop.source)
+    variable: Variable | None = getattr(loop.pattern, "variable", None)
+    item = local_name(variable) if variable and not variable.shared else writer.temporary()
+    is_function = writer.staged and _jumps(loop.body) <= {"continue"}
+    assigned, read = _state(writer, loop.pattern, loop.body) if is_function else ([], [])
+    with writer.nested() as body:
+        if not variable or variable.shared:
+            _bind(writer, loop.pattern, writer.py("ITEM", ITEM=item))
+        _turn(writer, loop.body, writer.py("(ASSIGNED,)", ASSIGNED=assigned) if is_function else None)
+        if is_function:
+            writer.emit("return (ASSIGNED,)", ASSIGNED=assigned)
+    if is_function:
+        source = writer.saved(source)
+        template = "(ASSIGNED,) = rt.loop(SOURCE, BODY, (ASSIGNED,), (READ,))"
+        writer.emit(
+            template, ASSIGNED=assigned, SOURCE=source, BODY=writer.define(PART, [item, *assigned], body), READ=read
+        )
+    else:
+        is_plain = not writer.staged and kind_of(loop.source) == "Range"
+        source = source if is_plain else writer.py("rt.iterate(SOURCE)", SOURCE=source)
+        writer.emit("for ITEM in SOURCE:\n BODY", ITEM=item, SOURCE=source, BODY=body)
+
+
+@rule(tree.Jump)
+def _jump(writer: Writer, jump: tree.Jump) -> None:
+    if jump.keyword == "return":
+        finish(writer, [jump.value] if jump.value else [], has_value=True, may_branch=False)
+    elif jump.keyword == "continue" and writer.next_turn:
+        writer.emit("return STATE", STATE=writer.next_turn)
+    else:
+        writer.emit(jump.keyword)
+
+
+# The end of a function
+
+
+def finish(writer: Writer, statements: Sequence[tree.Expression], has_value: bool, may_branch: bool = True) -> None:
+    """Emit the last statements of a function, and return the value of the last one.
+
+    In a model, `if c { return a; } rest` becomes `if c { a } else { rest }`, so that `c` may be unknown.
+    """
+    for at, statement in enumerate(statements):
+        rest = statements[at + 1 :]
+        if isinstance(statement, tree.Block) and not rest and not statement.converted:
+            return finish(writer, statement.statements, has_value, may_branch)
+        if writer.staged and may_branch and isinstance(statement, tree.If) and _returns_early(statement, bool(rest)):
+            return _finish_either_way(writer, statement, rest, has_value)
+        if rest or not has_value or statement.type.known() == NEVER:
+            writer.effect(statement)
+            continue
+        with writer.at(statement.place):
+            value = writer.value(statement)
+            if writer.on_return:
+                value = functions.enforce_on(writer, writer.on_return[0], value, writer.on_return[1])
+            return writer.emit("return VALUE", VALUE=value)
+    writer.emit("return None")
+
+
+def _returns_early(branch: tree.If, has_rest: bool) -> bool:
+    sides = [side for side in (branch.then, branch.otherwise) if side]
+    if branch.converted or not any(map(_jumps, sides)):
+        return False
+    return not has_rest or any(side.type.known() == NEVER for side in sides)
+
+
+def _finish_either_way(writer: Writer, branch: tree.If, rest: Sequence[tree.Expression], has_value: bool) -> None:
+    with writer.at(branch.place):
+        condition = writer.saved(writer.value(branch.condition))
+        assigned, read = _state(writer, *filter(None, (branch.then, branch.otherwise)), *rest)
+        sides = []
+        for side in (branch.then, branch.otherwise):
+            ends = side is not None and side.type.known() == NEVER
+            with writer.nested() as body:
+                finish(writer, [*([side] if side else []), *(() if ends else rest)], has_value)
+            sides.append(writer.define(PART, assigned, body))
+        template = "return rt.branch_to_end(CONDITION, SIDES, (ASSIGNED,), (READ,))"
+        writer.emit(template, CONDITION=condition, SIDES=sides, ASSIGNED=assigned, READ=read)

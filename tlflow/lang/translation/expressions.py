@@ -1,0 +1,214 @@
+"""Translating literals, names, fields, subscripts and assignments."""
+
+from __future__ import annotations
+
+import ast
+
+from tlflow.lang import scalars
+from tlflow.lang.definitions import NONE, Err, Function, Record, Variable
+from tlflow.lang.syntax import tree
+from tlflow.lang.translation import functions, operators
+from tlflow.lang.translation.writer import Writer, kind_of, rule
+from tlflow.lang.types import NUMBERS, promote
+from tlflow.lang.values import Char
+
+
+@rule(tree.Literal)
+def _literal(writer: Writer, literal: tree.Literal) -> ast.expr:
+    name = literal.type.known().name
+    if name in NUMBERS:
+        return writer.constant(scalars.cast(literal.value, name))
+    return writer.constant(Char(literal.value) if name == "Char" else literal.value)
+
+
+@rule(tree.Path)
+def _path(writer: Writer, path: tree.Path) -> ast.expr:
+    meaning = path.meaning
+    if isinstance(meaning, Variable):
+        with writer.at(path.place, global_name=meaning.name if meaning.top_level else None):
+            return writer.read(meaning)
+    if isinstance(meaning, Function):
+        return writer.py("rt.function_value(FUNCTION)", FUNCTION=writer.constant(meaning))
+    return (
+        writer.constant(meaning.values())
+        if meaning.enum
+        else writer.py("CLASS()", CLASS=writer.constant(meaning.values))
+    )
+
+
+@rule(tree.Range)
+def _range(writer: Writer, span: tree.Range) -> ast.expr:
+    start, stop = writer.values([span.start, span.stop])
+    if span.inclusive:
+        stop = operators.operation(writer, "+", stop, writer.constant(1), ("i64", "i64"))
+    return writer.py("rt.span(START, STOP)" if writer.staged else "range(START, STOP)", START=start, STOP=stop)
+
+
+@rule(tree.Tuple)
+def _tuple(writer: Writer, group: tree.Tuple) -> ast.expr | None:
+    return writer.py("(PARTS,)", PARTS=writer.values(group.parts)) if group.parts else None
+
+
+@rule(tree.Brackets)
+def _brackets(writer: Writer, brackets: tree.Brackets) -> ast.expr:
+    kind = brackets.type.known()
+    if kind.name != "Tensor":
+        return writer.py("[PARTS]", PARTS=writer.values(brackets.parts))
+
+    def nested(part: tree.Expression) -> ast.expr:
+        if isinstance(part, tree.Brackets) and kind_of(part) == "Tensor":
+            return writer.py("[PARTS]", PARTS=writer.values(part.parts, nested))
+        return writer.operand(part)
+
+    element = writer.constant(kind.arguments[0].name if kind.arguments else None)
+    return writer.py("rt.brackets(PARTS, ELEMENT)", PARTS=nested(brackets), ELEMENT=element)
+
+
+@rule(tree.Repeat)
+def _repeat(writer: Writer, repeat: tree.Repeat) -> ast.expr:
+    value, count = writer.values([repeat.value, repeat.count])
+    return writer.py("rt.repeat(VALUE, COUNT)", VALUE=value, COUNT=count)
+
+
+def _position(member: tree.Member) -> int | None:
+    """Where a field lies in its owner, if the static type tells."""
+    owner = member.owner.type.known()
+    if isinstance(owner.definition, Record) and member.name in owner.definition.fields:
+        return owner.definition.position(member.name)
+    return int(member.name) if owner.name == "()" and member.name.isdigit() else None
+
+
+def _field(writer: Writer, member: tree.Member, owner: ast.expr) -> ast.expr:
+    if (position := _position(member)) is not None:
+        return writer.py("OWNER[AT]", OWNER=owner, AT=writer.constant(position))
+    return writer.py("rt.member(OWNER, NAME)", OWNER=owner, NAME=writer.constant(member.name))
+
+
+@rule(tree.Member)
+def _member(writer: Writer, member: tree.Member) -> ast.expr:
+    return _field(writer, member, writer.value(member.owner))
+
+
+def _is_plain_list(writer: Writer, index: tree.Index) -> bool:
+    return not writer.staged and kind_of(index.owner) in ("Vec", "Array")
+
+
+def _element(writer: Writer, index: tree.Index, owner: ast.expr, subscripts: list[ast.expr]) -> ast.expr:
+    if not _is_plain_list(writer, index):
+        return writer.py("rt.index(OWNER, SUBSCRIPTS)", OWNER=owner, SUBSCRIPTS=subscripts)
+    (first, vec), (second, at) = writer.named(owner), writer.named(subscripts[0])
+    with writer.at(index.place, subscript=(vec, at)):
+        return writer.py(
+            "FIRST[AT if SECOND >= 0 else refuse_negative(VEC, AT)]", FIRST=first, SECOND=second, VEC=vec, AT=at
+        )
+
+
+@rule(tree.Index)
+def _index(writer: Writer, index: tree.Index) -> ast.expr:
+    owner, *subscripts = writer.values([index.owner, *index.subscripts])
+    return _element(writer, index, owner, subscripts)
+
+
+@rule(tree.Assign)
+def _assign(writer: Writer, assign: tree.Assign) -> None:
+    target, symbol = assign.target, assign.operator
+    kinds = kind_of(target), kind_of(assign.value)
+    value = operators.operands(writer, symbol, [assign.value], kinds)[0] if symbol else writer.value(assign.value)
+    if symbol and not isinstance(target, tree.Path) and any(isinstance(n, tree.Call) for n in assign.value.walk()):
+        value = writer.saved(value)  # the right side goes first, and may change what the left side reads
+
+    def new_value(old: ast.expr) -> ast.expr:
+        if not symbol:
+            return value
+        if not (set(kinds) <= set(NUMBERS) or kinds[0] in ("String", *NUMBERS)):
+            return writer.py("rt.update(SYMBOL, OLD, VALUE)", SYMBOL=writer.constant(symbol), OLD=old, VALUE=value)
+        result = operators.operation(writer, symbol, old, value, kinds)
+        found = promote(*kinds) if set(kinds) <= set(NUMBERS) else "Number"
+        return writer.converted(result, found, kinds[0]) if kinds[0] in NUMBERS else result
+
+    if isinstance(target, tree.Path):
+        writer.emit("TARGET = VALUE", TARGET=writer.raw(target), VALUE=new_value(writer.raw(target)))
+        return
+    assert isinstance(target, tree.Member | tree.Index)
+    with writer.nested() as needed:
+        parts = writer.values([target.owner, *(target.subscripts if isinstance(target, tree.Index) else ())])
+        parts = [part if isinstance(part, ast.Name) else writer.saved(part) for part in parts] if symbol else parts
+    if needed and not symbol:
+        value = writer.saved(value)
+    writer.statements += needed
+    with writer.at(target.place):
+        old = (
+            _field(writer, target, parts[0])
+            if isinstance(target, tree.Member)
+            else _element(writer, target, parts[0], parts[1:])
+        )
+    _store(writer, target, parts, old, new_value(old))
+
+
+def _store(
+    writer: Writer, target: tree.Member | tree.Index, parts: list[ast.expr], old: ast.expr, new: ast.expr
+) -> None:
+    with writer.at(target.place):
+        if isinstance(target, tree.Index) and not isinstance(old, ast.Subscript):
+            writer.emit("rt.store(NEW, OWNER, SUBSCRIPTS)", NEW=new, OWNER=parts[0], SUBSCRIPTS=parts[1:])
+        elif isinstance(target, tree.Member) and kind_of(target.owner) == "()":
+            # A tuple is a value, so whatever holds it gets a new one.
+            changed = writer.py(
+                "rt.with_part(OWNER, AT, NEW)", OWNER=parts[0], AT=writer.constant(int(target.name)), NEW=new
+            )
+            _assign_to(writer, target.owner, changed)
+        elif isinstance(target, tree.Member) and not isinstance(old, ast.Subscript):
+            writer.emit("rt.set_member(NEW, OWNER, NAME)", NEW=new, OWNER=parts[0], NAME=writer.constant(target.name))
+        else:
+            writer.emit("TARGET = NEW", TARGET=old, NEW=new)
+
+
+def _assign_to(writer: Writer, target: tree.Expression, value: ast.expr) -> None:
+    if isinstance(target, tree.Member):
+        owner = writer.value(target.owner)
+        _store(writer, target, [owner], _field(writer, target, owner), value)
+    elif isinstance(target, tree.Index):
+        parts = writer.values([target.owner, *target.subscripts])
+        _store(writer, target, parts, _element(writer, target, parts[0], parts[1:]), value)
+    else:
+        writer.emit("TARGET = VALUE", TARGET=writer.raw(target), VALUE=value)
+
+
+@rule(tree.Propagate)
+def _propagate(writer: Writer, propagate: tree.Propagate) -> ast.expr:
+    value = writer.saved(writer.value(propagate.operand))
+    writer.emit("if type(VALUE) in FAILURES:\n return VALUE", VALUE=value, FAILURES=writer.constant(_FAILURES))
+    return writer.py("VALUE[0]", VALUE=value)
+
+
+_FAILURES = (type(NONE), Err)
+
+
+@rule(tree.Comprehension)
+def _comprehension(writer: Writer, node: tree.Comprehension) -> ast.expr:
+    def extent(generator: tree.Generator) -> ast.expr:
+        if generator.source:
+            return writer.saved(writer.value(generator.source))
+        owners = writer.values([owner for owner, _ in generator.subscripts])
+        axes, name = writer.constant([axis for _, axis in generator.subscripts]), writer.constant(generator.name)
+        with writer.at(generator.place):
+            return writer.saved(writer.py("rt.extent(NAME, [OWNERS], AXES)", NAME=name, OWNERS=owners, AXES=axes))
+
+    return _over(writer, node, [extent(generator) for generator in node.generators])
+
+
+@rule(tree.Aggregate)
+def _aggregate(writer: Writer, node: tree.Aggregate) -> ast.expr:
+    assert node.generator.source is not None
+    return _over(writer, node, [writer.value(node.generator.source)])
+
+
+def _over(writer: Writer, node: tree.Comprehension | tree.Aggregate, sources: list[ast.expr]) -> ast.expr:
+    captured = [writer.read(variable) for variable in functions.element_parts(node)[0]]
+    return writer.py(
+        "rt.comprehension(NODE, TITLE, [SOURCES], [CAPTURED])",
+        NODE=writer.constant(node),
+        TITLE=writer.constant(writer.title),
+        SOURCES=sources,
+        CAPTURED=captured,
+    )

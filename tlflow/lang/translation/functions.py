@@ -1,0 +1,163 @@
+"""Translating whole functions, and the contracts on their tensors."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+
+from tlflow.lang.checker.contracts import Claim, Contract
+from tlflow.lang.definitions import Function, Module, Record, Variable
+from tlflow.lang.syntax import tree
+from tlflow.lang.translation import control
+from tlflow.lang.translation.frames import PART
+from tlflow.lang.translation.writer import Writer, free_variables, local_name, rule
+from tlflow.lang.types import BOOL, NUMBER, UNIT
+
+
+def function(writer: Writer, function: Function) -> ast.expr:
+    syntax = function.syntax
+    assert syntax.body is not None
+    variables = [parameter.variable for parameter in syntax.parameters]
+    receiver = variables[0] if function.signature.is_method else None
+    with writer.at(syntax.place):
+        with writer.nested() as body:
+            for parameter in syntax.parameters:
+                if parameter.default:
+                    with writer.nested() as default:
+                        writer.emit(
+                            "NAME = VALUE", NAME=local_name(parameter.variable), VALUE=writer.value(parameter.default)
+                        )
+                    writer.emit("if NAME is missing:\n DEFAULT", NAME=local_name(parameter.variable), DEFAULT=default)
+                _box(writer, parameter.variable)
+            _enter(writer, function.on_entry, variables, receiver)
+            if function.on_return:
+                _read_fields(writer, function.on_return, receiver and writer.read(receiver))
+                writer.on_return = function.on_return, receiver
+            control.finish(writer, [syntax.body], has_value=function.signature.result != UNIT)
+        first_default = next((at for at, one in enumerate(syntax.parameters) if one.default), len(variables))
+        defaults = [writer.py("missing")] * (len(variables) - first_default)
+        types = [("types", writer.py("no_types"))] if writer.has_types else []
+        return writer.define("function", list(map(local_name, variables)), body, defaults, types)
+
+
+def script(writer: Writer, module: Module, statements: Sequence[tree.Expression]) -> ast.expr:
+    with writer.at(module.syntax.place):
+        with writer.nested() as body:
+            for statement in statements:
+                writer.effect(statement)
+        return writer.define("script", [], body)
+
+
+def struct_check(writer: Writer, record: Record) -> ast.expr:
+    assert record.contract is not None and record.syntax is not None
+    with writer.at(record.syntax.place):
+        with writer.nested() as body:
+            fields = [writer.py("value[AT]", AT=writer.constant(at)) for at in range(len(record.fields))]
+            _read_fields(writer, record.contract, writer.py("value"))
+            enforce(writer, record.contract, fields)
+            writer.emit("return value")
+        return writer.define("struct", ["value"], body)
+
+
+@rule(tree.Closure)
+def _closure(writer: Writer, closure: tree.Closure) -> ast.expr:
+    variables = [parameter.variable for parameter in closure.parameters]
+    captured = [v for v in free_variables(closure) if not (v.top_level and writer.is_boxed(v))]
+    outer = writer.on_return, writer.next_turn
+    writer.on_return = writer.next_turn = None
+    with writer.nested() as body:
+        for variable in variables:
+            _box(writer, variable)
+        _enter(writer, closure.contract, variables, None)
+        control.finish(writer, [closure.body], has_value=closure.type.arguments[-1].known() != UNIT)
+    writer.on_return, writer.next_turn = outer
+    keywords = [(local_name(variable), writer.py("NAME", NAME=local_name(variable))) for variable in captured]
+    return writer.define("closure", list(map(local_name, variables)), body, keywords=keywords)
+
+
+def element_parts(node: tree.Comprehension | tree.Aggregate) -> tuple[list[Variable], list[Variable]]:
+    """What the function of one element takes: the variables that it captures, then its indices."""
+    if isinstance(node, tree.Aggregate):
+        generators, inside = [node.generator], [node.condition, node.body]
+    else:
+        generators, inside = node.generators, [*node.conditions, node.body]
+    indices = [generator.variable for generator in generators]
+    return [v for v in free_variables(*filter(None, inside)) if v not in indices], indices
+
+
+def element(writer: Writer, node: tree.Comprehension | tree.Aggregate) -> ast.expr:
+    """A function that returns two more: whether an element counts, and its value."""
+    captured, indices = element_parts(node)
+    writer.unshared = set(captured)
+    conditions = node.conditions if isinstance(node, tree.Comprehension) else [node.condition] if node.condition else []
+    condition: tree.Expression = tree.Literal(node.place, True)
+    condition.type = BOOL
+    for at, clause in enumerate(conditions):
+        condition = tree.Binary(clause.place, "&&", condition, clause) if at else clause
+        condition.type = BOOL if at else clause.type
+    value = node.body or tree.Literal(node.place, 1)
+    value.type = value.type if node.body else NUMBER
+    with writer.at(node.place):
+        with writer.nested() as body:
+            halves = []
+            for expression in (condition, value):
+                with writer.nested() as half:
+                    writer.emit("return VALUE", VALUE=writer.value(expression))
+                halves.append(writer.define(PART, [], half))
+            writer.emit("return (HALVES,)", HALVES=halves)
+        return writer.define(PART, [local_name(variable) for variable in (*captured, *indices)], body)
+
+
+def _box(writer: Writer, parameter: Variable) -> None:
+    if parameter.shared:
+        writer.declare(parameter, writer.py("NAME", NAME=local_name(parameter)))
+
+
+def _enter(writer: Writer, contract: Contract | None, variables: list[Variable], receiver: Variable | None) -> None:
+    if contract:
+        _read_fields(writer, contract, receiver and writer.read(receiver))
+        enforce(writer, contract, [writer.read(variable) for variable in variables], of_arguments=True)
+
+
+def _read_fields(writer: Writer, contract: Contract, receiver: ast.expr | None) -> None:
+    for variable, position in contract.fields.items():
+        writer.declare(variable, writer.py("SELF[AT]", SELF=receiver, AT=writer.constant(position)))
+
+
+def enforce_on(writer: Writer, contract: Contract, value: ast.expr, receiver: Variable | None) -> ast.expr:
+    """The value, once it has met a contract of its own."""
+    subject = writer.py("NAME", NAME=writer.temporary())
+    writer.emit("NAME = VALUE", NAME=subject, VALUE=value)
+    _read_fields(writer, contract, receiver and writer.read(receiver))
+    enforce(writer, contract, [subject])
+    return subject
+
+
+def enforce(writer: Writer, contract: Contract, subjects: Sequence[ast.expr], of_arguments: bool = False) -> None:
+    """Emit the checks of element types and ranks, then bind the size variables, then check the sizes."""
+
+    def about(claim: Claim) -> dict[str, ast.expr]:
+        return {"SUBJECT": subjects[claim.subject], "CLAIM": writer.constant(claim)}
+
+    def size_of(size: tree.Expression | None) -> ast.expr:
+        return writer.value(size) if size else writer.constant(None)
+
+    blame = writer.constant(of_arguments)
+    for claim in contract.claims:
+        writer.emit("SUBJECT = rt.contracts.conform(SUBJECT, CLAIM, BLAME)", **about(claim), BLAME=blame)
+    for solution in contract.solutions:
+        assert solution.claim.sizes is not None
+        size, axis = solution.claim.sizes[solution.axis], writer.constant(solution.axis)
+        found = writer.py("rt.contracts.size(SUBJECT, CLAIM, AXIS)", **about(solution.claim), AXIS=axis)
+        if not isinstance(size, tree.Path):
+            with writer.nested() as body:
+                writer.emit("return SIZE", SIZE=size_of(size))
+            formula = writer.define(PART, [local_name(solution.variable)], body)
+            found = writer.py("rt.contracts.solve(FORMULA, FOUND)", FORMULA=formula, FOUND=found)
+        writer.declare(solution.variable, found)
+    for claim in contract.claims:
+        if claim.sizes is not None:
+            sizes = [size_of(size) for size in claim.sizes]
+            writer.emit(
+                "rt.contracts.expect(SUBJECT, CLAIM, (SIZES,), BLAME)", **about(claim), SIZES=sizes, BLAME=blame
+            )

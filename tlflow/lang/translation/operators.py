@@ -1,0 +1,120 @@
+"""Translating operators. Where static types allow, they become Python's own; else the evaluator decides."""
+
+from __future__ import annotations
+
+import ast
+
+from tlflow.lang.syntax import tree
+from tlflow.lang.translation import control
+from tlflow.lang.translation.writer import Writer, kind_of, rule
+from tlflow.lang.types import FLOATS, INTEGERS, NUMBERS
+
+_RING = ("+", "-", "*")  # these commute with wrapping, so a whole formula of them wraps once
+_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+_PLAIN_NUMBERS = {"i64", *FLOATS}
+
+
+def _is_native(writer: Writer, symbol: str, left: str, right: str) -> bool:
+    kinds = {left, right}
+    if writer.staged:
+        return False
+    if symbol in _COMPARISONS:
+        return kinds <= set(NUMBERS) or kinds <= {"String", "Char"} or kinds == {"bool"}
+    if kinds == {"i64"}:
+        return symbol not in ("<<", ">>")
+    if kinds <= _PLAIN_NUMBERS:
+        return symbol in (*_RING, "/")
+    return kinds == {"String"} or (kinds == {"bool"} and symbol in ("&", "|", "^"))
+
+
+def _is_ring(writer: Writer, expression: tree.Expression) -> bool:
+    return (
+        isinstance(expression, tree.Binary)
+        and expression.operator in _RING
+        and not (writer.staged or expression.converted)
+        and kind_of(expression.left) == kind_of(expression.right) == "i64"
+    )
+
+
+def _unwrapped(writer: Writer, expression: tree.Expression) -> ast.expr:
+    if not (isinstance(expression, tree.Binary) and _is_ring(writer, expression)):
+        return writer.value(expression)
+    left, right = writer.values([expression.left, expression.right], lambda side: _unwrapped(writer, side))
+    return writer.py(f"A {expression.operator} B", A=left, B=right)
+
+
+def _wrapped(writer: Writer, value: ast.expr) -> ast.expr:
+    # Python compares integers of up to 30 bits fastest.
+    first, name = writer.named(value)
+    return writer.py("X if FIRST < 1073741823 and X > -1073741823 else wrap(X)", FIRST=first, X=name)
+
+
+def operation(writer: Writer, symbol: str, left: ast.expr, right: ast.expr, kinds: tuple[str, str]) -> ast.expr:
+    shift = right.value if symbol in ("<<", ">>") and isinstance(right, ast.Constant) else None
+    is_plain_shift = not writer.staged and kinds == ("i64", "i64") and shift in range(64)
+    if not (is_plain_shift or _is_native(writer, symbol, *kinds)):
+        return writer.py("rt.binary(SYMBOL, A, B)", SYMBOL=writer.constant(symbol), A=left, B=right)
+    if kinds == ("i64", "i64") and symbol in ("/", "%"):
+        fast, exact = ("//", "quotient") if symbol == "/" else ("%", "remainder")
+        first, a = writer.named(left)
+        if isinstance(right, ast.Constant) and isinstance(right.value, int) and right.value > 0:
+            return writer.py(f"A {fast} B if FIRST >= 0 else {exact}(A, B)", FIRST=first, A=a, B=right)
+        second, b = writer.named(right)
+        signs = "FIRST >= 0 and B > 0" if second is right else "(FIRST | SECOND - 1) >= 0"
+        return writer.py(f"A {fast} B if {signs} else {exact}(A, B)", FIRST=first, SECOND=second, A=a, B=b)
+    value = writer.py(f"A {symbol} B", A=left, B=right)
+    return _wrapped(writer, value) if kinds == ("i64", "i64") and symbol in (*_RING, "<<") else value
+
+
+def operands(writer: Writer, symbol: str, sides: list[tree.Expression], kinds: tuple[str, str]) -> list[ast.expr]:
+    if kinds == ("i64", "i64") and symbol in _RING and not writer.staged:
+        return writer.values(sides, lambda side: _unwrapped(writer, side))
+    return writer.values(sides, writer.value if set(kinds) <= set(NUMBERS) else writer.operand)
+
+
+def test(writer: Writer, condition: tree.Expression) -> ast.expr:
+    """A condition as Python's `if` takes it."""
+    if not writer.staged and isinstance(condition, tree.Binary) and kind_of(condition) == "bool":
+        with writer.at(condition.place):
+            return _binary(writer, condition, only_tested=True)
+    value = writer.value(condition)
+    if kind_of(condition) == "bool" and not writer.staged:
+        return value
+    with writer.at(condition.place):
+        return writer.py("rt.truth(VALUE)", VALUE=value)
+
+
+@rule(tree.Binary)
+def _binary(writer: Writer, binary: tree.Binary, only_tested: bool = False) -> ast.expr:
+    symbol, kinds = binary.operator, (kind_of(binary.left), kind_of(binary.right))
+    if symbol in ("&&", "||"):
+        value = control.short_circuit(writer, binary)
+        is_python_bool = writer.staged
+    else:
+        left, right = operands(writer, symbol, [binary.left, binary.right], kinds)
+        value = operation(writer, symbol, left, right, kinds)
+        is_python_bool = not (isinstance(value, ast.Compare) and set(kinds) & (set(NUMBERS) - {"i64"}))
+    return value if is_python_bool or only_tested else writer.py("True if VALUE else False", VALUE=value)
+
+
+@rule(tree.Unary)
+def _unary(writer: Writer, unary: tree.Unary) -> ast.expr:
+    value, kind = writer.value(unary.operand), "" if writer.staged else kind_of(unary.operand)
+    if kind == "bool":
+        return writer.py("not VALUE", VALUE=value)
+    if kind in _PLAIN_NUMBERS and unary.operator == "-":
+        negated = writer.py("-VALUE", VALUE=value)
+        return _wrapped(writer, negated) if kind == "i64" else negated
+    return writer.py("rt.unary(SYMBOL, VALUE)", SYMBOL=writer.constant(unary.operator), VALUE=value)
+
+
+@rule(tree.Cast)
+def _cast(writer: Writer, cast: tree.Cast) -> ast.expr:
+    value, found, wanted = writer.value(cast.operand), kind_of(cast.operand), cast.element
+    if wanted == "Tensor":
+        return value
+    if not writer.staged and wanted == "i64" and found in FLOATS:
+        return writer.py("truncate(VALUE)", VALUE=value)
+    if (found in INTEGERS and wanted in NUMBERS) or (found in FLOATS and wanted in FLOATS):
+        return writer.converted(value, found, wanted)
+    return writer.py("rt.cast(VALUE, TYPE)", VALUE=value, TYPE=writer.constant(wanted))

@@ -1,0 +1,201 @@
+"""The state of one function's translation, and the pieces from which every rule builds."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tlflow.errors import Place
+from tlflow.lang.checker.contracts import Contract
+from tlflow.lang.definitions import Variable
+from tlflow.lang.syntax import tree
+from tlflow.lang.translation.frames import Site
+from tlflow.lang.translation.templates import at_line, fill_expression, fill_statements
+from tlflow.lang.types import FLOATS
+
+if TYPE_CHECKING:
+    from tlflow.lang.translation.linker import Linker
+
+Rule = TypeVar("Rule", bound=Callable[..., ast.expr | None])
+_RULES: dict[type, Callable[..., ast.expr | None]] = {}
+
+
+def rule(kind: type) -> Callable[[Rule], Rule]:
+    """Declare how one kind of expression is translated. A rule emits statements, and returns the value, if any."""
+
+    def declare(function: Rule) -> Rule:
+        _RULES[kind] = function
+        return function
+
+    return declare
+
+
+def kind_of(expression: tree.Expression) -> str:
+    """The name of the expression's static type."""
+    return (expression.converted or expression.type).known().name
+
+
+def local_name(variable: Variable) -> str:
+    return f"{variable.name}_{variable.serial}"
+
+
+def free_variables(*parts: tree.Syntax) -> list[Variable]:
+    """The variables that these use but do not declare."""
+    nodes = [node for part in parts for node in part.walk()]
+    used = [node.meaning if isinstance(node, tree.Path) else getattr(node, "receiver", None) for node in nodes]
+    inside = set(nodes)
+    return list(dict.fromkeys(v for v in used if isinstance(v, Variable) and v.declaration not in inside))
+
+
+class Writer:
+    def __init__(self, linker: Linker, title: str, in_library: bool, has_types: bool = False) -> None:
+        self.linker = linker
+        self.staged = linker.staged  # any scalar may be symbolic, so static types permit no short cuts
+        self.title, self.in_library = title, in_library
+        self.has_types = has_types  # whether the function is told what its type parameters stand for
+        self.statements: list[ast.stmt] = []
+        self.line = 0
+        self.on_return: tuple[Contract, Variable | None] | None = None  # with `self`
+        self.unshared: set[Variable] = set()  # shared variables that were passed in by value
+        self.next_turn: ast.expr | None = None  # what `continue` returns, in a loop whose body is a function
+        self._temporaries = 0
+
+    # Python syntax
+
+    def py(self, template: str, **parts: Any) -> ast.expr:
+        return fill_expression(template, self.line, parts)
+
+    def emit(self, template: str, **parts: Any) -> None:
+        self.statements += fill_statements(template, self.line, parts)
+
+    def constant(self, value: Any) -> ast.expr:
+        if value is None or type(value) in (bool, int, float, str):
+            return at_line(ast.Constant(value), self.line)  # type: ignore[no-any-return]
+        return self.py("NAME", NAME=self.linker.name_for(value))
+
+    def temporary(self) -> str:
+        self._temporaries += 1
+        return f"t{self._temporaries}"
+
+    def saved(self, value: ast.expr) -> ast.expr:
+        """The value as it is now, in a form that may be read again."""
+        if isinstance(value, ast.Constant):
+            return value
+        name = self.temporary()
+        self.emit("NAME = VALUE", NAME=name, VALUE=value)
+        return self.py("NAME", NAME=name)
+
+    def named(self, value: ast.expr) -> tuple[ast.expr, str]:
+        """An expression that gives the value and leaves it in a variable, and that variable."""
+        if isinstance(value, ast.Name):
+            return value, value.id
+        name = self.temporary()
+        return self.py("(NAME := VALUE)", NAME=name, VALUE=value), name
+
+    @contextlib.contextmanager
+    def at(self, place: Place, **details: Any) -> Iterator[None]:
+        outer, self.line = self.line, len(self.linker.sites)
+        self.linker.sites.append(Site(place._replace(function=self.title), self.in_library, **details))
+        yield
+        self.line = outer
+
+    @contextlib.contextmanager
+    def nested(self) -> Iterator[list[ast.stmt]]:
+        """Collect what is emitted, for the body of a statement."""
+        outer, self.statements = self.statements, []
+        yield self.statements
+        self.statements = outer
+
+    def define(
+        self,
+        title: str,
+        parameters: Sequence[str],
+        body: list[ast.stmt],
+        defaults: Sequence[ast.expr] = (),
+        keywords: Iterable[tuple[str, ast.expr]] = (),
+    ) -> ast.expr:
+        """Emit a function, and return it. `title` is its name in Python's frames."""
+        named = dict(keywords)
+        arguments = ast.arguments(
+            posonlyargs=[],
+            args=[at_line(ast.arg(name), self.line) for name in parameters],
+            defaults=list(defaults),
+            kwonlyargs=[at_line(ast.arg(name), self.line) for name in named],
+            kw_defaults=list(named.values()),
+        )
+        (definition,) = fill_statements("def _():\n BODY", self.line, {"BODY": body})
+        assert isinstance(definition, ast.FunctionDef)
+        definition.name, definition.args = title, arguments
+        self.statements.append(definition)
+        return self.saved(self.py("NAME", NAME=title))
+
+    # TL expressions
+
+    def raw(self, expression: tree.Expression) -> ast.expr:
+        with self.at(expression.place):
+            return _RULES[type(expression)](self, expression) or self.constant(None)
+
+    def value(self, expression: tree.Expression) -> ast.expr:
+        value = self.raw(expression)
+        if expression.converted is None:
+            return value
+        with self.at(expression.place):
+            return self.converted(value, expression.type.known().name, expression.converted.name)
+
+    def converted(self, value: ast.expr, found: str, wanted: str) -> ast.expr:
+        if found == wanted:
+            return value
+        if not self.staged and wanted in FLOATS and found in ("i64", "f32"):
+            return self.py("ONE * VALUE", ONE=f"one_{wanted}", VALUE=value)
+        if not self.staged and wanted == "i64" and found in ("u8", "u32", "i32"):
+            return self.py("int(VALUE)", VALUE=value)
+        return self.py("rt.convert(VALUE, TYPE)", VALUE=value, TYPE=self.constant(wanted))
+
+    def operand(self, expression: tree.Expression) -> ast.expr:
+        """A value for a tensor operation or a dynamic operator, where a literal stays recognisable as one."""
+        if isinstance(expression, tree.Literal) and not expression.suffix:
+            if isinstance(expression.value, float) and kind_of(expression) == "f32":
+                return self.constant(expression.value)
+            if kind_of(expression) == "i64" and not self.staged:
+                return self.constant(self.linker.integer_constant(int(expression.value)))
+        return self.value(expression)
+
+    def values(
+        self, expressions: Sequence[tree.Expression], how: Callable[[tree.Expression], ast.expr] | None = None
+    ) -> list[ast.expr]:
+        """Several values, computed in order: where one needs statements, those before it are saved first."""
+        found: list[ast.expr] = []
+        settled = 0
+        for expression in expressions:
+            with self.nested() as needed:
+                value = (how or self.value)(expression)
+            if needed:
+                found[settled:], settled = map(self.saved, found[settled:]), len(found)
+                self.statements += needed
+            found.append(value)
+        return found
+
+    def effect(self, expression: tree.Expression) -> None:
+        value = self.raw(expression)
+        if not isinstance(value, ast.Constant | ast.Name):
+            self.statements.append(at_line(ast.Expr(value), value.lineno))
+
+    # Variables
+
+    def is_boxed(self, variable: Variable) -> bool:
+        return variable.shared and variable not in self.unshared
+
+    def holder(self, variable: Variable) -> str:
+        """The Python variable that holds it: for a shared one, a list of one element."""
+        return self.linker.box_for(variable) if variable.top_level and self.is_boxed(variable) else local_name(variable)
+
+    def read(self, variable: Variable) -> ast.expr:
+        return self.py("NAME[0]" if self.is_boxed(variable) else "NAME", NAME=self.holder(variable))
+
+    def declare(self, variable: Variable, value: ast.expr) -> None:
+        template = (
+            "NAME[:] = [VALUE]" if variable.top_level else "NAME = [VALUE]" if variable.shared else "NAME = VALUE"
+        )
+        self.emit(template, NAME=self.holder(variable), VALUE=value)
