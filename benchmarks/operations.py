@@ -16,8 +16,8 @@ SETTLING_SECONDS = 0.3  # the other library's threads spin for a while after its
 
 # Each is a spec, the size of each letter, and a semiring.
 CASES = {
-    "max-plus 512×512": ("ij,jk->ik", dict(i=512, j=512, k=512), g.MAX_PLUS),
-    "matrix chain": ("ij,jk,kl,lm,mn->in", dict(i=200, j=400, k=50, l=300, m=500, n=100), g.ARITHMETIC),
+    "max-plus 512×512": ("ij,jk->ik", dict.fromkeys("ijk", 512), g.MAX_PLUS),
+    "matrix chain": ("ij,jk,kl,lm,mn->in", dict(zip("ijklmn", (200, 400, 50, 300, 500, 100))), g.ARITHMETIC),
     "change of basis": ("pi,qj,ijkl,rk,sl->pqrs", dict.fromkeys("ijklpqrs", 32), g.ARITHMETIC),
     "trace of a ring": ("ij,jk,kl,lm,mi->", dict.fromkeys("ijklm", 512), g.ARITHMETIC),
 }
