@@ -115,7 +115,8 @@ def bias(node: Node, op: g.Elementwise, users: Users) -> Node | None:
     if not (isinstance(product.op, Operator) and isinstance(spread.op, g.Broadcast)) or users[product] > 1:
         return None
     source = spread.inputs[0]
-    if [axis for axis, size in zip(spread.op.axes, source.shape) if size != 1] != [1] or len(product.inputs) != 2:
+    channels = dict(zip(spread.op.axes, source.shape)).get(1)
+    if node.shape[1:2] != (channels,) or source.count != channels or len(product.inputs) != 2:
         return None
     vector = flatten(source)
     if product.op.kind == "Conv":
