@@ -30,6 +30,8 @@ FORMAT = 1
 MOST_ROWS = 2**31 - 1
 PREPROCESSING_FILE = "preprocessing.json"
 
+_WIDEST_ALIGNED_NAME = 30
+
 
 class Batch(NamedTuple):
     inputs: dict[str, Node]  # by name; a lone input is `x`, and goes to `forward` whatever its argument is called
@@ -214,7 +216,9 @@ class Dataset:
 
     def summary(self) -> list[tuple[str, str]]:
         rows = ", ".join(f"{split.rows:,} {name}" for name, split in self.splits.items())
-        return [("rows", rows), *self.preprocessing.summary()]
+        parts = self.preprocessing.summary()
+        width = min(max(len(name) for name, _ in parts), _WIDEST_ALIGNED_NAME)
+        return [("rows", rows), *(("", f"{name:<{width}}  {text}") for name, text in parts)]
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,0 +1,97 @@
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+SOURCE = Path(__file__).with_name("linear.tl")
+
+
+def train(project, data, loss="cross_entropy"):
+    args = {"inputs": "$features", "outputs": "$outputs"}
+    project.configure(
+        None,
+        model={"source": str(SOURCE), "args": args},
+        data=data,
+        loss=loss,
+        optimizer={"name": "sgd", "lr": 0.2},
+        train={"steps": 200, "batch_size": 2},
+    )
+    project.train()
+
+
+def predict(project, data, *options):
+    return list(csv.reader(io.StringIO(project.ok("predict", "--data", data, *options).out)))
+
+
+def test_classes_come_as_spelt_in_order_and_never_as_formulas(project):
+    Path("a.csv").write_text("@id,a,label\n1,-1,=low\n2,1,high\n")
+    train(project, {"train": "a.csv", "target": "label", "columns": {"@id": "id"}})
+    Path("new.csv").write_text('A,other,@id\n3,x,=1+1\n-2,x,-7\n0.5,x,"two\nlines"\n-1,x,\n1,x,-2+3\n')
+    header, *rows = predict(project, "new.csv")
+    assert header == ["'@id", "prediction", "p_=low", "p_high"]
+    assert [row[0] for row in rows] == ["'=1+1", "-7", "two\nlines", "", "'-2+3"]
+    assert [row[1] for row in rows] == ["high", "'=low", "high", "'=low", "high"]
+    weights = project.weights()
+    odds = np.exp(np.c_[[3, -2, 0.5, -1, 1]] @ weights["layer.weight"].T + weights["layer.bias"])
+    assert np.allclose(np.array([row[2:] for row in rows], float), odds / odds.sum(axis=1, keepdims=True), rtol=1e-4)
+
+    project.ok("predict", "--data", "new.csv", "-o", "out.csv")
+    written = Path("out.csv").read_bytes()
+    assert list(csv.reader(io.StringIO(written.decode()))) == [header, *rows]
+    Path("comma.csv").write_text('a\n"1,000"\n')
+    assert "data.csv.decimal" in project.refusal("predict", "--data", "comma.csv", "-o", "out.csv")
+    assert Path("out.csv").read_bytes() == written
+    assert predict(project, "comma.csv", "--set", "data.csv.decimal=','")[1] == rows[-1][1:]
+    assert project("predict", "--data", "new.csv", "-o", "new.csv").code == 2
+    assert project("predict", "--data", "new.csv", "--set", "data.target=a").code == 2
+
+
+def test_values_come_in_the_datas_units(project):
+    Path("a.csv").write_text("a,price,weight\n0,1000,5\n2,3000,1\n")
+    train(project, {"train": "a.csv", "target": ["price", "weight"]}, "mse")
+    Path("new.jsonl").write_text('{"a": 4}\n{"a": null}\n')
+    header, *rows = predict(project, "new.jsonl")
+    assert header == ["prediction_price", "prediction_weight"]
+    assert np.allclose(np.array(rows, float), [[5000, -3], [2000, 3]], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("target", "header", "labels"),
+    [
+        ("u", ["prediction", "p_0", "p_1"], ["1"]),
+        (["u", "v"], ["prediction_u", "prediction_v", "p_u", "p_v"], ["1", "0"]),
+    ],
+)
+def test_binary_targets_come_with_their_probabilities(project, target, header, labels):
+    Path("a.csv").write_text("a,u,v\n-1,0,1\n1,1,0\n")
+    train(
+        project,
+        {"train": "a.csv", "target": target, "columns": {"v": "ignore"} if target == "u" else {}},
+        "binary_cross_entropy",
+    )
+    found, _, row = predict(project, "a.csv")
+    assert found == header and row[: len(labels)] == labels
+    assert [round(float(p)) for p in row[-2:]] == ([0, 1] if target == "u" else [1, 0])
+
+
+def test_images_are_named_by_their_files(project):
+    for name, grey in {"train/dark/1.png": 0, "train/light/1.png": 255, "new/b.png": 20, "new/a.png": 240}.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (2, 2), grey).save(name)
+    train(project, {"train": "train", "augment": {"flip": True}})
+    assert [row[:2] for row in predict(project, "new")] == [
+        ["file", "prediction"],
+        ["a.png", "light"],
+        ["b.png", "dark"],
+    ]
+    assert predict(project, "new/b.png")[1][:2] == ["b.png", "dark"]
+
+
+def test_arrays_need_no_targets(project):
+    np.savez("a.npz", x=np.eye(3), y=[2, 0, 1])
+    train(project, {"train": "a.npz"})
+    np.save("new.npy", np.eye(3)[::-1])
+    assert [row[0] for row in predict(project, "new.npy")] == ["prediction", "1", "0", "2"]
