@@ -93,11 +93,8 @@ def apply(op: g.Elementwise, dtype: DType, operands: Sequence[Register]) -> Regi
 def _pair(low: Register, high: Register) -> Register:
     """Only a target with bf16 instructions gets pairs, so LLVM's own rounding is one instruction."""
     b, lanes = low.builder, low.type.lanes
-    if lanes == 1:
-        halves = b.vector([low, high])
-    else:
-        halves = b.shuffle(low, high, range(2 * lanes))
-    halves = halves.convert("fptrunc", "bfloat")
+    both = b.vector([low, high]) if lanes == 1 else b.shuffle(low, high, range(2 * lanes))
+    halves = both.convert("fptrunc", "bfloat")
     zipped = b.shuffle(halves, halves, [k // 2 + k % 2 * lanes for k in range(2 * lanes)])
     return b.emit(low.type, f"bitcast {zipped} to {low.type}")
 

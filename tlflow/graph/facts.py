@@ -18,10 +18,12 @@ class Condition:
     slack: Dim
 
     def __and__(self, other: Condition) -> Condition:
-        return Condition(smallest(self.slack, other.slack))
+        open_ones = [slack for slack in (self.slack, other.slack) if not is_nonnegative(slack)]
+        return Condition(smallest(*open_ones or [0]))
 
     def __or__(self, other: Condition) -> Condition:
-        return Condition(largest(self.slack, other.slack))
+        possible = [slack for slack in (self.slack, other.slack) if not is_nonnegative(-slack - 1)]
+        return Condition(largest(*possible or [-1]))
 
     def __invert__(self) -> Condition:
         atom = self.slack.atom if isinstance(self.slack, Size) else None

@@ -135,4 +135,5 @@ def _cycles(nest: Nest, target: Target) -> float:
         outside += _HORIZONTAL_CYCLES
     if inner_count > 16:
         inside = max(inside, _FOLD_LATENCY * target.lanes / max(nest.lanes, target.lanes))
-    return outer_count * (outside + (inner_count * inside if nest.inner else 0))
+    registers = 2 if any(x.dtype is g.DType.f64 for x in nest.body) else 1
+    return registers * outer_count * (outside + (inner_count * inside if nest.inner else 0))

@@ -101,6 +101,7 @@ class Tile(NamedTuple):
     panels: int  # how many each strip of rows meets in turn
     packs: bool  # whether the vector operand is copied to dense panels first
     prefetches: bool  # whether the epilogue's memory is likely to be far away
+    defers: bool  # whether the epilogue divides, which a core can do beside the next tile's multiplications
     by_rows: bool  # whether threads share out the rows before the panels
 
 

@@ -9,14 +9,18 @@ from typing import NamedTuple
 from tlflow import graph as g
 from tlflow.graph import Dim
 from tlflow.schedule.costs import access_cycles, body_cycles
-from tlflow.schedule.nest import Axis, Load, Nest, Tile, estimate
+from tlflow.schedule.nest import Apply, Axis, Load, Nest, Tile, estimate
 from tlflow.schedule.target import Target
+
+MOST_UNROLLED = 4  # turns of a last inner axis; unrolled, they keep more operands in registers
 
 _MOST_ROWS = 14
 _MOST_POINTERS = 8  # rows that are not evenly spaced need a general register each
 _MOST_VECTORS = 6
 _ROWS_PER_BLOCK = 512
+_DIVIDING = (g.divide, g.sqrt, g.tanh, g.erf)
 _FMA_LATENCY = 4
+_UNEVEN_PANELS = 1.03  # they take more code, and threads cannot share them equally
 _COPIED_VECTOR = 2  # cycles
 _TRANSPOSED_VECTOR = 5
 
@@ -88,7 +92,8 @@ def tiled(nest: Nest, target: Target) -> tuple[Nest, float] | None:
     vectors = -(-n // lanes)
     even = parts.rows[-1].extent
     run = 1 if not isinstance(even, int) else even if parts.rows[1:] else 0
-    cycles, rows, width = _best_shape(m, vectors, k, run, target.registers)
+    spare = target.registers // 4 if estimate(nest.inner[-1].extent) <= MOST_UNROLLED else 0
+    cycles, rows, width = _best_shape(m, vectors, k, run, target.registers - spare)
 
     panel_row = width * target.vector_bytes
     across, down = (nest.slope(load.sizes[0], a.variable) for a in (along, nest.inner[-1]))
@@ -116,7 +121,8 @@ def tiled(nest: Nest, target: Target) -> tuple[Nest, float] | None:
         panels=max(1, min(-(-vectors // width), target.own_cache // 4 // (k * panel_row))) if is_whole else 1,
         packs=packs,
         prefetches=depth >= 4 * rows and outer * m * n * 4 * len(streams(nest)) > target.own_cache // 4,
-        by_rows=m > n,
+        defers=is_whole and depth >= 4 * rows and any(isinstance(x, Apply) and x.op in _DIVIDING for x in epilogue),
+        by_rows=k * n < k * m + m * n * len(streams(nest)) // 2,  # less is shared, and results stay with their rows
     )
     return replace(nest, tile=tile), outer * cycles
 
@@ -130,7 +136,8 @@ def _best_shape(m: int, vectors: int, k: int, run: int, registers: int) -> tuple
         return k * step + 12 + rows * width + (4 * rows if run % rows else 0) if width else 0
 
     def cycles(rows: int, width: int) -> float:
-        return -(-m // rows) * (vectors // width * tile_cycles(rows, width) + tile_cycles(rows, vectors % width))
+        strip = vectors // width * tile_cycles(rows, width) + tile_cycles(rows, vectors % width)
+        return -(-m // rows) * strip * (_UNEVEN_PANELS if vectors % width else 1)
 
     return min(
         (cycles(rows, width), rows, width)

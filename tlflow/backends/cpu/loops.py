@@ -8,11 +8,9 @@ from tlflow.backends.cpu.sharing import Span, share
 from tlflow.backends.ir import Register
 from tlflow.backends.point import Point
 from tlflow.schedule.nest import Axis, Fold, estimate
-from tlflow.schedule.tiling import ceil_div
+from tlflow.schedule.tiling import MOST_UNROLLED, ceil_div
 
 Turn = Callable[[Point, list[Register]], list[Register]]
-
-_MOST_UNROLLED = 4
 
 
 def emit_loops(point: Point, part: Register, parts: Register) -> None:
@@ -55,7 +53,7 @@ def sweep(
         and not axes[1:]
         and a in point.nest.inner
         and isinstance(a.extent, int)
-        and a.extent <= _MOST_UNROLLED * step
+        and a.extent <= MOST_UNROLLED * step
     ):
         for first in range(0, a.extent, step):
             carried = within(b.constant(first), carried, b.constant(a.extent) if first + step > a.extent else None)

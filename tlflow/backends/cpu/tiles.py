@@ -1,8 +1,11 @@
 """Contractions: cache loops around one register tile, whose sums then pass through the epilogue.
 
-for each block of panels, which stays in the core's own cache:
-    for each strip of rows, which stays in the nearest cache:
-        for each panel: multiply in registers, then finish the tile row by row
+    for each block of panels, which stays in the core's own cache:
+        for each strip of rows, which stays in the nearest cache:
+            for each panel: multiply in registers, then finish the tile
+
+A long multiplication runs in as many parts as the tile has rows. Between them it asks for a row of the memory that
+the epilogue will need, and may finish a row of the tile before, so that both happen behind the arithmetic.
 """
 
 from __future__ import annotations
@@ -32,13 +35,19 @@ def _at(point: Point, position: Dim, axes: Sequence[Axis]) -> Point:
     return point.at({index: point.size(x) for index, x in unravel(position, axes).items()})
 
 
-class _Strip(NamedTuple):
-    """A tile's rows of the scalar operand."""
+class _Block(NamedTuple):
+    """What the panels hold at one time."""
 
     point: Point
-    top: Dim  # the first row that it multiplies
-    sources: list[tuple[Register, Dim]]  # for each row a pointer, and an offset in the inner axes
-    sums: Register
+    columns: Span
+    stretch: dict[Axis, Span]  # of the first inner axis, unless they hold all of it
+
+
+class _Spot(NamedTuple):
+    """A tile's place in its block."""
+
+    strip: Register
+    column: Register
 
 
 class Product:
@@ -52,10 +61,15 @@ class Product:
         self.panels = Panels(nest, parts.columns, scratch)
         self.vector, self.width = self.panels.vector, self.panels.width
         self.sums = b.at(scratch, "i8", scratch_bytes(nest)[0])
-        self.row_count = extent(parts.rows)
-        self.strips = ceil_div(self.row_count, self.tile.rows)
-        self.number = g.variable("$strip", 0, self.strips - 1)
-        self.is_blocked = self.tile.depth != nest.inner[0].extent
+        rows, count = self.tile.rows, extent(parts.rows)
+        self.strips = ceil_div(count, rows)
+        self.strip, self.row = g.variable("$strip", 0, self.strips - 1), g.variable("$row", 0, rows - 1)
+        # A last strip that hangs over the edge moves up to fit, or else repeats the last row.
+        self.overhang = -count % rows
+        self.top = self.strip * rows
+        if self.overhang != 0 and isinstance(count, int):
+            self.top = g.smallest(self.top, count - rows)
+        self.height = rows if isinstance(self.overhang, int) else g.smallest(rows, count - self.top)
 
     def emit(self, part: Register, parts: Register) -> None:
         b, point, order = self.b, self.point, -1 if self.tile.by_rows else 1
@@ -67,21 +81,16 @@ class Product:
         point.hoist()
         end = b.intrinsic("smin", own_panels[1] * self.width, point.size(self.along.extent))
         step = self.tile.panels * self.width
-        with b.loop(*own_outer) as batch, b.loop(own_panels[0] * self.width, end, step) as block:
+        with b.loop(*own_outer) as batch, b.loop(own_panels[0] * self.width, end, step) as first:
             point = _at(point.at({outer: batch.index}), outer, self.roles.outer)
-            columns = block.index, b.intrinsic("smin", block.index + step, end)
+            columns = first.index, b.intrinsic("smin", first.index + step, end)
             with self._stretches(point, own_strips) as (strips, stretch):
-                if self.tile.packs:
-                    self.panels.pack(point, columns, stretch)
-                with b.loop(*strips) as number:
-                    strip = self._strip(point.at({self.number: number.index}), number.index - strips[0])
-                    with b.loop(*columns, self.width) as panel:
-                        self._tile(strip, block.index, panel.index, stretch)
+                self._block(_Block(point, columns, stretch), strips)
 
     @contextmanager
     def _stretches(self, point: Point, strips: Span) -> Iterator[tuple[Span, dict[Axis, Span]]]:
         """Strips whose sums fit the scratch, and a stretch of the first inner axis whose panel does."""
-        if not self.is_blocked:
+        if self.tile.depth == self.nest.inner[0].extent:
             yield strips, {}
             return
         b, length = self.b, point.size(self.nest.inner[0].extent)
@@ -90,85 +99,104 @@ class Product:
             some = block.index, b.intrinsic("smin", block.index + count, strips[1])
             yield some, {self.nest.inner[0]: (stretch.index, b.intrinsic("smin", stretch.index + depth, length))}
 
-    def _strip(self, point: Point, in_block: Register) -> _Strip:
-        """The last strip moves up to fit, or else repeats the last row. The epilogue leaves those rows out."""
-        b, rows, load = self.b, self.tile.rows, self.nest.body[self.roles.scalars]
+    def _block(self, block: _Block, strips: Span) -> None:
+        b = self.b
+        if self.tile.packs:
+            self.panels.pack(*block)
+        # No tile has a column at the block's end, so finishing the one there does nothing.
+        with b.loop(*strips, 1, [strips[0], block.columns[1]]) as strip:
+            sources = self._sources(block.point.at({self.strip: strip.index}))
+            kept = (strip.index - strips[0]) * (self.tile.rows * self.width if block.stretch else 0)
+            sums = b.at(self.sums, self.vector.element, kept)
+            with b.loop(*block.columns, self.width, strip.carried) as panel:
+                spot = _Spot(strip.index, panel.index)
+                self._tile(block, spot, _Spot(*panel.carried), sources, sums)
+                panel.carried = list(spot)
+            strip.carried = panel.carried
+        if self.tile.defers:
+            with b.loop(0, self.tile.rows) as row:
+                self._finish_row(block, _Spot(*strip.carried), row.index, self.sums)
+
+    def _sources(self, point: Point) -> list[tuple[Register, Dim]]:
+        """For each row of a strip, a pointer and an offset in the inner axes. Evenly spaced rows share a pointer."""
+        load, inner = self.nest.body[self.roles.scalars], {a.variable for a in self.nest.inner}
         assert isinstance(load, Load)
-        top, last = self.number * rows, self.row_count - 1
-        if self.row_count % rows == 0:
-            last = top + rows
-        elif isinstance(self.row_count, int):
-            top = g.smallest(top, self.row_count - rows)
-            last = top + rows
-        inner = {a.variable for a in self.nest.inner}
-        bases: dict[Dim, Register] = {}  # rows that are a constant apart share one pointer
+        bases: dict[Dim, Register] = {}
         sources = []
-        for row in range(rows):
-            offset = g.substitute(load.sizes[0], unravel(g.smallest(top + row, last), self.roles.rows))
+        for row in range(self.tile.rows):
+            offset = g.substitute(load.sizes[0], unravel(self.top + g.smallest(row, self.height - 1), self.roles.rows))
             fixed = from_terms(t for t in terms(offset) if t[0] and inner.isdisjoint(g.variables(from_terms([t]))))
             if fixed not in bases:
-                bases[fixed] = b.at(point.buffers[load.slot], self.vector.element, point.size(fixed))
+                bases[fixed] = self.b.at(point.buffers[load.slot], self.vector.element, point.size(fixed))
             sources.append((bases[fixed], offset - fixed))
-        sums = b.at(self.sums, self.vector.element, in_block * (rows * self.width if self.is_blocked else 0))
-        return _Strip(point, top, sources, sums)
+        return sources
 
-    def _tile(self, strip: _Strip, first: Register, column: Register, stretch: dict[Axis, Span]) -> None:
+    def _tile(
+        self, block: _Block, spot: _Spot, last: _Spot, sources: list[tuple[Register, Dim]], sums: Register
+    ) -> None:
         """The last panel has a narrower tile of its own, where its width is known."""
         b, lanes, columns = self.b, self.nest.lanes, self.along.extent
         vectors = ceil_div(columns, lanes)
         whole, rest = divmod(vectors, self.tile.vectors) if isinstance(vectors, int) else (0, 0)
         is_light = body_cycles(self.nest.body) <= _UNROLLED_EPILOGUE_CYCLES and columns % lanes == 0
-        in_registers = is_light and isinstance(self.row_count + columns, int) and not stretch
-        variants = [(column < whole * self.width, self.tile.vectors), (column >= whole * self.width, rest)]
-        for condition, count in variants if rest else [(column >= 0, self.tile.vectors)]:
+        in_registers = is_light and isinstance(self.overhang + columns, int) and not (block.stretch or self.tile.defers)
+        length = block.point.size(self.nest.inner[0].extent)
+        start, stop = block.stretch.get(self.nest.inner[0], (b.constant(0), length))
+        is_inside = spot.column < whole * self.width if rest else b.constant(1, Type("i1"))
+        for condition, count in [(is_inside, self.tile.vectors), (is_inside.equals(0), rest)][: 1 + bool(rest)]:
             with b.when(condition):
-                cells = [
-                    b.at(strip.sums, self.vector.element, row * self.width + k * lanes)
-                    for row in range(self.tile.rows)
-                    for k in range(count)
-                ]
-                totals = [strip.point.identity(self.roles.fold, lanes)] * len(cells)
-                if stretch:
-                    with b.when(stretch[self.nest.inner[0]][0] > 0, totals) as resumed:
+                offsets = [row * self.width + k * lanes for row in range(self.tile.rows) for k in range(count)]
+                cells = [b.at(sums, self.vector.element, offset) for offset in offsets]
+                totals = [block.point.identity(self.roles.fold, lanes)] * len(cells)
+                if block.stretch:
+                    with b.when(start > 0, totals) as resumed:
                         resumed.carried = [b.load(self.vector, cell) for cell in cells]
                     totals = resumed.carried
-                totals = self._multiply(strip, first, column, stretch, totals)
+                totals = self._multiply(block, spot, last, sources, totals, (start, stop))
                 if in_registers:
-                    self._finish_from_registers(strip, column, totals)
+                    self._finish_from_registers(block, spot, totals)
                     continue
                 for total, cell in zip(totals, cells):
                     b.store(total, cell)
-        if not in_registers:
-            length = strip.point.size(self.nest.inner[0].extent)
-            with b.when(stretch.get(self.nest.inner[0], (length, length))[1] >= length):
-                self._finish(strip, column)
+        if not (in_registers or self.tile.defers):
+            with b.when(stop >= length), b.loop(0, self.tile.rows) as row:
+                self._finish_row(block, spot, row.index, sums)
 
     def _multiply(
-        self, strip: _Strip, first: Register, column: Register, stretch: dict[Axis, Span], totals: list[Register]
+        self,
+        block: _Block,
+        spot: _Spot,
+        last: _Spot,
+        sources: list[tuple[Register, Dim]],
+        totals: list[Register],
+        span: Span,
     ) -> list[Register]:
-        b, point, element, lanes = self.b, strip.point, self.vector.element, self.nest.lanes
+        b, element, lanes = self.b, self.vector.element, self.nest.lanes
         count, inner = len(totals) // self.tile.rows, self.nest.inner
+        point = block.point.at({self.strip: spot.strip})
 
         def turn(here: Point, sums: list[Register]) -> list[Register]:
-            source = self.panels.row(here, first, column, stretch)
+            source = self.panels.row(here, block.columns[0], spot.column, block.stretch)
             vectors = [b.load(self.vector, b.at(source, element, k * lanes)) for k in range(count)]
             products: list[Register] = []
-            for base, offset in strip.sources:
+            for base, offset in sources:
                 scalar = b.splat(b.load(Type(element), b.at(base, element, here.size(offset))), lanes)
                 for vector in vectors:
                     products.append(here.multiply_add(self.roles.fold, sums[len(products)], scalar, vector))
             return products
 
-        if not self.tile.prefetches:
-            return sweep(point, inner, turn, totals, stretch)
-        # Memory that the epilogue needs is asked for a row at a time, so that it arrives behind the arithmetic.
-        start, stop = stretch.get(inner[0]) or (b.constant(0), point.size(inner[0].extent))
+        if not (self.tile.prefetches or self.tile.defers):
+            return sweep(point, inner, turn, totals, block.stretch)
         step = point.size(ceil_div(self.tile.depth, self.tile.rows))
         with b.loop(0, self.tile.rows, 1, totals) as row:
-            self._prefetch(self._row(strip, row.index).at({self.along.variable: column}), count)
-            begin = start + row.index * step
-            span = begin, b.intrinsic("smin", begin + step, stop)
-            row.carried = sweep(point, inner, turn, row.carried, {inner[0]: span})
+            if self.tile.prefetches:
+                self._prefetch(self._at_row(block, spot, row.index).at({self.along.variable: spot.column}), count)
+            if self.tile.defers:
+                self._finish_row(block, last, row.index, self.sums)
+            begin = span[0] + row.index * step
+            row.carried = sweep(
+                point, inner, turn, row.carried, {inner[0]: (begin, b.intrinsic("smin", begin + step, span[1]))}
+            )
         return row.carried
 
     def _prefetch(self, point: Point, vectors: int) -> None:
@@ -177,33 +205,37 @@ class Product:
             for line in range(0, vectors * self.nest.lanes * dtype.bytes, _CACHE_LINE):
                 self.b.prefetch(self.b.at(address, "i8", line))
 
-    def _row(self, strip: _Strip, number: Register) -> Point:
-        row = g.variable("$row", 0, self.tile.rows - 1)
-        return _at(strip.point.at({row: number}), strip.top + row, self.roles.rows)
+    def _at_row(self, block: _Block, spot: _Spot, row: Register) -> Point:
+        return _at(block.point.at({self.strip: spot.strip, self.row: row}), self.top + self.row, self.roles.rows)
 
-    def _finish(self, strip: _Strip, column: Register) -> None:
-        b, point, rows = self.b, strip.point, self.tile.rows
-        own = self.number * rows - strip.top, g.smallest(rows, self.row_count - strip.top)
-        span = column, b.intrinsic("smin", column + self.width, point.size(self.along.extent))
-        with b.loop(*map(point.size, own)) as row:
+    def _owns_row(self, point: Point) -> Register:
+        """Whether the point's row exists, and is not the strip's before."""
+        return (point.size(self.top + self.row - self.strip * self.tile.rows) >= 0) & (
+            point.size(self.height - self.row) > 0
+        )
 
-            def finish(here: Point, _: list[Register]) -> list[Register]:
-                cell = row.index * self.width + here.known[self.along.variable] - column
-                here.values[self.roles.fold] = b.load(self.vector, b.at(strip.sums, self.vector.element, cell))
-                here.store(self.nest.stores)
-                return []
+    def _finish_row(self, block: _Block, spot: _Spot, row: Register, sums: Register) -> None:
+        b, point = self.b, self._at_row(block, spot, row)
 
-            point = self._row(strip, row.index)
+        def finish(here: Point, _: list[Register]) -> list[Register]:
+            cell = row * self.width + here.known[self.along.variable] - spot.column
+            here.values[self.roles.fold] = b.load(self.vector, b.at(sums, self.vector.element, cell))
+            here.store(self.nest.stores)
+            return []
+
+        with b.when(self._owns_row(point)):
             point.hoist()
+            span = spot.column, b.intrinsic("smin", spot.column + self.width, block.columns[1])
             sweep(point, [self.along], finish, [], {self.along: span})
 
-    def _finish_from_registers(self, strip: _Strip, column: Register, totals: list[Register]) -> None:
+    def _finish_from_registers(self, block: _Block, spot: _Spot, totals: list[Register]) -> None:
         b, lanes, count = self.b, self.nest.lanes, len(totals) // self.tile.rows
-        repeated = strip.point.size(self.number * self.tile.rows - strip.top)
         for row in range(self.tile.rows):
-            point = _at(strip.point, strip.top + row, self.roles.rows)
-            with b.when(repeated < row + 1):
+            point = _at(
+                block.point.at({self.strip: spot.strip, self.row: b.constant(row)}), self.top + row, self.roles.rows
+            )
+            with b.when(self._owns_row(point) | (row >= g.bounds(self.overhang)[1])):
                 for k in range(count):
-                    here = point.across(column + k * lanes, lanes)
+                    here = point.across(spot.column + k * lanes, lanes)
                     here.values[self.roles.fold] = totals[row * count + k]
                     here.store(self.nest.stores)
