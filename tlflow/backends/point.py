@@ -54,11 +54,11 @@ class Sizes:
         return b.select(b.compare("ne", rest, 0) & (b.binary("xor", rest, y) < 0), quotient - 1, quotient)
 
 
-def _fits_32_bits(size: Dim) -> bool:
+def fits_32_bits(size: Dim) -> bool:
     parts = (
         x for atom in (size.atoms if isinstance(size, Size) else ()) if atom.kind != "variable" for x in atom.operands
     )
-    return max(map(abs, g.bounds(size))) < 1 << 30 and all(map(_fits_32_bits, parts))
+    return max(map(abs, g.bounds(size))) < 1 << 30 and all(map(fits_32_bits, parts))
 
 
 class Point(Sizes):
@@ -103,7 +103,7 @@ class Point(Sizes):
             return self.size(size)
         point = copy(self)
         point._narrow = self
-        return point.size(size, "i32" if _fits_32_bits(size) else "i64")
+        return point.size(size, "i32" if fits_32_bits(size) else "i64")
 
     def _slope(self, size: Dim) -> Dim | None:
         return self.nest.slope(size, self.nest.along.variable) if self.nest.along and self.lanes > 1 else 0

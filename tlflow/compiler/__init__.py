@@ -3,4 +3,4 @@
 from tlflow.compiler.cache import Build, cache_folder, cached_program, compile_function, plan_function
 from tlflow.compiler.machine import usable_cores, zeros
 from tlflow.compiler.options import PASSES, Options
-from tlflow.compiler.program import Call, Program, TensorSpec
+from tlflow.compiler.program import Call, Kept, Program, TensorSpec

@@ -43,9 +43,10 @@ def cache_folder() -> Path:
 
 def plan_function(function: Function, options: Options | None = None, sizes: Mapping[str, int] | None = None) -> Plan:
     """Everything short of code generation."""
+    from tlflow.compiler.gpu_plan import GpuPlan
     from tlflow.compiler.pipeline import Plan
 
-    return Plan(function, options or Options(), sizes or {})
+    return (GpuPlan if options and options.gpu is not None else Plan)(function, options or Options(), sizes or {})
 
 
 def compile_function(

@@ -30,9 +30,14 @@ def _disabled_by_environment() -> frozenset[str]:
 class Options:
     target: str = field(default_factory=lambda: os.environ.get("TLFLOW_TARGET") or "native")
     disabled: frozenset[str] = field(default_factory=_disabled_by_environment)
-    precision: str = "f32"  # of contractions: or "bf16"
-    device: str = "cpu"
+    precision: str = "f32"  # of contractions: or "bf16", or on a GPU "tf32"
+    device: str = "cpu"  # or "cuda", or "cuda:N"
     timed: bool = False  # count each stage's clock ticks
+
+    @property
+    def gpu(self) -> int | None:
+        """The number of the GPU, if the device is one."""
+        return int(self.device.partition(":")[2] or 0) if self.device.startswith("cuda") else None
 
     def __post_init__(self) -> None:
         for name in sorted(self.disabled.difference(PASSES)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ from tlflow import graph as g
 from tlflow.backends.cpu.targets import find_cpu
 from tlflow.compiler.options import Options
 from tlflow.compiler.program import ENTRY, Formula
-from tlflow.errors import TlflowError
+from tlflow.errors import Place, TlflowError
 from tlflow.graph import Dim, Size, rules
 from tlflow.graph.planes import split_complex
 from tlflow.graph.precision import contract_pairs
@@ -22,8 +22,9 @@ from tlflow.graph.rewriting import merge_equal, rewrite, verify
 from tlflow.graph.splitting import SPLITTING
 from tlflow.schedule.barriers import place_barriers
 from tlflow.schedule.memory import plan_memory
-from tlflow.schedule.plan import Buffer, dense
+from tlflow.schedule.plan import Buffer, Step, dense
 from tlflow.schedule.scheduler import Settings, schedule
+from tlflow.schedule.target import Target
 from tlflow.schedule.whole import Schedule
 
 if TYPE_CHECKING:
@@ -78,11 +79,21 @@ class Plan:
             if g.bounds(g.substitute(requirement.condition.slack, self._known))[1] < 0:
                 values = ", ".join(f"{size} = {value}" for size, value in self._known.items())
                 raise TlflowError(requirement.message, requirement.place, [f"with {values}"])
-        for name, run in graph_passes(options, self._known, self.cpu.target.pairs_bf16):
+        for name, run in self._passes():
             with self._timing(name):
                 since, function = g.next_serial(), run(function)
                 verify(function, since)
         self.function = function
+
+    @property
+    def target(self) -> Target:
+        return self.cpu.target
+
+    def _passes(self) -> list[tuple[str, Pass]]:
+        return graph_passes(self.options, self._known, self.target.pairs_bf16)
+
+    def _for_target(self, steps: list[Step], settings: Settings) -> list[Step]:
+        return steps
 
     @contextmanager
     def _timing(self, name: str) -> Iterator[None]:
@@ -111,10 +122,12 @@ class Plan:
             for side in ({**self._declared.inputs, **function.inputs}, function.outputs)
         )
         with self._timing("fusion"):
-            steps = schedule(function, inputs, outputs, Settings(self.cpu.target, "fusion" not in disabled))
+            settings = Settings(self.target, "fusion" not in disabled)
+            steps = self._for_target(schedule(function, inputs, outputs, settings), settings)
         with self._timing("last-use"):
             arena = plan_memory(steps, in_place="last-use" not in disabled)
-            place_barriers(steps, arena)
+            if not self.target.gpu:
+                place_barriers(steps, arena)
         slacks = [(r, g.substitute(r.condition.slack, self._substituted)) for r in self._declared.requirements]
         open_ones = {
             slack: r._replace(condition=g.Condition(slack)) for r, slack in slacks[::-1] if not g.is_nonnegative(slack)
@@ -139,8 +152,15 @@ class Plan:
         shared = g.substitute(self.arena_formula, g.bind(self.schedule.variables, sizes or {}))
         return g.concrete([shared])[0] + threads * self.schedule.arena.thread_bytes
 
-    def emit(self, stage: str) -> str:
-        """One of `STAGES`, as text."""
+    @property
+    def on_host(self) -> list[tuple[str, Place | None]]:
+        """The operations that have no form for the device, and so run on the CPU."""
+        return []
+
+    def emit(self, stage: str, others: Sequence[Plan] = ()) -> str:
+        """One of `STAGES` as text, of this plan and then of the others."""
+        if others:
+            return "\n".join(plan.emit(stage) for plan in (self, *others))
         if stage == "asm":
             from tlflow.backends.cpu.linking import Assembler
 
@@ -156,14 +176,18 @@ class Plan:
             entry = module.add(ENTRY, whole, self.options.timed)
         return str(module), entry
 
-    def compiled(self) -> tuple[dict[str, Any], bytes, str]:
-        """The manifest, the code, and the suffix of the code's file."""
+    def _generated(self) -> tuple[dict[str, Any], bytes, str]:
         from tlflow.backends.cpu.linking import Assembler, link
 
         source, entry = self._code
         with self._timing("llvm"):
             code = Assembler(source, self.cpu).object()
             library = link(code)
+        return entry._asdict(), library or code, ".so" if library else ".o"
+
+    def compiled(self) -> tuple[dict[str, Any], bytes, str]:
+        """The manifest, the code, and the suffix of the code's file."""
+        entry, code, suffix = self._generated()
         inputs, outputs = (
             {name: ([*map(formula, self._declared_shape(x.shape))], x.dtype.storage.name) for name, x in side.items()}
             for side in (self._declared.inputs, self._declared.outputs)
@@ -180,6 +204,6 @@ class Plan:
             "flops": self.flops,
             "is_worth_threads": self.schedule.is_worth_threads,
             "stages": self.schedule.profile() if self.options.timed else [],
-            **entry._asdict(),
+            **entry,
         }
-        return manifest, library or code, ".so" if library else ".o"
+        return manifest, code, suffix

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,16 @@ class TensorSpec(NamedTuple):
         return tuple([max(0, evaluate(size, sizes)) for size in self.shape])
 
 
+class Kept(Protocol):
+    def fetch(self) -> None:
+        """Bring what runs have changed into the host's arrays."""
+
+
+class _AlreadyHere:
+    def fetch(self) -> None:
+        """The CPU works in the host's arrays."""
+
+
 class Program:
     """Everything here comes from the manifest, which is plain JSON."""
 
@@ -58,6 +68,7 @@ class Program:
         self.metadata: Any = manifest["metadata"]
         self.kernels: int = manifest["kernels"]
         self.flops: Formula = manifest["flops"]
+        self.gpu: int | None = manifest.get("gpu")
 
     @property
     def useful_threads(self) -> int:
@@ -76,7 +87,28 @@ class Program:
         sizes: Mapping[str, int] | None = None,
     ) -> Call:
         """Arrays that the function does not use are ignored. `sizes` gives those that no input's shape shows."""
-        return Call(self, arrays, threads, arena, sizes or {})
+        if self.gpu is None:
+            return Call(self, arrays, threads, arena, sizes or {})
+        from tlflow.compiler.gpu_call import GpuCall
+
+        return GpuCall(self, arrays, threads, arena, sizes or {})
+
+    def keep(self, arrays: Iterable[NDArray[Any]]) -> Kept:
+        """Move arrays to the program's device, for all programs there and for as long as the result exists.
+
+        Bind first, and list first what matters most: arrays that no longer fit are read from the host's memory.
+        """
+        if self.gpu is None:
+            return _AlreadyHere()
+        from tlflow.backends.cuda.driver import open_device
+        from tlflow.backends.cuda.memory import Residence
+
+        return Residence(open_device(self.gpu), arrays)
+
+    @property
+    def on_host(self) -> list[tuple[str, Place | None]]:
+        """The operations that have no form for the device, and so run on the CPU."""
+        return [(name, place_from(fields)) for name, fields in self.manifest.get("on_host", ())]
 
     def __call__(self, arrays: Mapping[str, NDArray[Any]], threads: int = 1) -> dict[str, NDArray[Any]]:
         call = self.bind(arrays, threads)
@@ -97,14 +129,14 @@ class Program:
 
     def site(self, number: int) -> tuple[str, Place | None]:
         message, fields = self.manifest["sites"][number - 1]
-        return message, _place(fields)
+        return message, place_from(fields)
 
 
 _cores = cache(usable_cores)
 
 
-def _place(fields: Sequence[Any] | None) -> Place | None:
-    return Place(*fields[:-1])._replace(caller=_place(fields[-1])) if fields else None
+def place_from(fields: Sequence[Any] | None) -> Place | None:
+    return Place(*fields[:-1])._replace(caller=place_from(fields[-1])) if fields else None
 
 
 class Call:
@@ -123,6 +155,10 @@ class Call:
         self.sizes = self._sizes(sizes) if program.variables else {}
         for name, array in self.inputs.items():
             self._check(name, array)
+        self._prepare(arena)
+
+    def _prepare(self, arena: NDArray[np.uint8] | None) -> None:
+        program, threads = self.program, self.threads
         self._entry = load(program.path, ENTRY)
         self._team = Team()
         self._sizes_array = (ctypes.c_int64 * len(self.sizes))(*self.sizes.values())
@@ -132,12 +168,15 @@ class Call:
         self.arena = zeros(needed, np.uint8) if arena is None else arena
         if self.arena.nbytes < needed:
             raise ValueError(f"the arena has {self.arena.nbytes} bytes of the {needed} that are needed")
-        self.outputs = {name: zeros(spec.sized(self.sizes), spec.dtype) for name, spec in program.outputs.items()}
+        self.outputs = self._new_outputs()
         self.ticks = np.zeros(len(program.manifest["stages"]), np.int64)
         self._team.ticks = self.ticks.ctypes.data
         addresses = [array.ctypes.data for array in (*self.inputs.values(), *self.outputs.values())] + program.routines
         arguments = (ctypes.c_void_p * len(addresses))(*addresses)
         self._pointers = arguments, self._sizes_array, self.arena.ctypes.data, ctypes.byref(self._team)
+
+    def _new_outputs(self) -> dict[str, NDArray[Any]]:
+        return {name: zeros(spec.sized(self.sizes), spec.dtype) for name, spec in self.program.outputs.items()}
 
     def _sizes(self, given: Mapping[str, int]) -> dict[str, int]:
         pairs = [
@@ -164,7 +203,10 @@ class Call:
         if array.shape != old.shape or array.dtype != old.dtype or not array.flags.c_contiguous:
             raise ValueError(f"`{name}` must be a C-contiguous {old.dtype} array of shape {old.shape}")
         side[name] = array
-        self._pointers[0][self.program.positions[name, is_output]] = array.ctypes.data
+        self._point(self.program.positions[name, is_output], array)
+
+    def _point(self, position: int, array: NDArray[Any]) -> None:
+        self._pointers[0][position] = array.ctypes.data
 
     def run(self, repeat: int = 1) -> None:
         """Run the function that many times. A failed check ends the call once its repeat is complete."""
@@ -177,4 +219,7 @@ class Call:
             repeats, team.failed_after = team.failed_after, 0
             if repeats:
                 raise CheckFailed(message, place, team.row, team.value, repeats - 1)
-            raise TlflowError(message, place, ["with " + ", ".join(f"{name} = {n}" for name, n in self.sizes.items())])
+            raise self._refusal(message, place)
+
+    def _refusal(self, message: str, place: Place | None) -> TlflowError:
+        return TlflowError(message, place, ["with " + ", ".join(f"{name} = {n}" for name, n in self.sizes.items())])

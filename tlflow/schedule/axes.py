@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 from tlflow import graph as g
 from tlflow.graph import Dim, Size
@@ -99,3 +100,19 @@ def unravel(position: Dim, axes: Sequence[Axis]) -> dict[Size, Dim]:
 def _continues(size: Dim, outer: Axis, last: Axis) -> bool:
     coarse, fine = g.linear_in(size, outer.variable), g.linear_in(size, last.variable)
     return coarse is not None and fine is not None and coarse[0] == fine[0] * last.extent
+
+
+@cache
+def without_shifts(nest: Nest) -> tuple[Nest, dict[int, int]]:
+    """The nest with each slot's constant offset taken out, so that the steps of an unrolled loop are equal."""
+    shifts: dict[int, int] = {}
+    guarded = {x.slot for x in nest.body if isinstance(x, Load) and x.sizes[1:]}  # these fall back on element 0
+    for slot, offset in nest.accesses:
+        shifts.setdefault(
+            slot, sum(factor for monomial, factor in terms(offset) if not monomial and slot not in guarded)
+        )
+    body = (
+        replace(x, sizes=(x.sizes[0] - shifts[x.slot], *x.sizes[1:])) if isinstance(x, Load) else x for x in nest.body
+    )
+    stores = (store._replace(offset=store.offset - shifts[store.slot]) for store in nest.stores)
+    return replace(nest, body=tuple(body), stores=tuple(stores)), shifts

@@ -26,14 +26,14 @@ def place_barriers(steps: Sequence[Step], arena: Arena) -> None:
             divisible = step.chunk is not None or bool(step.stages[0].nest.axes)
             step.shared = divisible and sum(stage.cycles for stage in step.stages) > _WORTH_SHARING_CYCLES
         step.waits = len(unmet) > _MOST_UNMET or any(
-            _overlap(step.writes, other.buffers, arena) or _overlap(step.buffers, other.writes, arena)
+            overlap(step.writes, other.buffers, arena) or overlap(step.buffers, other.writes, arena)
             for other in unmet
             if step.shared or other.shared
         )
         unmet = [step] if step.waits else [*unmet, step]
 
 
-def _overlap(some: Iterable[Buffer], others: Sequence[Buffer], arena: Arena) -> bool:
+def overlap(some: Iterable[Buffer], others: Sequence[Buffer], arena: Arena) -> bool:
     def meet(a: Slot | None, b: Slot | None) -> bool:
         return a is not None and b is not None and a.unit == b.unit and a.start < b.end and b.start < a.end
 

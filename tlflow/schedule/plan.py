@@ -61,6 +61,10 @@ class Kernel:
     waits: bool = True  # whether the threads meet before it
 
     @property
+    def heading(self) -> str:
+        return f"kernel for {self.chunk} < {self.chunks}" if self.chunk else "kernel"
+
+    @property
     def buffers(self) -> list[Buffer]:
         return [buffer for stage in self.stages for buffer in stage.buffers]
 

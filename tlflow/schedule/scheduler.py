@@ -12,6 +12,7 @@ from tlflow.graph.precision import PAIRED
 from tlflow.schedule.arranging import arrange, turned
 from tlflow.schedule.costs import is_worth_turning
 from tlflow.schedule.fusion import Group, fuse, overwritten
+from tlflow.schedule.gpu.layout import lay_out
 from tlflow.schedule.layouts import sliding_axes
 from tlflow.schedule.lowering import Body, axes_over, offset
 from tlflow.schedule.nest import Axis, Load, Nest, Store
@@ -214,7 +215,8 @@ class _Scheduler:
             return
         results = tuple((body.slot(buffer), value) for buffer, value in free.items())
         sliding = tuple((node, k) in self.sliding for k, size in enumerate(node.shape) if size != 1)
-        arranged = arrange(nest, results, self.settings.target, sliding)
+        target = self.settings.target
+        arranged = lay_out(nest, results, target) if target.gpu else arrange(nest, results, target, sliding)
         for buffer in free:
             buffer.strides = arranged.strides
         flops = (4 if node.op.semiring is PAIRED else 2) * nest.points if isinstance(node.op, g.Contract) else 0

@@ -73,7 +73,7 @@ class Schedule:
             elif isinstance(step, Call):
                 yield f"call {step.op.symbol}{manner}"
             else:
-                yield f"kernel{f' for {step.chunk} < {step.chunks}' if step.chunk else ''}{manner}"
+                yield step.heading + manner
                 for stage in step.stages:
                     names = ", ".join(f"@{k} = {self._name(x)}" for k, x in enumerate(stage.buffers))
                     yield f"  {stage.label}{f' at {stage.place}' if stage.place else ''}: {names}"

@@ -15,8 +15,6 @@ That is what lets all equal layers share one function.
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
-from functools import cache
 from importlib import resources
 from typing import NamedTuple
 
@@ -31,9 +29,9 @@ from tlflow.backends.ir import I32, I64, POINTER, Builder, Register, Type
 from tlflow.backends.point import Point, Sizes
 from tlflow.errors import Place
 from tlflow.graph import Dim, Size
-from tlflow.graph.sizes import terms
+from tlflow.schedule.axes import without_shifts
 from tlflow.schedule.memory import PRIVATE
-from tlflow.schedule.nest import Load, Nest, looked_up
+from tlflow.schedule.nest import Nest, looked_up
 from tlflow.schedule.plan import Buffer, Call, Kernel, Repeat, Report, Stage, Step, flattened
 from tlflow.schedule.whole import Schedule
 
@@ -105,22 +103,6 @@ class Module:
             emit_loops(point, b.parameter("part"), b.parameter("parts"))
         b.do("ret void")
         return b.text(f"internal void @{name}(ptr %frame, ptr %rows, i64 %part, i64 %parts) #0")
-
-
-@cache
-def _without_shifts(nest: Nest) -> tuple[Nest, dict[int, int]]:
-    """The nest with each slot's constant offset taken out, so that the steps of an unrolled loop are equal."""
-    shifts: dict[int, int] = {}
-    guarded = {x.slot for x in nest.body if isinstance(x, Load) and x.sizes[1:]}  # these fall back on element 0
-    for slot, offset in nest.accesses:
-        shifts.setdefault(
-            slot, sum(factor for monomial, factor in terms(offset) if not monomial and slot not in guarded)
-        )
-    body = (
-        replace(x, sizes=(x.sizes[0] - shifts[x.slot], *x.sizes[1:])) if isinstance(x, Load) else x for x in nest.body
-    )
-    stores = (store._replace(offset=store.offset - shifts[store.slot]) for store in nest.stores)
-    return replace(nest, body=tuple(body), stores=tuple(stores)), shifts
 
 
 class _EntryWriter:
@@ -249,7 +231,7 @@ class _EntryWriter:
                     self._stage(stage, self.b.constant(0), self.b.constant(1))
 
     def _stage(self, stage: Stage, part: Register, parts: Register) -> None:
-        nest, shifts = _without_shifts(stage.nest)
+        nest, shifts = without_shifts(stage.nest)
         if self.timed:
             self.b.run("tl.count_ticks", self.team, self.thread, self.timers, -1)
         self.b.run(self.module.function(nest, stage.label), self.frame, self._rows(stage.buffers, shifts), part, parts)

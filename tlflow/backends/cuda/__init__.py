@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: kernels as PTX, matrix products through cuBLAS, and a step as one CUDA graph."""

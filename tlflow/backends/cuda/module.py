@@ -1,0 +1,180 @@
+"""A module of kernels, and for each schedule the list of its launches, which is plain JSON.
+
+A size or an offset is a number, or a formula in the run-time sizes and the counters of the loops around it. An
+address is a pair: the number of a base, and an offset in bytes. The bases are the function's arguments, then the
+arena, the checks' records and each literal.
+"""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tlflow import graph as g
+from tlflow.backends.cuda.kernels import PRELUDE, Code, emit_kernel
+from tlflow.backends.cuda.targets import ARCHITECTURE, RECORD_BYTES, STREAMS
+from tlflow.errors import Place
+from tlflow.graph import Dim
+from tlflow.schedule.axes import without_shifts
+from tlflow.schedule.gpu.plan import Checking, Launch, MatrixProduct
+from tlflow.schedule.gpu.streams import assign_streams
+from tlflow.schedule.plan import Buffer, Call, Repeat, Step, flattened
+from tlflow.schedule.whole import Schedule
+
+Json = dict[str, Any]
+
+
+class Module:
+    def __init__(self) -> None:
+        self._definitions: list[str] = []
+        self._names: dict[Code, str] = {}
+
+    def __str__(self) -> str:
+        return "\n\n".join([*self._definitions, PRELUDE]) + "\n"
+
+    def add(self, schedule: Schedule) -> Json:
+        """What a host needs to run the schedule."""
+        return _Writer(self, schedule).entry()
+
+    def kernel(self, code: Code, label: str) -> str:
+        if code not in self._names:
+            self._names[code] = name = f"{re.split('[^a-z]', label)[0]}_{len(self._names)}"
+            self._definitions.append(emit_kernel(name, code))
+        return self._names[code]
+
+    def ptx(self) -> str:
+        """The driver compiles it for the GPU at hand, and keeps the result in a cache of its own."""
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        machine = llvm.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(ARCHITECTURE, opt=3)
+        module = llvm.parse_assembly(str(self), llvm.create_context())
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        tuning = llvm.create_pipeline_tuning_options(2)
+        tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
+        passes = llvm.create_pass_builder(machine, tuning)
+        passes.getModulePassManager().run(module, passes)
+        return str(machine.emit_assembly(module))
+
+
+def _formula(size: Dim) -> int | str:
+    return size if isinstance(size, int) else str(size)
+
+
+class _Writer:
+    def __init__(self, module: Module, schedule: Schedule) -> None:
+        self.module, self.schedule = module, schedule
+        self.arena = len(schedule.arguments)
+        self.addresses: dict[Buffer, tuple[int, Dim]] = {x: (k, 0) for k, x in enumerate(schedule.arguments)}
+        self.sites: dict[int, tuple[str, Place | None]] = {}
+        self.routines: list[tuple[str, str]] = []
+        self.literals: list[str] = []
+        starts: dict[Dim | str, Dim] = {}
+        end: Dim = 0
+        for unit, size in schedule.arena.regions.items():
+            starts[unit], end = end, end + unit * size
+        for buffer, slot in schedule.arena.slots.items():
+            assert not isinstance(slot.unit, str)
+            self.addresses[buffer] = self.arena, starts[slot.unit] + slot.unit * slot.start
+
+    def entry(self) -> Json:
+        steps = self.schedule.steps
+        uses_host = any(isinstance(step, Call) for step, _ in flattened(steps))
+        turns = assign_streams(steps, self.schedule.arena, 1 if uses_host else STREAMS)
+        launches = [self._step(step) | turn._asdict() for step, turn in zip(steps, turns)]
+        return {
+            "launches": launches,
+            "literals": self.literals,
+            "routines": self.routines,
+            "sites": [self.sites[site] for site in range(len(self.sites))],
+            "requirements": self._requirements(),
+        }
+
+    def _requirements(self) -> list[tuple[int | str, str, Place | None]]:
+        """Formulas that must not be negative."""
+        found: list[tuple[Dim, str, Place | None]] = []
+        for size in self.schedule.variables:
+            low, high = int(size.bounds[0]), int(min(size.bounds[1], 1 << 48))
+            allowed = f"from {low} to {high}" if high == size.bounds[1] else f"at least {low}"
+            found += [(slack, f"the size {size} must be {allowed}", None) for slack in (size - low, high - size)]
+        found += [(condition.slack, message, place) for condition, message, place in self.schedule.requirements]
+        return [(_formula(slack), message, place) for slack, message, place in found]
+
+    def _address(self, buffer: Buffer, elements: Dim = 0) -> tuple[int, int | str]:
+        if buffer not in self.addresses:
+            assert buffer.array is not None
+            self.addresses[buffer] = self.arena + 2 + len(self.literals), 0
+            self.literals.append(base64.b64encode(buffer.array.tobytes()).decode())
+        base, offset = self.addresses[buffer]
+        return base, _formula(offset + elements * buffer.dtype.bytes)
+
+    def _step(self, step: Step) -> Json:
+        if isinstance(step, Repeat):
+            inside = [self._step(x) for x in step.steps]
+            return {"kind": "loop", "counter": str(step.counter), "count": _formula(step.count), "launches": inside}
+        if isinstance(step, MatrixProduct):
+            return self._product(step)
+        if isinstance(step, Call):
+            return self._call(step)
+        assert isinstance(step, Launch)
+        return self._kernel(step)
+
+    def _kernel(self, launch: Launch) -> Json:
+        checks = [stage for stage in launch.stages if isinstance(stage, Checking)]
+        for check in checks:
+            self.sites[check.site] = check.message, check.place
+            self.addresses[check.buffers[-1]] = self.arena + 1, check.site * RECORD_BYTES
+        nests, shifts = zip(*(without_shifts(stage.nest) for stage in launch.stages))
+        code = Code(nests, launch.threads, launch.chunk)
+        buffers = [
+            self._address(x.buffers[k], own.get(k, 0))
+            for x, own in zip(launch.stages, shifts)
+            for k in range(max(own) + 1)
+        ]
+        return {
+            "kind": "kernel",
+            "name": self.module.kernel(code, "rows" if launch.chunk else launch.stages[0].label),
+            "blocks": _formula(launch.blocks),
+            "threads": launch.threads,
+            "buffers": buffers,
+            "sizes": [str(size) for size in code.sizes],
+            "sites": [check.site for check in checks],
+        }
+
+    def _product(self, product: MatrixProduct) -> Json:
+        operands = [
+            {
+                "address": self._address(buffer, matrix.start),
+                "leading": _formula(matrix.leading),
+                "is_transposed": matrix.is_transposed,
+                "strides": _formulas(matrix.batch_strides),
+            }
+            for buffer, matrix in product.operands
+        ]
+        return {
+            "kind": "product",
+            "element_bytes": product.operands[0][0].dtype.bytes,
+            "extents": _formulas(product.extents),
+            "batch": _formulas(product.batch),
+            "operands": operands,
+        }
+
+    def _call(self, call: Call) -> Json:
+        if (routine := (call.op.library, call.op.symbol)) not in self.routines:
+            self.routines.append(routine)
+        return {
+            "kind": "routine",
+            "routine": self.routines.index(routine),
+            "strings": call.op.strings,
+            "count": _formula(g.product(call.op.batch)),
+            "buffers": [self._address(buffer) for buffer in call.buffers],
+            "bytes": _formulas([buffer.bytes for buffer in call.buffers]),
+        }
+
+
+def _formulas(sizes: Sequence[Dim]) -> list[int | str]:
+    return [_formula(size) for size in sizes]
