@@ -36,6 +36,7 @@ impl GaussianProcess {
         let whitened = factor.triangular_solve(y.reshape([B]), lower = true);
         if Param::training() {
             let spare = self.weights.dim(0) - B;
+            assert(spare >= 0, "the batch has more rows than `capacity`");
             self.points = x.pad(0, spare, dim = 0);
             self.weights = (factor.triangular_solve(whitened, lower = true, transpose = true) as f32).pad(0, spare).detach();
         }

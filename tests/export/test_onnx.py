@@ -112,10 +112,29 @@ def test_a_gpt_takes_any_length_up_to_its_context(project):
     assert {"LayerNormalization", "Softmax", "Gelu"} <= set(operators(path))
 
 
+@pytest.mark.parametrize("mixed", ["h + self.positions", "h + h.avg_pool2d(T).sumall()"])
+def test_a_text_model_that_needs_its_whole_context_gets_a_constant_length(mixed, project):
+    Path("t.txt").write_text("abcd" * 9)
+    Path("m.tl").write_text(f"""struct Fixed {{ tokens: Tensor, positions: Tensor }}
+        impl Fixed {{
+            fn new() -> Fixed {{ Fixed(Tensor::randn([4, 4], true), Tensor::randn([3, 4], true)) }}
+            fn forward(self, x: Tensor<i64, [B, T]>) -> Tensor {{ let h = x.embedding(self.tokens); {mixed} }}
+        }}""")
+    trained(project, Path("m.tl").resolve(), {}, {"train": "t.txt", "context": 3})
+    path, x = exported(project), np.array([[2, 0, 3]])
+    assert session(path).get_inputs()[0].shape == ["batch", 3]
+    assert_agrees(path, x, own_forward(x))
+
+
 def test_gru(project):
     x, y = (RNG.standard_normal(shape, np.float32) for shape in ((8, 20, 3), (8, 2)))
     on_arrays(project, "gru.tl", {"inputs": 3, "hidden": 8, "outputs": 2}, x, y, loss="mse")
-    assert_agrees(exported(project), x, own_forward(x))
+    path = exported(project)
+    assert_agrees(path, x, own_forward(x))
+    (loop,) = (node for node in onnx.load(path).graph.node if node.op_type == "Loop")
+    assert "ScatterND" not in [
+        node.op_type for node in loop.attribute[0].g.node
+    ]  # which would copy all states each turn
 
 
 @pytest.mark.slow

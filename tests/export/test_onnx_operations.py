@@ -76,6 +76,14 @@ X, IMAGES = normal(3, 4, 5), normal(3, 4, 7, 6)
 TINY = [-1e-20, 1e-20, 1e-5, -0.5, 0, 30, np.inf]
 CORNERS = np.meshgrid([-1, -0.0, 0.0, 2], [-3, -0.0, 0.0, 1])
 
+
+def filling_rows(turn, carried):
+    """The first tensor is only written; the second is read too."""
+    written, read, state = carried
+    state = g.sin(state + reductions.total(read, 0))
+    return [*(g.scatter(x, g.size_value(turn), state, adds=False) for x in (written, read)), state]
+
+
 OTHERS = {
     **{
         name: (lambda a, b, ring=ring: einsum("bij,bkj->ki", [a, b], ring), [X.clip(0), normal(3, 2, 5).clip(0)])
@@ -100,6 +108,7 @@ OTHERS = {
     "halves": (lambda x: [g.cast(g.cast(x, half), x.dtype) for half in (g.DType.f16, g.DType.bf16)], [X]),
     "determinant": (solvers.determinant, [normal(3, 4, 4)]),
     "loop": (lambda x: g.loop(x.shape[0], [x], lambda t, c: [g.sin(c[0]) + indexing.select(x, 0, t)]), [X]),
+    "loop that fills rows": (lambda x: g.loop(x.shape[0], [x, x, indexing.select(x, 0, 0)], filling_rows), [X]),
     "branch": (lambda x: g.branch(g.at_most(x.shape[0], x.shape[2]), lambda: [x + 1], lambda: [-x]), [X]),
 }
 

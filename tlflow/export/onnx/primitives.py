@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from onnx import TensorProto, ValueInfoProto, helper
@@ -50,9 +51,9 @@ class Translation:
     def __init__(self, scope: Scope, inputs: Mapping[str, str]) -> None:
         self._scope, self._inputs = scope, inputs
         self._values: dict[Node, Value] = {}
-        self._results: dict[Node, list[str]] = {}  # of each loop
+        self._results: dict[Node, dict[int, str]] = {}  # of each loop
 
-    def outputs(self, nodes: Sequence[Node], names: Sequence[str]) -> list[ValueInfoProto]:
+    def outputs(self, nodes: Sequence[Node], names: Collection[str]) -> list[ValueInfoProto]:
         """Add all that the nodes rest on, and give them these names."""
         for node in g.topological(nodes):
             if isinstance(node.op, g.Loop):
@@ -186,21 +187,36 @@ class Translation:
             ranges[g.variable(f"${axis}", 0)] = scope.unsqueeze(steps, others)
         return tuple(ranges), ranges
 
-    def _loop(self, node: Node, op: g.Loop) -> list[str]:
+    def _loop(self, node: Node, op: g.Loop) -> dict[int, str]:
+        """The name of each result, by position."""
         scope, inner = self._scope, self._scope.inner()
-        operands, count = [self._full(x) for x in node.inputs], scope.size(op.count)
+        operands, count, rows = [self._full(x) for x in node.inputs], scope.size(op.count), _stacked_rows(op)
+        carried = {k: x for k, x in enumerate(op.body.updates.values()) if k not in rows}
         inner.counters[op.counter], going, still_going = map(scope.fresh, ("turn", "going", "going"))
-        updates = list(op.body.updates.values())
-        before, after, results = ([scope.fresh(role) for _ in updates] for role in ("carried", "next", "Loop"))
-        names = {g.operand_name(k): name for k, name in enumerate(before + operands[len(updates) :])}
+        before = {k: scope.fresh("carried") for k in carried}
+        after, results = ({k: scope.fresh(role) for k in carried | rows} for role in ("next", "Loop"))
         inputs = [value_info(inner.counters[op.counter], (), DType.i64), value_info(going, (), DType.bool)]
-        inputs += [value_info(name, x.shape, x.dtype) for name, x in zip(before, updates)]
+        inputs += [value_info(before[k], x.shape, x.dtype) for k, x in carried.items()]
         inner.nodes.append(helper.make_node("Identity", [going], [still_going], still_going))
-        outputs = [value_info(still_going, (), DType.bool), *Translation(inner, names).outputs(updates, after)]
-        body = helper.make_graph(inner.needed_for(outputs), scope.fresh("body"), inputs, outputs)
-        starts = count, scope.constant(True, DType.bool), *operands[: len(updates)]
-        scope.nodes.append(helper.make_node("Loop", starts, results, results[0], body=body))
+        body = Translation(inner, {g.operand_name(k): before.get(k, name) for k, name in enumerate(operands)})
+        outputs = [value_info(still_going, (), DType.bool), *body.outputs([*(carried | rows).values()], after.values())]
+        graph = helper.make_graph(inner.needed_for(outputs), scope.fresh("body"), inputs, outputs)
+        starts = [count, scope.constant(True, DType.bool), *(operands[k] for k in carried)]
+        scope.nodes.append(helper.make_node("Loop", starts, list(results.values()), scope.fresh("loop"), body=graph))
         return results
+
+
+def _stacked_rows(op: g.Loop) -> dict[int, Node]:
+    """The row of each carried tensor that is only filled, a row a turn. Carrying it would copy all of it every turn."""
+    users = Counter([x for node in op.body.nodes for x in node.inputs] + op.body.roots)
+    rows = {}
+    for k, (name, update) in enumerate(op.body.updates.items()):
+        if update.op == g.Scatter(0, 0, False) and update.shape[0] == op.count and g.bounds(op.count)[0] > 0:
+            stack, index, row = update.inputs
+            is_own = stack.op == op.body.inputs[name] and users[stack] == users[update] == 1
+            if is_own and index.op == g.size_value(op.counter).op:
+                rows[k] = row
+    return rows
 
 
 def _reshape_target(source: Shape, shape: Shape) -> list[Dim]:
