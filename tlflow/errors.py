@@ -64,6 +64,14 @@ class TlflowError(Exception):
         return "\n".join([f"{self.place}: {self.message}", *self.place.excerpt(), *notes, *calls])
 
 
+class NotStatic(TlflowError):
+    """The program needs a value now that only the compiled code will have."""
+
+    def __init__(self, message: str, *unknown: object) -> None:
+        super().__init__(message)
+        self.unknown = unknown  # the values that are symbolic
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A suffix for a message, or nothing where no known word is close."""
     close = difflib.get_close_matches(word, list(known), n=1)

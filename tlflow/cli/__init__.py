@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from tlflow.cli import check, evaluate, export, generate, init, list_runs, predict, report, schema, train
+from tlflow.cli import check, evaluate, export, generate, init, list_runs, predict, profile, report, run, schema, train
 from tlflow.cli.text import printable
 from tlflow.errors import TlflowError
 
@@ -22,9 +22,11 @@ app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
 app.command("predict")(predict.predict)
 app.command("generate")(generate.generate)
+app.command("run")(run.run)
 app.command("export")(export.export)
 app.command("list")(list_runs.list_runs)
 app.command("report")(report.report)
+app.command("profile")(profile.profile)
 app.command("schema")(schema.schema)
 
 

@@ -150,7 +150,7 @@ class Call:
         arena: NDArray[np.uint8] | None,
         sizes: Mapping[str, int],
     ) -> None:
-        self.program, self.threads = program, threads
+        self.program, self.threads, self.repeats = program, threads, 0
         self.inputs = {name: arrays[name] for name in program.inputs}
         self.sizes = self._sizes(sizes) if program.variables else {}
         for name, array in self.inputs.items():
@@ -169,7 +169,7 @@ class Call:
         if self.arena.nbytes < needed:
             raise ValueError(f"the arena has {self.arena.nbytes} bytes of the {needed} that are needed")
         self.outputs = self._new_outputs()
-        self.ticks = np.zeros(len(program.manifest["stages"]), np.int64)
+        self.ticks = np.zeros(1 + len(program.manifest["stages"]), np.int64)  # if timed: in all, then by stage
         self._team.ticks = self.ticks.ctypes.data
         addresses = [array.ctypes.data for array in (*self.inputs.values(), *self.outputs.values())] + program.routines
         arguments = (ctypes.c_void_p * len(addresses))(*addresses)
@@ -208,8 +208,13 @@ class Call:
     def _point(self, position: int, array: NDArray[Any]) -> None:
         self._pointers[0][position] = array.ctypes.data
 
+    def resize(self, name: str, value: int) -> None:
+        """Give another value to a size that no array's shape depends on, such as the start of a slice."""
+        self.sizes[name] = self._sizes_array[self.program.variables.index(name)] = value
+
     def run(self, repeat: int = 1) -> None:
         """Run the function that many times. A failed check ends the call once its repeat is complete."""
+        self.repeats += repeat
         if status := enter(self._entry, self._pointers, self.threads, repeat):
             self._raise_if(status)
 

@@ -10,14 +10,6 @@ from tlflow.errors import TlflowError
 from tlflow.lang import limits
 
 
-class NotStatic(TlflowError):
-    """The program needs a value now that only the compiled code will have."""
-
-    def __init__(self, message: str, *unknown: object) -> None:
-        super().__init__(message)
-        self.unknown = unknown  # the values that are symbolic
-
-
 class Panic(TlflowError):
     """The program gave up. Under a condition that is not yet known, that becomes a check."""
 

@@ -82,7 +82,7 @@ class Step:
     seed: g.Node | int = 0
     step: g.Node | int = 0
     first_row: g.Node | int = 0
-    frozen: Collection[str] = ()  # paths of buffers that keep their values, whatever the method assigns
+    frozen: Collection[str] = ()  # paths; a struct with such a buffer keeps it as it is, and acts as in evaluation
 
 
 @dataclass(frozen=True)
@@ -240,7 +240,7 @@ class Model(_Source):
         if new is None or new.signature.is_method:
             raise TlflowError(f"`{self.name}` needs a function `new` that builds it", self._place)
         self._begin(Step(training=True, seed=g.input(SEED, (), g.DType.i64), step=_INITIALISATION))
-        stager.step, stager.may_register = 0, True
+        stager.step, stager.may_register, stager.can_roll = 0, True, False
         parameters = {parameter.name: parameter for parameter in new.signature.parameters}
         notes = [f"`{new.name}` is at {new.place}, and takes {', '.join(parameters) or 'nothing'}"]
         for name in arguments.keys() - parameters.keys():
@@ -273,6 +273,7 @@ class Model(_Source):
             instance, stager.registry = map_tensors((self._instance, self._registry), bound)
             before = dict(by_path(instance))
             stager.paths = {id(part): path for path, part in reversed(before.items()) if isinstance(part, Struct)}
+            stager.frozen = {path.rpartition(".")[0] for path in step.frozen if not self.tensors[path].trainable}
             given = _with_handles(dict(arguments))
             result = self._call(function, [instance, *given.values()], [None, *given], self._record)
             g.current_stage().place = function.place

@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.errors import NotStatic, TlflowError
 from tlflow.lang.definitions import OPTION, Struct, Variant
-from tlflow.lang.diagnostics import NotStatic
 
 
 class Char(str):

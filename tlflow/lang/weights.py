@@ -14,19 +14,14 @@ from tlflow.errors import TlflowError, did_you_mean
 _DTYPES = {dtype.name.upper(): dtype for dtype in g.DType if not dtype.is_complex} | {"C64": g.DType.c32}
 
 
-def write(path: str, tensors: Mapping[str, tuple[g.Array, g.DType]]) -> None:
+def write(path: str, tensors: Mapping[str, g.Array]) -> None:
     """Atomically. The format has no pairs of f64, so those are stored with a last axis of two."""
-    import safetensors
+    from safetensors.numpy import save
 
-    entries = {}
-    for key, (values, dtype) in tensors.items():
-        stored = np.array(dtype.encode(values), order="C")
-        stored = stored[..., None].view(np.float64) if dtype is g.DType.c64 else stored
-        name = "bfloat16" if dtype is g.DType.bf16 else stored.dtype.name
-        entries[key] = {"dtype": name, "shape": stored.shape, "data": stored.tobytes()}
+    stored = {key: x[..., None].view(np.float64) if x.dtype == np.complex128 else x for key, x in tensors.items()}
     partial = Path(f"{path}.{os.getpid()}.partial")
     try:
-        partial.write_bytes(safetensors.serialize(entries, {"format": "pt"}))
+        partial.write_bytes(save(stored, {"format": "pt"}))
         partial.replace(path)
     except (OSError, ValueError) as error:
         if os.path.exists(partial):

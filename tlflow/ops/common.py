@@ -7,7 +7,7 @@ from functools import wraps
 from typing import Concatenate, ParamSpec
 
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.errors import NotStatic, TlflowError
 from tlflow.graph import Dim, DType, Node
 
 Rest = ParamSpec("Rest")
@@ -33,7 +33,7 @@ def expect_rank(x: Node, least: int, what: str, exactly: bool = False) -> None:
 def fixed(size: Dim, what: str) -> int:
     """A number that decides the graph's structure, and so cannot be symbolic."""
     if not isinstance(size, int):
-        raise error(f"{what} must be a constant, but is the size {size}")
+        raise NotStatic(f"{what} must be a constant, but is the size {size}", size)
     return size
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tlflow import graph as g
-from tlflow.errors import TlflowError, did_you_mean
+from tlflow.errors import NotStatic, TlflowError, did_you_mean
 from tlflow.lang import weights
 from tlflow.lang.builtins.table import Draw, Group
 from tlflow.lang.values import Leaf, Tensor, tensors_by_path, type_name
@@ -20,12 +20,16 @@ _GRADIENT_LIMIT = 5
 
 model = Group("Models", raw=True)
 
-model("Param::training() -> bool", "False while a model is evaluated or exported; else true.")(
-    lambda evaluator: evaluator.is_training
+model("Param::training() -> bool", "False in evaluation and export, and in a struct whose buffers are frozen.")(
+    lambda evaluator: evaluator.is_training()
 )
-model("Param::step() -> i64", "The number of finished training steps; under `run`, of `update_all` calls.")(
-    lambda evaluator: evaluator.step
-)
+
+
+@model("Param::step() -> i64", "The number of finished training steps; under `run`, of `update_all` calls.")
+def _step(evaluator: Evaluator) -> Any:
+    if evaluator.step is None:
+        raise NotStatic("the step is not known here")
+    return evaluator.step
 
 
 @model("Param::log(name: String, value: Operand)", "Reports the value's mean as a metric; `run` prints it.")
@@ -154,7 +158,7 @@ def _fields(value: Any) -> dict[str, Tensor]:
 
 def _save(evaluator: Evaluator, tensors: Mapping[str, Tensor], path: str) -> None:
     evaluator.outside_world("Param::save")
-    weights.write(path, {key: (evaluator.elements(tensor), tensor.dtype) for key, tensor in tensors.items()})
+    weights.write(path, {key: evaluator.elements(tensor) for key, tensor in tensors.items()})
 
 
 def _load(evaluator: Evaluator, tensors: Mapping[str, Tensor], path: str) -> None:

@@ -6,7 +6,7 @@ from tlflow.lang.checker.context import Context, rule
 from tlflow.lang.checker.expressions import check_condition
 from tlflow.lang.definitions import Variable
 from tlflow.lang.syntax import tree
-from tlflow.lang.types import I64, NUMBER, RANGE, TENSOR, Type
+from tlflow.lang.types import F32, I64, NUMBER, RANGE, TENSOR, Type
 
 
 @rule(tree.Comprehension)
@@ -80,4 +80,4 @@ def _aggregate(context: Context, node: tree.Aggregate, expected: Type | None) ->
         if node.condition:
             check_condition(context, node.condition)
         context.check(node.body, NUMBER, "an element")
-    return TENSOR
+    return F32 if context.bodies[-1].kind == "a comprehension" else TENSOR

@@ -65,7 +65,6 @@ def _fitted(new: g.Node, shape: g.Shape, dtype: g.DType) -> g.Node:
 
 class Evaluator(ABC):
     is_strict_about_rank: bool
-    is_training: bool
     step: Any
 
     def __init__(self, program: Program, staged: bool) -> None:
@@ -79,8 +78,11 @@ class Evaluator(ABC):
     # What each kind of evaluator does in its own way
 
     @abstractmethod
+    def is_training(self) -> bool: ...
+
+    @abstractmethod
     def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """A tensor, or a tuple of them, from a pure function of nodes. Tensors, alone or in a list, become its nodes."""
+        """A tensor, or a tuple of them, from a pure function. Tensors, alone or in a list, become its nodes."""
 
     @abstractmethod
     def draw(self, function: Callable[..., Any], *arguments: Any) -> Any:

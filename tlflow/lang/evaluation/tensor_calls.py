@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.errors import NotStatic, TlflowError
 from tlflow.lang import limits
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import OPTION, Variant
-from tlflow.lang.diagnostics import NotStatic, TooLarge
+from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.types import Type
 from tlflow.lang.values import SYMBOLIC, Rows, Scalar, Tensor, type_name
 

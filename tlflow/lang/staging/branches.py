@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tlflow import graph as g
-from tlflow.lang.diagnostics import NotStatic, Panic
+from tlflow.errors import NotStatic
+from tlflow.lang.diagnostics import Panic
 from tlflow.lang.staging import symbolic
 from tlflow.lang.staging.heap import Frozen, Heap, Route
 from tlflow.lang.staging.symbolic import is_size, node_of

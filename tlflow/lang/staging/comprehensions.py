@@ -12,8 +12,7 @@ from string import ascii_letters
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tlflow import graph as g
-from tlflow.errors import TlflowError
-from tlflow.lang.diagnostics import NotStatic
+from tlflow.errors import NotStatic, TlflowError
 from tlflow.lang.evaluation.tensor_calls import within_limits
 from tlflow.lang.staging.branches import heap_of, only_where
 from tlflow.lang.staging.symbolic import is_size, node_of
@@ -141,10 +140,10 @@ def _tensor(stager: Stager, node: tree.Comprehension, title: str, sources: list[
 
     def total(value: Any) -> g.Node:
         mask = None if holds is None else _padded(holds, rank)
-        if summed and (mask is None or all(size == 1 for size in mask.shape[:summed])):
-            if (product := _contraction(_factors(value), lengths[:summed], rank)) is not None:
-                product = product if mask is None else g.select(g.reshape(mask, mask.shape[summed:]), product, 0)
-                return _spread(g.cast(product, F32), lengths[summed:], rank - summed)
+        is_plain_sum = summed and (mask is None or all(size == 1 for size in mask.shape[:summed]))
+        if is_plain_sum and (product := _contraction(_factors(value), lengths[:summed], rank)) is not None:
+            product = product if mask is None else g.select(g.reshape(mask, mask.shape[summed:]), product, 0)
+            return _spread(g.cast(product, F32), lengths[summed:], rank - summed)
         terms = node_of(value)
         terms = g.cast(terms, g.promote(terms.dtype, F32))
         terms = _spread(terms if mask is None else g.select(mask, terms, 0), lengths, rank)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tlflow import graph as g
-from tlflow.lang.diagnostics import NotStatic
+from tlflow.errors import NotStatic
 from tlflow.lang.values import NUMBER_NAMES, SYMBOLIC, BoundMethod, Span, Tensor, type_name
 
 Route = tuple[int, ...]

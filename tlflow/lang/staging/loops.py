@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tlflow import graph as g
-from tlflow.errors import TlflowError
-from tlflow.lang.diagnostics import NotStatic, TooLarge
+from tlflow.errors import NotStatic, TlflowError
+from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.staging.branches import as_node, heap_of, like
 from tlflow.lang.staging.heap import Frozen, Route
 from tlflow.lang.values import Rows, Scalar, Span, Tensor
@@ -36,7 +36,7 @@ def loop(stager: Stager, source: Any, body: Body, assigned: tuple[Any, ...], rea
             error.unknown = (*error.unknown, *source)
             raise
     is_long = isinstance(source, range) and source.stop - source.start > _MOST_UNROLLED
-    if is_long and not stager.may_register and not stager.index_lengths:
+    if is_long and stager.can_roll and not stager.index_lengths:
         outer, stager.can_unroll = stager.can_unroll, True
         try:
             return _Rolled(stager, source, body, assigned, read).run()

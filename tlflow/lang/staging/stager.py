@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.errors import NotStatic, TlflowError
 from tlflow.lang import display, limits
 from tlflow.lang.builtins.numbers import ON_NODES
 from tlflow.lang.builtins.table import Builtin, Draw
 from tlflow.lang.definitions import NONE, Function, Program, Some
-from tlflow.lang.diagnostics import NotStatic, TooLarge
+from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.evaluation.evaluator import OPERATORS, Evaluator
 from tlflow.lang.evaluation.tensor_calls import within_limits
 from tlflow.lang.staging import branches, comprehensions, loops, subscripts, symbolic
@@ -47,17 +47,20 @@ class Stager(Evaluator):
 
     def __init__(self, program: Program) -> None:
         super().__init__(program, staged=True)
+        self.most_turns = limits.STAGED_TURNS
         self.files: list[Path] = []  # that the program has read
         self.listed: weakref.WeakKeyDictionary[g.Node, g.Array] = weakref.WeakKeyDictionary()  # brackets' scalars
         self.begin()
 
     def begin(self, training: bool = True, step: Any = 0, first_row: g.Node | g.Dim = 0) -> None:
         """Start on another graph."""
-        self.is_training, self.step, self.first_row = training, step, first_row
+        self._training, self.step, self.first_row = training, step, first_row
         self.may_register = False  # parameters, which only `new` can add
+        self.can_roll = True  # a long loop; not in `new`, whose tensors must stay apart
         self.logs: dict[str, Tensor] = {}
         self.printed: list[str] = []
         self.paths: dict[int, str] = {}  # of the model's structs, by identity
+        self.frozen: set[str] = set()  # the paths of the structs whose buffers are frozen
         self.layer = Layer("", "")
         self.index_lengths: list[g.Dim] = []  # of the enclosing comprehensions, from the last axis to the first
         self.stacks: dict[tuple[g.Node, ...], g.Node] = {}  # what some rows were cut from
@@ -78,8 +81,8 @@ class Stager(Evaluator):
 
     def count_turn(self) -> None:
         self._turns += 1
-        if self._turns > limits.STAGED_TURNS:
-            raise TooLarge(f"a method may stage at most {limits.STAGED_TURNS:,} calls and turns of loops")
+        if self._turns > self.most_turns:
+            raise TooLarge(f"a method may stage at most {self.most_turns:,} calls and turns of loops")
 
     @contextlib.contextmanager
     def tentatively(self, keep: bool = True) -> Iterator[None]:
@@ -136,7 +139,7 @@ class Stager(Evaluator):
         if builtin.name in ON_NODES and any(isinstance(value, SYMBOLIC) for value in arguments):
             return self._call_on_symbols(builtin.name, arguments)
         if builtin.group.title == "Vec" and builtin.name not in ("Vec.push", "range") and arguments:
-            if _has_rows(arguments[0]):
+            if _has_rows(arguments[0]) or (type(arguments[0]) is Tensor and builtin.name != "Any.clone"):
                 return self._call_on_rows(builtin.name, *arguments)
             if builtin.name in ("Vec.contains", "Vec.sort"):
                 self._expect_known(builtin, [*arguments[0], *arguments[1:]])
@@ -151,16 +154,17 @@ class Stager(Evaluator):
 
     def _call_on_symbols(self, name: str, arguments: Sequence[Any]) -> Any:
         self.stage()
-        if name in symbolic.SIZE_METHODS and all(map(is_size, arguments)):
-            if (result := symbolic.SIZE_METHODS[name](*arguments)) is not None:
-                return result
+        on_sizes = symbolic.SIZE_METHODS.get(name) if all(map(is_size, arguments)) else None
+        if on_sizes and (result := on_sizes(*arguments)) is not None:
+            return result
         nodes: list[Any] = [self.guarded(node_of(value), is_scalar=True) for value in arguments]
         if name.startswith("Float.pow") and not isinstance(arguments[1], SYMBOLIC):
             nodes[1] = float(arguments[1])
         return Scalar(ON_NODES[name](*nodes))
 
-    def _call_on_rows(self, name: str, items: list[Any], *rest: Any) -> Any:
-        stacked = self.stack(items)
+    def _call_on_rows(self, name: str, items: Any, *rest: Any) -> Any:
+        """The Vec may also be a tensor that stands for a Vec of numbers."""
+        stacked = items if type(items) is Tensor else self.stack(items)
         if name in ("Vec.len", "len"):
             return stacked.shape[0]
         if name == "Vec.get":
@@ -408,6 +412,9 @@ class Stager(Evaluator):
         if not self.may_register:
             raise NotStatic(f"a model's parameters are made in `new`, and `{name}` is not among them")
         super().register(name, tensor)
+
+    def is_training(self) -> bool:
+        return self._training and self.layer.path not in self.frozen
 
     def count_step(self) -> None:
         self.outside_world("Param::update_all")

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.errors import TlflowError
-from tlflow.lang.diagnostics import NotStatic
+from tlflow.errors import NotStatic, TlflowError
 from tlflow.lang.values import NUMBER_NAMES, Char, Scalar, type_name
 
 _RELATIONS: dict[str, Callable[[g.Dim, g.Dim], g.Condition]] = {

@@ -10,7 +10,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
-from tlflow.lang.definitions import Variable
+from tlflow.lang.builtins.table import Builtin
+from tlflow.lang.definitions import Function, Variable
 from tlflow.lang.syntax import tree
 from tlflow.lang.translation import functions, operators
 from tlflow.lang.translation.frames import PART
@@ -18,6 +19,7 @@ from tlflow.lang.translation.writer import Writer, free_variables, kind_of, loca
 from tlflow.lang.types import BOOL, NEVER, UNIT
 
 _LONGEST_CHAIN = 64  # of `elif`s, which Python nests
+_MOST_FOLLOWED = 64  # functions, in the search for a `backward`
 
 
 def _jumps(node: tree.Syntax | None, in_loop: bool = False) -> set[str]:
@@ -214,16 +216,45 @@ def _turn(writer: Writer, body: tree.Expression, next_turn: ast.expr | None = No
     outer, writer.next_turn = writer.next_turn, next_turn
     if writer.staged:
         writer.emit("rt.count_turn()")
-    elif any(_may_use_tensors(node) for node in body.walk()):
-        writer.emit("if rt.is_due:\n rt.settle()")
     writer.effect(body)
     writer.next_turn = outer
 
 
+def _settling(writer: Writer, loop: tree.While | tree.For, body: list[ast.stmt], item: str = "") -> list[ast.stmt]:
+    """The body, which now begins by running the tensor work of the turns before, if there is enough of it.
+
+    It first lets go of those turns' variables, so that their tensors need never be stored.
+    """
+    if writer.staged or not any(map(_may_use_tensors, loop.body.walk())):
+        return body
+    due = writer.temporary()
+    # What comes before a training loop runs on its own, so that the first step compiles like the others.
+    writer.emit("DUE = rt.settle()" if _calls_backward(loop.body, set()) else "DUE = rt.next_due()", DUE=due)
+    names = (node for statement in body for node in ast.walk(statement) if isinstance(node, ast.Name))
+    own = {name.id for name in names if isinstance(name.ctx, ast.Store)} - set(map(local_name, free_variables(loop)))
+    with writer.nested() as release:
+        for name in sorted(own - {item}):
+            writer.emit("NAME = None", NAME=name)
+    with writer.nested() as head:
+        writer.emit("if rt.work >= DUE:\n RELEASE\n DUE = rt.settle()", DUE=due, RELEASE=release)
+    return head + body
+
+
 def _may_use_tensors(node: tree.Syntax) -> bool:
-    if isinstance(node, tree.Call) and not hasattr(node.target, "implementation"):
+    if isinstance(node, tree.Call) and (not isinstance(node.target, Builtin) or node.target.needs_evaluator):
         return True
     return hasattr(node, "type") and node.type.known().name == "Tensor"
+
+
+def _calls_backward(body: tree.Syntax, seen: set[Function]) -> bool:
+    for target in (node.target for node in body.walk() if isinstance(node, tree.Call)):
+        if isinstance(target, Builtin) and target.name == "Tensor.backward":
+            return True
+        if isinstance(target, Function) and target.syntax.body and target not in seen and len(seen) < _MOST_FOLLOWED:
+            seen.add(target)
+            if _calls_backward(target.syntax.body, seen):
+                return True
+    return False
 
 
 @rule(tree.While)
@@ -234,7 +265,7 @@ def _while(writer: Writer, loop: tree.While) -> None:
             writer.emit("if not TEST:\n break", TEST=test)
             test = writer.constant(True)
         _turn(writer, loop.body)
-    writer.emit("while TEST:\n BODY", TEST=test, BODY=body)
+    writer.emit("while TEST:\n BODY", TEST=test, BODY=_settling(writer, loop, body))
 
 
 @rule(tree.For)
@@ -259,7 +290,7 @@ def _for(writer: Writer, loop: tree.For) -> None:
     else:
         is_plain = not writer.staged and kind_of(loop.source) == "Range"
         source = source if is_plain else writer.py("rt.iterate(SOURCE)", SOURCE=source)
-        writer.emit("for ITEM in SOURCE:\n BODY", ITEM=item, SOURCE=source, BODY=body)
+        writer.emit("for ITEM in SOURCE:\n BODY", ITEM=item, SOURCE=source, BODY=_settling(writer, loop, body, item))
 
 
 @rule(tree.Jump)

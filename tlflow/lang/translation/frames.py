@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import NamedTuple
 
-from tlflow.errors import Place, TlflowError
-from tlflow.lang.diagnostics import NotStatic, TooLarge
+from tlflow.errors import NotStatic, Place, TlflowError
+from tlflow.lang.diagnostics import TooLarge
 
 SITES = "__sites__"  # the table of places, among the globals of generated code
 PART = "<part>"  # the name of a generated function that is a piece of a TL function, such as one side of an `if`

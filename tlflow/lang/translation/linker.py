@@ -75,7 +75,7 @@ class Linker:
             return functools.partial(builtin.implementation, self._evaluator)
         return builtin.implementation
 
-    def function(self, function: Function) -> Callable[..., Any]:
+    def function(self, function: Function | Record) -> Callable[..., Any]:
         name = self.code_name(function)
         self._translate_waiting()
         return self._globals[name]  # type: ignore[no-any-return]

@@ -1,0 +1,19 @@
+"""`tlflow run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def run(
+    file: Annotated[Path, typer.Argument(metavar="FILE.tl", show_default=False)],
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- ARGS]", help="What `args_get` gives the program.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**24 - 1, help="Decides the random tensors.")] = 0,
+) -> None:
+    """Run a TL program: its top-level statements, and then `main`."""
+    from tlflow.lang.program import run_file
+
+    run_file(file, arguments or (), seed)

@@ -1,0 +1,140 @@
+"""Comprehensions in a running program: staged into one operation where they can be, else element by element."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tlflow import graph as g
+from tlflow.errors import NotStatic, TlflowError
+from tlflow.lang.diagnostics import TooLarge
+from tlflow.lang.evaluation.tensor_calls import within_limits
+from tlflow.lang.staging.comprehensions import Extent
+from tlflow.lang.staging.stager import Stager
+from tlflow.lang.syntax import tree
+from tlflow.lang.translation.frames import place_of
+from tlflow.lang.values import NUMBER_NAMES, Scalar, Tensor
+
+if TYPE_CHECKING:
+    from tlflow.lang.running.runner import Runner
+
+Node = tree.Comprehension | tree.Aggregate
+
+
+class _Way(NamedTuple):
+    with_top_level: bool  # the functions that the body calls may read top-level variables
+    fixes_integers: bool  # it is compiled for the values of the integers that it uses
+
+
+_WAYS = (_Way(False, False), _Way(True, False), _Way(False, True), _Way(True, True))  # the most general first
+
+
+def _cannot_be_staged(*arguments: Any) -> None:
+    raise NotStatic("compiled code cannot call a closure that was made outside the comprehension")
+
+
+class Comprehensions:
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._stager = runner, Stager(runner.program)
+        self._stager.is_strict_about_rank = False
+        self._ways: dict[Node, int] = {}  # the first that has not failed
+        self._obstacles: dict[Node, TlflowError] = {}
+        self.by_elements: TlflowError | None = None  # why the innermost comprehension is not compiled
+
+    def evaluate(self, node: Node, title: str, sources: list[Any], captured: list[Any]) -> Any:
+        while self.by_elements is None and (number := self._ways.get(node, 0)) < len(_WAYS):
+            try:
+                return self._compiled(node, title, sources, captured, _WAYS[number])
+            except (NotStatic, TooLarge) as error:
+                error.place = error.place or place_of(error)
+                self._ways[node], self._obstacles[node] = number + 1, error.with_traceback(None)
+        outer = self.by_elements
+        self.by_elements = outer or self._obstacles[node]
+        try:
+            if isinstance(node, tree.Aggregate):
+                return self._aggregate(node, title, sources[0], captured)
+            return self._tensor(node, title, sources, captured)
+        finally:
+            self.by_elements = outer
+
+    def _compiled(self, node: Node, title: str, sources: list[Any], captured: list[Any], way: _Way) -> Any:
+        runner = self._runner
+        operands: list[Tensor] = []
+
+        def outline(value: Any, above: tuple[int, ...] = ()) -> tuple[Any, ...]:
+            """What the operation depends on, once the tensors and numbers are taken out as its operands."""
+            kind = type(value)
+            if id(value) in above:
+                raise NotStatic("compiled code cannot use a struct that holds itself")
+            if kind is list and value and type(value[0]) in NUMBER_NAMES:
+                if not (way.fixes_integers and type(value[0]) is int):
+                    return outline(runner.brackets(value, None))
+            if kind is Tensor or (
+                kind in NUMBER_NAMES and kind is not bool and not (kind is int and way.fixes_integers)
+            ):
+                operands.append(runner.operand(value))
+                return (Tensor if kind is Tensor else Scalar,)
+            if isinstance(value, list | tuple | dict):
+                parts = value.items() if isinstance(value, dict) else value
+                return kind, *(outline(part, (*above, id(value))) for part in parts)
+            return None, _cannot_be_staged if callable(value) else value, kind
+
+        def extent(source: Any) -> Any:
+            if not isinstance(source, range):
+                return outline(source)
+            first = (None, source.start, int) if abs(source.start) <= 1 else outline(source.start)
+            return Extent, first, (None, max(source.stop - source.start, 0), int)
+
+        boxes = runner.linker.boxes if way.with_top_level else {}
+        outlines = (list, *map(extent, sources)), (list, *map(outline, captured))
+        top_level = tuple((variable, outline(box[0])) for variable, box in boxes.items() if box)
+        return runner.compute(self._stage, node, title, outlines, top_level, operands)
+
+    def _stage(self, node: Node, title: str, outlines: Any, top_level: Any, operands: list[g.Node]) -> g.Node:
+        stager, nodes = self._stager, iter(operands)
+        stager.begin(step=None)
+        sources, captured = (_filled(outline, nodes) for outline in outlines)
+        for box in stager.linker.boxes.values():
+            box.clear()
+        for variable, outline in top_level:
+            stager.linker.boxes.setdefault(variable, []).append(_filled(outline, nodes))
+        result = stager.comprehension(node, title, sources, captured)
+        return result.node if isinstance(result, Scalar) else result.value  # type: ignore[no-any-return]
+
+    def _tensor(self, node: tree.Comprehension, title: str, sources: list[Any], captured: list[Any]) -> Tensor:
+        runner, names = self._runner, [generator.name for generator in node.generators]
+        element, axes = runner.linker.element(node, title), [names.index(output.name) for output in node.outputs]
+        within_limits(tuple(max(source.stop - source.start, 0) for source in sources))
+        shape = [len(sources[axis]) for axis in axes]
+        sums = np.zeros([*shape, len(axes)] if node.body is None and axes[1:] else shape)
+        for indices in itertools.product(*sources):
+            counts, value = element(*captured, *indices)
+            if runner.truth(counts()):
+                own = [indices[axis] for axis in axes]
+                term = value() if node.body else own if axes[1:] else own[0]
+                sums[tuple(index - sources[axis].start for index, axis in zip(own, axes))] += term
+        return runner.from_array(sums, g.DType.f32)
+
+    def _aggregate(self, node: tree.Aggregate, title: str, source: Any, captured: list[Any]) -> Any:
+        runner = self._runner
+        halves = (runner.linker.element(node, title)(*captured, item) for item in runner.iterate(source))
+        values = np.array([value() for counts, value in halves if runner.truth(counts())], np.float64)
+        result = {
+            "sum": values.sum(),
+            "avg": values.sum() / np.float64(len(values)),
+            "max": values.max(initial=-np.inf),
+            "min": values.min(initial=np.inf),
+            "count": len(values),
+        }[node.kind]
+        return runner.from_array(np.array(result), g.DType.f32) if node.type.name == "Tensor" else np.float32(result)
+
+
+def _filled(outline: tuple[Any, ...], nodes: Iterator[g.Node]) -> Any:
+    kind, *parts = outline
+    if kind in (Tensor, Scalar, None):
+        return kind(next(nodes)) if kind else parts[0]
+    values = [_filled(part, nodes) for part in parts]
+    return Extent(*values) if kind is Extent else kind(values)

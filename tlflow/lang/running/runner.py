@@ -1,0 +1,245 @@
+"""The evaluator that runs a program. Control flow and scalars are Python's; tensor work goes onto a tape."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tlflow import graph as g
+from tlflow.errors import TlflowError
+from tlflow.lang import display, scalars
+from tlflow.lang.builtins.table import Builtin, Draw
+from tlflow.lang.definitions import Program
+from tlflow.lang.evaluation.evaluator import Evaluator
+from tlflow.lang.evaluation.tensor_calls import call_tensor_builtin
+from tlflow.lang.running import autograd
+from tlflow.lang.running.comprehensions import Comprehensions
+from tlflow.lang.running.memory import Storage, Value
+from tlflow.lang.running.offsets import WITH_OFFSETS
+from tlflow.lang.running.operations import Operation, kind_of
+from tlflow.lang.running.tape import Tape
+from tlflow.lang.syntax import tree
+from tlflow.lang.translation.frames import current_place
+from tlflow.lang.values import NUMBER_NAMES, SCALAR_CLASSES, Constant, Leaf, Tensor, type_name
+from tlflow.ops import reductions
+
+# A loop runs the tape between two turns once it has added this much work. So the cuts fall in the same places at
+# every turn of the loops around it. An operation counts 1, and `backward` counts as all of it.
+TURN_WORK = 256
+_BYTES_OF_WORK = 1 << 18  # of new arrays, which the tape keeps alive
+
+_SCALAR_KINDS = {cls: kind_of((), g.DType[name]) for name, cls in SCALAR_CLASSES.items()}
+_PYTHON_SCALARS: dict[Any, Any] = {np.int64: int, np.bool_: bool, np.float16: np.float32}
+
+
+@functools.cache
+def _with_key(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda number, *arguments: function(*arguments, draw=Draw(g.fold_key(number, 0), 0))
+
+
+def _written(x: g.Node, position: g.Node, new: g.Operand) -> g.Node:
+    return g.reshape(g.scatter(g.reshape(x, [-1]), position, g.as_node(new, x.dtype), adds=False), x.shape)
+
+
+class Runner(Evaluator):
+    is_strict_about_rank = False
+
+    def __init__(self, program: Program, arguments: Sequence[str] = (), seed: int = 0) -> None:
+        super().__init__(program, staged=False)
+        self.tape = Tape()
+        self.step = self.work = 0
+        self._arguments = arguments
+        self._last_draw = scalars.wrap(seed << 40)
+        self._operations: dict[tuple[Any, ...], Operation] = {}
+        self._comprehensions = Comprehensions(self)
+
+    def next_due(self) -> int:
+        return self.work + TURN_WORK
+
+    def settle(self) -> int:
+        self.tape.run()
+        return self.next_due()
+
+    # Recording
+
+    def call(self, builtin: Builtin, *arguments: Any) -> Any:
+        if builtin.group.raw:
+            return super().call(builtin, *arguments)
+        with_offset = WITH_OFFSETS.get((builtin.name, len(arguments)))
+        return (with_offset and with_offset(self, *arguments)) or call_tensor_builtin(self, builtin, arguments)
+
+    def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        key: list[Any] = [function]
+        tensors: list[Tensor] = []
+        for argument in arguments:
+            kind = type(argument)
+            if kind is Tensor:
+                key.append(argument.value.kind)
+                tensors.append(argument)
+            elif kind is list:
+                key.append(tuple([tensor.value.kind for tensor in argument]))
+                tensors += argument
+            else:
+                key.append(repr(argument) if kind is float or kind is bool else argument)  # as 1.0 == 1 == True
+        if (operation := self._operations.get(whole := tuple(key))) is None:
+            operation = self._operations[whole] = Operation.of(function, [*map(_outline, arguments)])
+        operands = [tensor.value for tensor in tensors]
+        sources = [tensor.history for tensor in tensors]
+        results = [*map(Tensor, self.record(operation, operands))]
+        if any(sources):
+            step = autograd.Step(operation, operands, sources)
+            for position, result in enumerate(results):
+                if result.value.dtype.is_float:
+                    result.history = step, position
+        return tuple(results) if operation.is_tuple else results[0]
+
+    def record(self, operation: Operation, operands: list[Value]) -> list[Value]:
+        if operation.is_identity:
+            return operands[:1]
+        self.work += 1
+        return self.tape.record(operation, operands)
+
+    def draw(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        self._last_draw = scalars.wrap(self._last_draw + 1)
+        return self.compute(_with_key(function), self.operand(self._last_draw), *arguments)
+
+    def operand(self, value: Any) -> Any:
+        """A literal is compiled in. Any other number is an input, so that a new value needs no new code."""
+        kind = type(value)
+        if kind is Tensor or kind is float or kind is bool:
+            return value
+        if kind is Constant:
+            return int(value)
+        if kind not in _SCALAR_KINDS:
+            raise TlflowError(f"expected a tensor or a number, found {type_name(value)}")
+        return Tensor(Value(_SCALAR_KINDS[kind], Storage(np.array(value))))
+
+    def from_array(self, values: g.Array, dtype: g.DType) -> Tensor:
+        array = np.asarray(dtype.encode(values), order="C")
+        self.work += array.nbytes // _BYTES_OF_WORK
+        return Tensor(Value(kind_of(array.shape, dtype), Storage(array)))
+
+    def comprehension(
+        self, node: tree.Comprehension | tree.Aggregate, title: str, sources: list[Any], captured: list[Any]
+    ) -> Any:
+        return self._comprehensions.evaluate(node, title, sources, captured)
+
+    # Elements
+
+    def _array(self, tensor: Tensor) -> g.Array:
+        if tensor.value.storage is None:
+            self.tape.run()
+        return tensor.value.storage.array  # type: ignore[no-any-return]
+
+    def elements(self, tensor: Tensor) -> g.Array:
+        return tensor.dtype.decode(self._array(tensor))
+
+    def _inside(self, tensor: Tensor, subscripts: Sequence[Any]) -> tuple[int, ...]:
+        at = tuple([k if type(k) is int else scalars.convert(k, "i64") for k in subscripts])
+        for axis, size in enumerate(tensor.value.shape):
+            if not 0 <= at[axis] < size:
+                raise TlflowError(f"the index {at[axis]} is outside axis {axis} of {g.format_shape(tensor.shape)}")
+        return at
+
+    def element(self, tensor: Tensor, subscripts: Sequence[Any]) -> Any:
+        if tensor.history and (obstacle := self._comprehensions.by_elements):
+            notes = [f"{obstacle.place}: {obstacle.message}", "`detach()` the tensor if no gradient is wanted"]
+            raise TlflowError("gradients cannot flow through a comprehension that cannot be compiled", notes=notes)
+        return self._scalar(tensor, self._inside(tensor, subscripts))
+
+    def _scalar(self, tensor: Tensor, at: tuple[int, ...]) -> Any:
+        number = self._array(tensor)[at]
+        if type(number) in NUMBER_NAMES:
+            return number
+        if tensor.dtype.is_complex:
+            raise TlflowError("TL has no complex scalars; read the tensor's `real()` and `imag()`")
+        convert = _PYTHON_SCALARS.get(type(number))
+        return convert(number) if convert else tensor.dtype.decode(np.asarray(number))[()]
+
+    def item(self, tensor: Tensor) -> Any:
+        if any(size != 1 for size in tensor.shape):
+            raise TlflowError(f"expected a tensor of one element, found {g.format_shape(tensor.shape)}")
+        return self._scalar(tensor, (0,) * len(tensor.shape))
+
+    def set_element(self, tensor: Tensor, subscripts: Sequence[Any], value: Any) -> None:
+        at, dtype = self._inside(tensor, subscripts), tensor.dtype
+        if type(value) not in NUMBER_NAMES:
+            raise TlflowError(f"a tensor's elements are numbers, not {type_name(value)}")
+        if not dtype.is_float:
+            value = scalars.convert(value, dtype.name)
+        if type(tensor.history) is tuple:
+            position = int(np.ravel_multi_index(at, g.concrete(tensor.shape))) if at else 0
+            return self.overwrite(tensor, self.compute(_written, tensor, self.operand(position), self.operand(value)))
+        array = self._array(tensor)
+        # Copy on write: the two references are the handle's and this call's.
+        if sys.getrefcount(tensor.value) > 2 or tensor.value.tape is self.tape.identity:
+            tensor.value = Value(tensor.value.kind, Storage(array := array.copy()))
+            self.work += array.nbytes // _BYTES_OF_WORK
+        array[at] = dtype.encode(value) if dtype is g.DType.bf16 else value
+
+    # Gradients
+
+    def detach(self, tensor: Tensor) -> Tensor:
+        return Tensor(tensor.value)
+
+    def backward(self, tensor: Tensor) -> None:
+        if not tensor.history:
+            return self._warn_here("`backward` does nothing, as this tensor depends on no tracked one")
+        autograd.backward(self, tensor)
+        self.work += TURN_WORK
+
+    def gradient(self, tensor: Tensor) -> Any:
+        if tensor.history and not isinstance(tensor.history, Leaf):
+            self._warn_here("only leaves keep gradients, and this tensor was computed; `detach(true)` makes a leaf")
+        return super().gradient(tensor)
+
+    def checkpoint(self, function: Callable[[], Tensor]) -> Tensor:
+        return autograd.checkpoint(function)
+
+    def is_training(self) -> bool:
+        return True
+
+    def count_step(self) -> None:
+        self.step += 1
+
+    # The world outside
+
+    def _warn_here(self, message: str) -> None:
+        place = current_place()
+        if self.is_new_warning((message, place and place[:3])):
+            self.warn(TlflowError(message, place))
+
+    def show_tensor(self, tensor: Tensor) -> str:
+        return display.show_array(self.elements(tensor))
+
+    def write(self, text: str) -> None:
+        self.outside_world("print")
+        sys.stdout.write(text)
+
+    def log(self, name: str, value: Any) -> None:
+        number = self.item(self.compute(reductions.mean, value)) if type(value) is Tensor else value
+        self.write(f"{name}: {self.show(number)}\n")
+
+    def choose_device(self, name: str) -> None:
+        if name.startswith("cuda") and self.is_new_warning("cuda"):
+            self.warn(TlflowError("`tlflow run` computes on the CPU; `tlflow train` can use a GPU", current_place()))
+
+    def outside_world(self, builtin: str, waits: bool = False) -> Sequence[str]:
+        """Nothing is seen to happen after a check that is yet to fail."""
+        if waits or self.tape.places:
+            self.tape.run()
+        return self._arguments
+
+    def input_file(self, path: str) -> Path:
+        return Path(path)
+
+
+def _outline(argument: Any) -> Any:
+    if type(argument) is list:
+        return [*map(_outline, argument)]
+    return argument.value.kind if type(argument) is Tensor else argument
