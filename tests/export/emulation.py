@@ -21,7 +21,8 @@ from tlflow.export.library.platforms import Linker, find_platform
 
 PLATFORM = "aarch64-linux-gnu"
 SYSTEM_ROOT = Path("/usr", PLATFORM)
-CROSS_CC = [sys.executable, "-m", "ziglang", "cc", "-target", PLATFORM]
+ZIG_CC = [sys.executable, "-m", "ziglang", "cc", "-O2", "-rtlib=none"]
+CROSS_CC = [*ZIG_CC, "-target", PLATFORM]
 QEMU = ["qemu-aarch64", "-cpu", "cortex-a53", "-L", str(SYSTEM_ROOT)]  # the first ARMv8, with no extensions
 
 needs_zig = pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs the `cross` extra")
@@ -33,7 +34,7 @@ needs_qemu = pytest.mark.skipif(
 @contextmanager
 def emulating(folder):
     host = folder / "enter"
-    subprocess.run([*CROSS_CC, "-O1", Path(__file__).with_name("enter.c"), "-o", host], check=True)
+    subprocess.run([*CROSS_CC, Path(__file__).with_name("enter.c"), "-o", host], check=True)
 
     def enter(library, arrays, sizes, arena, team, threads, repeats):
         blocks = [np.frombuffer(team, np.uint8), np.array(sizes, np.int64), arena, *arrays]

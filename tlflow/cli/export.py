@@ -2,22 +2,46 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tlflow.cli.arguments import CheckpointOption, JsonOption, RawOption, RunArgument, open_trained
 from tlflow.cli.text import note, print_json
 
+if TYPE_CHECKING:
+    from tlflow.export.library import LibrarySettings
+    from tlflow.training.trained import TrainedModel
+
 
 class Format(StrEnum):
     safetensors = "safetensors"
+    lib = "lib"
     onnx = "onnx"
 
 
 class Narrow(StrEnum):
     f16 = "f16"
     bf16 = "bf16"
+
+
+def _of_library(flag: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(flag, help=help, metavar=metavar, rich_help_panel="With --format lib")
+
+
+MethodOption = Annotated[
+    list[str] | None, _of_library("--method", "Export this method in place of `forward`. May be repeated.", "NAME")
+]
+TrainOption = Annotated[bool, _of_library("--train", "Add a training step, and access to parameters by name.")]
+NameOption = Annotated[
+    str | None, _of_library("--name", "What the symbols and files start with. By default, the struct's name.", "NAME")
+]
+PlatformOption = Annotated[
+    str | None, _of_library("--platform", "Such as aarch64-linux-gnu. By default, this machine's.", "TRIPLE")
+]
+CpuOption = Annotated[
+    str | None, _of_library("--cpu", "native, generic, avx512 ... By default avx2, or neon on AArch64.", "NAME")
+]
 
 
 def export(
@@ -29,22 +53,53 @@ def export(
     checkpoint: CheckpointOption = None,
     dtype: Annotated[Narrow | None, typer.Option(help="Store the floats of a safetensors file in this type.")] = None,
     raw: RawOption = False,
+    methods: MethodOption = None,
+    trains: TrainOption = False,
+    name: NameOption = None,
+    platform: PlatformOption = None,
+    cpu: CpuOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write a trained model for use elsewhere."""
-    from tlflow.export.onnx import export_onnx
-    from tlflow.export.safetensors import export_safetensors
-
     if dtype and format is not Format.safetensors:
         raise typer.BadParameter("applies only to --format safetensors", param_hint="--dtype")
+    of_library = {"--method": methods, "--train": trains, "--name": name, "--platform": platform, "--cpu": cpu}
+    if format is not Format.lib and (given := [flag for flag, value in of_library.items() if value]):
+        raise typer.BadParameter("applies only to --format lib", param_hint=given[0])
     model = open_trained(run, checkpoint, raw)
-    folder = output if output is not None and output.is_dir() else model.run.folder
-    path = folder / f"model.{format}" if output in (None, folder) else output
-    assert path is not None
+    if format is Format.lib:
+        from tlflow.export.library import LibrarySettings
+
+        settings = LibrarySettings(name, methods or ["forward"], trains, platform, cpu)
+        written = _write_library(model, output or model.run.folder / "lib", settings)
+    else:
+        written = _write_file(model, output or model.run.folder, format, dtype)
+    if as_json:
+        print_json({"run": str(model.run.folder), "checkpoint": str(model.checkpoint.path), **written})
+
+
+def _write_file(model: "TrainedModel", output: Path, format: Format, dtype: Narrow | None) -> dict[str, str]:
+    path = output / f"model.{format}" if output.is_dir() else output
     if format is Format.onnx:
+        from tlflow.export.onnx import export_onnx
+
         export_onnx(model, path)
     else:
+        from tlflow.export.safetensors import export_safetensors
+
         export_safetensors(model, path, dtype.value if dtype else None)
     note("wrote", str(path))
-    if as_json:
-        print_json({"run": str(model.run.folder), "checkpoint": str(model.checkpoint.path), "output": str(path)})
+    return {"output": str(path)}
+
+
+def _write_library(model: "TrainedModel", folder: Path, settings: "LibrarySettings") -> dict[str, str]:
+    from tlflow.export.library import build_library
+
+    library = build_library(model, settings)
+    library.write(folder)
+    for routine in library.routines:
+        for argument, shape in zip(routine.arguments, routine.shapes):
+            note(routine.name, f"{argument.name}{shape}: {argument.meaning}")
+    file, *others = library.files
+    note("wrote", f"{folder / file} ({len(library.files[file]):,} bytes; {library.target}), with {', '.join(others)}")
+    return {"output": str(folder), "library": str(folder / file)}

@@ -1,0 +1,143 @@
+"""A trained model as a shared library, with a C header and an example. docs/deployment.md describes the result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tlflow import graph as g
+from tlflow.backends.cpu.linking import Assembler
+from tlflow.errors import TlflowError
+from tlflow.export.library import c_text
+from tlflow.export.library.example import example
+from tlflow.export.library.header import Header, class_names
+from tlflow.export.library.image import Image
+from tlflow.export.library.interface import Interface, runtime_text
+from tlflow.export.library.kernels import Kernels
+from tlflow.export.library.layouts import relaid
+from tlflow.export.library.platforms import Linker, find_platform
+from tlflow.export.library.routines import Routine
+from tlflow.export.library.staging import SEED, STEP, Stager
+from tlflow.schedule.target import Target
+from tlflow.training.files import explained, write_atomically
+from tlflow.training.names import OPTIMIZER_ROLES
+from tlflow.training.trained import TrainedModel
+
+_THREADS_HEADER = "tlflow_threads.h"
+_OWN_NAMES = ("train", "state", "tensors", "columns", "categories", "classes", "targets")
+
+
+@dataclass(frozen=True)
+class LibrarySettings:
+    name: str | None = None  # that the symbols and files start with; by default the struct's
+    methods: Sequence[str] = ("forward",)
+    trains: bool = False
+    platform: str | None = None
+    cpu: str | None = None
+
+
+class Library(NamedTuple):
+    files: dict[str, bytes]  # the shared library first
+    target: str
+    routines: list[Routine]
+
+    def write(self, folder: Path) -> None:
+        """Each file is replaced whole, so a program that has the old library loaded goes on running."""
+        with explained(f"cannot make the folder {folder}"):
+            folder.mkdir(parents=True, exist_ok=True)
+        for name, contents in self.files.items():
+            write_atomically(folder / name, [contents])
+
+
+def build_library(trained: TrainedModel, settings: LibrarySettings) -> Library:
+    platform = find_platform(settings.platform)
+    cpu, linker = platform.cpu(settings.cpu), Linker(platform)
+    name = _checked_name(settings.name, trained.run.manifest.struct)
+    methods = _checked_methods(settings.methods)
+    stager = Stager(trained)
+    if settings.trains:
+        routines, arrays = _trainable(trained, stager, methods)
+    else:
+        routines, arrays = _constant(trained, stager, methods, cpu.target)
+
+    image, kernels = Image(arrays), Kernels(replace(stager.recipe.options, target=cpu.target.name, device="cpu"))
+    interface = Interface(name, cpu, image, stager.model.manifest.sources)
+    header = Header(name, trained.run.preprocessing)
+    if settings.trains:
+        names = _public_names(trained, arrays)
+        interface.add_state(names)
+        header.add_state({public: image.tensors[own] for public, own in names.items()}, stager.learning_rate)
+    for compiled in map(kernels.add, routines):
+        interface.add_routine(compiled, settings.trains)
+        header.add_routine(compiled.routine, settings.trains)
+
+    objects = [
+        image.filled_in(Assembler(str(interface), platform.baseline, platform.triple).object()),
+        Assembler(str(kernels.module), cpu, platform.triple).object(),
+    ]
+    file = platform.library_file(name)
+    texts = {
+        f"{name}.h": header.text(library=file, platform=platform, cpu=cpu.target.name),
+        "example.c": example(name, routines[0], len(class_names(trained.run.preprocessing)), platform),
+        _THREADS_HEADER: runtime_text(_THREADS_HEADER),
+    }
+    files = {file: linker.shared_library(objects, file)} | {key: text.encode() for key, text in texts.items()}
+    return Library(files, f"{platform}, {cpu.target.name}", routines)
+
+
+def _constant(
+    trained: TrainedModel, stager: Stager, methods: Sequence[str], target: Target
+) -> tuple[list[Routine], dict[str, g.Array]]:
+    routines = [stager.method(method, stager.model.tensors) for method in methods]
+    functions, arrays = relaid([routine.passes[0] for routine in routines], trained.arrays, target)
+    return [replace(routine, passes=[function]) for routine, function in zip(routines, functions)], arrays
+
+
+def _trainable(
+    trained: TrainedModel, stager: Stager, methods: Sequence[str]
+) -> tuple[list[Routine], dict[str, g.Array]]:
+    """The methods read the weights' averages where the run kept them, as `tlflow predict` does."""
+    training, checkpoint = stager.training(), trained.checkpoint
+    inputs = training.passes[-1].inputs
+    optimizer = {name: x for name, x in inputs.items() if name.partition("/")[0] in OPTIMIZER_ROLES}
+    arrays = {name: np.zeros_like(array) for name, array in trained.arrays.items()}
+    arrays |= {name: np.zeros(g.concrete(x.shape), x.dtype.storage) for name, x in optimizer.items()}
+    for name, array in arrays.items():
+        checkpoint.read_into(name, array)
+    arrays[STEP] = np.array(checkpoint.progress.step, np.int64)
+    arrays[SEED] = np.array(trained.run.config.train.seed, np.int64)
+
+    tensors = dict(stager.model.tensors)
+    for path, weight in tensors.items() if trained.is_averaged else ():
+        if average := optimizer.get(f"average/{path}"):
+            tensors[path] = g.cast(average(), weight.dtype)
+    return [*(stager.method(method, tensors) for method in methods), training], arrays
+
+
+def _public_names(trained: TrainedModel, arrays: Mapping[str, g.Array]) -> dict[str, str]:
+    """A model's tensors go by their paths, as in a safetensors export. All other names have a slash."""
+    manifest = trained.run.manifest
+    names = {name: manifest.state_name(path) for path in manifest.tensors for name in manifest.names(path)}
+    return names | {name if "/" in name else f"train/{name}": name for name in arrays if name not in trained.arrays}
+
+
+def _checked_name(chosen: str | None, struct: str) -> str:
+    name = c_text.snake_case(struct) if chosen is None else chosen
+    if not c_text.IDENTIFIER.fullmatch(name) or len(name) > 64 or name.lower().partition("_")[0] == "tlflow":
+        notes = ["give --name up to 64 ASCII letters, digits and underscores, with a letter first, and not `tlflow`"]
+        raise TlflowError(f"`{name}` cannot begin the names of a C library", notes=notes)
+    return name
+
+
+def _checked_methods(methods: Sequence[str]) -> list[str]:
+    methods = list(dict.fromkeys(methods))
+    taken = {f"{other}_{suffix}" for other in (*methods, "train") for suffix in ("bytes", "with")}
+    taken |= {*_OWN_NAMES, *(f"state_{action}" for action in ("bytes", "init", "read", "write"))}
+    for method in methods:
+        if method in taken or not c_text.IDENTIFIER.fullmatch(method):
+            raise TlflowError(f"a C library cannot have a method called `{method}`; wrap it in one of another name")
+    return methods

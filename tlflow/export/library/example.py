@@ -1,0 +1,76 @@
+"""example.c, which calls one of a library's functions on each line of its input."""
+
+from __future__ import annotations
+
+import textwrap
+from string import Template
+
+from tlflow import graph as g
+from tlflow.export.library import c_text
+from tlflow.export.library.header import count_macro
+from tlflow.export.library.interface import runtime_text
+from tlflow.export.library.platforms import Platform
+from tlflow.export.library.routines import Argument, Routine
+
+_EACH = "for (size_t k = 0; k < sizeof $array / sizeof *$array; k++)"
+_COPY = _EACH + " $array[k] = ($type)*next++;"
+_VALUES = _EACH + ' printf(k ? "\\t%.9g" : "%.9g", (double)$array[k]);'
+_LABELS = """\
+/* The likeliest class at each position. */
+for (size_t first = 0; first < sizeof $array / sizeof *$array; first += $width) {
+    int best = 0;
+    for (int k = 1; k < $width; k++) best = $array[first + k] > $array[first + best] ? k : best;
+    if (first) printf("\\t");
+    printf($best);
+}"""
+_SOFTMAX = """\
+/* The likeliest class, and then the probability of each. */
+int best = 0;
+double total = 0;
+for (int k = 1; k < $width; k++) best = $array[k] > $array[best] ? k : best;
+for (int k = 0; k < $width; k++) total += exp($array[k] - $array[best]);
+printf($best);
+for (int k = 0; k < $width; k++) printf("\\t%.9g", exp($array[k] - $array[best]) / total);"""
+_SIGMOID = """\
+/* The likelier class, and then the probability of each. */
+int best = $array[0] > 0;
+printf($best);
+printf("\\t%.9g\\t%.9g", 1 / (1 + exp($array[0])), 1 / (1 + exp(-$array[0])));"""
+_SIGMOIDS = "/* The probability of each label. */\n" + _VALUES.replace("(double)$array[k]", "1 / (1 + exp(-$array[k]))")
+
+
+def example(name: str, routine: Routine, named_classes: int, platform: Platform) -> str:
+    sizes = ", ".join(extent.name for extent in routine.extents)
+    counts = {x: f"{count_macro(name, routine, x)}({sizes})" for x in routine.arguments}
+    inputs = [x for x in routine.arguments if not x.is_output]
+    return Template(runtime_text("example.c")).substitute(
+        name=name,
+        library=platform.library_file(name),
+        origin="@loader_path" if platform.is_apple else "'$ORIGIN'",
+        function=f"{name}_{routine.name}",
+        sizes=", ".join(f"{extent.name} = {extent.usual}" for extent in routine.extents),
+        size_names=sizes,
+        arrays="\n".join(f"    static {c_text.TYPES[x.dtype]} {x.name}[{count}];" for x, count in counts.items()),
+        array_names=", ".join(x.name for x in routine.arguments),
+        count=" + ".join(counts[x] for x in inputs),
+        copies="\n".join(_statements(_COPY, x) for x in inputs),
+        prints="\n".join(_print(name, routine, x, named_classes) for x in routine.arguments if x.is_output),
+    )
+
+
+def _print(name: str, routine: Routine, output: Argument, named_classes: int) -> str:
+    width = output.shape[-1] if output.shape else 1
+    if routine.answer == "classes":
+        template = _SOFTMAX if len(output.shape) == 2 else _LABELS
+    elif routine.answer == "binary":
+        template, width = (_SIGMOID if g.product(output.shape[1:]) == 1 else _SIGMOIDS), 2
+    else:
+        template = _VALUES
+    best = f'"%s", {name}_classes[best]' if width == named_classes else '"%d", best'
+    return _statements(template + '\nprintf("\\n");', output, width=width, best=best)
+
+
+def _statements(template: str, array: Argument, **fields: object) -> str:
+    return textwrap.indent(
+        Template(template).substitute(fields, array=array.name, type=c_text.TYPES[array.dtype]), " " * 8
+    )

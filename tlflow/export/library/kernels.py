@@ -1,0 +1,64 @@
+"""The entry points behind a library's functions, in one module so that they share their kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from tlflow import graph as g
+from tlflow.backends.cpu.module import Module
+from tlflow.backends.cpu.targets import find_cpu
+from tlflow.compiler import Options, plan_function
+from tlflow.errors import Place, TlflowError
+from tlflow.export.library.routines import Extent, Routine
+from tlflow.schedule.plan import Call, flattened
+from tlflow.schedule.whole import Schedule
+
+
+class EntryPoint(NamedTuple):
+    symbol: str
+    schedule: Schedule
+    sites: list[tuple[str, Place | None]]
+
+
+class Compiled(NamedTuple):
+    routine: Routine
+    any_batch: list[EntryPoint]  # one for each pass
+    one_row: list[EntryPoint]  # the same for a batch of one, or none
+
+
+class Kernels:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self.module = Module(find_cpu(options.target))
+        self.symbols: list[str] = []
+
+    def add(self, routine: Routine) -> Compiled:
+        """A tile is several rows high, so a single row gets kernels of its own."""
+        any_batch, one_row = [self._entry_point(function, {}) for function in routine.passes], []
+        if not routine.trains:
+            with suppress(TlflowError):  # the model needs more rows, as the general entry point will tell
+                one_row = [
+                    self._entry_point(function, {str(routine.extents[0].size): 1}) for function in routine.passes
+                ]
+        return Compiled(replace(routine, extents=_countable(routine.extents, any_batch)), any_batch, one_row)
+
+    def _entry_point(self, function: g.Function, sizes: Mapping[str, int]) -> EntryPoint:
+        schedule = plan_function(function, self._options, sizes).schedule
+        for step, _ in flattened(schedule.steps):
+            if isinstance(step, Call):
+                message = "this operation calls LAPACK, and an exported library may need only libc and libm"
+                raise TlflowError(message, step.place)
+        self.symbols.append(symbol := f"tl.entry{len(self.symbols)}")
+        return EntryPoint(symbol, schedule, self.module.add(symbol, schedule, linkage="hidden").sites)
+
+
+def _countable(extents: list[Extent], entry_points: list[EntryPoint]) -> list[Extent]:
+    """Limits within which a workspace's size cannot overflow."""
+    total = sum((entry.schedule.arena.bytes for entry in entry_points), 0)
+    while g.bounds(g.substitute(total, {x.size: x.high for x in extents}))[1] >= 1 << 62:
+        widest = max(extents[1:] or extents, key=lambda x: x.high)
+        extents = [x._replace(high=x.high // 2) if x is widest else x for x in extents]
+    return extents
