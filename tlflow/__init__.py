@@ -10,7 +10,7 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tlflow.api.compiled import Compiled, compile
+    from tlflow.api.compiled import Compiled, Gradients, compile
     from tlflow.api.models import Model, load
     from tlflow.api.runs import Interrupted, Run, train
     from tlflow.errors import TlflowError
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Compiled",
     "Evaluation",
+    "Gradients",
     "Interrupted",
     "Model",
     "Observer",
@@ -32,7 +33,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api.compiled": ("Compiled", "compile"),
+    "api.compiled": ("Compiled", "Gradients", "compile"),
     "api.models": ("Model", "load"),
     "api.runs": ("Interrupted", "Run", "train"),
     "errors": ("TlflowError",),

@@ -1,12 +1,13 @@
+import os
 import re
 import sys
 from pathlib import Path
 
 import pytest
 
+import tlflow
 from tests.training.project import SMALL
 from tlflow.training import memory, state, trainer
-from tlflow.training.observer import Observer
 
 
 def test_the_layer_tree_and_the_counts(project):
@@ -47,12 +48,34 @@ def test_memory_bytes_is_what_training_allocates(project, monkeypatch, overrides
         monkeypatch.setattr(module, "zeros", counted)
     project.train(*overrides)
     assert planned["memory_bytes"] == sum(array.nbytes for array in allocated)
-    assert planned["memory"]["optimizer"] == 2 * planned["memory"]["weights"] == 8 * planned["parameters"]
+    assert planned["memory"]["optimizer"] == 2 * planned["memory"]["weights"]
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_bytes_is_what_the_system_counts(project):
+    project.cls()
+    wide, seen = ["model.args={hidden: 2048, depth: 3}", "data.val=null", "train.steps=2"], []
+
+    class Watcher(tlflow.Observer):
+        def note(self, subject, message):
+            if subject == "device":  # the programs are compiled, and nothing is allocated yet
+                seen.append(resident_bytes())
+
+        def update(self, status):
+            seen.append(resident_bytes())
+
+    planned = project.json("check", *wide)["memory_bytes"]
+    tlflow.train("c.yaml", wide, observer=Watcher())
+    assert planned > 100e6 and seen[-1] - seen[0] == pytest.approx(planned, rel=0.1)
 
 
 def test_a_model_that_cannot_fit_is_refused_with_the_largest_batch(project, monkeypatch):
     project.cls()
-    wide = ["model.args.hidden=512", "data.val=null", "train.steps=1"]
+    wide = ["model.args.hidden=512"]
 
     def needed(batch):
         return project.json("check", *wide, f"train.batch_size={batch}")["memory_bytes"]
@@ -69,15 +92,13 @@ def test_a_model_that_cannot_fit_is_refused_with_the_largest_batch(project, monk
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_resident_memory_is_flat_over_100000_steps(project):
-    from tlflow.training.config import load_config
-
     project.normed()
-    pages = []
+    sizes = []
 
-    class Watcher(Observer):
+    class Watcher(tlflow.Observer):
         def update(self, status):
-            pages.append((status.progress.step, int(Path("/proc/self/statm").read_text().split()[1])))
+            sizes.append((status.step, resident_bytes()))
 
-    trainer.train(load_config(Path("c.yaml"), ["train.steps=200000"]), observer=Watcher())
-    halfway = next(count for step, count in pages if step >= 100_000)
-    assert pages[-1][0] == 200_000 and pages[-1][1] - halfway < 256
+    tlflow.train("c.yaml", ["train.steps=200000"], observer=Watcher())
+    halfway = next(count for step, count in sizes if step >= 100_000)
+    assert sizes[-1][0] == 200_000 and sizes[-1][1] - halfway < 1 << 20

@@ -50,7 +50,7 @@ def test_init_overwrites_nothing(project):
     os.remove("configs/mlp.yaml")
     assert "models/mlp.tl already exists" in project.refusal("init")
     assert not Path("configs/mlp.yaml").exists()
-    assert "did you mean `mlp`" in project.refusal("init", "mpl")
+    assert "did you mean `mlp`" in project.refusal("init", "mlpp")
 
 
 def test_mistakes_exit_1_with_their_place_and_make_no_run(project):
@@ -99,6 +99,20 @@ def test_eval_chooses_the_test_split_and_the_best_checkpoint(project):
     project.train("data.val=null")
     assert "--data FILE" in project.refusal("eval")
     assert "no best checkpoint" in project.refusal("export", "--checkpoint", "best")
+
+
+def test_an_output_that_is_a_pipe_or_a_link_stays_one(project):
+    project.lin([1])
+    project.train()
+    os.mkfifo("pipe")
+    os.symlink("target", "link")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        for output in ("pipe", "link"):
+            project.ok("export", "-o", output)
+        assert pipe.read() == Path("target").read_bytes()
+    assert Path("pipe").is_fifo() and Path("link").is_symlink()
+    assert "not a checkpoint" in project.refusal("export", "--checkpoint", "target")
+    assert "cannot write absent/x" in project.refusal("export", "-o", "absent/x")
 
 
 def test_list_shows_only_the_settings_that_differ(project):

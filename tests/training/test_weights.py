@@ -72,6 +72,23 @@ def test_init_from_names_what_does_not_fit(project):
     assert "absent.safetensors" in project.refusal("train", "model.init_from=absent.safetensors")
 
 
+def test_init_from_the_hub(project, monkeypatch):
+    project.lin([1])
+    save_file({"w": np.float16([2])}, "on-the-hub")
+    files = {("owner/name", "model.safetensors"): "on-the-hub"}
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda name, file, **_: files[name, file])
+    project.train("model.init_from=hf://owner/name")
+    assert project.w() == pytest.approx(1.8)
+    files.clear()
+    assert project.train("model.init_from=hf://owner/name", "train.epochs=2", "--resume")["steps"] == 2
+
+
+def test_a_frozen_batch_norm_trains_with_its_stored_statistics(project):
+    project.normed()
+    result = project.train("model.freeze=body.*", "optimizer.lr=0", "data.val=train.npz")
+    assert result["train_loss"] == pytest.approx(result["val_loss"])
+
+
 def tied(project, ids):
     np.savez("train.npz", x=np.array(ids), y=np.arange(len(ids)))
     project.configure("Tied", optimizer={"name": "sgd", "lr": 0.1}, train={"steps": 1, "batch_size": 4})

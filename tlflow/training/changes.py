@@ -39,6 +39,11 @@ class Change(NamedTuple):
         """The stored preprocessing has settled this, so a resume could only ignore the change."""
         return _is_under(self.key, FITTED_SETTINGS)
 
+    @property
+    def alters_validation(self) -> bool:
+        """The seed is among these because it draws the split."""
+        return _is_under(self.key, ("data", "loss", "train.seed", "checkpoint.monitor"))
+
 
 def changes(run: Run, config: Config, fingerprints: Mapping[str, str], steps: int) -> list[Change]:
     """Each change that would make the resumed run differ from an unbroken one. Moving files is none."""

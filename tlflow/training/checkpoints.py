@@ -7,6 +7,7 @@ are in `frozen-CRC.safetensors`, which is written once and named by each checkpo
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
@@ -48,6 +49,8 @@ class Checkpoint:
             raise DamagedCheckpoint(path)
         files = [TensorFile(path)]
         metadata = files[0].metadata
+        if "progress" not in metadata:
+            raise DamagedCheckpoint(path)
         if (stored_format := int(metadata["tlflow_checkpoint"])) > FORMAT:
             raise TlflowError(
                 f"this checkpoint has format {stored_format}; upgrade tlflow to read it", Place(str(path))
@@ -85,7 +88,7 @@ class Checkpoints:
         """`best`, `last` or a file. By default the best where there is one, else the last."""
         if choice not in (None, "best", "last"):
             assert choice is not None
-            return Checkpoint.open(self.folder / choice if (self.folder / choice).is_file() else Path(choice))
+            return _open_named(self.folder / choice if os.path.isfile(self.folder / choice) else Path(choice))
         steps = self.steps()
         if not steps:
             raise TlflowError(f"{self.folder.parent} has no checkpoint yet")
@@ -140,6 +143,16 @@ class Checkpoints:
                 write_tensors(path, frozen, {"tlflow_checkpoint": str(FORMAT)}, checksum=True)
             self._frozen_file = path
         return self._frozen_file
+
+
+def _open_named(path: Path) -> Checkpoint:
+    try:
+        return Checkpoint.open(path)
+    except DamagedCheckpoint:
+        if _NAME.match(path.name):
+            raise
+    notes = ["exported weights go into `model.init_from`; with `train.steps=0` that makes a run of them"]
+    raise TlflowError(f"{path} is not a checkpoint of tlflow, or is damaged", notes=notes)
 
 
 def _require_finite(tensors: Mapping[str, Array], step: int) -> None:

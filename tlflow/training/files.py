@@ -15,6 +15,10 @@ PARTIAL = ".partial"
 
 def write_atomically(path: Path, pieces: Iterable[Any]) -> None:
     """Write buffers, without copying them, and return once the file is on the disk under its name."""
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device, which a rename would replace
+        with explained(f"cannot write {path}"), path.open("wb") as stream:
+            return stream.writelines(pieces)
+    path = Path(os.path.realpath(path)) if os.path.islink(path) else path
     partial = path.with_name(path.name + PARTIAL)
     with explained(f"cannot write {path}"):
         try:

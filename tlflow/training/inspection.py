@@ -53,7 +53,7 @@ class Inspection:
             Pretrained(self.recipe.config.model, self.programs.manifest).report_unused(observer)
 
     def require_room(self) -> None:
-        require_room(self.memory, self.recipe, self.dataset.train, self.programs, Ranks())
+        require_room(self.memory, self.recipe.config, self.dataset, Ranks())
 
     @property
     def memory(self) -> Memory:

@@ -81,7 +81,7 @@ class Keeper:
             raise TlflowError(f"{run.folder} was trained with other settings", notes=notes)
         for change in found:
             self._observer.note("accepted", change.text)
-        if progress.best and any(change.key.startswith(("data", "loss", "checkpoint.monitor")) for change in found):
+        if progress.best and any(change.alters_validation for change in found):
             self._observer.note("resume", "earlier evaluations no longer compare, so the best starts afresh")
             return replace(progress, best_step=None, best={}, stale_evaluations=0)
         return progress

@@ -8,6 +8,9 @@ from fnmatch import fnmatchcase
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from tlflow.compiler import TensorSpec
 from tlflow.data.config import SettingError
 from tlflow.errors import did_you_mean
 
@@ -39,6 +42,13 @@ class Manifest:
     def state_name(self, path: str) -> str:
         """What programs and checkpoints call a tensor. The optimiser's are named alike, as in `average/PATH`."""
         return f"{self.tensors[path].role}/{path}"
+
+    @property
+    def specs(self) -> dict[str, TensorSpec]:
+        """Every tensor, by its state name."""
+        return {
+            self.state_name(path): TensorSpec(tuple(x.shape), np.dtype(x.dtype)) for path, x in self.tensors.items()
+        }
 
     @property
     def weights(self) -> list[str]:

@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import bisect
+import itertools
 import os
 import re
 import resource
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from tlflow.data import Split
+from tlflow.compiler import TensorSpec
+from tlflow.data import Dataset
 from tlflow.errors import TlflowError
-from tlflow.training import names
 from tlflow.training.config import Config
-from tlflow.training.programs import Programs, threads_for
+from tlflow.training.programs import Programs
 from tlflow.training.ranks import Ranks
 from tlflow.training.recipe import Recipe
+from tlflow.training.timeline import Timeline
 
 _CACHE_LINE = 64
+_INTERPOLATIONS = 8  # and then bisection, which is sure to end soon
 
 
 class Memory(NamedTuple):
@@ -32,10 +33,9 @@ class Memory(NamedTuple):
 
     @classmethod
     def of(cls, programs: Programs[Any], config: Config) -> Memory:
-        shared = programs.shared_buffers.values()
         return cls(
-            _bytes(programs.manifest.tensors.values()) + block_bytes(shared) - _bytes(shared),
-            _bytes(programs.optimizer_state.values()),
+            block_bytes(programs.manifest.specs.values()),
+            block_bytes(programs.optimizer_state.values()),
             block_bytes(programs.sums.values()),
             programs.arena_bytes(config),
         )
@@ -50,26 +50,17 @@ class Memory(NamedTuple):
         return self.total - self.activations
 
 
-def _bytes(tensors: Iterable[Any]) -> int:
-    return sum(prod(tensor.shape) * np.dtype(tensor.dtype).itemsize for tensor in tensors)
-
-
-def block_bytes(tensors: Iterable[Any]) -> int:
+def block_bytes(tensors: Iterable[TensorSpec]) -> int:
     """In a block, each tensor starts on a cache line."""
-    return sum(-(-_bytes([tensor]) // _CACHE_LINE) * _CACHE_LINE for tensor in tensors)
+    return sum(-(-prod(x.sized({})) * x.dtype.itemsize // _CACHE_LINE) * _CACHE_LINE for x in tensors)
 
 
-def require_room(memory: Memory, recipe: Recipe, split: Split, programs: Programs[Any], ranks: Ranks) -> None:
+def require_room(memory: Memory, config: Config, dataset: Dataset, ranks: Ranks) -> None:
     """Refuse a model that cannot fit, and name the largest batch that would."""
-    config, available = recipe.config, available_bytes() // ranks.on_host
+    available = available_bytes() // ranks.on_host
     if memory.total <= available:
         return
-
-    def arena_for(rows: int) -> int:
-        plan = recipe.plan(recipe.step(split, rows, in_phases=programs.update is not None))
-        return plan.arena_bytes({names.BATCH: rows}, threads_for(config, plan))
-
-    largest = bisect.bisect_right(range(1, programs.batch_rows), available - memory.fixed, key=arena_for) * ranks.count
+    largest = _largest_batch(memory, available, config, dataset, ranks)
     parts = ", ".join(f"{name.replace('_', ' ')} {size_text(part)}" for name, part in memory._asdict().items() if part)
     if largest:
         advice = f"the largest batch that fits is {largest}; `train.accumulate` joins several batches into one step"
@@ -77,6 +68,22 @@ def require_room(memory: Memory, recipe: Recipe, split: Split, programs: Program
         advice = "not even a batch of 1 fits: make the model smaller, freeze some of it, or use `sgd`"
     message = f"training needs {size_text(memory.total)} of memory, and {size_text(available)} is available"
     raise TlflowError(message, config.place("train.batch_size" if largest else "model"), [parts, advice])
+
+
+def _largest_batch(memory: Memory, available: int, config: Config, dataset: Dataset, ranks: Ranks) -> int:
+    """Each guess plans every program. Memory is nearly linear in the batch, so interpolation needs only a few."""
+    fits, too_large = (0, memory.fixed), (min(config.train.batch_size, dataset.train.rows), memory.total)
+    for guesses in itertools.count():
+        (low, low_bytes), (high, high_bytes) = fits, too_large
+        if high - low == 1 or low_bytes > available:
+            break
+        share = (available - low_bytes) / (high_bytes - low_bytes) if guesses < _INTERPOLATIONS else 0.5
+        batch = min(max(low + 1, low + int(share * (high - low))), high - 1)
+        smaller = replace(config, train=replace(config.train, batch_size=batch))
+        recipe, timeline = Recipe(smaller, dataset.preprocessing), Timeline(smaller, dataset.train.rows)
+        needed = Memory.of(Programs.make(recipe, dataset, timeline, recipe.plan, ranks), smaller).total
+        fits, too_large = ((batch, needed), too_large) if needed <= available else (fits, (batch, needed))
+    return low
 
 
 def available_bytes() -> int:

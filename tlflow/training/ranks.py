@@ -52,10 +52,10 @@ class Ranks:
         return [value]
 
     def add_up(self, array: Array) -> None:
-        """Replace an array by its sum over the ranks."""
+        """Replace a vector by its sum over the ranks."""
 
     def copy_leaders(self, array: Array) -> None:
-        """Replace an array by the leader's."""
+        """Replace a vector by the leader's."""
 
 
 class _MpiRanks(Ranks):
@@ -97,7 +97,7 @@ class _MpiRanks(Ranks):
             self._world.Allreduce(self._in_place, piece)
 
     def copy_leaders(self, array: Array) -> None:
-        for piece in _pieces(array.reshape(-1).view("uint8")):
+        for piece in _pieces(array):
             self._world.Bcast(piece)
 
 

@@ -43,13 +43,14 @@ class Run:
     def open(cls, folder: Path | None = None) -> Run:
         """The run in this folder. By default, the one under ./runs that was trained last."""
         if folder is None:
-            if runs := cls.all_under(RUNS):
-                return runs[-1]
-            raise TlflowError(f"no run under ./{RUNS}; name a run folder, or make one with `tlflow train CONFIG`")
+            if not (runs := cls.all_under(RUNS)):
+                raise TlflowError(f"no run under ./{RUNS}; name a run folder, or make one with `tlflow train CONFIG`")
+            folder = runs[-1].folder
         if not (run := cls(folder)).exists:
             inside = [str(run.folder) for run in cls.all_under(folder)[-3:]]
             notes = [f"it holds the runs {', '.join(inside)}"] if inside else []
             raise TlflowError(f"{folder} is not a run folder: it has no {RECORD}", notes=notes)
+        run.check_format()
         return run
 
     @classmethod
@@ -61,6 +62,10 @@ class Run:
     @property
     def exists(self) -> bool:
         return os.path.isfile(self.folder / RECORD)
+
+    def check_format(self) -> None:
+        """Before anything else in the folder is read, and perhaps misread."""
+        self.record  # noqa: B018
 
     @cached_property
     def record(self) -> dict[str, Any]:
@@ -130,6 +135,7 @@ class RunWriter:
             if not resume:
                 notes = ["go on with it by adding --resume, or choose another `output`"]
                 raise TlflowError(f"{folder} already holds a run", config.place("output"), notes)
+            run.check_format()
             self.previous = run
         elif not os.path.exists(folder / _LOCK):
             for name in (CONFIG, LOG, SOURCES, CHECKPOINTS):

@@ -16,19 +16,21 @@ from tlflow.training.programs import Programs
 from tlflow.training.tensorfile import Array, from_bfloat16
 
 
-def model_arrays(manifest: Manifest, placed: Mapping[str, Array] = {}) -> dict[str, Array]:
-    stored = {manifest.state_name(path): x for path, x in manifest.tensors.items()}
-    return {name: placed[name] if name in placed else zeros(tuple(x.shape), x.dtype) for name, x in stored.items()}
+def model_arrays(manifest: Manifest) -> dict[str, Array]:
+    return _one_block(manifest.specs)[1]
 
 
 class State:
+    """A few large blocks, which waste no part of a huge page, and which ranks can pass around whole."""
+
     def __init__(self, programs: Programs[Any]) -> None:
-        manifest = programs.manifest
-        sum_block, self.sums = _one_block(programs.sums)  # ranks pass each of the two blocks around whole
+        manifest, shared = programs.manifest, programs.shared_buffers
+        model_block, self.model = _one_block(shared | manifest.specs)
+        optimizer_block, self.optimizer = _one_block(programs.optimizer_state)
+        sum_block, self.sums = _one_block(programs.sums)
+        self.blocks = model_block, optimizer_block
+        self.buffer_block = model_block[: block_bytes(shared.values())]
         self.sum_block = sum_block.view(self.sums[names.FAILURES].dtype) if self.sums else sum_block
-        self.buffer_block, buffers = _one_block(programs.shared_buffers)
-        self.model = model_arrays(manifest, buffers)
-        self.optimizer = {name: zeros(spec.sized({}), spec.dtype) for name, spec in programs.optimizer_state.items()}
         self.frozen = {name: self.model[name] for name in map(manifest.state_name, manifest.frozen)}
         self.changing = {name: x for name, x in (self.model | self.optimizer).items() if name not in self.frozen}
 

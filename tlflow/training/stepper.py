@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tlflow.compiler import Program, zeros
+from tlflow.compiler import Call, Program, zeros
 from tlflow.data import Split, row_order
 from tlflow.errors import CheckFailed, Place
 from tlflow.training import names
@@ -54,8 +54,11 @@ class Stepper:
             names.ORDER: self._order.rows,
         }
 
+        self.calls: list[Call] = []
+
         def bound(program: Program, rows: int) -> Callable[[int], None]:
-            return program.bind(arrays, threads_for(config, program), arena, {names.BATCH: rows}).run
+            self.calls.append(program.bind(arrays, threads_for(config, program), arena, {names.BATCH: rows}))
+            return self.calls[-1].run
 
         self._batches = {programs.batch_rows: bound(programs.step, programs.batch_rows)}
         if programs.short_step:

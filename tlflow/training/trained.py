@@ -35,22 +35,16 @@ class TrainedModel:
     def __init__(self, run: Run, checkpoint: str | None = None, raw: bool = False) -> None:
         self.run = run
         self.checkpoint = run.checkpoints.choose(checkpoint)
-        self.is_averaged = not raw and any(name.startswith("average/") for name in self.checkpoint.tensors)
+        stored = self.checkpoint.tensors
+        self.is_averaged = not raw and any(name.startswith("average/") for name in stored)
+        self.arrays = model_arrays(run.manifest)  # read at once, since a run that is still training rotates its files
+        for name, array in self.arrays.items():
+            average = "average/" + name.removeprefix("weight/")
+            self.checkpoint.read_into(average if self.is_averaged and average in stored else name, array)
 
     @cached_property
     def recipe(self) -> Recipe:
         return Recipe(self.run.config, self.run.preprocessing)
-
-    @cached_property
-    def arrays(self) -> dict[str, Array]:
-        """The parameters and buffers by input name."""
-        arrays = model_arrays(self.run.manifest)
-        for name, array in arrays.items():
-            average = "average/" + name.removeprefix("weight/")
-            self.checkpoint.read_into(
-                average if self.is_averaged and average in self.checkpoint.tensors else name, array
-            )
-        return arrays
 
     def tensor(self, path: str) -> Array:
         return self.arrays[self.run.manifest.state_name(path)]

@@ -59,16 +59,16 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
         if config.threads == "auto" and ranks.count > 1:
             config = replace(config, threads=min(programs.step.useful_threads, ranks.cores))
         memory = Memory.of(programs, config)
-        require_room(memory, recipe, dataset.train, programs, ranks)
+        require_room(memory, config, dataset, ranks)
         _describe(config, programs, memory, ranks, observer)
 
         state = State(programs)
         if keeper and keeper.checkpoint:
             state.restore(keeper.checkpoint)
         elif keeper:
-            _initialise(state, recipe, programs, observer)
-        for array in (state.model | state.optimizer).values():
-            ranks.copy_leaders(array)
+            initialise(state, recipe, programs, observer)
+        for block in state.blocks:
+            ranks.copy_leaders(block)
         arena = zeros((memory.activations,), "uint8")
         stepper = Stepper(config, programs, state, dataset.train, timeline, arena, ranks)
         evaluator = None
@@ -101,7 +101,7 @@ def _describe(config: Config, programs: Programs[Program], memory: Memory, ranks
         observer.warn(f"the loss does not depend on {', '.join(shortened(idle))}; these keep their first values")
 
 
-def _initialise(state: State, recipe: Recipe, programs: Programs[Program], observer: Observer) -> None:
+def initialise(state: State, recipe: Recipe, programs: Programs[Program], observer: Observer) -> None:
     config = recipe.config
     with config.blame("model.init_from"):
         pretrained = Pretrained(config.model, programs.manifest)

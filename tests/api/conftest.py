@@ -1,0 +1,1 @@
+from tests.training.project import project  # noqa: F401

@@ -1,0 +1,202 @@
+"""`tlflow.compile`."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tlflow import graph as g
+from tlflow.api.arrays import by_name, converted
+from tlflow.compiler import Program, cache_folder, compile_function
+from tlflow.errors import TlflowError, did_you_mean
+from tlflow.lang.checker import load_program
+from tlflow.lang.definitions import Record
+from tlflow.lang.model import SEED, Argument, Model, Staged, Step, load_function, load_model
+from tlflow.training.files import explained
+
+Array = NDArray[Any]
+
+_ARGUMENT, _WEIGHT, _RESULT = "argument/", "weight/", "result/"
+_staging = threading.RLock()  # a staged source keeps state while it runs
+
+
+class Gradients(NamedTuple):
+    value: Array
+    arguments: dict[str, Array]  # for each argument that holds floats
+    weights: dict[str, Array]  # for each parameter
+
+
+def compile(
+    source: str | os.PathLike[str],
+    name: str | None = None,
+    args: Mapping[str, object] | None = None,
+    *,
+    method: str = "forward",
+    seed: int = 0,
+) -> Compiled:
+    """A function or a struct of a `.tl` file, or of TL text.
+
+    `name` is by default the last struct that has `forward`, or else the last function. A struct is built by `new` from
+    `args` and the seed, and calls go to its `method`.
+    """
+    is_text = isinstance(source, str) and ("\n" in source or "{" in source) and not source.endswith(".tl")
+    with _staging:
+        path = _saved(str(source)) if is_text else Path(source)
+        return Compiled(path, name, args or {}, method, seed)
+
+
+def _saved(text: str) -> Path:
+    """Diagnostics name a file and a line, so text gets a file."""
+    content = text.encode()
+    path = cache_folder() / "sources" / f"{hashlib.sha256(content).hexdigest()[:16]}.tl"
+    if not path.exists():
+        own = path.with_suffix(f".{os.getpid()}")  # another process may be saving the same text
+        with explained(f"cannot write to {path.parent}"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            own.write_bytes(content)
+            own.replace(path)
+    return path
+
+
+class Compiled:
+    """It is compiled at the first call with each combination of shapes, element types and other arguments.
+
+    `Param::training()` is false in it, and its random draws follow from the seed alone.
+    """
+
+    def __init__(self, source: Path, name: str | None, args: Mapping[str, object], method: str, seed: int) -> None:
+        self.weights: dict[str, Array] = {}
+        """A struct's parameters and buffers by dotted path. Change them in place, or replace them."""
+        self._step, self._method = Step(seed=seed), method
+        self._programs: dict[object, tuple[Program, bool]] = {}
+        self._model: Model | None = None
+        if not _names_a_struct(source, name):
+            self._function = load_function(source, name)
+            if args:
+                raise TypeError(f"`args` are for a struct's `new`, and `{self._function.name}` is a function")
+            self._parameters = self._function.parameters
+            return
+        with g.staging() as stage:
+            self._model = model = load_model(source, name, args)
+        if method not in model.methods:
+            raise TlflowError(f"`{model.name}` has no method `{method}`{did_you_mean(method, model.methods)}")
+        self._parameters = model.methods[method].parameters
+        initial = {path: _widened(tensor.initial) for path, tensor in model.tensors.items()}
+        program = compile_function(g.Function(initial, {}, stage.checks, stage.requirements))
+        self.weights = program({SEED: np.array(seed, np.int64)}, program.useful_threads)
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        """An array, or a tuple of arrays where the result is a tuple."""
+        outputs, is_tuple = self._run(arguments, named, differentiate=False)
+        return tuple(outputs.values()) if is_tuple else outputs[f"{_RESULT}0"]
+
+    def gradients(self, *arguments: Any, **named: Any) -> Gradients:
+        """The result, and the gradients of its sum."""
+        outputs, _ = self._run(arguments, named, differentiate=True)
+        found = (
+            {name.removeprefix(kind): x for name, x in outputs.items() if name.startswith(kind)}
+            for kind in (_ARGUMENT, _WEIGHT)
+        )
+        return Gradients(outputs[f"{_RESULT}0"], *found)
+
+    def _run(
+        self, positional: tuple[Any, ...], named: dict[str, Any], differentiate: bool
+    ) -> tuple[dict[str, Array], bool]:
+        known = {parameter.name: parameter for parameter in self._parameters}
+        optional = [name for name, parameter in known.items() if not parameter.required]
+        given = {name: _value(known[name], x) for name, x in by_name(list(known), positional, named, optional).items()}
+        arrays = {_ARGUMENT + name: x for name, x in given.items() if isinstance(x, np.ndarray)}
+        for path, tensor in self._model.tensors.items() if self._model else ():
+            arrays[_WEIGHT + path] = converted(path, self.weights[path], _outside(tensor.dtype).storage)
+        key = (
+            differentiate,
+            *((name, x.shape, x.dtype) if isinstance(x, np.ndarray) else (name, repr(x)) for name, x in given.items()),
+        )
+        if key not in self._programs:
+            with _staging:
+                self._programs[key] = self._compile(given, differentiate)
+        program, is_tuple = self._programs[key]
+        return program(arrays, program.useful_threads), is_tuple
+
+    def _compile(self, given: Mapping[str, Any], differentiate: bool) -> tuple[Program, bool]:
+        with g.staging() as stage:
+            leaves: dict[str, g.Node] = {}
+            staged = self._stage(given, leaves)
+            is_tuple = isinstance(staged.result, tuple)
+            results = [_result(part, staged) for part in (staged.result if is_tuple else [staged.result])]
+            outputs = {f"{_RESULT}{index}": result for index, result in enumerate(results)}
+            if differentiate:
+                if is_tuple or not results[0].dtype.is_float or results[0].dtype.is_complex:
+                    message = f"gradients need one result of real floats, not {staged.method.signature.result}"
+                    raise TlflowError(message, staged.method.place)
+                found = g.gradients(results, [g.constant(1.0)], list(leaves.values()))
+                outputs |= {name: g.zeros_like(x) if d is None else d for (name, x), d in zip(leaves.items(), found)}
+        return compile_function(g.Function(outputs, {}, stage.checks, stage.requirements)), is_tuple
+
+    def _stage(self, given: Mapping[str, Any], leaves: dict[str, g.Node]) -> Staged:
+        """Adds the inputs that have gradients to `leaves`."""
+
+        def node(name: str, shape: g.Shape, dtype: g.DType, has_gradient: bool = True) -> g.Node:
+            source = g.input(name, shape, _outside(dtype))
+            if has_gradient and dtype.is_float:
+                leaves[name] = source
+            return g.cast(source, dtype)
+
+        declared = {parameter.name: parameter.dtype for parameter in self._parameters}
+        arguments = {
+            name: node(_ARGUMENT + name, x.shape, declared[name] or g.DType(x.dtype.name))
+            if isinstance(x, np.ndarray)
+            else x
+            for name, x in given.items()
+        }
+        if self._model is None:
+            return self._function.stage(arguments, self._step)
+        tensors = {path: node(_WEIGHT + path, x.shape, x.dtype, x.trainable) for path, x in self._model.tensors.items()}
+        return self._model.stage(self._method, arguments, tensors, self._step)
+
+
+def _names_a_struct(source: Path, name: str | None) -> bool:
+    program = load_program(source)
+    items = program.root.visible()
+    if name is not None:
+        if name not in items:
+            raise TlflowError(f"{source} has no function or struct `{name}`{did_you_mean(name, items)}")
+        return isinstance(items[name], Record)
+    own = [item for item in items.values() if isinstance(item, Record) and item.syntax in program.root.syntax.items]
+    return any("forward" in program.methods.get(item, {}) for item in own)
+
+
+def _value(parameter: Argument, value: Any) -> Any:
+    """An array for a tensor. Anything else is a constant of the compiled code."""
+    if parameter.type != "Tensor":
+        return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    array = np.asarray(value)
+    if parameter.dtype is not None:
+        return converted(parameter.name, array, _outside(parameter.dtype).storage)
+    is_known = array.dtype != np.uint16 and any(array.dtype == dtype.storage for dtype in g.DType)
+    return converted(
+        parameter.name, array, array.dtype if is_known else np.dtype("i8" if array.dtype.kind in "iu" else "f8")
+    )
+
+
+def _result(part: Any, staged: Staged) -> g.Node:
+    if not isinstance(part, g.Node | int | float):
+        message = f"Python takes tensors, numbers and tuples of them, not {staged.method.signature.result}"
+        raise TlflowError(message, staged.method.place)
+    return _widened(g.as_node(part))
+
+
+def _outside(dtype: g.DType) -> g.DType:
+    """NumPy has no bf16, so callers see f32."""
+    return g.DType.f32 if dtype is g.DType.bf16 else dtype
+
+
+def _widened(x: g.Node) -> g.Node:
+    return g.cast(x, _outside(x.dtype))

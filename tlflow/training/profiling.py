@@ -1,0 +1,77 @@
+"""Where a step's time goes: real steps, in a library that reads the processor's clock around each kernel."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from tlflow.compiler import zeros
+from tlflow.compiler.peaks import Peaks, measure_peaks
+from tlflow.compiler.program import evaluate, place_from
+from tlflow.errors import Place, TlflowError
+from tlflow.training.config import Config
+from tlflow.training.memory import Memory, require_room
+from tlflow.training.observer import Observer
+from tlflow.training.programs import Programs
+from tlflow.training.ranks import Ranks
+from tlflow.training.recipe import Recipe
+from tlflow.training.state import State
+from tlflow.training.stepper import Stepper
+from tlflow.training.timeline import Timeline
+from tlflow.training.trainer import initialise, read_dataset
+
+
+@dataclass
+class KernelTime:
+    """Kernels that do the same at the same line count as one. Figures are for a step."""
+
+    label: str
+    place: Place | None
+    count: int = 0
+    seconds: float = 0
+    flops: float = 0
+    bytes: float = 0
+
+
+class Profile(NamedTuple):
+    kernels: list[KernelTime]  # the slowest first
+    step_seconds: float
+    threads: int
+    peaks: Peaks
+
+
+def profile(config: Config, seconds: float, observer: Observer) -> Profile:
+    """Trains for about that long, and keeps nothing."""
+    if config.device.startswith("cuda"):
+        raise TlflowError("`profile` times kernels on the CPU only", config.place("device"))
+    dataset, ranks = read_dataset(config), Ranks()
+    config = replace(config, train=replace(config.train, steps=1 << 40, epochs=None))
+    timeline, recipe = Timeline(config, dataset.train.rows), Recipe(config, dataset.preprocessing)
+    recipe.options = replace(recipe.options, timed=True)
+    programs = Programs.make(recipe, dataset, timeline, recipe.compile, ranks)
+    memory = Memory.of(programs, config)
+    require_room(memory, config, dataset, ranks)
+    state = State(programs)
+    initialise(state, recipe, programs, observer)
+    stepper = Stepper(config, programs, state, dataset.train, timeline, zeros(memory.activations, "uint8"), ranks)
+
+    stepper.run(0, 1)
+    for call in stepper.calls:
+        call.ticks[...] = call.repeats = 0
+    done, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds or not done:
+        done += len(stepper.run(1 + done, 2 + done + done // 4)["count"])
+
+    tick = elapsed / done / sum(int(call.ticks[0]) for call in stepper.calls)
+    kernels: dict[tuple[str, str], KernelTime] = {}
+    for call in stepper.calls:
+        for stage, ticks in zip(call.program.manifest["stages"], call.ticks[1:].tolist()):
+            place = place_from(stage["place"])
+            kernel = kernels.setdefault((stage["label"], str(place)), KernelTime(stage["label"], place))
+            kernel.count += 1
+            kernel.seconds += tick * ticks
+            kernel.flops += evaluate(stage["flops"], call.sizes) * call.repeats / done
+            kernel.bytes += evaluate(stage["bytes"], call.sizes) * call.repeats / done
+    threads = stepper.calls[0].threads
+    return Profile(sorted(kernels.values(), key=lambda k: -k.seconds), elapsed / done, threads, measure_peaks(threads))
