@@ -2,6 +2,7 @@
 ;
 ;   byte   0  i32     threads that have arrived at the barrier
 ;         64  i32     how often the barrier has opened
+;         68  i32     how often a waiting thread's patience is halved
 ;        128  i64     0, or the number of repeats up to and with the one that failed
 ;        136  i64     the failed site, counted from 1
 ;        144  i64     its row
@@ -9,14 +10,18 @@
 ;        160  ptr     give_way: a function that lets other threads run, such as sched_yield
 ;        168  ptr     a counter for each stage, in a timed library
 
-; Wait for the whole team. A brief spin serves a team that has its cores, and giving way one that does not.
+; Wait for the whole team: spin, and then give way. Giving way can cost a time slice, which a team that has its cores
+; should not pay, while spinning is lost on a thread that shares this core. So patience follows how waits have ended.
 define internal void @tl.meet(ptr %team, i64 %threads) noinline nounwind {
 entry:
   %alone = icmp eq i64 %threads, 1
   br i1 %alone, label %done, label %arrive
 arrive:
   %openings = getelementptr i8, ptr %team, i64 64
+  %halvings_field = getelementptr i8, ptr %team, i64 68
   %seen = load atomic i32, ptr %openings monotonic, align 4
+  %halvings = load atomic i32, ptr %halvings_field monotonic, align 4
+  %patience = lshr i32 4096, %halvings
   %earlier = atomicrmw add ptr %team, i32 1 acq_rel
   %arrived = add i32 %earlier, 1
   %all = trunc i64 %threads to i32
@@ -28,15 +33,15 @@ open:
   store atomic i32 %next, ptr %openings release, align 4
   br label %done
 look:
-  %spins = phi i64 [0, %arrive], [%more, %spin], [%more, %rest]
+  %spins = phi i32 [0, %arrive], [%more, %spin], [%spins, %rest]
+  %is_patient = icmp ult i32 %spins, %patience
   %now = load atomic i32, ptr %openings acquire, align 4
   %is_shut = icmp eq i32 %now, %seen
-  br i1 %is_shut, label %wait, label %done
+  br i1 %is_shut, label %wait, label %judge
 wait:
-  %more = add i64 %spins, 1
-  %is_patient = icmp ult i64 %spins, 256
   br i1 %is_patient, label %spin, label %rest
 spin:
+  %more = add i32 %spins, 1
   call void @tl.relax()
   br label %look
 rest:
@@ -44,6 +49,14 @@ rest:
   %give_way = load ptr, ptr %field
   %ignored = call i32 %give_way()
   br label %look
+judge:
+  %change = select i1 %is_patient, i32 -1, i32 1
+  %adapted = add i32 %halvings, %change
+  %is_in_range = icmp ule i32 %adapted, 6
+  br i1 %is_in_range, label %adapt, label %done
+adapt:
+  store atomic i32 %adapted, ptr %halvings_field monotonic, align 4
+  br label %done
 done:
   ret void
 }

@@ -25,7 +25,7 @@ from tlflow.schedule.memory import plan_memory
 from tlflow.schedule.plan import Buffer, Step, dense
 from tlflow.schedule.scheduler import Settings, schedule
 from tlflow.schedule.target import Target
-from tlflow.schedule.whole import Schedule
+from tlflow.schedule.whole import Schedule, formula
 
 if TYPE_CHECKING:
     from tlflow.backends.cpu.module import Entry
@@ -58,10 +58,6 @@ def graph_passes(options: Options, known: Mapping[Size, Dim], pairs_bf16: bool =
     if "common-subexpressions" in options.disabled:
         passes.append(("one-node-a-buffer", partial(merge_equal, kinds=(g.Input, g.Result))))
     return [(name, run) for name, run in passes if name not in options.disabled]
-
-
-def formula(size: Dim) -> Formula:
-    return size if isinstance(size, int) else str(size)
 
 
 class Plan:

@@ -23,8 +23,7 @@ def place_barriers(steps: Sequence[Step], arena: Arena) -> None:
             unmet = []
             continue
         if isinstance(step, Kernel):
-            divisible = step.chunk is not None or bool(step.stages[0].nest.axes)
-            step.shared = divisible and sum(stage.cycles for stage in step.stages) > _WORTH_SHARING_CYCLES
+            step.shared = any(stage.nest.axes and stage.cycles > _WORTH_SHARING_CYCLES for stage in step.stages)
         step.waits = len(unmet) > _MOST_UNMET or any(
             overlap(step.writes, other.buffers, arena) or overlap(step.buffers, other.writes, arena)
             for other in unmet
@@ -38,4 +37,4 @@ def overlap(some: Iterable[Buffer], others: Sequence[Buffer], arena: Arena) -> b
         return a is not None and b is not None and a.unit == b.unit and a.start < b.end and b.start < a.end
 
     slots = arena.slots
-    return any(x is y or meet(slots.get(x), slots.get(y)) for x in some if x.kind != "private" for y in others)
+    return any(x is y or meet(slots.get(x), slots.get(y)) for x in some for y in others)

@@ -22,13 +22,12 @@ from tlflow.schedule.plan import Buffer, Kernel, Repeat, Stage, Step, stages_of
 from tlflow.schedule.tiling import scratch_bytes
 
 ALIGNMENT = 64
-PRIVATE = "private"  # the region that each thread has a copy of
 
 
 class Slot(NamedTuple):
     """Bytes `start * unit` to `end * unit` of the region of that unit."""
 
-    unit: Dim | str
+    unit: Dim
     start: int
     end: int
 
@@ -48,7 +47,7 @@ class Block:
 class Arena:
     slots: dict[Buffer, Slot]
     regions: dict[Dim, int]  # the bytes for each unit
-    thread_bytes: int  # tile scratch, then private buffers
+    thread_bytes: int  # for each thread's panels and sums
     live_bytes: Dim  # what no packing could go below
     unshared_bytes: Dim
 
@@ -58,13 +57,13 @@ class Arena:
 
 
 def plan_memory(steps: Sequence[Step], in_place: bool = True) -> Arena:
-    by_unit: dict[Dim | str, list[Block]] = defaultdict(list)
+    by_unit: dict[Dim, list[Block]] = defaultdict(list)
     block_of: dict[Buffer, Block] = {}
     writers: dict[int, Stage] = {}
     unshared: Dim = 0
     for buffer, (first, last) in _lifetimes(steps, writers).items():
         unit, size = _measure(buffer)
-        unshared += 0 if isinstance(unit, str) else unit * size
+        unshared += unit * size
         donors = _overwritable(writers[first], buffer) if in_place and first in writers else []
         dying = (
             block_of[x] for x in donors if x in block_of and block_of[x].last == first and block_of[x].buffers[-1] is x
@@ -75,27 +74,24 @@ def plan_memory(steps: Sequence[Step], in_place: bool = True) -> Arena:
         block.buffers.append(buffer)
         block_of[buffer] = block
 
-    sizes = {unit: pack(blocks) for unit, blocks in by_unit.items()}
+    regions = {unit: pack(blocks) for unit, blocks in by_unit.items()}
     scratch = max((_aligned(sum(scratch_bytes(stage.nest))) for stage, _ in stages_of(steps)), default=0)
-    for block in by_unit[PRIVATE]:
-        block.start += scratch
     slots = {
         x: Slot(unit, b.start, b.start + b.size) for unit, blocks in by_unit.items() for b in blocks for x in b.buffers
     }
-    regions = {unit: size for unit, size in sizes.items() if not isinstance(unit, str)}
     live = sum((unit * max(_loads(by_unit[unit])) for unit in regions), 0)
-    return Arena(slots, regions, scratch + sizes.get(PRIVATE, 0), live, unshared)
+    return Arena(slots, regions, scratch, live, unshared)
 
 
 def _aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def _measure(buffer: Buffer) -> tuple[Dim | str, int]:
+def _measure(buffer: Buffer) -> tuple[Dim, int]:
     """A buffer's unit, and its bytes for each."""
     size = buffer.bytes
     if isinstance(size, int):
-        return PRIVATE if buffer.kind == "private" else 1, _aligned(max(size, 0))
+        return 1, _aligned(max(size, 0))
     factor = math.gcd(*(factor for _, factor in terms(size)))
     return g.largest(size // factor, 0), _aligned(factor)
 
@@ -108,7 +104,7 @@ def _lifetimes(steps: Sequence[Step], writers: dict[int, Stage]) -> dict[Buffer,
     def touch(buffers: Sequence[Buffer]) -> list[Buffer]:
         nonlocal clock
         clock += 1
-        planned = [buffer for buffer in buffers if buffer.kind in ("temporary", "private")]
+        planned = [buffer for buffer in buffers if buffer.kind == "temporary"]
         for buffer in planned:
             lives.setdefault(buffer, [clock, clock])[1] = clock
         return planned
@@ -120,17 +116,9 @@ def _lifetimes(steps: Sequence[Step], writers: dict[int, Stage]) -> dict[Buffer,
             if isinstance(step, Repeat):
                 inside = walk(step.steps)
                 touched += inside + touch([buffer for buffer in inside if lives[buffer][0] <= start])
-            elif isinstance(step, Kernel) and step.chunk is None:
+            elif isinstance(step, Kernel) and len(step.stages) == 1:
                 touched += touch(step.buffers)
                 writers[clock] = step.stages[0]
-            elif isinstance(step, Kernel):
-                # Threads are at different stages at once, so only private buffers can share within the kernel.
-                whole = [buffer for buffer in step.buffers if buffer.kind != "private"]
-                touched += touch(whole)
-                for stage in step.stages:
-                    touch(stage.buffers)
-                    writers[clock] = stage
-                touch(whole)
             else:
                 touched += touch(step.buffers)
         return touched

@@ -9,14 +9,14 @@ from typing import Literal, TypeAlias
 from tlflow import graph as g
 from tlflow.errors import Place
 from tlflow.graph import Dim, DType, Shape, Size
-from tlflow.schedule.nest import Load, Nest, estimate
+from tlflow.schedule.nest import Load, Nest
 
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory for one value at a time. An `argument` is the caller's, and a `private` one exists for each thread."""
+    """Memory for one value at a time. An `argument` is the caller's."""
 
-    kind: Literal["argument", "literal", "temporary", "private"]
+    kind: Literal["argument", "literal", "temporary"]
     dtype: DType
     count: Dim
     strides: Shape  # of the axes whose size is not 1
@@ -40,10 +40,10 @@ class Stage:
     flops: Dim = 0  # of contractions
 
     @property
-    def traffic(self) -> int:
+    def traffic(self) -> Dim:
         """Bytes read and written, each once, roughly."""
         read = [self.buffers[slot] for slot in {x.slot for x in self.nest.body if isinstance(x, Load)}]
-        return sum(min(estimate(x.count), estimate(self.nest.points)) * x.dtype.bytes for x in read + self.writes)
+        return sum((g.smallest(x.count, self.nest.points) * x.dtype.bytes for x in read + self.writes), 0)
 
     @property
     def writes(self) -> list[Buffer]:
@@ -52,17 +52,15 @@ class Stage:
 
 @dataclass(eq=False)
 class Kernel:
-    """One stage that the threads share out, or several that a thread runs in turn on each of its chunks of rows."""
+    """One stage that the threads share out. A GPU's launch may hold several."""
 
     stages: list[Stage]
-    chunk: Size | None = None
-    chunks: Dim = 1
     shared: bool = True  # else it is too small, and the first thread runs it alone
     waits: bool = True  # whether the threads meet before it
 
     @property
     def heading(self) -> str:
-        return f"kernel for {self.chunk} < {self.chunks}" if self.chunk else "kernel"
+        return "kernel"
 
     @property
     def buffers(self) -> list[Buffer]:

@@ -14,6 +14,11 @@ from tlflow.schedule.plan import Buffer, Call, Kernel, Repeat, Report, Step, fla
 _WORTH_A_TEAM_CYCLES = 150_000
 
 
+def formula(size: Dim) -> int | str:
+    """As a manifest holds it."""
+    return size if isinstance(size, int) else str(size)
+
+
 @dataclass
 class Schedule:
     arguments: list[Buffer]  # the inputs, then the outputs
@@ -44,8 +49,8 @@ class Schedule:
                 "kernel": number,
                 "label": stage.label,
                 "place": stage.place,
-                "flops": estimate(stage.flops * times),
-                "bytes": estimate(stage.traffic * times),
+                "flops": formula(stage.flops * times),
+                "bytes": formula(stage.traffic * times),
             }
             for number, (kernel, times) in enumerate(kernels)
             for stage in kernel.stages

@@ -14,7 +14,8 @@ That is what lets all equal layers share one function.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import resources
 from typing import NamedTuple
 
@@ -22,7 +23,6 @@ from tlflow import graph as g
 from tlflow.backends import arithmetic
 from tlflow.backends.cpu.loops import emit_loops
 from tlflow.backends.cpu.packing import transposer
-from tlflow.backends.cpu.sharing import share
 from tlflow.backends.cpu.targets import Cpu
 from tlflow.backends.cpu.tiles import Product
 from tlflow.backends.ir import I32, I64, POINTER, Builder, Register, Type
@@ -30,12 +30,12 @@ from tlflow.backends.point import Point, Sizes
 from tlflow.errors import Place
 from tlflow.graph import Dim, Size
 from tlflow.schedule.axes import without_shifts
-from tlflow.schedule.memory import PRIVATE
 from tlflow.schedule.nest import Nest, looked_up
-from tlflow.schedule.plan import Buffer, Call, Kernel, Repeat, Report, Stage, Step, flattened
+from tlflow.schedule.plan import Buffer, Call, Kernel, Repeat, Report, Step, flattened
 from tlflow.schedule.whole import Schedule
 
 _ROW = "{ i32, i32, i64, i64 }"  # the cells of a base and of a unit; an offset in units; an offset in bytes
+_SCRATCH = ("base", "scratch")  # the cell of a thread's own memory
 
 
 class Entry(NamedTuple):
@@ -64,7 +64,7 @@ class Module:
         return "\n\n".join([*self.definitions, *shared, arithmetic.DECLARATIONS, attributes]) + "\n"
 
     def add(self, name: str, schedule: Schedule, timed: bool = False, linkage: str = "") -> Entry:
-        """With `timed`, the first thread adds each stage's clock ticks to the team's counters."""
+        """With `timed`, the first thread adds its clock ticks, in all and by stage, to the team's counters."""
         writer = _EntryWriter(self, name, schedule, timed)
         self.definitions += writer.definitions(linkage)
         return Entry(writer.sites, writer.routines)
@@ -98,7 +98,7 @@ class Module:
             if isinstance(a.extent, Size):
                 b.leave_if(point.size(a.extent) < 1)
         if nest.tile:
-            Product(point, read(("base", PRIVATE), POINTER)).emit(b.parameter("part"), b.parameter("parts"))
+            Product(point, read(_SCRATCH, POINTER)).emit(b.parameter("part"), b.parameter("parts"))
         else:
             emit_loops(point, b.parameter("part"), b.parameter("parts"))
         b.do("ret void")
@@ -127,7 +127,8 @@ class _EntryWriter:
         mode = b.call(I64, "tl.flush_denormals")
         with b.loop(0, b.parameter("repeats")) as loop:
             self.repeat = loop.index
-            self._steps(self.schedule.steps)
+            with self._timing():
+                self._steps(self.schedule.steps)
             with b.when(b.call(Type("i1"), "tl.has_failed", self.team, loop.index)):
                 b.run("tl.restore_denormals", mode)
                 b.leave_if(b.constant(1, Type("i1")), b.call(I32, "tl.failed_site", self.team))
@@ -170,7 +171,7 @@ class _EntryWriter:
             self._set(("base", unit), free)
             self._set(("unit", unit), count := self.sizes.size(unit))
             free = b.at(free, "i8", count * size)
-        self._set(("base", PRIVATE), b.at(free, "i8", self.thread * arena.thread_bytes))
+        self._set(_SCRATCH, b.at(free, "i8", self.thread * arena.thread_bytes))
         for buffer in dict.fromkeys(x for step, _ in flattened(self.schedule.steps) for x in step.buffers):
             if buffer.kind == "argument":
                 self._set(buffer, self._argument(self.positions[buffer]))
@@ -185,7 +186,7 @@ class _EntryWriter:
         for k, buffer in enumerate(buffers):
             slot = self.schedule.arena.slots.get(buffer)
             base = cell(("base", slot.unit) if slot else buffer)
-            unit = cell(("unit", slot.unit if slot and slot.unit != PRIVATE else 1))
+            unit = cell(("unit", slot.unit if slot else 1))
             shift = (shifts or {}).get(k, 0) * buffer.dtype.bytes
             self.rows.append(f"{_ROW} {{ i32 {base}, i32 {unit}, i64 {slot.start if slot else 0}, i64 {shift} }}")
         return Register(self.b, POINTER, f"getelementptr ({_ROW}, ptr @{self.name}.rows, i64 {first})")
@@ -222,22 +223,21 @@ class _EntryWriter:
         self._meet()
 
     def _kernel(self, kernel: Kernel, part: Register, parts: Register) -> None:
-        if kernel.chunk is None:
-            self._stage(kernel.stages[0], part, parts)
-        else:
-            with self.b.loop(*share(self.sizes, [kernel.chunks], part, parts)[0]) as loop:
-                self._bind(kernel.chunk, loop.index)
-                for stage in kernel.stages:
-                    self._stage(stage, self.b.constant(0), self.b.constant(1))
-
-    def _stage(self, stage: Stage, part: Register, parts: Register) -> None:
+        [stage] = kernel.stages
         nest, shifts = without_shifts(stage.nest)
+        with self._timing():
+            self.b.run(
+                self.module.function(nest, stage.label), self.frame, self._rows(stage.buffers, shifts), part, parts
+            )
+
+    @contextmanager
+    def _timing(self) -> Iterator[None]:
+        timer, self.timers = self.timers, self.timers + 1
         if self.timed:
-            self.b.run("tl.count_ticks", self.team, self.thread, self.timers, -1)
-        self.b.run(self.module.function(nest, stage.label), self.frame, self._rows(stage.buffers, shifts), part, parts)
+            self.b.run("tl.count_ticks", self.team, self.thread, timer, -1)
+        yield
         if self.timed:
-            self.b.run("tl.count_ticks", self.team, self.thread, self.timers, 1)
-        self.timers += 1
+            self.b.run("tl.count_ticks", self.team, self.thread, timer, 1)
 
     def _call(self, call: Call) -> None:
         b, op = self.b, call.op
