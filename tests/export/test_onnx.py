@@ -132,9 +132,7 @@ def test_gru(project):
     path = exported(project)
     assert_agrees(path, x, own_forward(x))
     (loop,) = (node for node in onnx.load(path).graph.node if node.op_type == "Loop")
-    assert "ScatterND" not in [
-        node.op_type for node in loop.attribute[0].g.node
-    ]  # which would copy all states each turn
+    assert "ScatterND" not in [node.op_type for node in loop.attribute[0].g.node]  # it copies all states each turn
 
 
 @pytest.mark.slow

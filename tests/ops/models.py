@@ -43,3 +43,16 @@ class Model:
 def _argument(name, array, symbolic):
     shape = [g.variable(f"N{axis}", 1, 1000) if axis in symbolic else n for axis, n in enumerate(array.shape)]
     return g.input(name, shape, g.DType(array.dtype.name))
+
+
+def holding(folder, made, body="self.layer.forward(x)"):
+    """A model whose one field, `layer`, is made by that TL expression."""
+    (folder / "held.tl").write_text(f"""
+        use nn::*;
+        struct Held {{ layer: {made.partition("::")[0]} }}
+        impl Held {{
+            fn new() -> Held {{ Held({made}) }}
+            fn forward(self, x: Tensor) -> Tensor {{ {body} }}
+        }}
+    """)
+    return Model(folder / "held.tl")

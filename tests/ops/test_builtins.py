@@ -1,6 +1,8 @@
 """Each tensor builtin as TL spells it, so that a declaration cannot drift from its implementation."""
 
+import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -148,6 +150,15 @@ def test_expression(number, text, model):
     found = interpreted(model.function({"x": X}, f"case{number}", differentiated=False))({"x": X})["output"]
     assert found.shape == np.shape(EXPRESSIONS[text])
     np.testing.assert_allclose(found, EXPRESSIONS[text], rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_every_expression_in_a_program(project):
+    lines = [f"fn show(t: Tensor) {{ println(t.real() as f64); println(t.imag() as f64); }} let x = {X.tolist()};"]
+    Path("all.tl").write_text("\n".join([*lines, PRELUDE, *(f"show({text});" for text in EXPRESSIONS)]))
+    parts = [np.array(json.loads(line)) for line in project.ok("run", "all.tl").out.splitlines()]
+    for re_part, im_part, (text, expected) in zip(parts[::2], parts[1::2], EXPRESSIONS.items(), strict=True):
+        np.testing.assert_allclose(re_part + 1j * im_part, expected, rtol=1e-5, atol=1e-5, err_msg=text)
 
 
 def test_no_builtin_is_left_out():

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from tests.ops.harness import compiled, integers, normal
-from tests.ops.models import Model
+from tests.ops.models import holding
 
 
 @dataclass
@@ -106,18 +106,6 @@ LAYERS = {
     ),
     "Lora": Layer("Lora::new(6, 5, 2, 3.0)", lora, ROWS, call=lambda f, x: f["lora_B"](f["lora_A"](x)) * 1.5),
 }
-
-
-def holding(folder, made, body="self.layer.forward(x)"):
-    (folder / "held.tl").write_text(f"""
-        use nn::*;
-        struct Held {{ layer: {made.partition("::")[0]} }}
-        impl Held {{
-            fn new() -> Held {{ Held({made}) }}
-            fn forward(self, x: Tensor) -> Tensor {{ {body} }}
-        }}
-    """)
-    return Model(folder / "held.tl")
 
 
 def tensors_of(peer):

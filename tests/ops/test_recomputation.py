@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.ops.harness import compiled, integers, normal
-from tests.ops.models import MODELS, Model
+from tests.ops.harness import compiled, integers, interpreted, normal
+from tests.ops.models import MODELS, Model, holding
 from tlflow.compiler import Options, plan_function
 
 
@@ -26,3 +26,18 @@ def test_the_gradients_stay_the_same_under_dropout(layers):
     assert len(found) == len(expected) == 1 + len(plain.parameters)
     for name, x in expected.items():
         np.testing.assert_allclose(found[name], x, rtol=1e-4, atol=1e-5 * abs(x).max(), err_msg=name)
+
+
+@pytest.mark.parametrize(
+    ("made", "shape"),
+    [("Gru::new(4, 4)", (3, 20, 4)), ("BatchNorm1d::new(4)", (3, 4)), ("MultiheadAttention::new(4, 2)", (1, 260, 4))],
+)
+def test_loops_and_buffers_inside_it(made, shape, tmp_path):
+    calls = "self.layer.forward(x)", "Param::checkpoint(self.layer.forward, x)"
+    plain, recomputing = (holding(tmp_path, made, call) for call in calls)
+    x = {"x": normal(*shape).astype(np.float32)}
+    arrays = plain.initial() | x | {"seed": normal(*shape, seed=1)}
+    expected, found = (interpreted(model.function(x))(arrays) for model in (plain, recomputing))
+    assert found.keys() == expected.keys()
+    for name, value in expected.items():
+        np.testing.assert_allclose(found[name], value, rtol=1e-5, atol=1e-6, err_msg=name)
