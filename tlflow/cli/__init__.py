@@ -3,6 +3,8 @@
 Every start imports all of them, so they import the rest of tlflow, NumPy and Rich inside their functions.
 """
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -10,9 +12,25 @@ from typing import Annotated
 
 import typer
 
-from tlflow.cli import check, evaluate, export, generate, init, list_runs, predict, profile, report, run, schema, train
+from tlflow.cli import (
+    check,
+    devices,
+    evaluate,
+    export,
+    generate,
+    init,
+    list_runs,
+    predict,
+    profile,
+    report,
+    run,
+    schema,
+    train,
+)
 from tlflow.cli.text import printable
 from tlflow.errors import TlflowError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000  # importing and compiling make many objects, and little garbage
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
@@ -27,6 +45,7 @@ app.command("export")(export.export)
 app.command("list")(list_runs.list_runs)
 app.command("report")(report.report)
 app.command("profile")(profile.profile)
+app.command("devices")(devices.devices)
 app.command("schema")(schema.schema)
 
 
@@ -50,9 +69,14 @@ def _options(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Always ends in `SystemExit`: 1 for a user's mistake, 2 for wrong usage, 128 plus the number of a signal."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle BLAS threads would spin on the cores we train on
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # Python would spend its last moments collecting what the system is about to take back
     try:
         app(arguments, prog_name="tlflow")
     except (TlflowError, OSError, MemoryError) as error:
         cause = f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
         print("error:", "\n".join(map(printable, cause.split("\n"))), file=sys.stderr)
         sys.exit(1)
+    finally:
+        gc.set_threshold(*thresholds)

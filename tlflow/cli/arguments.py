@@ -19,6 +19,7 @@ ConfigArgument = Annotated[
     str | None,
     typer.Argument(metavar="[CONFIG]", help="A YAML config. By default, the only one here or in ./configs."),
 ]
+DeviceOption = Annotated[str, typer.Option(metavar="NAME", help="`cpu`, `cuda` or `cuda:1`, wherever the run trained.")]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Overrides, such as `optimizer.lr=3e-4`.")
 ]
@@ -60,14 +61,14 @@ def _only_config() -> str:
     raise TlflowError("there is no config here; name one, or write one with `tlflow init`")
 
 
-def open_trained(folder: Path | None, checkpoint: str | None, raw: bool = False) -> TrainedModel:
+def open_trained(folder: Path | None, checkpoint: str | None, raw: bool = False, device: str = "cpu") -> TrainedModel:
     """Open a run at a checkpoint, and say which were chosen."""
     from tlflow.training.run import Run
     from tlflow.training.trained import TrainedModel
 
     run = Run.open(folder)
     note("run", str(run.folder))
-    model = TrainedModel(run, checkpoint, raw)
+    model = TrainedModel(run, checkpoint, raw, device)
     progress = model.checkpoint.progress
     remarks = [f"step {progress.step:,}"]
     remarks += [f"the best by {run.config.checkpoint.monitor}"] if progress.best_step == progress.step else []

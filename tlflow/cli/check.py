@@ -44,7 +44,7 @@ def check(
 
     found = Inspection.of(config)
     if emit:
-        return print("\n".join(planned.plan.emit(emit.value) for planned in found.plans))
+        return print(found.emit(emit.value))
     found.describe_inputs(PlainView())
     if as_json:
         print_json(_as_json(found))

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import tlflow
-from tlflow.cli.arguments import CheckpointOption, JsonOption, RawOption, RunArgument, open_trained
+from tlflow.cli.arguments import CheckpointOption, DeviceOption, JsonOption, RawOption, RunArgument, open_trained
 from tlflow.cli.progress import PlainView
 from tlflow.cli.text import console, figure, print_json, table
 
@@ -26,12 +26,13 @@ def evaluate(
     split: Annotated[SplitName | None, typer.Option(help="By default `test` if there is one, else `val`.")] = None,
     checkpoint: CheckpointOption = None,
     raw: RawOption = False,
+    device: DeviceOption = "cpu",
     as_json: JsonOption = False,
 ) -> None:
     """Measure a trained model on a whole split."""
     if data is not None and split is not None:
         raise typer.BadParameter("give it or --split, not both", param_hint="--data")
-    model = open_trained(run, checkpoint, raw)
+    model = open_trained(run, checkpoint, raw, device)
     name = None if data is not None else split.value if split else model.default_split
     result = tlflow.Model(model).evaluate(data, split=name, observer=PlainView())
     if not as_json:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tlflow.cli.arguments import CheckpointOption, RawOption, RunArgument, open_trained
+from tlflow.cli.arguments import CheckpointOption, DeviceOption, RawOption, RunArgument, open_trained
 from tlflow.cli.text import note, printable
 
 
@@ -23,6 +23,7 @@ def predict(
     ] = None,
     checkpoint: CheckpointOption = None,
     raw: RawOption = False,
+    device: DeviceOption = "cpu",
 ) -> None:
     """Write a CSV row for each row of the data: its ids, the prediction, and each class's probability."""
     from tlflow.training.config import load_config
@@ -34,7 +35,7 @@ def predict(
         raise typer.BadParameter("only the keys under `data.csv` can differ from training", param_hint="--set")
     if output and output.exists() and os.path.exists(data) and output.samefile(data):
         raise typer.BadParameter("this would overwrite the data", param_hint="--output")
-    model = open_trained(run, checkpoint, raw)
+    model = open_trained(run, checkpoint, raw, device)
     config = load_config(model.run.folder / CONFIG, settings or [])
     predictions = Predictions(model, data, model.run.preprocessing.configured(config.data))
     for warning in predictions.split.warnings:

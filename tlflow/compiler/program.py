@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import pkgutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from types import CodeType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,16 +42,6 @@ class TensorSpec(NamedTuple):
 
     def sized(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
         return tuple([max(0, evaluate(size, sizes)) for size in self.shape])
-
-
-class Kept(Protocol):
-    def fetch(self) -> None:
-        """Bring what runs have changed into the host's arrays."""
-
-
-class _AlreadyHere:
-    def fetch(self) -> None:
-        """The CPU works in the host's arrays."""
 
 
 class Program:
@@ -92,18 +82,6 @@ class Program:
         from tlflow.compiler.gpu_call import GpuCall
 
         return GpuCall(self, arrays, threads, arena, sizes or {})
-
-    def keep(self, arrays: Iterable[NDArray[Any]]) -> Kept:
-        """Move arrays to the program's device, for all programs there and for as long as the result exists.
-
-        Bind first, and list first what matters most: arrays that no longer fit are read from the host's memory.
-        """
-        if self.gpu is None:
-            return _AlreadyHere()
-        from tlflow.backends.cuda.driver import open_device
-        from tlflow.backends.cuda.memory import Residence
-
-        return Residence(open_device(self.gpu), arrays)
 
     @property
     def on_host(self) -> list[tuple[str, Place | None]]:

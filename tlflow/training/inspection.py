@@ -19,7 +19,7 @@ from tlflow.training.programs import Programs, threads_for
 from tlflow.training.ranks import Ranks
 from tlflow.training.recipe import Recipe
 from tlflow.training.timeline import Timeline
-from tlflow.training.trainer import describe_data, read_dataset
+from tlflow.training.trainer import describe_data, describe_host_work, read_dataset
 
 
 class LayerSummary(NamedTuple):
@@ -49,8 +49,13 @@ class Inspection:
     def describe_inputs(self, observer: Observer) -> None:
         """The data, and `init_from`, whose names and shapes are checked here."""
         describe_data(self.dataset, observer)
+        describe_host_work(self.programs.step.plan.on_host, observer)
         with self.recipe.config.blame("model.init_from"):
             Pretrained(self.recipe.config.model, self.programs.manifest).report_unused(observer)
+
+    def emit(self, stage: str) -> str:
+        first, *others = (planned.plan for planned in self.plans)
+        return first.emit(stage, others)
 
     def require_room(self) -> None:
         require_room(self.memory, self.recipe.config, self.dataset, Ranks())

@@ -181,6 +181,7 @@ class Loop:
 
     def _save(self) -> None:
         if self.keeper and not self._is_saved:
+            self.stepper.kept.fetch()
             self.keeper.save(self.state, self.progress)
             self._is_saved = True
 

@@ -12,7 +12,7 @@ from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tlflow.compiler import TensorSpec
+from tlflow.compiler import Options, TensorSpec, gpu_room
 from tlflow.data import Dataset
 from tlflow.errors import TlflowError
 from tlflow.training.config import Config
@@ -57,7 +57,10 @@ def block_bytes(tensors: Iterable[TensorSpec]) -> int:
 
 def require_room(memory: Memory, config: Config, dataset: Dataset, ranks: Ranks) -> None:
     """Refuse a model that cannot fit, and name the largest batch that would."""
-    available = available_bytes() // ranks.on_host
+    available, kind = available_bytes() // ranks.on_host, "memory"
+    if (gpu := Options(device=config.device).gpu) is not None and memory.fixed <= available:  # the host holds copies
+        room = gpu_room(gpu)
+        available, kind = memory.total if room is None else room, "the GPU's memory"
     if memory.total <= available:
         return
     largest = _largest_batch(memory, available, config, dataset, ranks)
@@ -66,7 +69,7 @@ def require_room(memory: Memory, config: Config, dataset: Dataset, ranks: Ranks)
         advice = f"the largest batch that fits is {largest}; `train.accumulate` joins several batches into one step"
     else:
         advice = "not even a batch of 1 fits: make the model smaller, freeze some of it, or use `sgd`"
-    message = f"training needs {size_text(memory.total)} of memory, and {size_text(available)} is available"
+    message = f"training needs {size_text(memory.total)} of {kind}, and {size_text(available)} is available"
     raise TlflowError(message, config.place("train.batch_size" if largest else "model"), [parts, advice])
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from tlflow.compiler import Build
+from tlflow.compiler import Build, keep
 from tlflow.data import Preprocessing, Source, Split
 from tlflow.errors import CheckFailed, TlflowError
 from tlflow.training import names
@@ -37,6 +37,7 @@ class Predictions:
         recipe = model.recipe
         key = recipe.key("prediction", data=self.split.description, batch_size=recipe.config.train.batch_size)
         self._program = recipe.compile(Order(key, lambda: _build(recipe, self.split)))
+        self._kept = keep(self.split.arrays.values(), self._program.gpu)
 
     def csv(self) -> Iterator[bytes]:
         """The rows as UTF-8, a piece at a time."""

@@ -30,10 +30,8 @@ class Recipe:
     """Every program's metadata holds the model's `manifest`."""
 
     def __init__(self, config: Config, preprocessing: Preprocessing) -> None:
-        if config.device.startswith("cuda"):
-            raise TlflowError("this build of tlflow has no CUDA back end; use `device: cpu`", config.place("device"))
         self.config = config
-        self.options = Options(precision=config.train.precision)
+        self.options = Options(precision=config.train.precision, device=config.device)
         self.arguments = arguments_of(config, preprocessing)
         self.class_weights = _class_weights(config, preprocessing)
         self._staged: StagedStep | None = None

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tlflow.compiler import Call, Program, zeros
+from tlflow.compiler import Call, Program, keep, zeros
 from tlflow.data import Split, row_order
 from tlflow.errors import CheckFailed, Place
 from tlflow.training import names
@@ -64,6 +64,9 @@ class Stepper:
         if programs.short_step:
             self._batches |= {rows: bound(programs.short_step, rows) for rows in programs.short_rows}
         self._update = bound(programs.update, programs.batch_rows) if programs.update else None
+        resident = state.model | state.optimizer | state.sums | data_arrays(split)
+        exchanged = {*state.sums, *programs.shared_buffers} if ranks.count > 1 else {names.FAILURES}  # by the host
+        self.kept = keep([x for name, x in resident.items() if name not in exchanged], programs.step.gpu)
 
     def run(self, start: int, stop: int) -> dict[str, Array]:
         """Run from step `start` to `stop`, or as far as the buffers reach. Returns each figure's sum in each step."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
+from tlflow.compiler import Options, claim_device, keep
 from tlflow.data import Split, load_split
 from tlflow.errors import TlflowError
 from tlflow.training.evaluator import Evaluator
@@ -32,8 +34,9 @@ class TrainedModel:
         program.bind({**trained.arrays, ...})
     """
 
-    def __init__(self, run: Run, checkpoint: str | None = None, raw: bool = False) -> None:
+    def __init__(self, run: Run, checkpoint: str | None = None, raw: bool = False, device: str = "cpu") -> None:
         self.run = run
+        self._config = replace(run.config, device=claim_device(device))  # wherever it was trained
         self.checkpoint = run.checkpoints.choose(checkpoint)
         stored = self.checkpoint.tensors
         self.is_averaged = not raw and any(name.startswith("average/") for name in stored)
@@ -41,10 +44,11 @@ class TrainedModel:
         for name, array in self.arrays.items():
             average = "average/" + name.removeprefix("weight/")
             self.checkpoint.read_into(average if self.is_averaged and average in stored else name, array)
+        self._kept = keep(self.arrays.values(), Options(device=self._config.device).gpu)
 
     @cached_property
     def recipe(self) -> Recipe:
-        return Recipe(self.run.config, self.run.preprocessing)
+        return Recipe(self._config, self.run.preprocessing)
 
     def tensor(self, path: str) -> Array:
         return self.arrays[self.run.manifest.state_name(path)]

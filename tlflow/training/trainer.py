@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tlflow.compiler import Program, zeros
+from tlflow.compiler import Program, claim_device, gpu_name, zeros
 from tlflow.data import Dataset, Preprocessing, Task, load_dataset
-from tlflow.errors import TlflowError
+from tlflow.errors import Place, TlflowError
 from tlflow.training import names
 from tlflow.training.config import Config
 from tlflow.training.evaluator import Evaluator
@@ -47,6 +48,8 @@ def read_dataset(config: Config, fitted: Preprocessing | None = None) -> Dataset
 def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept_changes: bool) -> Outcome:
     """Every rank reads the data and compiles. Whatever comes from the run folder, the leader passes on."""
     with Keeper(config, observer) if ranks.is_leader else nullcontext() as keeper:
+        with config.blame("device"):
+            config = replace(config, device=claim_device(config.device, ranks.rank_on_host))
         dataset = read_dataset(config, ranks.from_leader(keeper.claim(resume) if keeper else None))
         if any(theirs != dataset.fingerprints for theirs in ranks.from_all(dataset.fingerprints)):
             raise TlflowError("the ranks read different data; give each the same files", config.place("data.train"))
@@ -69,8 +72,10 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
             initialise(state, recipe, programs, observer)
         for block in state.blocks:
             ranks.copy_leaders(block)
-        arena = zeros((memory.activations,), "uint8")
+        arena = zeros((memory.activations if programs.step.gpu is None else 0,), "uint8")
         stepper = Stepper(config, programs, state, dataset.train, timeline, arena, ranks)
+        if spilled := stepper.kept.bytes_on_host:
+            observer.warn(f"{size_text(spilled)} of data does not fit on the GPU, and is read from the host's memory")
         evaluator = None
         if programs.evaluation and dataset.val:
             evaluator = Evaluator(config, programs.evaluation, state.evaluated, dataset.val, ranks, arena)
@@ -89,13 +94,21 @@ def describe_data(dataset: Dataset, observer: Observer) -> None:
         observer.warn(warning)
 
 
+def describe_host_work(operations: Sequence[tuple[str, Place | None]], observer: Observer) -> None:
+    for name, place in operations:
+        where = f"{place}: " if place else ""
+        observer.warn(f"{where}LAPACK's `{name}` has no form for the GPU, so each step waits for the CPU to run it")
+
+
 def _describe(config: Config, programs: Programs[Program], memory: Memory, ranks: Ranks, observer: Observer) -> None:
     manifest, threads = programs.manifest, threads_for(config, programs.step)
     total, trained = manifest.count(manifest.weights), manifest.count(manifest.trained)
     share = f" ({trained:,} trained)" if trained != total else ""
     observer.note("model", f"{manifest.struct}, {total:,} parameters{share}, {size_text(memory.total)} to train")
     each = f" on each of {ranks.count} ranks" if ranks.count > 1 else ""
-    observer.note("device", f"cpu, {threads} thread{'s' * (threads != 1)}{each}")
+    workers = f"{threads} thread{'s' * (threads != 1)}" if programs.step.gpu is None else gpu_name(programs.step.gpu)
+    observer.note("device", f"{config.device}, {workers}{each}")
+    describe_host_work(programs.step.on_host, observer)
     learning = set(programs.step.metadata["learning"])
     if idle := [path for path in manifest.trained if path not in learning]:
         observer.warn(f"the loss does not depend on {', '.join(shortened(idle))}; these keep their first values")

@@ -15,7 +15,9 @@ INSTALL = "install it with: pip install 'tlflow[cuda]'"
 
 
 class NoGpu(TlflowError):
-    """Its message completes "no GPU can be used: "."""
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"cannot use the GPU: {reason}")
+        self.reason = reason
 
 
 class DriverError(TlflowError):
@@ -86,7 +88,7 @@ def gpus() -> list[GpuFacts]:
 
 def _facts(device: Any) -> GpuFacts:
     major, minor, multiprocessors = (
-        cuda.cuDeviceGetAttribute(cuda.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device)
+        cuda.cuDeviceGetAttribute(getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
         for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
     )
     name = cuda.cuDeviceGetName(256, device).partition(b"\0")[0].decode()
@@ -145,12 +147,12 @@ class Device:
 
 @cache
 def open_device(ordinal: int) -> Device:
+    found = gpus()
+    if ordinal >= len(found):
+        raise NoGpu(f"there is no cuda:{ordinal}, only {', '.join(f'cuda:{k}' for k in range(len(found)))}")
+    if problem := found[ordinal].problem:
+        raise NoGpu(problem)
     try:
-        found = gpus()
-        if ordinal >= len(found):
-            raise NoGpu(f"this machine has only {', '.join(f'cuda:{k}' for k in range(len(found))) or 'its CPU'}")
-        if problem := found[ordinal].problem:
-            raise NoGpu(problem)
         return Device(ordinal, found[ordinal])
-    except (NoGpu, DriverError) as error:
-        raise TlflowError(f"cannot use cuda:{ordinal}: {error.message}") from None
+    except DriverError as error:  # another process has it to itself, or has filled it
+        raise NoGpu(error.message) from None

@@ -8,6 +8,7 @@ from math import gcd
 from typing import NamedTuple
 
 from tlflow import graph as g
+from tlflow.backends import arithmetic
 from tlflow.backends.cuda.functions import LIBM
 from tlflow.backends.ir import I32, I64, POINTER, Builder, Register, Type
 from tlflow.backends.point import Point, fits_32_bits
@@ -15,7 +16,7 @@ from tlflow.graph import Dim, Size
 from tlflow.graph.sizes import terms
 from tlflow.schedule.axes import unravel
 from tlflow.schedule.gpu.plan import LARGEST_BLOCK, WARP, extent, groups
-from tlflow.schedule.nest import Axis, Fold, Nest, axis, looked_up
+from tlflow.schedule.nest import Axis, Fold, Load, Nest, axis, looked_up
 
 # Denormal f32 count as zero, as they do on the CPU.
 PRELUDE = f"""@totals = internal addrspace(3) global [{LARGEST_BLOCK} x i64] undef, align 8
@@ -75,6 +76,17 @@ class _Point(Point):
     def size(self, size: Dim, element: str = "i64") -> Register:
         """A GPU's integers have 32 bits; wider ones take several instructions."""
         return super().size(size, "i32" if fits_32_bits(size) else element).resized(element)
+
+    def _load(self, load: Load) -> Register:
+        """A guarded load is skipped. Reading another element instead, as a CPU does, could race with its writer."""
+        offset, *guards = load.sizes
+        if (allowed := self._all_hold(guards)) is None:
+            return super()._load(load)
+        b, type = self.builder, Type(arithmetic.memory_element(load.dtype))
+        address = self.address(load.slot, load.dtype, offset)
+        with b.when(allowed, [b.constant(0, type)]) as inside:
+            inside.carried = [b.load(type, address)]
+        return arithmetic.from_memory(inside.carried[0], load.dtype)
 
 
 class _Group:

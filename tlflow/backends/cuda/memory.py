@@ -14,7 +14,6 @@ from tlflow.backends.cuda.driver import Device, DriverError, cuda
 from tlflow.errors import TlflowError
 
 _RESERVE = 512 << 20  # bytes left for code, graphs, cuBLAS and the arrays that each run copies
-_SLACK = 64  # a guarded load falls back on its buffer's first element, even if the buffer is empty
 
 
 def free_bytes(device: Device) -> int:
@@ -26,7 +25,7 @@ class Allocation:
     def __init__(self, device: Device, size: int) -> None:
         self.device, self.size = device, size
         try:
-            self.address = int(cuda.cuMemAlloc(size + _SLACK))
+            self.address = int(cuda.cuMemAlloc(max(1, size)))
         except DriverError as error:
             if error.name != "CUDA_ERROR_OUT_OF_MEMORY":
                 raise
@@ -48,7 +47,7 @@ class _Pinned(Allocation):
 
     def __init__(self, device: Device, size: int) -> None:
         self.device, self.size = device, size
-        self._host = int(cuda.cuMemHostAlloc(size + _SLACK, cuda.CU_MEMHOSTALLOC_DEVICEMAP))
+        self._host = int(cuda.cuMemHostAlloc(size, cuda.CU_MEMHOSTALLOC_DEVICEMAP))
         device.release_with(self, cuda.cuMemFreeHost, self._host)
         self.address = int(cuda.cuMemHostGetDevicePointer(self._host, 0))
 
@@ -111,10 +110,7 @@ class Residence:
                     known[id(array)] = resident = Resident(device, array, fits := array.nbytes <= room)
                     room -= array.nbytes * fits
                 self._residents.append(resident)
-
-    @property
-    def bytes_on_host(self) -> int:
-        return sum(x.array.nbytes for x in self._residents if isinstance(x.allocation, _Pinned))
+        self.bytes_on_host = sum(x.array.nbytes for x in self._residents if isinstance(x.allocation, _Pinned))
 
     def fetch(self) -> None:
         """Bring what runs have changed into the host's arrays."""

@@ -23,7 +23,7 @@ from tlflow.schedule.axes import without_shifts
 from tlflow.schedule.gpu.plan import Checking, Launch, MatrixProduct
 from tlflow.schedule.gpu.streams import assign_streams
 from tlflow.schedule.plan import Buffer, Call, Repeat, Step, flattened
-from tlflow.schedule.whole import Schedule
+from tlflow.schedule.whole import Schedule, formula
 
 Json = dict[str, Any]
 
@@ -61,10 +61,6 @@ class Module:
         return str(machine.emit_assembly(module))
 
 
-def _formula(size: Dim) -> int | str:
-    return size if isinstance(size, int) else str(size)
-
-
 class _Writer:
     def __init__(self, module: Module, schedule: Schedule) -> None:
         self.module, self.schedule = module, schedule
@@ -73,12 +69,11 @@ class _Writer:
         self.sites: dict[int, tuple[str, Place | None]] = {}
         self.routines: list[tuple[str, str]] = []
         self.literals: list[str] = []
-        starts: dict[Dim | str, Dim] = {}
+        starts: dict[Dim, Dim] = {}
         end: Dim = 0
         for unit, size in schedule.arena.regions.items():
             starts[unit], end = end, end + unit * size
         for buffer, slot in schedule.arena.slots.items():
-            assert not isinstance(slot.unit, str)
             self.addresses[buffer] = self.arena, starts[slot.unit] + slot.unit * slot.start
 
     def entry(self) -> Json:
@@ -102,7 +97,7 @@ class _Writer:
             allowed = f"from {low} to {high}" if high == size.bounds[1] else f"at least {low}"
             found += [(slack, f"the size {size} must be {allowed}", None) for slack in (size - low, high - size)]
         found += [(condition.slack, message, place) for condition, message, place in self.schedule.requirements]
-        return [(_formula(slack), message, place) for slack, message, place in found]
+        return [(formula(slack), message, place) for slack, message, place in found]
 
     def _address(self, buffer: Buffer, elements: Dim = 0) -> tuple[int, int | str]:
         if buffer not in self.addresses:
@@ -110,12 +105,12 @@ class _Writer:
             self.addresses[buffer] = self.arena + 2 + len(self.literals), 0
             self.literals.append(base64.b64encode(buffer.array.tobytes()).decode())
         base, offset = self.addresses[buffer]
-        return base, _formula(offset + elements * buffer.dtype.bytes)
+        return base, formula(offset + elements * buffer.dtype.bytes)
 
     def _step(self, step: Step) -> Json:
         if isinstance(step, Repeat):
             inside = [self._step(x) for x in step.steps]
-            return {"kind": "loop", "counter": str(step.counter), "count": _formula(step.count), "launches": inside}
+            return {"kind": "loop", "counter": str(step.counter), "count": formula(step.count), "launches": inside}
         if isinstance(step, MatrixProduct):
             return self._product(step)
         if isinstance(step, Call):
@@ -138,7 +133,7 @@ class _Writer:
         return {
             "kind": "kernel",
             "name": self.module.kernel(code, "rows" if launch.chunk else launch.stages[0].label),
-            "blocks": _formula(launch.blocks),
+            "blocks": formula(launch.blocks),
             "threads": launch.threads,
             "buffers": buffers,
             "sizes": [str(size) for size in code.sizes],
@@ -149,7 +144,7 @@ class _Writer:
         operands = [
             {
                 "address": self._address(buffer, matrix.start),
-                "leading": _formula(matrix.leading),
+                "leading": formula(matrix.leading),
                 "is_transposed": matrix.is_transposed,
                 "strides": _formulas(matrix.batch_strides),
             }
@@ -170,11 +165,11 @@ class _Writer:
             "kind": "routine",
             "routine": self.routines.index(routine),
             "strings": call.op.strings,
-            "count": _formula(g.product(call.op.batch)),
+            "count": formula(g.product(call.op.batch)),
             "buffers": [self._address(buffer) for buffer in call.buffers],
             "bytes": _formulas([buffer.bytes for buffer in call.buffers]),
         }
 
 
 def _formulas(sizes: Sequence[Dim]) -> list[int | str]:
-    return [_formula(size) for size in sizes]
+    return [formula(size) for size in sizes]

@@ -23,7 +23,7 @@ STEP, SEED = "step", "seed"
 class Stager:
     def __init__(self, trained: TrainedModel) -> None:
         config, self._preprocessing = trained.run.config, trained.run.preprocessing
-        self._config = replace(config, train=replace(config.train, batch_size=MOST_ROWS))
+        self._config = replace(config, device="cpu", train=replace(config.train, batch_size=MOST_ROWS))
         self.recipe = Recipe(self._config, self._preprocessing)
         self.model = self.recipe.model
         self._batch = batch_size(self._config)

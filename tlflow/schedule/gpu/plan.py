@@ -22,6 +22,8 @@ class Launch(Kernel):
     In each nest, `lanes` threads work on one result, and `along` is the axis that neighbouring threads run along.
     """
 
+    chunk: Size | None = None
+    chunks: Dim = 1
     threads: int = WARP  # in a block
     waits: bool = False
 
@@ -32,7 +34,8 @@ class Launch(Kernel):
 
     @property
     def heading(self) -> str:
-        return f"{super().heading} in {self.blocks} blocks of {self.threads}"
+        chunks = f" for {self.chunk} < {self.chunks}" if self.chunk else ""
+        return f"kernel{chunks} in {self.blocks} blocks of {self.threads}"
 
 
 class Matrix(NamedTuple):

@@ -151,4 +151,4 @@ def _launch(group: _Group, gpu: Gpu) -> Launch:
     afforded = max(_NARROWEST_BLOCK, 2 * gpu.threads // max(1, estimate(group.rows)))
     threads = power_of_two(max(WARP, min(wanted, afforded, LARGEST_BLOCK)))
     stages = [replace(stage, nest=with_lanes(nest, threads, threads)) for stage, nest in zip(group.stages, nests)]
-    return Launch(stages, _row(group.rows), group.rows, threads=threads)
+    return Launch(stages, chunk=_row(group.rows), chunks=group.rows, threads=threads)

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from tlflow.compiler.options import device_problem
 from tlflow.data.config import DataConfig, Location, SettingError
 from tlflow.errors import Place, TlflowError, did_you_mean
 
@@ -138,7 +139,9 @@ class TrainConfig:
     accumulate: int = _key(1, "Batches whose gradients make one step.", min=1, max=2**16)
     shuffle: bool = _key(True, "Visit the rows in a new order each epoch.")
     seed: int = _key(0, "Decides the initial weights, the splits, the order and every random draw.", min=0, below=2**63)
-    precision: Literal["f32", "bf16"] = _key("f32", "`bf16` multiplies matrices in bf16; sums and weights stay f32.")
+    precision: Literal["f32", "tf32", "bf16"] = _key(
+        "f32", "`bf16` multiplies matrices in bf16, and on a GPU `tf32` in TF32; sums and weights stay f32."
+    )
     eval_every: int | None = _key(None, "Steps between evaluations. By default one epoch.", min=1, max=_MOST_STEPS)
     log_every: int | None = _key(
         None, "Steps between lines of `metrics.jsonl`. By default a run has about 1,000.", min=1, max=_MOST_STEPS
@@ -184,7 +187,7 @@ class Config:
     schedule: ScheduleConfig = field(default_factory=ScheduleConfig, metadata=_about("The schedule."))
     train: TrainConfig = field(default_factory=TrainConfig, metadata=_about("The loop."))
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig, metadata=_about("The checkpoints."))
-    device: str = _key("auto", "`auto`, `cpu`, `cuda` or `cuda:1`.")
+    device: str = _key("auto", "`cpu`, `cuda` or `cuda:1`. `auto` is the CPU.")
     threads: Literal["auto"] | int = _key("auto", "CPU threads. `auto` is the usable cores.", min=1, max=1024)
     tensorboard: bool = _key(False, "Also log to the run's `tensorboard` folder. Needs the `tensorboard` extra.")
     output: Location | None = _key(None, "The run folder. By default `runs/<config name>`, numbered if taken.")
@@ -194,11 +197,8 @@ class Config:
     places: dict[str, Place] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        if self.device in ("metal", "mps"):
-            raise SettingError("device", f"is `{self.device}`, but Apple GPUs are not supported; use `cpu`")
-        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", self.device):
-            hint = did_you_mean(self.device, ["auto", "cpu", "cuda"])
-            raise SettingError("device", f"is `auto`, `cpu`, `cuda` or `cuda:N`, not `{self.device}`{hint}")
+        if problem := device_problem(self.device):
+            raise SettingError("device", problem)
         if self.schedule.min_lr > self.optimizer.lr:
             raise SettingError("schedule.min_lr", f"is above `optimizer.lr` ({self.optimizer.lr:g})")
         if self.train.patience is not None and self.data.val is None:
