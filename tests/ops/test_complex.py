@@ -128,3 +128,9 @@ def test_the_gradient_follows_pytorch():
     (z.exp() * z.conj() + z).abs().sum().backward()
     ours = gradient(lambda z: arithmetic.absolute(g.exp(z) * g.conjugate(z) + z), Z, engine=in_planes)
     np.testing.assert_allclose(ours, z.grad.numpy())
+
+
+def test_a_select_keeps_its_boolean_condition_in_real_planes():
+    z = g.input("z", [3], g.DType.c32)
+    nodes = split_complex(g.Function({"y": g.select(g.real(z) > 0, z, 1)})).nodes
+    assert [node.inputs[0].dtype for node in nodes if node.op is g.SELECT] == [g.DType.bool] * 2
