@@ -21,9 +21,8 @@ class GpuCall(Call):
 
     def _prepare(self, arena: NDArray[np.uint8] | None) -> None:
         program, manifest = self.program, self.program.manifest
-        for slack, message, place in manifest["requirements"]:
-            if evaluate(slack, {**manifest["fixed_sizes"], **self.sizes}) < 0:
-                raise self._refusal(message, place_from(place))
+        self.sizes = {name: int(value) for name, value in self.sizes.items()}
+        self._require_sizes()
         self._device = device = open_device(manifest["gpu"])
         self._loaded = Loaded(
             device, program.path, manifest["launches"], program.routines, manifest["precision"], evaluate
@@ -33,13 +32,23 @@ class GpuCall(Call):
         self.outputs = self._new_outputs()
         self._records = np.zeros((len(manifest["sites"]), RECORD_BYTES // 8))
         self._copies: dict[int, Allocation] = {}
-        self._bases: list[int] = []
+        self._bases: list[int] = []  # what the launcher was made for
         literals = [np.frombuffer(base64.b64decode(text), np.uint8) for text in manifest["literals"]]
         with device:
             self._arena.address(self._arena_bytes)
             self._own = [Allocation(device, array.nbytes) for array in (self._records, *literals)]
             for allocation, literal in zip(self._own[1:], literals):
                 allocation.upload(literal)
+
+    def _require_sizes(self) -> None:
+        manifest = self.program.manifest
+        for slack, message, place in manifest["requirements"]:
+            if evaluate(slack, {**manifest["fixed_sizes"], **self.sizes}) < 0:
+                raise self._refusal(message, place_from(place))
+
+    def resize(self, name: str, value: int) -> None:
+        if value != self.sizes[name]:
+            self.sizes[name], self._bases = int(value), []
 
     def _point(self, position: int, array: NDArray[Any]) -> None:
         """Each run looks at the arrays anew."""
@@ -50,6 +59,7 @@ class GpuCall(Call):
             bases, results = self._send_inputs()
             bases += [self._arena.address(self._arena_bytes), *(allocation.address for allocation in self._own)]
             if bases != self._bases:
+                self._require_sizes()
                 self._launcher, self._bases = Launcher(self._loaded, bases, self.sizes), bases
             if self._records.size:
                 cuda.cuMemsetD8Async(self._own[0].address, 0, self._records.nbytes, device.streams[0])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tlflow import graph as g
+from tlflow.compiler.options import device_problem
 from tlflow.errors import TlflowError
 from tlflow.lang.builtins.table import Group
 from tlflow.lang.definitions import Variant
@@ -141,21 +142,20 @@ def _clear_grads(evaluator: Evaluator) -> None:
 device = Group("Device", raw=True)
 
 
-def _choose(evaluator: Evaluator, name: str) -> None:
-    if name.lower().partition(":")[0] not in ("auto", "cpu", "cuda"):
-        raise TlflowError(f'there is no device "{name[:40]}"; the devices are "auto", "cpu" and "cuda"')
-    evaluator.choose_device(name.lower())
-
-
-@device("Param::set_device(device: Device)", "Asks for `Device::Auto`, `Cpu` or `Cuda`.")
+@device("Param::set_device(device: Device)", "Where tensor work runs from now on: `Device::Auto`, `Cpu` or `Cuda`.")
 def _set_device(evaluator: Evaluator, chosen: Variant) -> None:
-    _choose(evaluator, chosen.record.name)
+    evaluator.choose_device(chosen.record.name.lower())
 
 
 @device("Tensor.to_device(name: String) -> Tensor", "As `to`.")
-@device("Tensor.to(name: String) -> Tensor", 'Asks for `"auto"`, `"cpu"` or `"cuda"`, and gives the tensor back.')
+@device(
+    "Tensor.to(name: String) -> Tensor", 'The tensor itself, which any device can read. `"cuda"` also sets the device.'
+)
 def _to(evaluator: Evaluator, tensor: Tensor, name: str) -> Tensor:
-    _choose(evaluator, name)
+    if problem := device_problem(name[:40].lower()):
+        raise TlflowError(f"the device {problem}")
+    if name.lower().startswith("cuda"):
+        evaluator.choose_device(name.lower())
     return tensor
 
 

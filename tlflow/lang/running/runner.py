@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tlflow import graph as g
+from tlflow.compiler import claim_device
 from tlflow.errors import TlflowError
 from tlflow.lang import display, scalars
 from tlflow.lang.builtins.table import Builtin, Draw
@@ -57,6 +58,7 @@ class Runner(Evaluator):
         self._last_draw = scalars.wrap(seed << 40)
         self._operations: dict[tuple[Any, ...], Operation] = {}
         self._comprehensions = Comprehensions(self)
+        self._devices: dict[str, str] = {}  # what each name that the program has asked for stands for
 
     def next_due(self) -> int:
         return self.work + TURN_WORK
@@ -226,8 +228,16 @@ class Runner(Evaluator):
         self.write(f"{name}: {self.show(number)}\n")
 
     def choose_device(self, name: str) -> None:
-        if name.startswith("cuda") and self.is_new_warning("cuda"):
-            self.warn(TlflowError("`tlflow run` computes on the CPU; `tlflow train` can use a GPU", current_place()))
+        """A program that asks for a GPU still runs where there is none."""
+        if name not in self._devices:
+            try:
+                self._devices[name] = claim_device(name)
+            except TlflowError as error:
+                self._devices[name] = "cpu"
+                self.warn(TlflowError(error.message, current_place(), ["the program goes on with the CPU"]))
+        if self._devices[name] != self.tape.device:
+            self.tape.run()
+            self.tape.device = self._devices[name]
 
     def outside_world(self, builtin: str, waits: bool = False) -> Sequence[str]:
         """Nothing is seen to happen after a check that is yet to fail."""

@@ -15,7 +15,7 @@ from weakref import ref
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.compiler import Call, compile_function, zeros
+from tlflow.compiler import Call, Options, compile_function, zeros
 from tlflow.errors import Place, TlflowError
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.running.memory import Pool, Storage, Value
@@ -33,7 +33,7 @@ class Trace:
     """One tape, compiled."""
 
     def __init__(
-        self, entries: Sequence[Entry], kinds: Sequence[Kind], live: Sequence[int], dead: Sequence[int]
+        self, entries: Sequence[Entry], kinds: Sequence[Kind], live: Sequence[int], dead: Sequence[int], device: str
     ) -> None:
         self.names = [f"input{at}" for at in range(len(kinds))]
         inputs = [kind.placeholder(name) for kind, name in zip(kinds, self.names)]
@@ -47,7 +47,7 @@ class Trace:
         self.outputs = {slot: f"output{slot}" for slot in live if slot not in self.heirs}
         outputs = {name: nodes[slot] for slot, name in self.outputs.items()}
         updates = {self.names[origin]: nodes[slot] for slot, origin in self.heirs.items()}
-        self.program = program = compile_function(g.Function(outputs, updates, checks))
+        self.program = program = compile_function(g.Function(outputs, updates, checks), Options(device=device))
         self.arrays = [(name, at) for at, name in enumerate(self.names) if name in program.inputs]
         self.offsets = [(name, at) for at, name in enumerate(self.names) if name in program.variables]
         self.call: Call | None = None
@@ -81,6 +81,7 @@ def _is_like(a: g.Node, b: g.Node) -> bool:
 class Tape:
     def __init__(self) -> None:
         self.pool = Pool()
+        self.device = "cpu"
         self.compiled = 0  # traces, from the disk's cache or afresh
         self._traces: dict[Any, Trace] = {}
         self._arena = zeros(0, np.uint8)
@@ -120,12 +121,12 @@ class Tape:
         if not live and not places:
             return
         dead = [at for at, (reference, _, _) in enumerate(inputs) if reference() is None]
-        key = tuple(entries), tuple(live), tuple(dead)
+        key = tuple(entries), tuple(live), tuple(dead), self.device
         if (trace := self._traces.get(key)) is None:
             _require_room(sum(value.kind.bytes for value in live.values()))
             if len(self._traces) == _MOST_TRACES:
                 del self._traces[next(iter(self._traces))]
-            trace = self._traces[key] = Trace(entries, [kind for _, _, kind in inputs], [*live], dead)
+            trace = self._traces[key] = Trace(entries, [kind for _, _, kind in inputs], [*live], dead, self.device)
             self.compiled += 1
         try:
             self._call(trace, [storage for _, storage, _ in inputs], live)
