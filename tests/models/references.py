@@ -28,6 +28,10 @@ def gpt2(weights, ids, heads, lora_scale=1.0):
 
 
 def resnet18(weights, images):
+    return resnet18_features(weights, images).numpy() @ weights["fc.weight"].T + weights["fc.bias"]
+
+
+def resnet18_features(weights, images):
     w = {name: torch.as_tensor(tensor) for name, tensor in weights.items()}
 
     def normed_conv(x, conv, norm, stride=1):
@@ -41,4 +45,4 @@ def resnet18(weights, images):
         if stride == 2:
             x = normed_conv(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
         x = (x + normed_conv(h, f"{block}.conv2", f"{block}.bn2")).relu()
-    return F.linear(x.mean((2, 3)), w["fc.weight"], w["fc.bias"]).numpy()
+    return x.mean((2, 3))

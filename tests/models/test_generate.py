@@ -18,9 +18,9 @@ def compiled_libraries():
     return {path for path in Path(os.environ["TLFLOW_CACHE"]).rglob("*") if path.suffix in (".so", ".dylib", ".o")}
 
 
-def bigram(project, text, *settings):
+def bigram(project, text, *settings, source=BIGRAM):
     Path("a.txt").write_text(text, encoding="utf-8")
-    model = {"source": str(BIGRAM), "args": {"vocab": "$vocab"}}
+    model = {"source": str(source), "args": {"vocab": "$vocab"}}
     data = {"train": "a.txt", "context": 4}
     project.configure(None, model=model, data=data, optimizer={"lr": 0.3}, train={"steps": 100, "batch_size": 8})
     project.train(*settings)
@@ -67,6 +67,25 @@ def test_a_seed_fixes_the_text_and_mistakes_are_named(project):
         assert project("generate", option, value).code == 2
     project.lin([1])
     assert "not trained on a text" in project.refusal("generate", project.train()["run"])
+
+
+@pytest.mark.parametrize(
+    ("decode", "message"),
+    [
+        ("(self, ids: Tensor) -> Tensor { ids }", "`decode` must take (self, ids, start, cache)"),
+        ("(self, ids: Tensor, at: i64, seen: Vec<Tensor>) -> Tensor { self.forward(ids) }", "return [B, vocabulary]"),
+        (
+            "(self, ids: Tensor, at: i64, seen: Vec<Tensor>) -> Tensor { seen.push(ids); self.forward(ids).sum(1) }",
+            "must leave the cache's tensors in the shapes",
+        ),
+    ],
+)
+def test_a_faulty_decode_is_named_at_its_line(project, decode, message):
+    methods = f"fn new_cache(self, batch: i64) -> Vec<Tensor> {{ Vec::new() }}\nfn decode{decode}"
+    Path("faulty.tl").write_text(f"{BIGRAM.read_text()}impl Bigram {{ {methods} }}")
+    bigram(project, LINE, "train.steps=0", source="faulty.tl")
+    refusal = project.refusal("generate")
+    assert "faulty.tl:16" in refusal and message in refusal
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 
 from tests.models.helpers import CONFIGS, forward, trained, write_digit_folder
 from tests.training.project import ROOT
-from tlflow.data import fetch
+from tlflow.data import fetch, row_order
 from tlflow.training.generate import Decoder
 
 pytestmark = pytest.mark.downloads
@@ -72,10 +72,33 @@ def test_resnet18_gives_pytorchs_logits(project, report):
     assert report("ResNet-18, largest difference", np.abs(forward(trained(run), images) - expected).max()) < 1e-3
 
 
-def test_a_new_head_on_resnet18_lowers_the_validation_loss(project, report):
+def test_a_new_head_on_resnet18_learns_as_in_pytorch(project, report):
+    import torch
+
+    from tests.models.references import resnet18_features
+
     write_digit_folder("digits", 300)
-    command = ["train", CONFIGS / "resnet18.yaml", "data.train=digits", "data.augment.flip=false"]
-    before = project.json("eval", project.json(*command, "train.steps=0")["run"])
-    after = project.json("eval", project.json(*command)["run"])
+    command = ["train", CONFIGS / "resnet18.yaml", "data.train=digits", "data.image.size=64", "data.augment.flip=false"]
+    start, end = (project.json(*command, *more)["run"] for more in (["train.steps=0"], []))
+    before, after = project.json("eval", start), project.json("eval", end, "--checkpoint", "last")
     assert report("loss before", before["loss"]) > 2 * report("loss after", after["loss"])
-    assert report("accuracy after", after["accuracy"]) > 0.7
+    report("accuracy after", after["accuracy"])
+
+    weights, model = project.weights(start), trained(start)
+    train, val = (model.split(name).arrays for name in ("train", "val"))
+    mean, std = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    features = resnet18_features(weights, (train["x.x"] / np.float32(255) - mean) / std)
+    head = [torch.tensor(weights[name], requires_grad=True) for name in ("fc.weight", "fc.bias")]
+
+    def loss(rows):
+        logits = torch.nn.functional.linear(features[rows], *head)
+        return torch.nn.functional.cross_entropy(logits, torch.tensor(train["y"][rows]).long())
+
+    optimizer = torch.optim.AdamW(head, 1e-2)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 45)
+    for rows in train["index"][row_order(240, 0, 0, 3 * 240)].reshape(45, 16):
+        optimizer.zero_grad()
+        loss(rows).backward()
+        optimizer.step()
+        schedule.step()
+    assert np.isclose(after["loss"], report("in PyTorch", loss(val["index"]).item()), rtol=1e-3)

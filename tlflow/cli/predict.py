@@ -26,6 +26,7 @@ def predict(
     device: DeviceOption = "cpu",
 ) -> None:
     """Write a CSV row for each row of the data: its ids, the prediction, and each class's probability."""
+    from tlflow.data.dataset import counted
     from tlflow.training.config import load_config
     from tlflow.training.files import write_atomically
     from tlflow.training.predict import Predictions
@@ -40,15 +41,11 @@ def predict(
     predictions = Predictions(model, data, model.run.preprocessing.configured(config.data))
     for warning in predictions.split.warnings:
         note("warning", warning)
-    if output and (output.is_file() or not output.exists()):
-        write_atomically(output.resolve(), predictions.csv())
-    elif output:  # a pipe or a device, which a rename would replace
-        with output.open("wb") as file:
-            file.writelines(predictions.csv())
+    if output:
+        write_atomically(output, predictions.csv())
+        note("wrote", f"{counted(predictions.split.rows, 'prediction')} to {output}")
     elif sys.stdout.isatty():
         for piece in predictions.csv():
             print(*map(printable, piece.decode().splitlines()), sep="\n")
     else:
         sys.stdout.buffer.writelines(predictions.csv())
-    if output:
-        note("wrote", f"{predictions.split.rows:,} predictions to {output}")
