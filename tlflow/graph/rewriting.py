@@ -99,6 +99,7 @@ def verify(function: Function, since: int = 0) -> None:
         if isinstance(op, g.Elementwise):
             assert all(x.shape == node.shape for x in inputs), f"{node} mixes shapes: {inputs}"
             assert all(x.dtype is inputs[-1].dtype for x in inputs[op is g.SELECT :]), f"{node} mixes types: {inputs}"
+            assert op is not g.SELECT or inputs[0].dtype is g.DType.bool, f"{node} selects by {inputs[0]}"
         elif isinstance(op, g.Contract):
             extents = op.extents(*inputs)
             for x, letters in zip(inputs, (op.left, op.right)):

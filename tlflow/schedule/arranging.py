@@ -114,8 +114,10 @@ def _lanes(nest: Nest, along: Axis, target: Target) -> int:
         return target.lanes
     most = 4 if nest.inner and weight < 6 else 2 if weight < 40 else 1
     if isinstance(along.extent, int) and along in nest.axes and extent <= most * target.lanes:
-        return -(-extent // target.lanes) * target.lanes
-    wide = (k * target.lanes for k in (4, 2) if k <= most and isinstance(along.extent, int))
+        return 1 << (extent - 1).bit_length()
+    if most == 4 and nest.factors and along in nest.axes and extent % (8 * target.lanes) == 0:
+        most = 8  # two multipliers, each with four sums in flight
+    wide = (k * target.lanes for k in (8, 4, 2) if k <= most and isinstance(along.extent, int))
     return next((lanes for lanes in wide if extent % lanes == 0 or extent > 16 * lanes), target.lanes)
 
 
