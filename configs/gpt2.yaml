@@ -1,7 +1,7 @@
 # Fine-tunes all of DistilGPT2 on Shakespeare. Needs tlflow[text], and downloads 355 MB.
 model:
   source: ../models/gpt2.tl
-  args: {width: 768, heads: 12, layers: 6}
+  args: {vocab: 50257, context: 1024, width: 768, heads: 12, layers: 6}
   init_from: hf://distilbert/distilgpt2
 
 data:

@@ -1,6 +1,6 @@
 use nn::*;
 
-// GPT-2 with the field names of Hugging Face's GPT2LMHeadModel. The defaults fit distilbert/distilgpt2.
+// GPT-2 with the field names that it has on the Hugging Face Hub.
 
 // A linear layer that stores its weight as [inputs, outputs], as GPT-2's files do.
 struct Projection { weight: Tensor<f32, 2>, bias: Tensor<f32, 1>, lora: Option<Lora> }
@@ -40,47 +40,41 @@ impl Block {
     }
 }
 
+// The whole model, for files whose keys have no prefix. The head is the token table.
+// A `lora_rank` above 0 adds a correction to each `c_attn`, in fields that match `*.lora.*`.
 struct Transformer { wte: Embedding, wpe: Embedding, h: Vec<Block>, ln_f: LayerNorm }
 
 impl Transformer {
-    fn embed(self, ids: Tensor<i64, [B, T]>, start: i64) -> Tensor<f32, [B, T, _]> {
-        self.wte.forward(ids) + self.wpe.weight.narrow(0, start, T)
-    }
-
-    // The head is the token table.
-    fn logits(self, h: Tensor) -> Tensor {
-        self.ln_f.forward(h).linear(self.wte.weight)
-    }
-}
-
-// A `lora_rank` above 0 adds a correction to each `c_attn`, in fields that match `*.lora.*`.
-struct Gpt2 { transformer: Transformer }
-
-impl Gpt2 {
-    fn new(
-        vocab: i64 = 50257, context: i64 = 1024, width: i64 = 768, heads: i64 = 12, layers: i64 = 6, lora_rank: i64 = 0,
-    ) -> Gpt2 {
+    fn new(vocab: i64, context: i64, width: i64, heads: i64, layers: i64, lora_rank: i64 = 0) -> Transformer {
         let mut blocks: Vec<Block> = Vec::new();
         for layer in 0..layers {
             blocks.push(Block::new(width, heads, lora_rank));
         }
         let tokens = Embedding(normal_parameter([vocab, width], 0.02));
         let positions = Embedding(normal_parameter([context, width], 0.02));
-        Gpt2(Transformer(tokens, positions, blocks, LayerNorm::new(width)))
+        Transformer(tokens, positions, blocks, LayerNorm::new(width))
+    }
+
+    fn embed(self, ids: Tensor<i64, [B, T]>, start: i64) -> Tensor<f32, [B, T, _]> {
+        self.wte.forward(ids) + self.wpe.weight.narrow(0, start, T)
+    }
+
+    fn logits(self, h: Tensor) -> Tensor {
+        self.ln_f.forward(h).linear(self.wte.weight)
     }
 
     fn forward(self, ids: Tensor<i64, [B, T]>) -> Tensor<f32, [B, T, _]> {
-        let mut h = self.transformer.embed(ids, 0);
-        for block in self.transformer.h {
+        let mut h = self.embed(ids, 0);
+        for block in self.h {
             h = block.forward(h);
         }
-        self.transformer.logits(h)
+        self.logits(h)
     }
 
     fn new_cache(self, batch: i64) -> Vec<KvCache> {
-        let table = self.transformer.wpe.weight;
+        let table = self.wpe.weight;
         let mut cache: Vec<KvCache> = Vec::new();
-        for block in self.transformer.h {
+        for block in self.h {
             cache.push(KvCache::new(batch, table.dim(0), table.dim(1), block.attn.heads));
         }
         cache
@@ -88,10 +82,31 @@ impl Gpt2 {
 
     // The logits of the token after `ids`, which follow the `start` tokens in the cache.
     fn decode(self, ids: Tensor<i64, [B, T]>, start: i64, cache: Vec<KvCache>) -> Tensor<f32, [B, _]> {
-        let mut h = self.transformer.embed(ids, start);
+        let mut h = self.embed(ids, start);
         for layer in 0..cache.len() {
-            h = self.transformer.h[layer].forward(h, Some(cache[layer].at(start)));
+            h = self.h[layer].forward(h, Some(cache[layer].at(start)));
         }
-        self.transformer.logits(h.select(1, T - 1))
+        self.logits(h.select(1, T - 1))
+    }
+}
+
+// The same, for files whose keys start with `transformer.`.
+struct Gpt2 { transformer: Transformer }
+
+impl Gpt2 {
+    fn new(vocab: i64, context: i64, width: i64, heads: i64, layers: i64, lora_rank: i64 = 0) -> Gpt2 {
+        Gpt2(Transformer::new(vocab, context, width, heads, layers, lora_rank))
+    }
+
+    fn forward(self, ids: Tensor<i64, [B, T]>) -> Tensor<f32, [B, T, _]> {
+        self.transformer.forward(ids)
+    }
+
+    fn new_cache(self, batch: i64) -> Vec<KvCache> {
+        self.transformer.new_cache(batch)
+    }
+
+    fn decode(self, ids: Tensor<i64, [B, T]>, start: i64, cache: Vec<KvCache>) -> Tensor<f32, [B, _]> {
+        self.transformer.decode(ids, start, cache)
     }
 }

@@ -72,7 +72,7 @@ def test_local_files_are_checked_too(write, tmp_path):
     assert str(fetch(f"{path}#sha256={DIGEST}")) == path
     with pytest.raises(TlflowError, match="checksum does not match"):
         fetch(f"{path}#sha256=00")
-    with pytest.raises(TlflowError, match=r"no such file; did you mean `digits\.csv`"):
+    with pytest.raises(TlflowError, match=r"no such file or folder; did you mean `digits\.csv`"):
         fetch(tmp_path / "digit.csv")
     with pytest.raises(TlflowError, match="only http://, https:// and hf://"):
         fetch(f"file://{path}")

@@ -58,7 +58,7 @@ def _existing(path: Path) -> Path:
         if path.exists():
             raise TlflowError("data must be a regular file or a folder, since it is read twice", Place(str(path)))
         neighbours = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
-    raise TlflowError(f"there is no such file{did_you_mean(path.name, neighbours)}", Place(str(path)))
+    raise TlflowError(f"there is no such file or folder{did_you_mean(path.name, neighbours)}", Place(str(path)))
 
 
 def _verify(path: Path, checksum: str, address: str) -> None:
