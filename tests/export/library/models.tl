@@ -41,6 +41,11 @@ impl AutoEncoder {
         (error * error).sum(1)
     }
 
+    fn pairs(self, values: Tensor<f64, [B, N]>) -> Tensor {
+        assert(N % 2 == 0, "pairs need an even count");
+        values.reshape([B, N / 2, 2]).sum(2)
+    }
+
     fn scaled(self, x: Tensor<f32, 2>, by: f32) -> Tensor<f32, 2> {
         x * by
     }
@@ -65,5 +70,18 @@ impl Pair {
 
     fn forward(self, int: Tensor<i64, 1>, errno: Tensor<f32, 2>) -> Tensor<f32, 2> {
         self.table.forward(int) + self.layer.forward(errno)
+    }
+}
+
+// Weights that keep their form: one is also a table, and one is in 16 bits.
+struct Tied { table: Embedding, half: Tensor }
+
+impl Tied {
+    fn new() -> Tied {
+        Tied(Embedding::new(64, 4), (Tensor::randn([4, 4]) as bf16).detach(true))
+    }
+
+    fn forward(self, ids: Tensor<i64, 1>) -> Tensor {
+        self.table.forward(ids).linear(self.half).linear(self.table.weight)
     }
 }

@@ -180,6 +180,13 @@ def test_several_inputs(tmp_path):
     assert_same_answers(answers(run_example(library, rows)), predict(run, tmp_path / "train.npz"))
 
 
+def test_tied_and_narrow_weights(tmp_path):
+    ids = np.arange(64)
+    run = train(tmp_path, {"struct": "Tied"}, {"x": ids, "y": ids})
+    path = export(run, tmp_path / "lib")
+    np.testing.assert_allclose(Library(path).output("forward", [64], [ids], (64, 64)), load(run)(ids), atol=1e-5)
+
+
 @pytest.fixture(scope="module")
 def autoencoder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("autoencoder")
@@ -188,7 +195,7 @@ def autoencoder(tmp_path_factory):
 
 
 def test_other_methods(autoencoder, tmp_path):
-    methods = [f"--method={name}" for name in ("encode", "decode", "both", "checked")]
+    methods = [f"--method={name}" for name in ("encode", "decode", "both", "checked", "pairs")]
     library = Library(export(autoencoder, tmp_path, *methods))
     assert "auto_encoder_forward" not in library.header
     tlflow("export", autoencoder, "-o", tmp_path / "weights")
@@ -204,6 +211,12 @@ def test_other_methods(autoencoder, tmp_path):
     np.testing.assert_equal((first, second), (code, code.argmax(1)))
     status, message = library.failure("checked", 2, x * 100, decoded)
     assert status == BAD_VALUE and '100%s too "large" %n' in message
+
+    values = np.arange(12.0).reshape(2, 6)
+    np.testing.assert_equal(library.output("pairs", [2, 6], [values], (2, 3), float), [[1, 5, 9], [13, 17, 21]])
+    status, message = library.failure("pairs", 2, 5, values, values.copy())
+    assert status == BAD_SIZE
+    assert re.fullmatch(r"models\.tl:\d+: .*pairs need an even count \(with batch 2, x_size1 5\)", message)
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from tlflow.export.library.layouts import relaid
 from tlflow.export.library.platforms import Linker, find_platform
 from tlflow.export.library.routines import Routine
 from tlflow.export.library.staging import SEED, STEP, Stager
+from tlflow.export.library.winograd import with_fast_convolutions
 from tlflow.schedule.target import Target
 from tlflow.training.files import explained, write_atomically
 from tlflow.training.names import OPTIMIZER_ROLES
@@ -75,7 +76,7 @@ def build_library(trained: TrainedModel, settings: LibrarySettings) -> Library:
         interface.add_routine(compiled, settings.trains)
         header.add_routine(compiled.routine, settings.trains)
 
-    objects = [
+    objects: list[bytes | bytearray] = [
         image.filled_in(Assembler(str(interface), platform.baseline, platform.triple).object()),
         Assembler(str(kernels.module), cpu, platform.triple).object(),
     ]
@@ -93,7 +94,9 @@ def _constant(
     trained: TrainedModel, stager: Stager, methods: Sequence[str], target: Target
 ) -> tuple[list[Routine], dict[str, g.Array]]:
     routines = [stager.method(method, stager.model.tensors) for method in methods]
-    functions, arrays = relaid([routine.passes[0] for routine in routines], trained.arrays, target)
+    weights = dict(trained.arrays)
+    functions = [with_fast_convolutions(routine.passes[0], weights) for routine in routines]
+    functions, arrays = relaid(functions, weights, target)
     return [replace(routine, passes=[function]) for routine, function in zip(routines, functions)], arrays
 
 

@@ -37,16 +37,16 @@ class Kernels:
 
     def add(self, routine: Routine) -> Compiled:
         """A tile is several rows high, so a single row gets kernels of its own."""
-        any_batch, one_row = [self._entry_point(function, {}) for function in routine.passes], []
+        options = self._options if routine.trains else replace(self._options, precision="f32")
+        any_batch, one_row = [self._entry_point(function, options, {}) for function in routine.passes], []
         if not routine.trains:
+            single = {str(routine.extents[0].size): 1}
             with suppress(TlflowError):  # the model needs more rows, as the general entry point will tell
-                one_row = [
-                    self._entry_point(function, {str(routine.extents[0].size): 1}) for function in routine.passes
-                ]
+                one_row = [self._entry_point(function, options, single) for function in routine.passes]
         return Compiled(replace(routine, extents=_countable(routine.extents, any_batch)), any_batch, one_row)
 
-    def _entry_point(self, function: g.Function, sizes: Mapping[str, int]) -> EntryPoint:
-        schedule = plan_function(function, self._options, sizes).schedule
+    def _entry_point(self, function: g.Function, options: Options, sizes: Mapping[str, int]) -> EntryPoint:
+        schedule = plan_function(function, options, sizes).schedule
         for step, _ in flattened(schedule.steps):
             if isinstance(step, Call):
                 message = "this operation calls LAPACK, and an exported library may need only libc and libm"

@@ -1,16 +1,25 @@
-"""Weights that never change are stored as their contractions read them, so that no call has to pack them."""
+"""Weights that never change are stored as their contractions read them, so that no call has to rearrange them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from tlflow import graph as g
 from tlflow.graph import rules
 from tlflow.graph.rewriting import rewrite, transform
 from tlflow.schedule.target import Target
 
-Order = tuple[int, ...]
+_ONE_ROW_WIDTH = 64  # results that a lone row sums at once, to hide the latency of each sum
+_ROWS_OF_REGISTERS = 7  # a tile has about six rows of sums, and one of weights
+
+
+class Layout(NamedTuple):
+    """A tensor with one axis split in two, and then transposed."""
+
+    split: tuple[int, ...]
+    order: tuple[int, ...]
 
 
 def relaid(
@@ -18,52 +27,59 @@ def relaid(
 ) -> tuple[list[g.Function], dict[str, g.Array]]:
     """The functions, and the weights that they read. A weight whose readers disagree stays as it is."""
     functions = [rewrite(function, (rules.unmark, *rules.TRANSPOSE_FOLDING)) for function in functions]
-    wishes: dict[str, set[Order | None]] = {}
+    wishes: dict[str, set[Layout | None]] = {}
     for function in functions:
-        for name, order in _wishes(function):
-            wishes.setdefault(name, set()).add(order)
+        for name, layout in _wishes(function, target):
+            wishes.setdefault(name, set()).add(layout)
     stored = {name: array for name, array in weights.items() if name in wishes}
-    orders = {
-        name: order
-        for name, array in stored.items()
-        if len(wishes[name]) == 1 and (order := wishes[name].pop()) and array.shape[order[-1]] >= target.lanes
-    }
-    stored |= {name: stored[name].transpose(order) for name, order in orders.items()}
-    return [_reading(function, orders) for function in functions], stored
+    layouts = {name: layout for name in stored if len(wishes[name]) == 1 and (layout := wishes[name].pop())}
+    stored |= {name: stored[name].reshape(split).transpose(order) for name, (split, order) in layouts.items()}
+    return [_reading(function, layouts) for function in functions], stored
 
 
-def _wishes(function: g.Function) -> Iterator[tuple[str, Order | None]]:
-    """For each use of an input, the order of axes that suits it, or None for the order that it has."""
+def _wishes(function: g.Function, target: Target) -> Iterator[tuple[str, Layout | None]]:
+    """For each use of an input, the layout that suits it, or None for the one that it has."""
     yield from ((root.op.name, None) for root in function.roots if isinstance(root.op, g.Input))
     for node in function.nodes:
         op = node.op
         names = {k: x.op.name for k, x in enumerate(node.inputs) if isinstance(x.op, g.Input)}
         if isinstance(op, g.Loop):
             read = {g.operand_name(k): name for k, name in names.items() if k >= len(op.body.updates)}
-            yield from ((read[operand], order) for operand, order in _wishes(op.body) if operand in read)
+            yield from ((read[operand], layout) for operand, layout in _wishes(op.body, target) if operand in read)
             yield from ((name, None) for k, name in names.items() if k < len(op.body.updates))
+        elif isinstance(op, g.Contract):
+            yield from ((name, _in_panels(op, k, node.inputs, target)) for k, name in names.items())
         else:
-            yield from (
-                (name, _summed_first(op, k) if isinstance(op, g.Contract) else None) for k, name in names.items()
-            )
+            yield from ((name, None) for name in names.values())
 
 
-def _summed_first(op: g.Contract, operand: int) -> Order:
-    """A vector then holds neighbouring results, and is multiplied by one element of the other operand."""
+def _in_panels(op: g.Contract, operand: int, operands: Sequence[g.Node], target: Target) -> Layout | None:
+    """A panel holds the terms of some neighbouring results, in the order in which they are summed."""
     own, other = (op.right, op.left) if operand else (op.left, op.right)
-    return tuple(sorted(range(len(own)), key=lambda axis: (own[axis] not in other, own[axis] in op.out)))
+    shape = operands[operand].shape
+    columns = [axis for axis, letter in enumerate(own) if letter not in other]
+    if not columns or g.variables(*shape) or (sizes := g.concrete(shape))[last := columns[-1]] < target.lanes:
+        return None
+    rows = g.product(size for letter, size in op.extents(*operands).items() if letter not in own)
+    tile_width = target.lanes * (target.registers // _ROWS_OF_REGISTERS)
+    width = tile_width if g.bounds(rows)[0] > 1 else _ONE_ROW_WIDTH
+    width = width if sizes[last] % width == 0 else sizes[last]
+    summed = [axis + (axis > last) for axis, letter in enumerate(own) if letter not in op.out]
+    inner = [*summed[1:], *summed[:1], last + 1]  # a convolution reads its image channels last
+    split = (*sizes[:last], sizes[last] // width, width, *sizes[last + 1 :])
+    return Layout(split, (*(axis for axis in range(len(split)) if axis not in inner), *inner))
 
 
-def _reading(function: g.Function, orders: Mapping[str, Order]) -> g.Function:
-    """The function with these inputs stored in these orders."""
-    stored: dict[g.Node, tuple[g.Node, Order]] = {}
+def _reading(function: g.Function, layouts: Mapping[str, Layout]) -> g.Function:
+    """The function with these inputs stored in these layouts."""
+    stored: dict[g.Node, tuple[g.Node, Layout]] = {}
 
     def visit(node: g.Node, _: g.Node) -> g.Node:
         op = node.op
-        if isinstance(op, g.Input) and (order := orders.get(op.name)):
-            source = g.input(op.name, [op.shape[axis] for axis in order], op.dtype)
-            node = g.Transpose(g.Transpose(order).inverse)(source)
-            stored[node] = source, order
+        if isinstance(op, g.Input) and (layout := layouts.get(op.name)):
+            source = g.input(op.name, [layout.split[axis] for axis in layout.order], op.dtype)
+            node = g.Reshape(op.shape)(g.Transpose(g.Transpose(layout.order).inverse)(source))
+            stored[node] = source, layout
         elif isinstance(op, g.Loop):
             inner = {g.operand_name(k): stored[x][1] for k, x in enumerate(node.inputs) if x in stored}
             inputs = tuple(stored[x][0] if x in stored else x for x in node.inputs)

@@ -90,7 +90,7 @@ class Linker:
         else:
             raise TlflowError(f"there is no linker for {platform} here", notes=["pip install 'tlflow[cross]'"])
 
-    def shared_library(self, objects: Sequence[bytes], file: str) -> bytes:
+    def shared_library(self, objects: Sequence[bytes | bytearray], file: str) -> bytes:
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
             names = [f"{number}.o" for number in range(len(objects))]

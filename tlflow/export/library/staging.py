@@ -91,7 +91,8 @@ class Stager:
         if not output.dtype.is_float or output.shape[:1] != (self._batch,):
             return output, "values", "what it returns"
         has_scores = output.rank > 1 and isinstance(output.shape[-1], int)
-        if has_scores and (fitted.task == "classes" or output.shape[-1] == len(fitted.class_counts) > 0):
+        scores_labels = fitted.task == "any" and output.shape[-1:] == (len(fitted.class_counts),)
+        if has_scores and (fitted.task == "classes" or scores_labels):
             return output, "classes", "a logit for each class; the largest is the prediction"
         if fitted.task == "binary":
             return output, "binary", "logits; one above 0 predicts 1, or the second class"
