@@ -102,15 +102,26 @@ def share_cores(name, trainings, options):
     print(f"{name}: two trainings at once take {median(ratios):.2f} times as long as one", flush=True)
 
 
+def pass_seconds(config):
+    """Of the graph passes, the schedule and the memory plan, in a fresh process."""
+    code = f"""if True:
+        import json, pathlib, tlflow.training.config as c, tlflow.training.inspection as i
+        plan = i.Inspection.of(c.load_config(pathlib.Path({str(config)!r}), [])).plans[0].plan
+        print(json.dumps({{"nodes": len(plan.function.nodes), "seconds": sum(plan.seconds.values())}}))
+    """
+    return measured(["-c", code])
+
+
 def compile_depth():
+    print("| Layers | Nodes | Passes, s | Whole compilation, s | Against 4 layers |\n|---|---|---|---|---|")
     seconds = {}
     for layers in (4, 10, 48, 100):
         with tempfile.TemporaryDirectory() as folder:
             trainings = Trainings(WORKLOADS["gpt"], folder, layers=layers)
             seconds[layers] = trainings.run(1)["wall"] - trainings.run(1)["wall"]
-        print(
-            f"a GPT of {layers} layers compiles in {seconds[layers]:.2f} s, {seconds[layers] / seconds[4]:.2f} times 4 layers"
-        )
+            passes = pass_seconds(trainings.folder / "config.yaml")
+        ratio = seconds[layers] / seconds[4]
+        print(f"| {layers} | {passes['nodes']:,} | {passes['seconds']:.2f} | {seconds[layers]:.2f} | {ratio:.2f}x |")
 
 
 def main():

@@ -9,10 +9,10 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tlflow import runtime  # type: ignore[attr-defined]  # the folder runtime/ is installed here
 from tlflow.backends.cpu.targets import find_cpu
 from tlflow.compiler.options import Options
 from tlflow.compiler.program import Program
@@ -70,7 +70,7 @@ def _digest(data: bytes) -> str:
 
 @cache
 def _compiler_digest() -> str:
-    trees = (os.walk(folder) for folder in (Path(__file__).parents[1], Path(runtime.__file__).parent))
+    trees = (os.walk(folder) for folder in (Path(__file__).parents[1], *import_module("tlflow.runtime").__path__))
     paths = {
         Path(folder, name)
         for tree in trees

@@ -26,9 +26,9 @@ def _pair(low: Array, high: Array) -> Array:
 
 
 def _dot_pairs(a: Array, b: Array) -> Array:
-    x, y = a.view(np.uint32), b.view(np.uint32)
-    low, high = ((f(x).view(np.float32) * f(y).view(np.float32)) for f in (lambda w: w << 16, lambda w: w >> 16 << 16))
-    return np.asarray(low + high)
+    words = a.view(np.uint32), b.view(np.uint32)
+    low, high = [(w << 16).view(np.float32) for w in words], [(w >> 16 << 16).view(np.float32) for w in words]
+    return np.asarray(low[0] * low[1] + high[0] * high[1])
 
 
 PAIR = g.Elementwise("pair", _pair, domain="float", cost=2)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tlflow import graph as g
 from tlflow.graph import Dim
 from tlflow.schedule.costs import access_cycles, body_cycles
-from tlflow.schedule.nest import Apply, Axis, Load, Nest, Tile, estimate
+from tlflow.schedule.nest import Apply, Axis, Load, Nest, Tile, Value, estimate
 from tlflow.schedule.target import Target
 
 MOST_UNROLLED = 4  # turns of a last inner axis; unrolled, they keep more operands in registers
@@ -67,7 +67,7 @@ def streams(nest: Nest) -> list[tuple[int, Dim, g.DType]]:
     ]
 
 
-def transposed_axes(nest: Nest, load: Load) -> tuple[Axis, ...]:
+def transposed_axes(nest: Nest, load: Value) -> tuple[Axis, ...]:
     """The last inner axes, where a panel is best made by transposing: the operand is dense along them."""
     across, count = nest.slope(load.sizes[0], nest.axes[-1].variable), 0
     if across not in (None, 1) and load.dtype is g.DType.f32:
@@ -101,8 +101,8 @@ def tiled(nest: Nest, target: Target) -> tuple[Nest, float] | None:
     is_scattered = down != width * lanes and k * panel_row > target.near_cache // 2 and m > 4 * rows
     packs = across != 1 or is_ragged or is_scattered
     each = _COPIED_VECTOR + access_cycles(nest, load.sizes[0], target)
-    if strip := estimate(extent(transposed_axes(nest, load))) if transposed_axes(nest, load) else 0:
-        each = _TRANSPOSED_VECTOR * estimate(ceil_div(strip, lanes)) * lanes / strip
+    if dense := transposed_axes(nest, load):
+        each = _TRANSPOSED_VECTOR * estimate(ceil_div(extent(dense), lanes)) * lanes / estimate(extent(dense))
     cycles += vectors * k * each * packs
 
     inner = {a.variable for a in nest.inner}
