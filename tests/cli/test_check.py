@@ -75,7 +75,7 @@ def test_memory_bytes_is_what_the_system_counts(project):
 
 def test_a_model_that_cannot_fit_is_refused_with_the_largest_batch(project, monkeypatch):
     project.cls()
-    wide = ["model.args.hidden=512"]
+    wide = ["model.args.hidden=512", "train.steps=1"]
 
     def needed(batch):
         return project.json("check", *wide, f"train.batch_size={batch}")["memory_bytes"]

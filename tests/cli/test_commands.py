@@ -115,13 +115,18 @@ def test_an_output_that_is_a_pipe_or_a_link_stays_one(project):
     assert "cannot write absent/x" in project.refusal("export", "-o", "absent/x")
 
 
-def test_list_shows_only_the_settings_that_differ(project):
+def test_list_shows_only_the_settings_that_differ(project, monkeypatch):
     project.lin([1], val=[1])
     project.train()
     project.train("optimizer.lr=0.25")
     first, second = project.json("list")["runs"]
     assert (first["settings"], second["settings"]) == ({"optimizer.lr": 0.1}, {"optimizer.lr": 0.25})
     assert (first["figures"], second["status"]) == (approx({"val_loss": 0.64}), "finished")
+    assert re.search(r"runs/c-2 +finished +0.25 +1 +0.2500", project.ok("list").out)
+    with monkeypatch.context() as narrow:
+        narrow.setattr(sys.stdout, "isatty", lambda: True)
+        narrow.setenv("COLUMNS", "30")
+        assert "  optimizer.lr=0.25\n" in project.ok("list").out
     Path("runs/c/run.json").write_text("{")
     listed = project.ok("list")
     assert "runs/c-2" in listed.out and "0.2500" in listed.out and "runs/c:" in listed.err
@@ -217,6 +222,18 @@ def test_a_run_of_format_1_evaluates_exports_and_resumes(project):
     assert project.json("train", "old/run", "--resume")["steps"] == 39
     resumed = project.weights("old/run", "--checkpoint", "last")["output.bias"]
     assert resumed == approx(expected["resumed_bias"], rel=1e-3)
+
+
+def test_an_edited_record_or_log_is_refused_by_name(project):
+    project.lin([1], val=[1])
+    project.train()
+    Path("runs/c/metrics.jsonl").write_text('{"step": 1, "val_loss": "low"}\n')
+    assert "metrics.jsonl:1:" in project.refusal("report")
+    record = json.loads(Path("runs/c/run.json").read_text())
+    for key in record:
+        Path("runs/c/run.json").write_text(json.dumps(record | {key: []}))
+        for command in (["eval"], ["train", "--resume"]):
+            assert "run.json: this is not a whole record" in project.refusal(*command)
 
 
 def test_later_formats_are_refused(project):

@@ -42,6 +42,10 @@ def test_the_schema_types_each_scalar(load, tmp_path):
     assert config.loss.class_weights == {"no": 1, "yes": 2, "on": 3, "01": 4, "1": 5}
 
 
+def test_quotes_do_not_change_a_type(load):
+    assert load("", "data.val='0.2'", "checkpoint.every='5'") == load("", "data.val=0.2", "checkpoint.every=5")
+
+
 def test_model_arguments_are_typed_by_their_spelling(load):
     config = load("", 'model.args={a: 1, b: 1.0, c: 1e-3, d: true, e: no, f: "7", g: [1, 2], h: $classes}')
     expected = {"a": 1, "b": 1.0, "c": 0.001, "d": True, "e": "no", "f": "7", "g": (1, 2), "h": "$classes"}
@@ -101,6 +105,9 @@ def test_files_as_editors_save_them(load):
         ("optimizer.lr: 0.1", ["nest the keys"]),
         ("optimizer:\n  lr: 0,1", ["c.yaml:4:3", "must be a number, not `0,1`"]),
         ("optimizer: {lr: .nan}", ["must be a number"]),
+        ("optimizer: {lr: 1e300}", ["at most 3.4e+38"]),
+        ("train:\u00a0\n  epochs: 2", ["line 3 has the space U+00A0"]),
+        ("```", ["Markdown fence"]),
         ("optimizer: {lr: -1}", ["at least 0"]),
         ("optimizer: {name: AdamW}", ["did you mean `adamw`"]),
         ("optimizer: {name: adam, momentum: 0.9}", ["applies to `sgd`, not to `adam`"]),

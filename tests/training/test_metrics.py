@@ -78,6 +78,17 @@ def test_figures_that_a_split_leaves_undefined():
     assert (classes.figure("accuracy"), classes.figure("f1"), values.figure("rmse")) == (1, 0, 0)
 
 
+def test_the_tallies_of_two_ranks_merge_to_that_of_one():
+    rng = np.random.default_rng(3)
+    target = rng.standard_normal((9, 2)) + 100
+    outputs = {"prediction": target + rng.standard_normal((9, 2)), "target": target, "counted": target > 99}
+    whole, first, second = (ValueTally(2) for _ in range(3))
+    for tally, rows in ((whole, slice(9)), (first, slice(3)), (second, slice(3, 9))):
+        tally.add({name: array[rows] for name, array in outputs.items()})
+    first.merge(second)
+    assert all(first.figure(name) == approx(whole.figure(name)) for name in ("mae", "rmse", "r2"))
+
+
 def test_each_metric_knows_whether_higher_is_better(project):
     project.lin([1, 1], val=[0.4, 0.6])
     for metric in ("mae", "r2"):

@@ -117,7 +117,7 @@ def process_of_rank(job, rank):
 
 @needs_mpi
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
 def test_a_signal_to_one_rank_ends_the_job_and_one_process_resumes_it(project, number):
     project.cls()
     settings = ["schedule=constant", "optimizer={name: sgd, lr: 0.001}", "data.val=null", "checkpoint.every=50"]
@@ -140,6 +140,16 @@ def test_ranks_resume_the_run_of_one_process(project):
     project.train("schedule=constant", "train.steps=20")
     assert train(2, "schedule=constant", "--resume")["steps"] == 39
     assert_same_weights(project, "runs/c", "unbroken")
+
+
+@needs_mpi
+@pytest.mark.slow
+def test_a_resume_on_as_many_ranks_has_the_same_bits(project):
+    project.cls()
+    train(3, "schedule=constant", "output=unbroken")
+    train(3, "schedule=constant", "train.steps=20")
+    train(3, "schedule=constant", "--resume")
+    assert project.state() == project.state("unbroken")
 
 
 @needs_mpi

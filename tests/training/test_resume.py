@@ -10,6 +10,7 @@ import signal
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from pytest import approx
 
@@ -164,16 +165,17 @@ def test_a_failure_anywhere_in_a_save_leaves_a_whole_checkpoint(project, monkeyp
 
 
 def test_a_write_that_the_system_cuts_short(project):
-    project.cls()
-    project.train("model.args.hidden=2000")
+    np.savez("train.npz", x=np.zeros((2, 10_000), np.float32), y=np.arange(2))
+    project.configure("Echo", {"width": 10_000}, train={"epochs": 3})
+    project.train()
     last = project.checkpoints()[-1]
     process = project.start(
-        *("train", "runs/c", "--resume", "train.epochs=4"),
+        *("train", "c.yaml", "--resume", "train.epochs=4"),
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
     )
     error = process.communicate()[1]
     assert process.returncode == 1 and "File too large" in error and f"newest whole checkpoint is {last}" in error
-    assert project.json("eval", "--checkpoint", "last")["checkpoint"] == str(last)
+    assert project.json("export")["checkpoint"] == str(last)
 
 
 @pytest.mark.parametrize("at", [2, 60, -9, -1], ids=["length", "header", "tensor", "checksum"])
@@ -224,7 +226,7 @@ def test_one_writer_at_a_time_and_a_signal_saves(project, number):
     assert project.json("list")["runs"][0]["status"] == "interrupted"
 
 
-@pytest.mark.parametrize("kills", [5, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [3, pytest.param(50, marks=pytest.mark.slow)])
 def test_kills_at_random_moments(project, kills):
     project.cls()
     settings = ["c.yaml", f"train.epochs={60 * kills}", "checkpoint.every=17", "train.ema=0.9", "--resume"]

@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 
 ConfigArgument = Annotated[
     str | None,
-    typer.Argument(metavar="[CONFIG]", help="A YAML config. By default, the only one here or in ./configs."),
+    typer.Argument(metavar="CONFIG", help="A YAML config. By default, the only one here or in ./configs."),
 ]
 DeviceOption = Annotated[str, typer.Option(metavar="NAME", help="`cpu`, `cuda` or `cuda:1`, wherever the run trained.")]
 Overrides = Annotated[
-    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Overrides, such as `optimizer.lr=3e-4`.")
+    list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Overrides, such as `optimizer.lr=3e-4`.")
 ]
 RunArgument = Annotated[
-    Path | None, typer.Argument(metavar="[RUN]", help="A run folder. By default, the newest under ./runs.")
+    Path | None, typer.Argument(metavar="RUN", help="A run folder. By default, the newest under ./runs.")
 ]
 CheckpointOption = Annotated[
     str | None,

@@ -25,7 +25,7 @@ class Stage(StrEnum):
 def check(
     file: Annotated[
         str | None,
-        typer.Argument(metavar="[CONFIG|FILE.tl]", help="By default, the only config here or in ./configs."),
+        typer.Argument(metavar="CONFIG|FILE.tl", help="By default, the only config here or in ./configs."),
     ] = None,
     overrides: Overrides = None,
     emit: Annotated[Stage | None, typer.Option(help="Print this stage of the training step instead.")] = None,

@@ -9,7 +9,7 @@ import typer
 import tlflow
 from tlflow.cli.arguments import CheckpointOption, DeviceOption, JsonOption, RawOption, RunArgument, open_trained
 from tlflow.cli.progress import PlainView
-from tlflow.cli.text import console, figure, print_json, table
+from tlflow.cli.text import console, figure, fits, print_json, table
 
 _MOST_CLASSES_SHOWN = 20
 
@@ -53,8 +53,8 @@ def _show(result: "tlflow.Evaluation") -> None:
     rows = [[c.name, f"{c.count:,}", *map(figure, (c.precision, c.recall, c.f1))] for c in result.classes]
     out.print(table(["class", "count", "precision", "recall", "f1"], rows))
     out.print()
-    if len(result.classes) > _MOST_CLASSES_SHOWN:
-        return out.print("The confusion matrix is too wide to show; see --json or `tlflow report`.")
     names = [entry.name for entry in result.classes]
     rows = [[name, *(f"{count:,}" if count else "." for count in row)] for name, row in zip(names, result.confusion)]
-    out.print(table(["true \\ predicted", *names], rows))
+    if len(names) <= _MOST_CLASSES_SHOWN and fits(matrix := table(["true \\ predicted", *names], rows)):
+        return out.print(matrix)
+    out.print("The confusion matrix is too wide to show; see --json or `tlflow report`.")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rich.table import Table
 
 SUBJECT_WIDTH = 10
+_ENDLESS = 10_000  # columns
 
 
 def printable(text: str) -> str:
@@ -55,7 +56,7 @@ def figures(values: Mapping[str, float | None]) -> str:
 
 def duration(seconds: float) -> str:
     if seconds < 59.5:
-        return f"{seconds:.2g}s" if 0.01 <= seconds < 10 else f"{seconds:.0f}s"
+        return f"{round(seconds, 3):.2g}s" if seconds < 9.95 else f"{seconds:.0f}s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}m {rest:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
 
@@ -64,7 +65,13 @@ def console() -> Console:
     """For results. Into a file or a pipe, no line is wrapped or cut."""
     from rich.console import Console
 
-    return Console(width=None if sys.stdout.isatty() else 10_000, markup=False, emoji=False, highlight=False)
+    return Console(width=None if sys.stdout.isatty() else _ENDLESS, markup=False, emoji=False, highlight=False)
+
+
+def fits(shown: Table) -> bool:
+    """Whether a table needs no wrapping."""
+    out = console()
+    return out.measure(shown, options=out.options.update_width(_ENDLESS)).maximum <= out.width
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> Table:
@@ -74,7 +81,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: in
 
     result = Table(box=None, pad_edge=False, header_style="bold")
     for index, title in enumerate(header):
-        result.add_column(Text(printable(title)), justify="left" if index < text_columns else "right", overflow="fold")
+        is_number = index >= text_columns
+        result.add_column(
+            Text(printable(title)), justify="right" if is_number else "left", overflow="fold", no_wrap=is_number
+        )
     for row in rows:
         result.add_row(*(Text(printable(cell)) for cell in row))
     return result

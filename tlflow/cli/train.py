@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import tlflow
-from tlflow.cli.arguments import ConfigArgument, JsonOption, Overrides, config_and_overrides
+from tlflow.cli.arguments import ConfigArgument, JsonOption, Overrides, config_and_overrides, read_config
 from tlflow.cli.progress import PlainView
 from tlflow.cli.text import duration, figures, note, print_json, printable
 
@@ -54,7 +54,8 @@ def _as_json(run: "tlflow.Run") -> dict[str, Any]:
 
 
 def _summarise(run: "tlflow.Run") -> None:
-    folder, length = shlex.quote(printable(str(run.folder))), f"{run.steps:,} steps in {duration(run.seconds)}"
+    folder = shlex.quote(printable(str(run.folder)))
+    length = f"{run.steps:,} step{'s' * (run.steps != 1)} in {duration(run.seconds)}"
     if run.status == "stopped early":
         note("stopped", f"early, after {length}: `train.patience` has run out")
     else:
@@ -64,6 +65,7 @@ def _summarise(run: "tlflow.Run") -> None:
         note("best", f"{figures(run.best)}  at step {run.best_step:,}")
     if run.status == "interrupted":
         return note("next", f"tlflow train {folder} --resume")
-    note("next", f"tlflow eval {folder}" + ("" if "val_loss" in run.last else " --data FILE"))
+    has_split = "val_loss" in run.last or read_config(str(run.folder), None).data.test is not None
+    note("next", f"tlflow eval {folder}" + ("" if has_split else " --data FILE"))
     note("", f"tlflow report {folder}")
     note("", f"tlflow export {folder} --format safetensors")

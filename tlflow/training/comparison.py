@@ -47,4 +47,5 @@ def summarise(run: Run, log: list[Record]) -> RunSummary:
     settings = flatten(as_plain(run.config)) | {"model.source": run.manifest.sources[0]}
     settings.pop("output", None)
     figures = figures or {"train_loss": last.get("train_loss")}
-    return RunSummary(str(run.folder), status, last["step"], best.get("step"), figures, settings)
+    steps = max([last["step"], *run.checkpoints.steps()])
+    return RunSummary(str(run.folder), status, steps, best.get("step"), figures, settings)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from tlflow.errors import TlflowError
+from tlflow.errors import Place, TlflowError
 from tlflow.training.files import explained
 
 Record: TypeAlias = dict[str, Any]
@@ -24,13 +24,15 @@ def _whole_lines(path: Path) -> Iterator[tuple[Record, int]]:
     if not path.exists():
         return
     with explained(f"cannot read {path}"), path.open("rb") as file:
-        for line in file:
+        for number, line in enumerate(file, 1):
             try:
                 record = json.loads(line)
             except ValueError:
                 return
             if not line.endswith(b"\n") or not isinstance(record, dict) or not isinstance(record.get("step"), int):
                 return
+            if not all(isinstance(value, int | float | None) for value in record.values()):
+                raise TlflowError("a line of the log holds only numbers", Place(str(path), number))
             yield record, len(line)
 
 

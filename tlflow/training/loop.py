@@ -123,6 +123,7 @@ class Loop:
         self._log(self._records(logged, windows))
         if steps < len(finite):
             notes = ["lower `optimizer.lr`, set `optimizer.clip_norm`, or look for an overflow in the model"]
+            notes = notes if stop else ["no weight has moved yet, so look at the data, the first weights and the model"]
             raise NotFinite(f"the loss is {history['train_loss'][steps]} at step {stop + 1}", notes=notes)
         keep = min(_RECENT_STEPS, timeline.epoch_steps)
         newest = np.stack([history["train_loss"][-keep:], history["count"][-keep:]], axis=1)

@@ -29,6 +29,7 @@ LOG = "metrics.jsonl"
 SOURCES = "sources"
 CHECKPOINTS = "checkpoints"
 _LOCK = ".lock"
+_RECORD_TYPES = {"name": str, "status": str, "steps": int, "updated": float, "data": dict}
 
 
 class Run:
@@ -75,7 +76,11 @@ class Run:
         try:
             record: dict[str, Any] = json.loads(text)
             is_newer = record["format"] > FORMAT
-        except (ValueError, TypeError, KeyError):
+            if not is_newer:
+                Manifest.from_json(record["model"])
+                if not all(isinstance(record[key], kind) for key, kind in _RECORD_TYPES.items()):
+                    raise TypeError
+        except (ValueError, TypeError, KeyError, AttributeError):
             raise TlflowError("this is not a whole record of a tlflow run", Place(str(path))) from None
         if is_newer:
             raise TlflowError(f"this run has format {record['format']}; upgrade tlflow to read it", Place(str(path)))

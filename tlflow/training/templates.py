@@ -16,7 +16,7 @@ _IMPORT = re.compile(r"^\s*(?:pub\s+)?(?:use|mod)\s+(\w+)", re.MULTILINE)
 
 def templates() -> dict[str, Path]:
     folder = Path(str(resources.files("tlflow.configs")))
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"), key=lambda path: path.stem)}
 
 
 def summary(config: Path) -> str:

@@ -15,6 +15,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 from tlflow.data.config import Location, SettingError
 from tlflow.errors import Place, TlflowError, did_you_mean
 from tlflow.training.config.document import Item
+from tlflow.training.config.schema import Argument
 
 BOUNDS = {
     "min": (operator.ge, "at least"),
@@ -35,6 +36,7 @@ _NOUNS: dict[Any, str] = {
     str: "text",
     Location: "a path",
 }
+_LARGEST_F32 = 3.4e38
 _MISFIT: Any = object()
 
 
@@ -121,10 +123,10 @@ class Converter:
     def value(self, item: Item, kind: Any, path: str, rules: Mapping[str, Any]) -> Any:
         self.places[path] = item.place
         alternatives = members(kind)
-        may_be_text = str in alternatives or Location in alternatives
+        spelling_decides = set(alternatives) >= set(get_args(Argument))
         for member in alternatives:
             if member in (bool, int, float):
-                value = _MISFIT if item.quoted and may_be_text else _scalar(item, member, alternatives)
+                value = _MISFIT if item.quoted and spelling_decides else _scalar(item, member, alternatives)
             else:
                 value = self._other(item, member, path, rules)
             if value is not _MISFIT:
@@ -179,6 +181,8 @@ def _check_bounds(value: float, rules: Mapping[str, Any], path: str, place: Plac
     for rule, (holds, words) in BOUNDS.items():
         if rule in rules and not holds(value, rules[rule]):
             raise TlflowError(f"`{path}` must be {words} {rules[rule]:,}, not {value}", place)
+        if rule in rules and value > _LARGEST_F32:
+            raise TlflowError(f"`{path}` must be at most {_LARGEST_F32}, as an f32 is, not {value}", place)
 
 
 def _locate(item: Item, text: str, root: str | None) -> str:

@@ -5,6 +5,7 @@ YAML's own guesses (`no` is false, `1e-3` is text, `010` is 8) never apply: the 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ MOST_VALUES = 100_000  # with every alias expanded
 MOST_DEPTH = 32
 
 _NULLS = ("", "~", "null", "Null", "NULL")
+_ODD_SPACE = re.compile("[\u00a0\u2000-\u200b\u202f\u3000]")
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -95,7 +97,12 @@ class _Composer:
         place = self._place(error.problem_mark)
         context = error.context or ""
         notes = []
-        if "alias" in context:
+        if odd := _ODD_SPACE.search(self.text):
+            line = self.text.count("\n", 0, odd.start()) + 1
+            notes.append(f"line {line} has the space U+{ord(odd[0]):04X}, which YAML takes for text; type a plain one")
+        if place.text.startswith("```"):
+            notes.append("this line is a Markdown fence; remove it")
+        elif "alias" in context:
             notes.append('a pattern that starts with `*` needs quotes: "*.bias"')
         elif "\t" in place.text:
             notes.append("YAML indents with spaces, never tabs")

@@ -24,6 +24,8 @@ _SAFE_UNQUOTED = re.compile(r"(?!(?i:true|false|null)$)[A-Za-z_/$][\w./$-]*")
 def load_config(path: Path, overrides: Iterable[str] = ()) -> Config:
     """Read a config, and apply `KEY=VALUE` overrides in order. A run folder stands for its own config."""
     path = path / "config.yaml" if os.path.isdir(path) else path
+    if path.suffix == ".tl":
+        raise TlflowError(f"{path} is a model; this needs a YAML config whose `model.source` names it")
     merged = _read_with_bases(path, ())
     for override in overrides:
         merged = _merge(merged, _parse_override(override), Config)

@@ -175,8 +175,8 @@ class CheckpointConfig:
 class Config:
     """One training run."""
 
-    model: ModelConfig = field(metadata=_about("The model."))
-    data: DataConfig = field(metadata=_about("The data."))
+    model: ModelConfig = field(metadata=_about("The model, with at least its `source`."))
+    data: DataConfig = field(metadata=_about("The data, with at least its `train`."))
     loss: LossConfig = field(default_factory=LossConfig, metadata=_about("The loss."))
     metrics: tuple[str, ...] | None = _key(
         None,
