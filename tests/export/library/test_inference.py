@@ -44,6 +44,14 @@ def test_the_example_predicts_as_tlflow_does(digits_library, pixels, digits_pred
     assert (done.returncode, done.stderr) == (1, "line 2: expected 64 numbers, with nan for a missing one\n")
 
 
+def test_the_manuals_program(digits, digits_library, tmp_path):
+    (tmp_path / "manual.c").write_text(
+        re.findall(r"```c\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)[0]
+    )
+    printed = np.loadtxt(subprocess.check_output([build(tmp_path / "manual.c", digits_library)]).splitlines())
+    np.testing.assert_allclose(printed, [*enumerate(load(digits)(np.zeros((1, 64)))[0])], atol=1e-5)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads ELF")
 def test_the_library_is_small_and_stands_alone(digits_library):
     assert digits_library.stat().st_size < 150_000
@@ -236,6 +244,11 @@ def test_other_methods(autoencoder, tmp_path):
 def test_refusals_write_nothing(autoencoder, tmp_path, options, message):
     assert re.search(message, tlflow("export", autoencoder, "--format=lib", "-o", tmp_path / "lib", *options, code=1))
     assert not (tmp_path / "lib").exists()
+
+
+def test_too_many_weights_are_refused(autoencoder, monkeypatch):
+    monkeypatch.setattr("tlflow.export.library.image.MOST_BYTES", 200)
+    assert "holds at most 200 bytes of tensors" in tlflow("export", autoencoder, "--format=lib", code=1)
 
 
 def test_options_of_a_library_need_its_format(autoencoder):

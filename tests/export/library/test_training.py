@@ -17,7 +17,6 @@ from tests.export.library.host import (
     build,
     export,
     needs_cc,
-    tlflow,
     train,
 )
 from tlflow import load
@@ -135,9 +134,21 @@ def test_targets_are_given_in_the_datas_own_units(tmp_path):
         train={"steps": 2, "batch_size": 8},
         checkpoint={"every": 1},
     )
-    library = Library(export(run, tmp_path / "lib", "--train", "--checkpoint", checkpoint(run, 1)))
+    assert_takes_the_second_step(run, 8, 0.1, table[:, :2].copy(), table[:, 2].copy())
+
+
+@pytest.mark.slow
+def test_a_transformer_trains_at_a_length_given_in_the_call(tmp_path):
+    x, y = np.random.default_rng(0).integers(11, size=(2, 4, 6))
+    args = {"vocab": 11, "context": 9, "width": 16, "heads": 2, "layers": 1, "dropout": 0.1}
+    settings = {"optimizer": {"name": "sgd", "lr": 0.1}, "checkpoint": {"every": 1}}
+    run = train(tmp_path, {"source": "gpt.tl", "args": args}, {"x": x, "y": y}, "train.shuffle=false", **settings)
+    assert_takes_the_second_step(run, 4, 6, 0.1, x, y)
+
+
+def assert_takes_the_second_step(run, *arguments):
+    library = Library(export(run, run / "lib", "--train", "--checkpoint", checkpoint(run, 1)))
     state = library.state()
-    library("train", state, 8, 0.1, table[:, :2].copy(), table[:, 2].copy(), np.zeros((), np.float32))
-    tlflow("export", run, "-o", tmp_path / "weights")
-    for name, wanted in load_file(tmp_path / "weights").items():
-        np.testing.assert_allclose(library.read(state, name, wanted), wanted, atol=1e-6)
+    library("train", state, *arguments, np.zeros((), np.float32))
+    for name, wanted in load(run).weights().items():
+        np.testing.assert_allclose(library.read(state, name, wanted), wanted, atol=1e-6, err_msg=name)

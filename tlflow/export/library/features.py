@@ -36,7 +36,7 @@ def is_optional(cpu: Cpu) -> bool:
 
 
 def feature_test(cpu: Cpu) -> str:
-    """Defines `i1 @tl.is_runnable()`. It asks only until the answer is yes, since CPUID is slow in a virtual machine."""
+    """Defines `i1 @tl.is_runnable()`. It remembers a yes, since CPUID is slow in a virtual machine."""
     b, levels = Builder(), _LEVELS[cpu.target.name]
     b.leave_if(b.emit(Type("i8"), "load atomic i8, ptr @tl.has_run monotonic, align 1").equals(1), "i1 true")
     for level in levels:
