@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 _MOST_CALLS_SHOWN = 12
+_LONGEST_EXCERPT = 200
 
 
 class Place(NamedTuple):
@@ -33,11 +34,13 @@ class Place(NamedTuple):
         """The source line with a caret under this place."""
         if not self.text:
             return []
+        skipped = max(0, self.column - _LONGEST_EXCERPT + 40)  # of a very long line, only the part around the caret
+        text, column = self.text.rstrip()[skipped : skipped + _LONGEST_EXCERPT], self.column - skipped
         gutter = f"{self.line:>4} | "
-        lines = [gutter + self.text.rstrip().expandtabs(4)]
-        if self.column:
-            indent = len(self.text[: self.column - 1].expandtabs(4))
-            width = max(1, min(self.width, len(self.text.rstrip()) - self.column + 1))
+        lines = [gutter + text.expandtabs(4)]
+        if column:
+            indent = len(text[: column - 1].expandtabs(4))
+            width = max(1, min(self.width, len(text) - column + 1))
             lines.append("| ".rjust(len(gutter)) + " " * indent + "^" * width)
         return lines
 

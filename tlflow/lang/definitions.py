@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,11 +16,30 @@ if TYPE_CHECKING:
     from tlflow.lang.syntax import tree
 
 
-class Struct(list[Any]):
-    """A value of a struct: its fields, in order. Each struct has a subclass."""
+class Struct:
+    """A value of a struct, as a sequence of its fields. Each struct has a subclass, with a slot for each field."""
 
-    __slots__ = ()
+    __slots__: tuple[str, ...] = ()
     record: ClassVar[Record]
+
+    def __init__(self, fields: Iterable[Any] = ()) -> None:
+        self.fill(fields)
+
+    def fill(self, fields: Iterable[Any]) -> None:
+        for slot, value in zip(self.__slots__, fields):
+            setattr(self, slot, value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (getattr(self, slot) for slot in self.__slots__)
+
+    def __len__(self) -> int:
+        return len(self.__slots__)
+
+    def __getitem__(self, position: int) -> Any:
+        return getattr(self, self.__slots__[position])
+
+    def __setitem__(self, position: int, value: Any) -> None:
+        setattr(self, self.__slots__[position], value)
 
 
 class Variant(tuple[Any, ...]):
@@ -62,12 +82,13 @@ class Record:
 
     @property
     def title(self) -> str:
-        return f"{self.enum.name}::{self.name}" if self.enum else self.name
+        return f"{self.enum.name}::{self.name}" if self.enum and PRELUDE.get(self.name) is not self else self.name
 
     @cached_property
     def values(self) -> Any:
         """The class of this record's values."""
-        return type("Value", (Variant if self.enum else Struct,), {"record": self, "__slots__": ()})
+        slots = () if self.enum else tuple(f"field{at}" for at in range(len(self.fields)))
+        return type("Value", (Variant if self.enum else Struct,), {"record": self, "__slots__": slots})
 
     def position(self, name: str) -> int:
         return list(self.fields).index(name)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.lang.definitions import PRELUDE, Struct, Variant
+from tlflow.lang.definitions import Struct, Variant
 from tlflow.lang.values import Char, Scalar, Span, Tensor
 
 _MOST_ELEMENTS = 1000
@@ -51,8 +51,7 @@ def show(value: Any, show_tensor: Callable[[Tensor], str], quoted: bool = False)
         case Tensor():
             return show_tensor(value)
         case Struct() | Variant():
-            record = value.record
-            title = record.name if PRELUDE.get(record.name) is record else record.title
+            record, title = value.record, value.record.title
             if not record.fields or "0" in record.fields:
                 return f"{title}({', '.join(map(inner, value))})" if value else title
             return f"{title} {{ {', '.join(f'{name}: {inner(part)}' for name, part in zip(record.fields, value))} }}"

@@ -233,7 +233,7 @@ class Model(_Source):
 
     @property
     def _place(self) -> Place | None:
-        return self._record.syntax and self._record.syntax.place
+        return self._record.syntax.place if self._record.syntax else None
 
     def _construct(self, arguments: Mapping[str, Any], place: Place | None) -> Struct:
         new, stager = self._functions.get("new"), self._stager
@@ -300,6 +300,8 @@ class Model(_Source):
                         raise refuse(path, "which is a parameter; only the optimiser may", new.value.place)
                     value = g.expect_shape(new.value, self.tensors[first].shape, f"the buffer `{path}`")
                     updates[first] = g.stop_gradient(g.cast(value, self.tensors[first].dtype))
-            elif type(old) is not type(new) or not (isinstance(old, list | tuple | dict) or old is new or old == new):
+            elif type(old) is not type(new) or not (
+                isinstance(old, list | tuple | dict | Struct) or old is new or old == new
+            ):
                 raise refuse(path, "but only the values of tensors last from one step to the next")
         return updates

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ from tlflow.lang.running.runner import Runner
 from tlflow.lang.translation.frames import reporting
 
 _FRAMES_OF_A_CALL = 5  # at most, for a method that is found as the program runs
+_STACK_BYTES = 256 << 20
 
 
 def run_file(path: Path, arguments: Sequence[str] = (), seed: int = 0) -> Runner:
@@ -26,10 +29,34 @@ def run_file(path: Path, arguments: Sequence[str] = (), seed: int = 0) -> Runner
     if isinstance(main, Function) and any(parameter.required for parameter in main.signature.parameters):
         raise TlflowError("`main` takes no arguments; `args_get(i)` reads the program's", main.place)
     runner = Runner(program, arguments, seed)
+    _on_a_large_stack(lambda: _run(runner, main))
+    return runner
+
+
+def _on_a_large_stack(work: Callable[[], None]) -> None:
+    """Some calls take room on the machine's stack, and the main thread's is too small for the deepest recursion."""
+    outcome: Future[None] = Future()
+
+    def attempt() -> None:
+        try:
+            work()
+            outcome.set_result(None)
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    usual = threading.stack_size(_STACK_BYTES)
+    try:
+        threading.Thread(target=attempt, daemon=True).start()  # a daemon, so that Ctrl-C ends the process
+    finally:
+        threading.stack_size(usual)
+    outcome.result()
+
+
+def _run(runner: Runner, main: object) -> None:
     with deep_recursion(_FRAMES_OF_A_CALL * limits.CALL_DEPTH), np.errstate(all="ignore"):
         try:
             with reporting(limits.CALL_DEPTH):
-                for module in program.modules:
+                for module in runner.program.modules:
                     runner.linker.script(module, module.syntax.script.statements)()
                 if isinstance(main, Function) and type(result := runner.function_value(main)()) is Err:
                     raise TlflowError(f"`main` failed: {runner.show(result[0])}", main.place)
@@ -39,4 +66,3 @@ def run_file(path: Path, arguments: Sequence[str] = (), seed: int = 0) -> Runner
         finally:
             sys.stdout.flush()
         runner.outside_world("the end")
-    return runner

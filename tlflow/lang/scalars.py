@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tlflow.errors import TlflowError
+from tlflow.lang.definitions import Struct
 from tlflow.lang.types import FLOATS, INTEGER_RANGES, promote
 from tlflow.lang.values import NUMBER_NAMES, SCALAR_CLASSES, Char, Tensor, type_name
 
@@ -21,7 +22,7 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     ">=": operator.ge,
 }
 # Multiplying by one of these converts a number several times faster than calling its class does.
-ONES = {"f32": np.float32(1), "f64": np.float64(1)}
+ONES: dict[str, Any] = {"f32": np.float32(1), "f64": np.float64(1)}
 
 
 def wrap(number: int) -> int:
@@ -93,6 +94,8 @@ _INTEGER_OPERATIONS = _FLOAT_OPERATIONS | _BIT_OPERATIONS | {"/": quotient, "%":
 
 def operate(symbol: str, a: Any, b: Any) -> Any:
     """A binary operator on values that are not tensors."""
+    if type(a) is np.float32 is type(b) and symbol in _FLOAT_OPERATIONS:
+        return _FLOAT_OPERATIONS[symbol](a, b)
     left, right = NUMBER_NAMES.get(type(a)), NUMBER_NAMES.get(type(b))
     if left is None or right is None:
         return _operate_on_others(symbol, a, b)
@@ -130,7 +133,7 @@ def _refuse(symbol: str, a: Any, b: Any) -> Any:
 def equal(a: Any, b: Any) -> bool:
     if isinstance(a, Tensor) or isinstance(b, Tensor):
         raise TlflowError("values that hold tensors cannot be compared as a whole")
-    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+    if isinstance(a, list | tuple | Struct) and isinstance(b, list | tuple | Struct):
         return type(a) is type(b) and len(a) == len(b) and all(map(equal, a, b))
     return bool(a == b)
 

@@ -81,6 +81,10 @@ class Rows:
     stacked: g.Node | None
 
 
+def has_rows(value: Any) -> bool:
+    return type(value) is list and Rows in map(type, value)
+
+
 @dataclass(eq=False)
 class BoundMethod:
     receiver: Any
@@ -158,9 +162,9 @@ def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
     def copy(part: Any) -> Any:
         if id(part) in copies:
             return copies[id(part)]
-        if isinstance(part, list):
+        if isinstance(part, list | Struct):
             fresh = copies[id(part)] = type(part)()
-            fresh.extend(map(copy, part))
+            (fresh.fill if isinstance(fresh, Struct) else fresh.extend)(map(copy, part))
         elif isinstance(part, dict):
             entries = copies[id(part)] = {}
             entries.update((key, copy(inner)) for key, inner in part.items())
@@ -189,6 +193,6 @@ def hashable(key: Any) -> Any:
             hashable(part)
     elif isinstance(key, SYMBOLIC):
         raise NotStatic("a key of a HashMap must be known before the model runs", key)
-    elif isinstance(key, list | dict | Tensor):
+    elif isinstance(key, list | dict | Struct | Tensor):
         raise TlflowError(f"a {type_name(key)} can change, so it cannot be a key of a HashMap")
     return key

@@ -35,7 +35,7 @@ class File:
 
         self.path = path
         try:
-            self._entries = dict(safetensors.deserialize(path.read_bytes()))
+            self._entries = dict(safetensors.deserialize(path.read_bytes()))  # type: ignore[no-untyped-call]
         except (OSError, ValueError) as error:
             raise TlflowError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
         except safetensors.SafetensorError as error:

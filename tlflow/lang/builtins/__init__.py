@@ -1,1 +1,30 @@
-"""Everything that a TL program can call without defining it."""
+"""The builtins. Each module declares its own in the one table."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+
+from tlflow.lang.builtins.table import BUILTINS, Builtin
+from tlflow.lang.definitions import PRELUDE
+from tlflow.lang.types import FLOATS, INTEGERS, Type, TypeParameter
+
+# In the order of the reference page.
+_MODULES = ("tensors", "handles", "parameters", "numbers", "text", "containers", "system")
+
+
+@functools.cache
+def builtin_table() -> dict[str, list[Builtin]]:
+    for name in _MODULES:
+        importlib.import_module(f"{__name__}.{name}")
+    return BUILTINS
+
+
+def receiver_families(receiver: Type) -> list[str]:
+    """The names before the dot under which this type's builtin methods are declared."""
+    if receiver.name == "Number" or isinstance(receiver.definition, TypeParameter):
+        return ["Float", "Int", "Any"]
+    if receiver.name in FLOATS or receiver.name in INTEGERS:
+        return ["Float" if receiver.name in FLOATS else "Int", "Any"]
+    is_users = receiver.definition is not None and receiver.definition is not PRELUDE.get(receiver.name)
+    return ["Any"] if is_users else ["Vec" if receiver.name == "Array" else receiver.name, "Any"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,11 @@ ON_NODES: dict[str, Callable[..., g.Node]] = {}  # each method, for scalars that
 def _declare(group: Group, declaration: str, doc: str, known: Callable[..., Any], on_nodes: Callable[..., Any]) -> None:
     group(declaration, doc)(known)
     ON_NODES[declaration.partition("(")[0]] = on_nodes
+
+
+def _in_f64(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Rounded once, at the end. NumPy's own f32 functions are less exact, and differ between CPUs."""
+    return lambda x, *others: type(x)(function(np.float64(x), *others))
 
 
 def _round(x: Any) -> Any:
@@ -93,20 +99,21 @@ _UNARY: dict[str, tuple[str, Callable[..., Any], Callable[..., g.Node]]] = {
     "trunc": ("Rounds toward zero.", np.trunc, arithmetic.trunc),
 }
 for name, (doc, known, on_nodes) in _UNARY.items():
-    _declare(floats, f"Float.{name}() -> Self", doc, known, on_nodes)
+    is_exact = name in ("abs", "ceil", "floor", "fract", "recip", "round", "signum", "sqrt", "trunc")
+    _declare(floats, f"Float.{name}() -> Self", doc, known if is_exact else _in_f64(known), on_nodes)
 
 _BINARY: dict[str, tuple[str, Callable[..., Any], Callable[..., g.Node]]] = {
-    "atan2(other: Self)": ("The angle of the point (`other`, `x`).", np.arctan2, g.atan2),
+    "atan2(other: Self)": ("The angle of the point (`other`, `x`).", _in_f64(np.arctan2), g.atan2),
     "copysign(sign: Self)": ("The magnitude, with another number's sign.", np.copysign, _with_sign),
     "hypot(other: Self)": ("The length of the vector (`x`, `other`).", np.hypot, lambda a, b: g.sqrt(a * a + b * b)),
     "log(base: Self)": (
         "The logarithm to a base.",
-        lambda x, b: np.log(x) / np.log(b),
+        _in_f64(lambda x, b: np.log(x) / np.log(np.float64(b))),
         lambda x, b: g.log(x) / g.log(b),
     ),
-    "pow(n: Self)": ("To a power.", np.power, arithmetic.power),
-    "powf(n: Self)": ("As `pow`.", np.power, arithmetic.power),
-    "powi(n: i64)": ("To a whole power.", np.power, arithmetic.power),
+    "pow(n: Self)": ("To a power.", operator.pow, arithmetic.power),
+    "powf(n: Self)": ("As `pow`.", operator.pow, arithmetic.power),
+    "powi(n: i64)": ("To a whole power.", operator.pow, arithmetic.power),
     "min(other: Self)": ("The smaller; NaN loses.", np.fmin, _ignoring_nan(g.minimum)),
     "max(other: Self)": ("The larger; NaN loses.", np.fmax, _ignoring_nan(g.maximum)),
     "clamp(lo: Self, hi: Self)": ("Held between two bounds.", _clamp, arithmetic.clamp),

@@ -96,7 +96,7 @@ def _read(evaluator: Evaluator, path: str) -> Any:
 
 @system("File::read_binary(path: String) -> Result<Vec<u8>, String>", "A file's bytes, or why there are none.")
 def _read_binary(evaluator: Evaluator, path: str) -> Any:
-    return _attempt("read", path, lambda: [_BYTES[byte] for byte in evaluator.input_file(path).read_bytes()])
+    return _attempt("read", path, lambda: [*map(_BYTES.__getitem__, evaluator.input_file(path).read_bytes())])
 
 
 @system(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tlflow.lang.checker.context import Context, rule
 from tlflow.lang.checker.expressions import check_condition
 from tlflow.lang.definitions import Variable
@@ -21,6 +23,7 @@ def _comprehension(context: Context, node: tree.Comprehension, expected: Type | 
             context.report(f"a range cannot depend on the index `{index.text}`", index.place, hint)
         else:
             context.check(generator.source, RANGE, "a generator")
+    listed: Sequence[tree.Segment | tree.Generator]
     for listed in (node.outputs, node.generators):
         for at, one in enumerate(listed):
             if one.name in [earlier.name for earlier in listed[:at]]:

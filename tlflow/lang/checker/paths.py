@@ -74,7 +74,8 @@ def _unknown(context: Context, path: tree.Path, known: list[str]) -> Meaning:
     if path.text in known:
         context.report(f"`{path.text}` is not a value", path.place)
     else:
-        context.report(f"unknown name `{path.text}`{did_you_mean(path.text, known)}", path.place)
+        suggestion = did_you_mean(path.text, context.variables) or did_you_mean(path.text, known)
+        context.report(f"unknown name `{path.text}`{suggestion}", path.place)
     return Meaning(None)
 
 

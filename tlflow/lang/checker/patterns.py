@@ -8,7 +8,7 @@ from typing import Any
 from tlflow.errors import did_you_mean
 from tlflow.lang.checker.context import Context
 from tlflow.lang.checker.paths import find_path, instantiate
-from tlflow.lang.definitions import PRELUDE, Record
+from tlflow.lang.definitions import OPTION, Record
 from tlflow.lang.syntax import tree
 from tlflow.lang.types import UNKNOWN, Hole, Type, unify
 
@@ -21,7 +21,7 @@ def check_pattern(context: Context, pattern: tree.Pattern, subject: Type) -> Non
     match pattern:
         case tree.Binding(name=name):
             if name == "None":
-                pattern.variant = record = PRELUDE[name]
+                pattern.variant = record = OPTION.variants[name]
                 kind = instantiate(record)[0]
             elif name != "_":
                 pattern.variable = context.declare(name, subject, pattern, pattern.mutable)

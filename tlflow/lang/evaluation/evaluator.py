@@ -15,7 +15,7 @@ from tlflow import graph as g
 from tlflow.errors import TlflowError
 from tlflow.lang import display, scalars
 from tlflow.lang.builtins.table import Builtin
-from tlflow.lang.definitions import Function, Program
+from tlflow.lang.definitions import Function, Program, Struct
 from tlflow.lang.diagnostics import Panic
 from tlflow.lang.evaluation import dispatch, literals
 from tlflow.lang.evaluation.contracts import Contracts
@@ -227,7 +227,7 @@ class Evaluator(ABC):
     def repeat(self, value: Any, count: int) -> list[Any]:
         if count < 0:
             raise TlflowError(f"an array's length cannot be negative, but is {count}")
-        if isinstance(value, list | dict | tuple | Tensor):
+        if isinstance(value, list | dict | tuple | Struct | Tensor):
             return [map_tensors(value, self.copy) for _ in range(count)]
         return [value] * count
 
@@ -324,10 +324,11 @@ class Evaluator(ABC):
         tensor.history = Leaf()
         return tensor
 
-    def gradient(self, tensor: Tensor) -> Any:
+    def gradient(self, tensor: Tensor) -> Tensor:
         if isinstance(leaf := tensor.history, Leaf) and leaf.gradient:
             return self.detach(leaf.gradient)
-        return self.compute(creation.full, tensor.shape, 0, tensor.dtype)
+        zeros: Tensor = self.compute(creation.full, tensor.shape, 0, tensor.dtype)
+        return zeros
 
     def add_gradient(self, leaf: Leaf, gradient: Tensor) -> None:
         leaf.gradient = self.compute(g.add, leaf.gradient, gradient) if leaf.gradient else gradient
@@ -339,7 +340,7 @@ class Evaluator(ABC):
     # Output
 
     def show(self, value: Any) -> str:
-        return display.show(value, self.show_tensor)
+        return str(value) if type(value) in (str, int) else display.show(value, self.show_tensor)
 
     def is_new_warning(self, subject: Any) -> bool:
         is_new = subject not in self._warned

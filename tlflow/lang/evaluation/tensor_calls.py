@@ -61,7 +61,7 @@ def as_tensor(value: Any) -> Tensor:
 def as_size(evaluator: Evaluator, value: Any) -> g.Dim:
     if isinstance(value, Scalar):
         raise NotStatic("a size cannot depend on a tensor's elements", value)
-    return int(value) if isinstance(value, int) else evaluator.convert(value, "i64")  # type: ignore[no-any-return]
+    return int(value) if isinstance(value, int) else evaluator.convert(value, "i64")
 
 
 def _as_float(evaluator: Evaluator, value: Any) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.errors import NotStatic, TlflowError
+from tlflow.lang.definitions import Struct
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.evaluation.tensor_calls import within_limits
 from tlflow.lang.staging.comprehensions import Extent
@@ -64,32 +65,34 @@ class Comprehensions:
         runner = self._runner
         operands: list[Tensor] = []
 
+        def varies(value: Any) -> bool:
+            return type(value) in NUMBER_NAMES and type(value) not in (bool, int if way.fixes_integers else None)
+
         def outline(value: Any, above: tuple[int, ...] = ()) -> tuple[Any, ...]:
             """What the operation depends on, once the tensors and numbers are taken out as its operands."""
             kind = type(value)
             if id(value) in above:
                 raise NotStatic("compiled code cannot use a struct that holds itself")
-            if kind is list and value and type(value[0]) in NUMBER_NAMES:
-                if not (way.fixes_integers and type(value[0]) is int):
-                    return outline(runner.brackets(value, None))
-            if kind is Tensor or (
-                kind in NUMBER_NAMES and kind is not bool and not (kind is int and way.fixes_integers)
-            ):
+            if kind is list and value and varies(value[0]):
+                return outline(runner.brackets(value, None))
+            if kind is Tensor or varies(value):
                 operands.append(runner.operand(value))
                 return (Tensor if kind is Tensor else Scalar,)
-            if isinstance(value, list | tuple | dict):
+            if isinstance(value, list | tuple | dict | Struct):
                 parts = value.items() if isinstance(value, dict) else value
                 return kind, *(outline(part, (*above, id(value))) for part in parts)
             return None, _cannot_be_staged if callable(value) else value, kind
 
-        def extent(source: Any) -> Any:
+        def extent(generator: tree.Generator, source: Any) -> Any:
             if not isinstance(source, range):
                 return outline(source)
-            first = (None, source.start, int) if abs(source.start) <= 1 else outline(source.start)
+            is_literal = generator.source is None or isinstance(getattr(generator.source, "start", 0), tree.Literal)
+            first = (None, source.start, int) if is_literal else outline(source.start)
             return Extent, first, (None, max(source.stop - source.start, 0), int)
 
+        generators = [node.generator] if isinstance(node, tree.Aggregate) else node.generators
         boxes = runner.linker.boxes if way.with_top_level else {}
-        outlines = (list, *map(extent, sources)), (list, *map(outline, captured))
+        outlines = (list, *map(extent, generators, sources)), (list, *map(outline, captured))
         top_level = tuple((variable, outline(box[0])) for variable, box in boxes.items() if box)
         return runner.compute(self._stage, node, title, outlines, top_level, operands)
 
@@ -102,7 +105,7 @@ class Comprehensions:
         for variable, outline in top_level:
             stager.linker.boxes.setdefault(variable, []).append(_filled(outline, nodes))
         result = stager.comprehension(node, title, sources, captured)
-        return result.node if isinstance(result, Scalar) else result.value  # type: ignore[no-any-return]
+        return result.node if isinstance(result, Scalar) else result.value
 
     def _tensor(self, node: tree.Comprehension, title: str, sources: list[Any], captured: list[Any]) -> Tensor:
         runner, names = self._runner, [generator.name for generator in node.generators]

@@ -195,7 +195,7 @@ class Runner(Evaluator):
         autograd.backward(self, tensor)
         self.work += TURN_WORK
 
-    def gradient(self, tensor: Tensor) -> Any:
+    def gradient(self, tensor: Tensor) -> Tensor:
         if tensor.history and not isinstance(tensor.history, Leaf):
             self._warn_here("only leaves keep gradients, and this tensor was computed; `detach(true)` makes a leaf")
         return super().gradient(tensor)

@@ -57,6 +57,7 @@ def branch(stager: Stager, test: Any, then: Side, otherwise: Side, assigned: Seq
     # Sizes in a comprehension are selected too, since its scalars have axes that a side may or may not use.
     on_data = isinstance(condition, Scalar) or bool(stager.index_lengths)
     states: list[Frozen] = []
+    holds: Any
     for holds, side, other in ((condition, then, otherwise), (stager.unary("!", condition), otherwise, then)):
         try:
             if on_data:

@@ -102,6 +102,7 @@ def _evaluate(stager: Stager, node: Any, title: str, captured: list[Any], indice
     printed = len(stager.printed)
     counts, value = stager.linker.element(node, title)(*captured, *indices)
     condition = stager.condition(counts())
+    result: tuple[g.Node | None, Any]
     if condition is True:
         result = None, value()
     elif condition is False:

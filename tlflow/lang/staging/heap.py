@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tlflow import graph as g
 from tlflow.errors import NotStatic
+from tlflow.lang.definitions import Struct
 from tlflow.lang.values import NUMBER_NAMES, SYMBOLIC, BoundMethod, Span, Tensor, type_name
 
 Route = tuple[int, ...]
@@ -30,7 +31,7 @@ def _contents(value: Any) -> list[Any] | None:
         return [value.value]
     if isinstance(value, dict):
         return [*value.items()]
-    return [*value] if isinstance(value, list | tuple) and not isinstance(value, Span) else None
+    return [*value] if isinstance(value, list | tuple | Struct) and not isinstance(value, Span) else None
 
 
 def _freeze(value: Any, above: tuple[int, ...] = ()) -> Any:
@@ -78,6 +79,8 @@ class Heap:
             parts = [_thaw(part, (at, k), new) for k, part in enumerate(state.parts[at].parts)]
             if isinstance(cell, Tensor):
                 (cell.value,) = parts
+            elif isinstance(cell, Struct):
+                cell.fill(parts)
             else:
                 cell.clear()
                 cell.update(parts) if isinstance(cell, dict) else cell.extend(parts)

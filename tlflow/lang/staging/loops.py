@@ -10,7 +10,7 @@ from tlflow.errors import NotStatic, TlflowError
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.staging.branches import as_node, heap_of, like
 from tlflow.lang.staging.heap import Frozen, Route
-from tlflow.lang.values import Rows, Scalar, Span, Tensor
+from tlflow.lang.values import Rows, Scalar, Span, Tensor, has_rows
 from tlflow.ops import indexing
 
 if TYPE_CHECKING:
@@ -23,11 +23,11 @@ _WHERE = "all turns of a loop of symbolic length"
 
 
 def loop(stager: Stager, source: Any, body: Body, assigned: tuple[Any, ...], read: Sequence[Any]) -> Any:
-    if type(source) is Tensor or (type(source) is list and Rows in map(type, source)):
+    if type(source) is Tensor or has_rows(source):
         if type(source) is Tensor:
             stager.expect_vector(source)
-        owner = Tensor(source.value) if type(source) is Tensor else source[:]
-        span = stager.span(0, (source if type(source) is Tensor else stager.stack(source)).shape[0])
+        owner: Any = Tensor(source.value) if type(source) is Tensor else source[:]
+        span = stager.span(0, (owner if type(owner) is Tensor else stager.stack(owner)).shape[0])
         return loop(stager, span, lambda at, *state: body(stager.index(owner, at), *state), assigned, read)
     if isinstance(source, Span):
         try:

@@ -14,17 +14,17 @@ import numpy as np
 from tlflow import graph as g
 from tlflow.errors import NotStatic, TlflowError
 from tlflow.lang import display, limits
-from tlflow.lang.builtins.numbers import ON_NODES
 from tlflow.lang.builtins.table import Builtin, Draw
-from tlflow.lang.definitions import NONE, Function, Program, Some
+from tlflow.lang.definitions import Function, Program, Struct
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.evaluation.evaluator import OPERATORS, Evaluator
-from tlflow.lang.evaluation.tensor_calls import within_limits
+from tlflow.lang.evaluation.tensor_calls import as_tensor, within_limits
 from tlflow.lang.staging import branches, comprehensions, loops, subscripts, symbolic
+from tlflow.lang.staging.calls import call_on_unknowns
 from tlflow.lang.staging.layers import Layer
 from tlflow.lang.staging.symbolic import is_size, node_of
 from tlflow.lang.translation.frames import current_place
-from tlflow.lang.types import FLOATS, TypeParameter
+from tlflow.lang.types import FLOATS
 from tlflow.lang.values import (
     SCALAR_CLASSES,
     SYMBOLIC,
@@ -34,6 +34,7 @@ from tlflow.lang.values import (
     Span,
     Tensor,
     by_path,
+    has_rows,
     tensors_by_path,
     type_key,
 )
@@ -67,16 +68,16 @@ class Stager(Evaluator):
         self.can_unroll = False  # inside a loop of constant length that is being tried as a loop node
         self.guarded_since = 0  # the first serial of the innermost branch on data
         self._leaf_nodes: dict[Leaf, g.Node] = {}
-        self._operations = self._turns = self._depth = 0
+        self._first_serial = g.next_serial()
+        self._turns = self._depth = 0
 
     def stage(self) -> g.Stage:
         """The current stage, set to the current place."""
         stage = g.current_stage()
         stage.place = current_place() or stage.place
-        self._operations += 1
-        if self._operations > limits.STAGED_OPERATIONS:
+        if g.next_serial() - self._first_serial > limits.STAGED_NODES:
             notes = ["a loop of constant length is unrolled unless it only changes tensors of fixed shapes"]
-            raise TooLarge(f"a method may stage at most {limits.STAGED_OPERATIONS:,} operations", notes=notes)
+            raise TooLarge(f"the graph of a method may have at most {limits.STAGED_NODES:,} nodes", notes=notes)
         return stage
 
     def count_turn(self) -> None:
@@ -134,49 +135,16 @@ class Stager(Evaluator):
             self.layer, self._depth = outer, self._depth - 1
 
     def call(self, builtin: Builtin, *arguments: Any) -> Any:
-        if not builtin.group.raw:
-            return super().call(builtin, *arguments)
-        if builtin.name in ON_NODES and any(isinstance(value, SYMBOLIC) for value in arguments):
-            return self._call_on_symbols(builtin.name, arguments)
-        if builtin.group.title == "Vec" and builtin.name not in ("Vec.push", "range") and arguments:
-            if _has_rows(arguments[0]) or (type(arguments[0]) is Tensor and builtin.name != "Any.clone"):
-                return self._call_on_rows(builtin.name, *arguments)
-            if builtin.name in ("Vec.contains", "Vec.sort"):
-                self._expect_known(builtin, [*arguments[0], *arguments[1:]])
-        if not builtin.needs_evaluator:
-            kinds = (parameter.type.definition for parameter in builtin.signature.parameters)
-            self._expect_known(builtin, [x for x, kind in zip(arguments, kinds) if not isinstance(kind, TypeParameter)])
-        return super().call(builtin, *arguments)
-
-    def _expect_known(self, builtin: Builtin, values: list[Any]) -> None:
-        if unknown := [value for value in values if isinstance(value, SYMBOLIC)]:
-            raise NotStatic(f"`{builtin.name}` needs values that are known before the model runs", *unknown)
-
-    def _call_on_symbols(self, name: str, arguments: Sequence[Any]) -> Any:
-        self.stage()
-        on_sizes = symbolic.SIZE_METHODS.get(name) if all(map(is_size, arguments)) else None
-        if on_sizes and (result := on_sizes(*arguments)) is not None:
-            return result
-        nodes: list[Any] = [self.guarded(node_of(value), is_scalar=True) for value in arguments]
-        if name.startswith("Float.pow") and not isinstance(arguments[1], SYMBOLIC):
-            nodes[1] = float(arguments[1])
-        return Scalar(ON_NODES[name](*nodes))
-
-    def _call_on_rows(self, name: str, items: Any, *rest: Any) -> Any:
-        """The Vec may also be a tensor that stands for a Vec of numbers."""
-        stacked = items if type(items) is Tensor else self.stack(items)
-        if name in ("Vec.len", "len"):
-            return stacked.shape[0]
-        if name == "Vec.get":
-            inside = self.binary("&", self.binary(">=", rest[0], 0), self.binary("<", rest[0], stacked.shape[0]))
-            return Some((self.index(items, *rest),)) if self.truth(inside) else NONE
-        raise NotStatic(f"`{name}` needs a Vec whose length is known before the model runs", stacked.shape[0])
+        result = call_on_unknowns(self, builtin, arguments) if builtin.group.raw else NotImplemented
+        return super().call(builtin, *arguments) if result is NotImplemented else result
 
     # Scalars
 
     def binary(self, symbol: str, a: Any, b: Any) -> Any:
         if type(a) is Tensor or type(b) is Tensor or not (isinstance(a, SYMBOLIC) or isinstance(b, SYMBOLIC)):
-            if isinstance(a, list | tuple) and (unknown := [x for _, x in by_path([a, b]) if isinstance(x, SYMBOLIC)]):
+            if isinstance(a, list | tuple | Struct) and (
+                unknown := [x for _, x in by_path([a, b]) if isinstance(x, SYMBOLIC)]
+            ):
                 raise NotStatic("values that hold symbolic parts cannot be compared as a whole", *unknown)
             return super().binary(symbol, a, b)
         self.stage()
@@ -257,7 +225,7 @@ class Stager(Evaluator):
     comprehension = comprehensions.comprehension
 
     def iterate(self, source: Any) -> Iterable[Any]:
-        if isinstance(source, Span) or _has_rows(source):
+        if isinstance(source, Span) or has_rows(source):
             raise NotStatic("a loop of symbolic length cannot `break` or `return`", source)
         return super().iterate(source)
 
@@ -267,12 +235,12 @@ class Stager(Evaluator):
         return super().repeat(value, count)
 
     def index(self, owner: Any, *at: Any) -> Any:
-        if type(owner) is list and len(at) == 1 and (isinstance(at[0], SYMBOLIC) or _has_rows(owner)):
+        if type(owner) is list and len(at) == 1 and (isinstance(at[0], SYMBOLIC) or has_rows(owner)):
             return subscripts.element_of_vec(self, owner, at[0])
         return super().index(owner, *at)
 
     def store(self, new: Any, owner: Any, *at: Any) -> None:
-        if type(owner) is list and (isinstance(at[0], SYMBOLIC) or _has_rows(owner)):
+        if type(owner) is list and (isinstance(at[0], SYMBOLIC) or has_rows(owner)):
             raise NotStatic("the element of a Vec to assign must be known before the model runs", at[0])
         super().store(new, owner, *at)
 
@@ -366,8 +334,8 @@ class Stager(Evaluator):
         return g.current_stage().facts.simplify(size)
 
     def stack(self, tensors: list[Any]) -> Any:
-        if not _has_rows(tensors):
-            whole = self.stacks.get(tuple(getattr(tensor, "value", None) for tensor in tensors))  # type: ignore[arg-type]
+        if not has_rows(tensors):
+            whole = self.stacks.get(tuple(as_tensor(tensor).value for tensor in tensors))
             return super().stack(tensors) if whole is None else Tensor(whole, DERIVED)
         if any(isinstance(part, Rows) and part.stacked is None for part in tensors):
             raise NotStatic("a loop of symbolic length cannot read a Vec that it pushes to; keep the value in a `let`")
@@ -398,7 +366,7 @@ class Stager(Evaluator):
             if gradient is not None:
                 self.add_gradient(leaf, Tensor(gradient))
 
-    def gradient(self, tensor: Tensor) -> Any:
+    def gradient(self, tensor: Tensor) -> Tensor:
         """It may be differentiated in its turn."""
         if isinstance(leaf := tensor.history, Leaf) and leaf.gradient:
             return Tensor(leaf.gradient.value)
@@ -420,6 +388,13 @@ class Stager(Evaluator):
         self.outside_world("Param::update_all")
 
     # The world outside
+
+    def show(self, value: Any) -> str:
+        """What is not known shows as its type or its formula, unless another way of staging would know it."""
+        unknown = [part for _, part in by_path(value) if isinstance(part, (Tensor, *SYMBOLIC))]
+        if unknown and (self.index_lengths or self.can_unroll):
+            raise NotStatic("compiled code has no text", *unknown)
+        return super().show(value)
 
     def show_tensor(self, tensor: Tensor) -> str:
         values = self.listed.get(tensor.value)
@@ -444,7 +419,3 @@ class Stager(Evaluator):
             raise NotStatic(f"cannot read {path}: there is no such file")
         self.files.append(Path(path))
         return Path(path)
-
-
-def _has_rows(value: Any) -> bool:
-    return type(value) is list and Rows in map(type, value)

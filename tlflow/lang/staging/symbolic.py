@@ -52,7 +52,7 @@ def on_sizes(symbol: str, a: g.Dim, b: g.Dim) -> Any:
         quotient = _truncated_quotient(a, b)
         return quotient if symbol == "/" else a - quotient * b
     if symbol in ("<<", ">>") and isinstance(b, int) and 0 <= b < 32:
-        return a * 2**b if symbol == "<<" else a // 2**b  # type: ignore[operator]
+        return a * 2**b if symbol == "<<" else a // 2**b
     return a + b if symbol == "+" else a - b if symbol == "-" else a * b if symbol == "*" else None
 
 

@@ -13,7 +13,7 @@ fn normal_parameter(shape: Tensor<i64, 1>, deviation: f32) -> Tensor {
 
 // A parameter of a layer in which each output reads `fan_in` inputs.
 fn fan_in_parameter(shape: Tensor<i64, 1>, fan_in: i64) -> Tensor {
-    uniform_parameter(shape, 1.0 / (fan_in as f32).sqrt())
+    uniform_parameter(shape, 1.0 / (fan_in.max(1) as f32).sqrt())
 }
 
 fn optional_bias(wanted: bool, outputs: i64, fan_in: i64) -> Option<Tensor> {

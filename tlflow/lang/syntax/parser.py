@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import importlib.util
+import os
 import re
 from pathlib import Path
+from typing import Any
 
 import lark
 
@@ -40,7 +44,8 @@ def parse(text: str, file: str) -> tree.Module:
     state = parser.parse_interactive("").parser_state
     for at, token in enumerate([*tokens, Token("$END", "", tokens[-1].place if tokens else Place(file))]):
         try:
-            module = state.feed_token(_Fed(terminals.get(token.kind, token.kind), token), token.kind == "$END")
+            fed: Any = _Fed(terminals.get(token.kind, token.kind), token)
+            module = state.feed_token(fed, token.kind == "$END")
         except lark.UnexpectedToken as error:
             raise _explain(token, tokens[at - 1] if at else token, error.expected) from None
     assert isinstance(module, tree.Module)
@@ -71,12 +76,16 @@ def _parser() -> tuple[lark.Lark, dict[str, str]]:
 
 
 def _table_file() -> str | bool:
-    """Where lark keeps its tables, which take far longer to make than to load. It rebuilds a stale or damaged file."""
-    try:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return False
-    return str(cache_folder() / "parser-tables")
+    """Lark's tables take far longer to make than to load, so they lie beside Python's bytecode if they can.
+
+    Lark rebuilds a file that is stale or damaged.
+    """
+    for folder in (Path(importlib.util.cache_from_source(__file__)).parent, cache_folder()):
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return str(folder / "grammar.tables")
+    return False
 
 
 def _explain(token: Token, before: Token, expected: set[str]) -> TlflowError:

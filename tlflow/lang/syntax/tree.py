@@ -18,7 +18,7 @@ _Class = TypeVar("_Class", bound=type)
 
 @dataclass_transform(eq_default=False, field_specifiers=(field,))
 def _syntax(cls: _Class) -> _Class:
-    return dataclass(eq=False, repr=False)(cls)
+    return dataclass(eq=False, repr=False)(cls)  # type: ignore[return-value]
 
 
 @_syntax
@@ -26,7 +26,8 @@ class Syntax:
     place: Place
 
     def children(self) -> Iterator[Syntax]:
-        for name in self.__match_args__[1:]:  # what the parser gave, without the checker's notes
+        names: tuple[str, ...] = self.__match_args__
+        for name in names[1:]:  # what the parser gave, without the checker's notes
             value = getattr(self, name)
             for part in value if isinstance(value, list) else (value,):
                 if isinstance(part, Syntax):

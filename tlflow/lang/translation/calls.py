@@ -8,6 +8,7 @@ from typing import Any
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import Function, Record
 from tlflow.lang.syntax import tree
+from tlflow.lang.translation import shortcuts
 from tlflow.lang.translation.templates import at_line
 from tlflow.lang.translation.writer import Writer, local_name, rule
 from tlflow.lang.types import TypeParameter, is_open
@@ -23,7 +24,8 @@ def _call(writer: Writer, call: tree.Call) -> ast.expr:
     receiver = [callee.owner] if isinstance(callee, tree.Member) else []
     slots = [0] * is_method + [slot + is_method for slot in call.slots]
     if isinstance(target, Builtin):
-        return _builtin_call(writer, target, slots, [*receiver, *given])
+        fused = None if writer.staged else shortcuts.fused_lookup(writer, call)
+        return fused or _builtin_call(writer, target, slots, [*receiver, *given])
     if isinstance(target, Function) and not (_belongs_to_trait(target) and not is_method):
         return _function_call(writer, call, target, slots, writer.values([*receiver, *given]))
 
@@ -96,8 +98,8 @@ def _builtin_call(writer: Writer, builtin: Builtin, slots: list[int], given: lis
             arguments.append(own[0] if own else writer.constant(parameter.default))
     if writer.staged or not builtin.group.raw:
         return writer.py("rt.call(BUILTIN, ALL)", BUILTIN=writer.constant(builtin), ALL=arguments)
-    if builtin.implementation is list.append:
-        return writer.py("VEC.append(VALUE)", VEC=arguments[0], VALUE=arguments[1])
+    if quick := shortcuts.shortcut(writer, builtin, given, arguments):
+        return quick
     return writer.py("CODE(ALL)", CODE=writer.constant(writer.linker.implementation(builtin)), ALL=arguments)
 
 
@@ -109,8 +111,11 @@ def _construct(writer: Writer, construct: tree.Construct) -> ast.expr:
 
 
 def _build(writer: Writer, record: Record, slots: list[int], values: list[ast.expr]) -> ast.expr:
-    by_slot = dict(zip(slots, _in_order(writer, slots, values)))
-    value = writer.py(
-        "CLASS((FIELDS,))", CLASS=writer.constant(record.values), FIELDS=[by_slot[at] for at in sorted(slots)]
-    )
+    if record.enum:
+        by_slot = dict(zip(slots, _in_order(writer, slots, values)))
+        fields = [by_slot[at] for at in sorted(slots)]
+        return writer.py("CLASS((FIELDS,))", CLASS=writer.constant(record.values), FIELDS=fields)
+    value = writer.saved(writer.py("new(CLASS)", CLASS=writer.constant(record.values)))
+    for slot, field in zip(slots, values):
+        writer.emit(f"VALUE.{record.values.__slots__[slot]} = FIELD", VALUE=value, FIELD=field)
     return writer.py("CHECK(VALUE)", CHECK=writer.linker.code_name(record), VALUE=value) if record.contract else value

@@ -8,7 +8,7 @@ takes the variables that it assigns, and returns them after its value. Code that
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import Function, Variable
@@ -19,7 +19,6 @@ from tlflow.lang.translation.writer import Writer, free_variables, kind_of, loca
 from tlflow.lang.types import BOOL, NEVER, UNIT
 
 _LONGEST_CHAIN = 64  # of `elif`s, which Python nests
-_MOST_FOLLOWED = 64  # functions, in the search for a `backward`
 
 
 def _jumps(node: tree.Syntax | None, in_loop: bool = False) -> set[str]:
@@ -225,11 +224,12 @@ def _settling(writer: Writer, loop: tree.While | tree.For, body: list[ast.stmt],
 
     It first lets go of those turns' variables, so that their tensors need never be stored.
     """
-    if writer.staged or not any(map(_may_use_tensors, loop.body.walk())):
+    if writer.staged or not _reaches(loop, _may_use_tensors):
         return body
     due = writer.temporary()
     # What comes before a training loop runs on its own, so that the first step compiles like the others.
-    writer.emit("DUE = rt.settle()" if _calls_backward(loop.body, set()) else "DUE = rt.next_due()", DUE=due)
+    trains = _reaches(loop, lambda node: _builtin_name(node) == "Tensor.backward")
+    writer.emit("DUE = rt.settle()" if trains else "DUE = rt.next_due()", DUE=due)
     names = (node for statement in body for node in ast.walk(statement) if isinstance(node, ast.Name))
     own = {name.id for name in names if isinstance(name.ctx, ast.Store)} - set(map(local_name, free_variables(loop)))
     with writer.nested() as release:
@@ -241,19 +241,25 @@ def _settling(writer: Writer, loop: tree.While | tree.For, body: list[ast.stmt],
 
 
 def _may_use_tensors(node: tree.Syntax) -> bool:
-    if isinstance(node, tree.Call) and (not isinstance(node.target, Builtin) or node.target.needs_evaluator):
+    if isinstance(node, tree.Call) and (node.target is None or _builtin_name(node).startswith("Param::")):
         return True
-    return hasattr(node, "type") and node.type.known().name == "Tensor"
+    return hasattr(node, "type") and node.type.known().name in ("Tensor", "Fn", "_")
 
 
-def _calls_backward(body: tree.Syntax, seen: set[Function]) -> bool:
-    for target in (node.target for node in body.walk() if isinstance(node, tree.Call)):
-        if isinstance(target, Builtin) and target.name == "Tensor.backward":
+def _builtin_name(node: tree.Syntax) -> str:
+    return node.target.name if isinstance(node, tree.Call) and isinstance(node.target, Builtin) else ""
+
+
+def _reaches(body: tree.Syntax, test: Callable[[tree.Syntax], bool]) -> bool:
+    """Whether the test holds anywhere in this code, or in the functions that it calls by name."""
+    bodies, seen = [body], {body}
+    for node in (node for one in bodies for node in one.walk()):
+        if test(node):
             return True
-        if isinstance(target, Function) and target.syntax.body and target not in seen and len(seen) < _MOST_FOLLOWED:
-            seen.add(target)
-            if _calls_backward(target.syntax.body, seen):
-                return True
+        called = node.target.syntax.body if isinstance(node, tree.Call) and isinstance(node.target, Function) else None
+        if called and called not in seen:
+            seen.add(called)
+            bodies.append(called)
     return False
 
 

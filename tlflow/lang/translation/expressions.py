@@ -80,6 +80,8 @@ def _position(member: tree.Member) -> int | None:
 
 def _field(writer: Writer, member: tree.Member, owner: ast.expr) -> ast.expr:
     if (position := _position(member)) is not None:
+        if isinstance(record := member.owner.type.known().definition, Record):
+            return writer.py(f"OWNER.{record.values.__slots__[position]}", OWNER=owner)
         return writer.py("OWNER[AT]", OWNER=owner, AT=writer.constant(position))
     return writer.py("rt.member(OWNER, NAME)", OWNER=owner, NAME=writer.constant(member.name))
 
@@ -157,7 +159,7 @@ def _store(
                 "rt.with_part(OWNER, AT, NEW)", OWNER=parts[0], AT=writer.constant(int(target.name)), NEW=new
             )
             _assign_to(writer, target.owner, changed)
-        elif isinstance(target, tree.Member) and not isinstance(old, ast.Subscript):
+        elif isinstance(target, tree.Member) and not isinstance(old, ast.Attribute):
             writer.emit("rt.set_member(NEW, OWNER, NAME)", NEW=new, OWNER=parts[0], NAME=writer.constant(target.name))
         else:
             writer.emit("TARGET = NEW", TARGET=old, NEW=new)

@@ -31,7 +31,7 @@ def function(writer: Writer, function: Function) -> ast.expr:
                 _box(writer, parameter.variable)
             _enter(writer, function.on_entry, variables, receiver)
             if function.on_return:
-                _read_fields(writer, function.on_return, receiver and writer.read(receiver))
+                _read_fields(writer, function.on_return, writer.read(receiver) if receiver else None)
                 writer.on_return = function.on_return, receiver
             control.finish(writer, [syntax.body], has_value=function.signature.result != UNIT)
         first_default = next((at for at, one in enumerate(syntax.parameters) if one.default), len(variables))
@@ -115,7 +115,7 @@ def _box(writer: Writer, parameter: Variable) -> None:
 
 def _enter(writer: Writer, contract: Contract | None, variables: list[Variable], receiver: Variable | None) -> None:
     if contract:
-        _read_fields(writer, contract, receiver and writer.read(receiver))
+        _read_fields(writer, contract, writer.read(receiver) if receiver else None)
         enforce(writer, contract, [writer.read(variable) for variable in variables], of_arguments=True)
 
 
@@ -128,7 +128,7 @@ def enforce_on(writer: Writer, contract: Contract, value: ast.expr, receiver: Va
     """The value, once it has met a contract of its own."""
     subject = writer.py("NAME", NAME=writer.temporary())
     writer.emit("NAME = VALUE", NAME=subject, VALUE=value)
-    _read_fields(writer, contract, receiver and writer.read(receiver))
+    _read_fields(writer, contract, writer.read(receiver) if receiver else None)
     enforce(writer, contract, [subject])
     return subject
 

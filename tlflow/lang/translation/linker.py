@@ -37,9 +37,10 @@ class Linker:
         self._waiting: list[tuple[str, Function | Record]] = []
         self._parts: dict[tree.Syntax, Callable[..., Any]] = {}
         self._globals: dict[str, Any] = {
-            "__builtins__": {"int": int, "type": type, "range": range, "len": len},
+            "__builtins__": {"int": int, "type": type, "range": range, "len": len, "str": str},
             SITES: self.sites,
             "rt": evaluator,
+            "new": object.__new__,
             "missing": object(),
             "no_types": {},
             "wrap": scalars.wrap,

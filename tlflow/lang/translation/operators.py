@@ -22,6 +22,8 @@ def _is_native(writer: Writer, symbol: str, left: str, right: str) -> bool:
         return kinds <= set(NUMBERS) or kinds <= {"String", "Char"} or kinds == {"bool"}
     if kinds == {"i64"}:
         return symbol not in ("<<", ">>")
+    if left == right and left in INTEGERS:  # NumPy's narrow integers wrap as TL's do
+        return symbol in (*_RING, "&", "|", "^")
     if kinds <= _PLAIN_NUMBERS:
         return symbol in (*_RING, "/")
     return kinds == {"String"} or (kinds == {"bool"} and symbol in ("&", "|", "^"))
@@ -49,7 +51,15 @@ def _wrapped(writer: Writer, value: ast.expr) -> ast.expr:
     return writer.py("X if FIRST < 1073741823 and X > -1073741823 else wrap(X)", FIRST=first, X=name)
 
 
+def _widened(kind: str) -> str:
+    return "i64" if kind in INTEGERS else kind
+
+
 def operation(writer: Writer, symbol: str, left: ast.expr, right: ast.expr, kinds: tuple[str, str]) -> ast.expr:
+    is_mixed = set(kinds) <= set(NUMBERS) and set(kinds) & _PLAIN_NUMBERS and set(kinds) - _PLAIN_NUMBERS
+    if is_mixed and not writer.staged and symbol not in ("<<", ">>"):  # the narrow integer acts as an i64
+        wide = _widened(kinds[0]), _widened(kinds[1])
+        (left, right), kinds = (writer.converted(*side) for side in zip((left, right), kinds, wide)), wide
     shift = right.value if symbol in ("<<", ">>") and isinstance(right, ast.Constant) else None
     is_plain_shift = not writer.staged and kinds == ("i64", "i64") and shift in range(64)
     if not (is_plain_shift or _is_native(writer, symbol, *kinds)):
@@ -62,6 +72,10 @@ def operation(writer: Writer, symbol: str, left: ast.expr, right: ast.expr, kind
         second, b = writer.named(right)
         signs = "FIRST >= 0 and B > 0" if second is right else "(FIRST | SECOND - 1) >= 0"
         return writer.py(f"A {fast} B if {signs} else {exact}(A, B)", FIRST=first, SECOND=second, A=a, B=b)
+    if kinds == ("f32", "f32"):  # NumPy rounds a plain number to the type of the other side
+        left, right = (
+            (writer.unrounded[left], right) if left in writer.unrounded else (left, writer.unrounded.get(right, right))
+        )
     value = writer.py(f"A {symbol} B", A=left, B=right)
     return _wrapped(writer, value) if kinds == ("i64", "i64") and symbol in (*_RING, "<<") else value
 

@@ -60,6 +60,7 @@ class Writer:
         self.on_return: tuple[Contract, Variable | None] | None = None  # with `self`
         self.unshared: set[Variable] = set()  # shared variables that were passed in by value
         self.next_turn: ast.expr | None = None  # what `continue` returns, in a loop whose body is a function
+        self.unrounded: dict[ast.expr, ast.expr] = {}  # what `rounded` was given
         self._temporaries = 0
 
     # Python syntax
@@ -148,10 +149,16 @@ class Writer:
         if found == wanted:
             return value
         if not self.staged and wanted in FLOATS and found in ("i64", "f32"):
-            return self.py("ONE * VALUE", ONE=f"one_{wanted}", VALUE=value)
+            return self.rounded(value, wanted)
         if not self.staged and wanted == "i64" and found in ("u8", "u32", "i32"):
             return self.py("int(VALUE)", VALUE=value)
         return self.py("rt.convert(VALUE, TYPE)", VALUE=value, TYPE=self.constant(wanted))
+
+    def rounded(self, number: ast.expr, kind: str) -> ast.expr:
+        """One of Python's own numbers, as a float of this type."""
+        result = self.py("ONE * VALUE", ONE=f"one_{kind}", VALUE=number)
+        self.unrounded[result] = number
+        return result
 
     def operand(self, expression: tree.Expression) -> ast.expr:
         """A value for a tensor operation or a dynamic operator, where a literal stays recognisable as one."""

@@ -1,0 +1,8 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.lang.cases")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_fresh_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

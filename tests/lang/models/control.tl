@@ -1,0 +1,75 @@
+// Each `check_` function is staged with N symbolic, and compared with itself under `tlflow run`.
+
+fn check_branch_on_data(x: Tensor<f32, [N]>) -> Tensor {
+    let mut y = x * 1.0;
+    let mut scale = 1;
+    if x.min() > 0.0 && N > 0 { y = x.sqrt(); scale = 3; } else if x[0] < 0.0 { y *= x; }
+    y * scale
+}
+
+fn check_early_return(x: Tensor<f32, [N]>) -> Tensor {
+    if x.sum() < 0.0 { return -x; }
+    if N > 3 { return x.flip(0) * x; }
+    x.exp()
+}
+
+fn check_branch_on_sizes(x: Tensor<f32, [N]>) -> Tensor {
+    let mut taken = 1;
+    let head = if N >= 3 { taken = N / 2; x.narrow(0, 1, 2) * x.narrow(0, 0, 2) } else { x };
+    head * taken
+}
+
+fn check_recurrence(x: Tensor<f32, [N]>) -> Tensor {
+    let mut states: Vec<Tensor> = [Tensor::zeros([2])];
+    let (mut before, mut h) = (Tensor::ones([2]), Tensor::ones([2]));
+    for t in 0..N {
+        let next = (h * x.select(0, t) + before * [0.5, -0.25] + t).tanh();
+        before = h;
+        h = next;
+        states.push(h);
+    }
+    Tensor::stack(states) * states.len() + states[N]
+}
+
+struct Tally { total: Tensor, steps: i64, factor: f32 }
+
+fn check_loop_with_fields_and_branches(x: Tensor<f32, [N]>) -> Tensor {
+    let mut tally = Tally(Tensor::zeros([1]), 0, 2.0);
+    for t in 1..N {
+        let value = x.narrow(0, t, 1);
+        if value > 0.0 { tally.total += value * value * tally.factor; tally.steps += 1; }
+        if t == 2 { tally.total = tally.total * value; }
+    }
+    tally.total + tally.steps
+}
+
+fn check_nested_loops(x: Tensor<f32, [N]>) -> Tensor {
+    let mut total = Tensor::zeros([1]);
+    for i in 0..N {
+        for j in 0..N { total = total * 0.5 + x.narrow(0, i, 1) * x.narrow(0, j, 1); }
+    }
+    total
+}
+
+fn check_element_writes(x: Tensor<f32, [N]>) -> Tensor {
+    let mut y = x * x;
+    y[N - 1] = 7.0;
+    let mut count = 0;
+    for value in x { count += (value > 0.0) as i64; }
+    y[count / 2] = -1.0;
+    y
+}
+
+fn check_guarded_comprehension(x: Tensor<f32, [N]>) -> Tensor {
+    [i | i <- 0..N, j <- 0..N, i > 0 && x[j] > 0.0 { x[i - 1] * x[j].ln() + if j < i { x[j] } else { 1.0 } }]
+}
+
+fn check_aggregates(x: Tensor<f32, [N]>) -> Tensor {
+    sum(v.sqrt() for v in x where v > 0.0) + avg(v * v for v in x) + max(v for v in x) * count(v for v in x where v < 0.3)
+}
+
+fn cubed(x: Tensor) -> Tensor { (x * x).tanh() * x }
+
+fn check_checkpoint(x: Tensor<f32, [N]>) -> Tensor {
+    Param::checkpoint(cubed, Param::checkpoint(cubed, x) + x) * ((2 - N) / 3 + (2 - N) % 3 + N.min(2))
+}

@@ -1,0 +1,148 @@
+"""How `tlflow run` uses the compiler, and the files that it shares with the other commands."""
+
+import gc
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from safetensors.numpy import load_file
+
+from tests.lang.cases import tlflow
+from tlflow.lang.program import run_file
+
+TRAINING = """
+let x = Tensor::randn([400, 8]);
+let y = x.sum(1, true);
+let w = Tensor::zeros([8, 1], true);
+let (m, v) = (Tensor::zeros_like(w), Tensor::zeros_like(w));
+for step in 0..args_get(0).to_i64() {
+    let start = step * 7 % 390;
+    let shift = [i | i <- start..start + 10 { y[i, 0] * (step % 2) }];
+    let error = x.slice(start, 10).dropout(0.01).matmul(w) - y.narrow(0, start, 10) + 0.0 * shift.sum();
+    (error * error).mean().backward();
+    w.adam_step(w.grad(), m, v, step, 0.1 / (1.0 + 0.01 * step as f32));
+}
+println((w - 1.0).abs().max() < 0.2);
+"""
+
+
+def run(text, *arguments):
+    Path("main.tl").write_text(text)
+    return run_file(Path("main.tl"), [*map(str, arguments)])
+
+
+def test_a_loop_compiles_in_its_first_turns_only(capsys):
+    few, many = (run(TRAINING, steps).tape.compiled for steps in (3, 300))
+    assert few == many <= 5
+    assert capsys.readouterr().out == "false\ntrue\n"
+
+
+def test_a_second_run_finds_its_code_on_disk(monkeypatch):
+    run(TRAINING, 3)
+    monkeypatch.setattr("tlflow.compiler.cache.plan_function", lambda *arguments: pytest.fail("compiled again"))
+    run(TRAINING, 3)
+
+
+def test_a_loop_s_memory_stays_flat():
+    def peak(steps):
+        gc.collect()
+        tracemalloc.start()
+        try:
+            run(TRAINING, steps)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    run(TRAINING, 3)
+    assert peak(600) < peak(100) + 50_000
+
+
+def test_nested_loops_without_reads_settle_into_a_few_traces(capsys):
+    source = """let mut t = Tensor::zeros([3]);
+        for i in 0..args_get(0).to_i64() { for j in 0..7 { t = t + j; } t = t - 20; }
+        println(t);"""
+    assert run(source, 1000).tape.compiled <= 3
+    assert capsys.readouterr().out == "[1000.0, 1000.0, 1000.0]\n"
+
+
+def test_an_update_in_place_spares_every_value_that_is_still_held(capsys):
+    run("""let mut t = [1.0, 2.0] * 1.0;
+        let mut other = [5.0, 6.0] * 1.0;
+        let mut kept: Vec<Tensor> = Vec::new();
+        for i in 0..4 {
+            if i % 2 == 0 { kept.push(t.detach()); }
+            let swapped = t.flip(0) + other;
+            t += other.flip(0);
+            other = swapped;
+            print("{} ", t[0]);
+        }
+        println("{} {}", kept, other);""")
+    assert capsys.readouterr().out == "7 14 28 56 [[1.0, 2.0], [14.0, 14.0]] [56.0, 56.0]\n"
+
+
+def test_a_checkpoint_keeps_no_intermediate_tensors():
+    from tlflow.lang.running.memory import Value
+
+    def values_held(call):
+        source = f"""fn deep(x: Tensor) -> Tensor {{ for i in 0..10 {{ x = x.tanh(); }} x }}
+            let y = {call}Tensor::ones([37], true));
+            fn keep() -> Tensor {{ y }}"""
+        gc.collect()
+        runner = run(source)
+        return runner and sum(type(x) is Value and x.shape == (37,) for x in gc.get_objects())
+
+    assert (values_held("deep("), values_held("Param::checkpoint(deep, ")) == (11, 2)
+
+
+def test_the_seed_decides_the_random_tensors():
+    Path("main.tl").write_text("println(Tensor::rand([4]));")
+    first, same, other = (tlflow("run", "main.tl", *seed).out for seed in ([], ["--seed", 0], ["--seed", 1]))
+    assert first == same != other
+
+
+def test_adam_step_is_adamw(capsys):
+    run("""let p = [1.0, -2.0];
+        let (m, v) = (Tensor::zeros([2]), Tensor::zeros([2]));
+        for step in 0..5 { p.adam_step(p * 3.0, m, v, step, 0.1, 0.9, 0.99, 1e-3, 0.2); }
+        p.save("p.safetensors");""")
+    p, m, v = np.array([1.0, -2.0]), 0, 0
+    for step in range(1, 6):
+        gradient = np.clip(3 * p, -5, 5)
+        m, v = 0.9 * m + 0.1 * gradient, 0.99 * v + 0.01 * gradient**2
+        p = p * (1 - 0.1 * 0.2) - 0.1 * m / (1 - 0.9**step) / (np.sqrt(v / (1 - 0.99**step)) + 1e-3)
+    np.testing.assert_allclose(load_file("p.safetensors")["tensor"], p, rtol=1e-5)
+
+
+def test_weights_move_from_a_program_to_training_and_back():
+    Path("net.tl").write_text("""use nn::*;
+        struct Net { layer: Linear }
+        impl Net {
+            fn new() -> Net { Net(Linear::new(1, 1)) }
+            fn forward(self, x: Tensor) -> Tensor { self.layer.forward(x) }
+        }
+        fn main() {
+            let net = Net(Linear([[2.0]], Some([1.0])));
+            if args_count() == 0 { Param::save(net, "start.safetensors"); } else { Param::load(net, args_get(0)); }
+            println("{} {}", net.layer.weight, net.layer.bias);
+        }""")
+    np.savez("rows.npz", x=np.ones((1, 1), np.float32), y=np.ones((1, 1), np.float32))
+    config = {
+        "model": {"source": "net.tl", "init_from": "start.safetensors"},
+        "data": {"train": "rows.npz"},
+        "loss": "mse",
+        "optimizer": {"name": "sgd", "lr": 0.125},
+        "train": {"steps": 1},
+    }
+    Path("net.yaml").write_text(yaml.safe_dump(config))
+    for command in ("run net.tl", "train net.yaml", "export --format safetensors -o end.safetensors"):
+        outcome = tlflow(*command.split())
+        assert outcome.code == 0, outcome.err
+    assert tlflow("run", "net.tl", "--", "end.safetensors").out == "[[1.5]] Some([0.5])\n"
+
+
+def test_a_program_that_asks_for_a_missing_gpu_runs_on_the_cpu():
+    Path("main.tl").write_text('println([1, 2].to("cuda:99") + 1);')
+    code, out, err = tlflow("run", "main.tl")
+    assert (code, out) == (0, "[2, 3]\n") and "the program goes on with the CPU" in err
