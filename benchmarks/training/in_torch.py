@@ -60,12 +60,17 @@ class Gpt(nn.Module):
         return self.head(self.blocks(self.tokens(ids) + self.positions))
 
 
-def stepper(workload, rate, compiles, bf16):
-    """A function that runs some steps."""
+def model_and_batch(workload, device="cpu"):
     model = {"mlp": mlp, "cnn": cnn, "separable": separable, "gru": Gru, "gpt": Gpt}[workload.model](**workload.args)
     x, y = map(torch.from_numpy, workload.data(workload.batch))
     if x.ndim == 4:
         model, x = (each.to(memory_format=torch.channels_last) for each in (model, x))
+    return model.to(device), x.to(device), y.to(device)
+
+
+def stepper(workload, rate, compiles, bf16):
+    """A function that runs some steps."""
+    model, x, y = model_and_batch(workload)
     optimizer = torch.optim.AdamW(model.parameters(), rate, fused=True)
 
     def loss():

@@ -27,7 +27,7 @@ def emulator(tmp_path_factory):
 
 @pytest.fixture
 def driver(emulator):
-    """The emulated driver, to count its calls or to change its machine. It cannot be unloaded, so it ends with no GPU."""
+    """The emulated driver, to count calls or to change its machine. It cannot be unloaded, so it ends with no GPU."""
     emulator.driver.reset()
     yield emulator.driver
     emulator.driver.gpus = 0

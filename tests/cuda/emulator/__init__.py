@@ -58,5 +58,6 @@ class Emulator:
     def _library(self, folder, soname, names, source=""):
         parameters, arguments = ", ".join(f"long {word}" for word in _WORDS), ", ".join(_WORDS)
         for name in names:
-            source += f"\nint {name}({parameters}) {{ return ((int (*)({parameters})){self._address(name)}ul)({arguments}); }}"
+            target = f"((int (*)({parameters})){self._address(name)}ul)"
+            source += f"\nint {name}({parameters}) {{ return {target}({arguments}); }}"
         build(folder, soname, source, f"-Wl,-soname,{soname}")
