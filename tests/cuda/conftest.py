@@ -1,7 +1,9 @@
 """These tests run on the emulator, or with TLFLOW_TEST_GPU=1 on the machine's own GPU."""
 
+import ctypes
 import gc
 import os
+from contextlib import suppress
 
 import pytest
 
@@ -20,6 +22,9 @@ def emulator(tmp_path_factory):
     if ON_HARDWARE:
         pytest.skip("needs the emulator")
     pytest.importorskip("cuda.bindings", reason="needs the `cuda-test` extra")
+    with suppress(OSError):
+        ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        pytest.skip("an earlier test has loaded the real driver; run tests/cuda alone")
     from tests.cuda.emulator import Emulator
 
     return Emulator(tmp_path_factory.mktemp("emulator"))

@@ -36,7 +36,7 @@ class GpuCall(Call):
         literals = [np.frombuffer(base64.b64decode(text), np.uint8) for text in manifest["literals"]]
         with device:
             self._arena.address(self._arena_bytes)
-            self._own = [Allocation(device, array.nbytes) for array in (self._records, *literals)]
+            self._own = [Allocation(device, size) for size in (self._records.nbytes, *map(len, literals))]
             for allocation, literal in zip(self._own[1:], literals):
                 allocation.upload(literal)
 
