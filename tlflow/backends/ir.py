@@ -178,6 +178,8 @@ class Builder:
 
     def binary(self, opcode: str, a: Operand, b: Operand) -> Register:
         x, y = self.alike(a, b)
+        if opcode == "add" and "0" in (x.name, y.name):
+            return y if x.name == "0" else x
         return self.emit(x.type, f"{_FLOAT_OPCODES.get(opcode, opcode) if x.type.is_float else opcode} {x}, {y.name}")
 
     def compare(self, predicate: str, a: Operand, b: Operand) -> Register:
@@ -202,6 +204,8 @@ class Builder:
 
     def at(self, pointer: Register, element: str, offset: Operand) -> Register:
         (index,) = self.alike(offset)
+        if index.name == "0":
+            return pointer
         return self.emit(index.type.of("ptr"), f"getelementptr {element}, {pointer}, {index}")
 
     def load(self, type: Type, address: Register, mask: Register | None = None) -> Register:

@@ -31,7 +31,9 @@ class Sizes:
         total = b.constant(sum(factor for monomial, factor in terms(size) if not monomial), Type(element))
         # Scalar terms come first, so that only the last sums are vector work.
         products = [
-            [self._atom(atom, element) for atom in monomial] + [factor] for monomial, factor in terms(size) if monomial
+            [self._atom(atom, element) for atom in monomial] + [factor] * (factor != 1)
+            for monomial, factor in terms(size)
+            if monomial
         ]
         for factors in sorted(products, key=lambda some: max(x.type.lanes for x in some if isinstance(x, Register))):
             total = total + reduce(lambda x, y: b.binary("mul", x, y), factors)

@@ -26,11 +26,13 @@ class Assembler:
         self._module.triple = self._machine.triple
         self._module.data_layout = str(self._machine.target_data)
         self._module.verify()
-        # The loops are already vectorised and unrolled as they should be.
-        tuning = llvm.create_pipeline_tuning_options(1)
-        tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
-        passes = llvm.create_pass_builder(self._machine, tuning)
-        passes.getModulePassManager().run(self._module, passes)
+        # The loops are already vectorised and unrolled as they should be, so tidying is all that is left to do.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(self._module, llvm.create_pass_builder(self._machine, llvm.create_pipeline_tuning_options(1)))
 
     def object(self) -> bytes:
         return bytes(self._machine.emit_object(self._module))
