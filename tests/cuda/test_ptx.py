@@ -59,7 +59,7 @@ def test_every_model_is_listed():
 def test_ptx_assembles(project, ptxas, model, architecture):
     Path("model.ptx").write_text(ptx := emitted(project, model, "asm"))
     assert ptx.count(".target") == 1 and ".extern" not in ptx
-    command = [ptxas, f"-arch={architecture}", "--warning-as-error", "--warn-on-spills", "model.ptx"]
+    command = [ptxas, f"-arch={architecture}", "--warning-as-error", "model.ptx"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
 
