@@ -99,6 +99,21 @@ def spiral(turns):
     return far
 
 
+class Multiplier:
+    def __init__(self, factor):
+        self.factor = factor
+
+    def next(self, state):
+        return (state * self.factor + 1) % 9973
+
+
+def generic(steps):
+    machine, f, state = Multiplier(31), lambda state: state + 2, 0
+    for _ in range(steps):
+        state = f(machine.next(state))
+    return state
+
+
 def words(count):
     seen = {}
     for n in range(count):
@@ -122,7 +137,15 @@ def main(chosen):
         for name, arguments in (("mlp", []), ("mlp, reading loss", ["read"])):
             show(name, "PyTorch", [(*printed("mlp.tl", *arguments), torch_step(arguments)) for _ in range(RUNS)])
     if "scalars" in chosen:
-        sizes = {fibonacci: 27, collatz: 10**4, sieve: 10**6, spring: 300_000, spiral: 200_000, words: 200_000}
+        sizes = {
+            fibonacci: 27,
+            collatz: 10**4,
+            sieve: 10**6,
+            spring: 300_000,
+            spiral: 200_000,
+            generic: 300_000,
+            words: 200_000,
+        }
         for function, size in sizes.items():
             runs = [(printed("scalars.tl", function.__name__, size), timed(function, size)) for _ in range(RUNS)]
             assert all(own[0] == other[0] for own, other in runs), runs

@@ -60,6 +60,18 @@ fn spiral(turns: i64) -> i64 {
     far
 }
 
+trait Machine { fn next(self, state: i64) -> i64; }
+struct Multiplier { factor: i64 }
+impl Machine for Multiplier {
+    fn next(self, state: i64) -> i64 { (state * self.factor + 1) % 9973 }
+}
+
+fn drive<M: Machine>(machine: M, f: Fn(i64) -> i64, steps: i64) -> i64 {
+    let mut state = 0;
+    for step in 0..steps { state = f(machine.next(state)); }
+    state
+}
+
 fn words(count: i64) -> i64 {
     let mut seen: HashMap<String, i64> = HashMap::new();
     for n in 0..count {
@@ -77,6 +89,7 @@ fn main() {
         "sieve" => sieve(n),
         "spring" => spring(n),
         "spiral" => spiral(n),
+        "generic" => drive(Multiplier(31), |state| state + 2, n),
         _ => words(n),
     };
     println("{} {}", result, System::time() - started);

@@ -149,9 +149,10 @@ def test_assertions_become_checks(body, fails, passes):
         ('let name = if N > 2 { "a" } else { "b" };', "only tensors and numbers can differ"),
         ("let v: Vec<Tensor> = [x]; for i in 0..N { v.push(v[0]); }", "cannot read a Vec that it pushes to"),
         ("x.sum().backward();", "`tlflow train` finds the parameters' gradients itself"),
-        ('x.save("x");', "a model cannot use it"),
+        ('x.save("x");', "works only under `tlflow run`"),
         ('VarBuilder::get("w", 2);', "a model's parameters are made in `new`"),
         ("f(x);", "calls may be nested at most 200 deep"),
+        ("if x[0] > 0.0 { f(x); }", "at most 24 `if`s"),
         ("loop { }", "at most 500,000 calls and turns"),
     ],
 )
@@ -171,6 +172,15 @@ def test_a_gradient_inside_a_model_is_differentiated_in_its_turn():
     source = written("fn f(x: Tensor) -> Tensor { let at = [2.0].detach(true); (x * at * at).backward(); at.grad() }")
     found = interpret(staged(source), {"x": np.float32([3])}, {"N": 1})
     assert (found["value"].tolist(), found["gradient"].tolist()) == ([12], [4])
+
+
+def test_a_leaf_that_a_model_updates_stays_a_leaf():
+    source = written("""fn f(x: Tensor) -> Tensor {
+        let mut at = [4.0].detach(true);
+        for i in 0..2 { (at * at).backward(); at -= at.grad() * 0.25; Tensor::clear_grads(); }
+        at * x
+    }""")
+    assert interpret(staged(source), {"x": np.float32([1])}, {"N": 1})["value"].tolist() == [1]
 
 
 STATEFUL = """

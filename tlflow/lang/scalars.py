@@ -96,6 +96,10 @@ def operate(symbol: str, a: Any, b: Any) -> Any:
     """A binary operator on values that are not tensors."""
     if type(a) is np.float32 is type(b) and symbol in _FLOAT_OPERATIONS:
         return _FLOAT_OPERATIONS[symbol](a, b)
+    if type(a) is int is type(b) and symbol in _INTEGER_OPERATIONS:
+        return wrap(_INTEGER_OPERATIONS[symbol](a, b))
+    if type(a) is type(b) and symbol in COMPARISONS and type(a) in NUMBER_NAMES:
+        return bool(COMPARISONS[symbol](a, b))
     left, right = NUMBER_NAMES.get(type(a)), NUMBER_NAMES.get(type(b))
     if left is None or right is None:
         return _operate_on_others(symbol, a, b)
@@ -103,8 +107,7 @@ def operate(symbol: str, a: Any, b: Any) -> Any:
         return _BIT_OPERATIONS[symbol](a, b)
     name = left if left == right != "bool" else promote(left.replace("bool", "i64"), right.replace("bool", "i64"))
     if name in FLOATS:
-        one = ONES[name]
-        a, b = one * a, one * b
+        a, b = SCALAR_CLASSES[name](a), SCALAR_CLASSES[name](b)
     else:
         a, b = int(a), int(b)
     if symbol in COMPARISONS:

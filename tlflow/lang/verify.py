@@ -23,7 +23,7 @@ from tlflow.lang.values import SCALAR_CLASSES, Scalar, Tensor, by_path, type_nam
 # An integer that decides the structure, such as a number of layers, cannot stay symbolic. A mistake counts only if
 # it shows with each of these in its place.
 _SAMPLES = (2, 1, 12)
-_MOST_TURNS = 20_000  # `main` may be a whole training run
+_MOST_TURNS, _MOST_NODES = 20_000, 60_000  # `main` may be a whole training run
 
 
 class Checked(NamedTuple):
@@ -36,7 +36,7 @@ def check_file(path: Path) -> list[Checked]:
     """Every function in the file and in the modules beside it. Raises every error that was found, as one."""
     program = load_program(path)
     stager = Stager(program)
-    stager.most_turns = _MOST_TURNS
+    stager.most_turns, stager.most_nodes = _MOST_TURNS, _MOST_NODES
     own = [one for one in program.functions if one.module is program.root or one.module.path.parent != STANDARD_LIBRARY]
     checks = [functools.partial(_check_function, stager, function) for function in own]
     if program.root.syntax.script.statements:

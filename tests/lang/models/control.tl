@@ -73,3 +73,9 @@ fn cubed(x: Tensor) -> Tensor { (x * x).tanh() * x }
 fn check_checkpoint(x: Tensor<f32, [N]>) -> Tensor {
     Param::checkpoint(cubed, Param::checkpoint(cubed, x) + x) * ((2 - N) / 3 + (2 - N) % 3 + N.min(2))
 }
+
+fn check_many_branches_on_sizes(x: Tensor<f32, [N]>) -> Tensor {
+    if N > 20 { x } else if N > 12 { -x } else if N > 8 { x + 1.0 } else if N > 5 {
+        if x[0] > 0.0 { x.sin() } else { x }
+    } else if N == 3 { x.narrow(0, 2, 1) * 2.0 } else { x.cat(x) }
+}

@@ -102,3 +102,9 @@ let b = [i | i <- 0..3, j <- 0..i { j }];
 //== main with arguments
 fn main(n: i64) { }
 //^ `main` takes no arguments
+//== checkpoint
+fn double(x: Tensor) -> Tensor { x * 2.0 }
+Param::checkpoint(double([1.0]));
+//^ expected a function
+Param::checkpoint(double, "text");
+//^ expected Tensor, found String

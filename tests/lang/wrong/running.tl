@@ -161,3 +161,12 @@ println(Tensor::randn([1000000, 1000000]));
 //== too long an array
 let v = [0; 1000000000000];
 //^ this needs more memory than there is
+//== a closure without types gets a wrong value
+let length = |x| "text".substring(0, 1).concat(x);
+//^ this value is not of the type that is needed here
+length(1);
+//== a closure without types calls a missing method
+let length = |x| x.len();
+//^ `f32` has no method `len`
+println(length("ab")); //> 2
+length(1.5);

@@ -131,7 +131,21 @@ def _builtin_call(
     builtin = call.target = candidates[0][0] if candidates else overloads[0]
     if builtin.name in ("print", "println", "format", "panic") and len(call.arguments) > 1:
         _check_format(context, call)
-    return _apply(context, call, builtin.name, builtin.signature, expected, receiver, inferred=inferred)
+    result = _apply(context, call, builtin.name, builtin.signature, expected, receiver, inferred=inferred)
+    if builtin.name == "Param::checkpoint" and call.slots:
+        _check_passed_on(context, *(argument.value for argument in call.arguments))
+    return result
+
+
+def _check_passed_on(context: Context, function: tree.Expression, *arguments: tree.Expression) -> None:
+    if (kind := callable_type(function.type)) is None:
+        if not is_open(function.type):
+            context.report(f"expected a function, such as `self.block.forward`, found {function.type}", function.place)
+        return
+    if len(arguments) >= len(kind.arguments):
+        context.report(f"this function takes {len(kind.arguments) - 1} arguments, not {len(arguments)}", function.place)
+    for argument, wanted in zip(arguments, kind.arguments[:-1]):
+        context.convert(argument, wanted)
 
 
 def _wanted(parameter: Type, found: Type) -> Type:

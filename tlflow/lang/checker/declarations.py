@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from tlflow.errors import Place, TlflowError, did_you_mean
+from tlflow.lang import limits
 from tlflow.lang.definitions import PRELUDE, Enum, Function, Module, Parameter, Program, Record, Signature, Trait
+from tlflow.lang.diagnostics import Errors
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.parser import parse, read_source
 from tlflow.lang.types import ELEMENTS, NUMBERS, UNIT, UNKNOWN, Hole, Type, TypeParameter, substitute, unify
@@ -33,6 +35,8 @@ class Loader:
     def report(self, message: str, place: Place, *notes: str) -> Type:
         """Record an error. Returns the type that lets checking go on without further complaint."""
         self.errors.append(TlflowError(message, place, notes))
+        if len(self.errors) == limits.ERRORS_SOUGHT:
+            raise Errors.of(self.errors)
         return UNKNOWN
 
     # Modules

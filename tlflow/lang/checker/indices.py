@@ -23,8 +23,8 @@ def _comprehension(context: Context, node: tree.Comprehension, expected: Type | 
             context.report(f"a range cannot depend on the index `{index.text}`", index.place, hint)
         else:
             context.check(generator.source, RANGE, "a generator")
-    listed: Sequence[tree.Segment | tree.Generator]
-    for listed in (node.outputs, node.generators):
+    lists: list[Sequence[tree.Segment | tree.Generator]] = [node.outputs, node.generators]
+    for listed in lists:
         for at, one in enumerate(listed):
             if one.name in [earlier.name for earlier in listed[:at]]:
                 context.report(f"the index `{one.name}` is named twice", one.place)

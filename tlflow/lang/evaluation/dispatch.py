@@ -13,7 +13,7 @@ from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import OPTION, Function, Parameter, Struct, Variant
 from tlflow.lang.translation.writer import local_name
 from tlflow.lang.types import FLOATS, INTEGERS, NUMBERS, Type, TypeParameter
-from tlflow.lang.values import BoundMethod, type_key, type_name
+from tlflow.lang.values import NUMBER_NAMES, BoundMethod, type_key, type_name
 
 if TYPE_CHECKING:
     from tlflow.lang.evaluation.evaluator import Evaluator
@@ -84,6 +84,32 @@ def call_method(evaluator: Evaluator, name: str, arguments: list[Any], names: Na
         else:
             return evaluator.call(builtin, *filled)
     raise TlflowError(f"these arguments fit no form of `{name}`", notes=[one.declaration for one in overloads])
+
+
+class MethodTable(dict[type, Callable[..., Any]]):
+    """For one call, whose arguments the checker has seen to: what to call for each class of receiver."""
+
+    def __init__(self, evaluator: Evaluator, name: str) -> None:
+        self._evaluator, self._name = evaluator, name
+
+    def __missing__(self, cls: type) -> Callable[..., Any]:
+        evaluator, record = self._evaluator, getattr(cls, "record", None)
+        key = (record.enum or record) if record else NUMBER_NAMES.get(cls)
+        method = evaluator.program.methods.get(key, {}).get(self._name)
+        builtins = _builtin_methods(key, self._name) if key in NUMBERS else []
+        found: Callable[..., Any]
+        if method and method.signature.is_method:
+            found = evaluator.linker.function(method)
+            found = functools.partial(found, types={"Self": key}) if method.signature.generics else found
+        elif len(builtins) == 1 and len(builtins[0].signature.parameters) == 1:
+            found = evaluator.linker.implementation(builtins[0])
+        else:
+            found = self._in_general
+        self[cls] = found
+        return found
+
+    def _in_general(self, *arguments: Any) -> Any:
+        return call_method(self._evaluator, self._name, [*arguments], [None] * (len(arguments) - 1))
 
 
 @functools.cache

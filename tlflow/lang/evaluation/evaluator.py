@@ -159,6 +159,9 @@ class Evaluator(ABC):
     function_value = dispatch.function_value
     member = dispatch.member
 
+    def method_table(self, name: str) -> dispatch.MethodTable:
+        return dispatch.MethodTable(self, name)
+
     def set_member(self, new: Any, owner: Any, name: str) -> None:
         owner[dispatch.position(owner, name)] = new
 

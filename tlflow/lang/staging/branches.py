@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tlflow import graph as g
 from tlflow.errors import NotStatic
+from tlflow.lang import limits
 from tlflow.lang.diagnostics import Panic
 from tlflow.lang.staging import symbolic
 from tlflow.lang.staging.heap import Frozen, Heap, Route
@@ -45,38 +47,55 @@ def branch(stager: Stager, test: Any, then: Side, otherwise: Side, assigned: Seq
         return (then if condition else otherwise)(*assigned)
     if isinstance(condition, g.Condition) and stager.can_unroll:
         raise NotStatic("unrolling may decide this condition", condition)
-    heap = heap_of(stager, assigned, read)
+    if stager.open_branches == limits.OPEN_BRANCHES:
+        raise NotStatic(
+            f"at most {limits.OPEN_BRANCHES} `if`s that are decided as the model runs may be nested", condition
+        )
+    stager.open_branches += 1
+    try:
+        return _either(stager, condition, (then, otherwise), assigned, heap_of(stager, assigned, read))
+    finally:
+        stager.open_branches -= 1
+
+
+@contextlib.contextmanager
+def _rehearsing(stager: Stager, condition: g.Condition) -> Iterator[None]:
+    """One side of a branch on sizes, staged only to find what it changes."""
+    outer, stager.is_rehearsal = stager.is_rehearsal, True
+    try:
+        with stager.tentatively(keep=False), g.current_stage().assuming(condition):
+            yield
+    finally:
+        stager.is_rehearsal = outer
+
+
+def _either(stager: Stager, condition: Any, sides: tuple[Side, Side], assigned: Sequence[Any], heap: Heap) -> Any:
     start = heap.freeze(None)
 
-    def outcome(side: Side) -> Frozen:
+    def outcome(number: int) -> Frozen:
         try:
-            return heap.freeze(side(*assigned))
+            return heap.freeze(sides[number](*assigned))
         finally:
             heap.install(start, {})
 
     # Sizes in a comprehension are selected too, since its scalars have axes that a side may or may not use.
     on_data = isinstance(condition, Scalar) or bool(stager.index_lengths)
     states: list[Frozen] = []
-    holds: Any
-    for holds, side, other in ((condition, then, otherwise), (stager.unary("!", condition), otherwise, then)):
+    for number, holds in enumerate((condition, stager.unary("!", condition))):
         try:
-            if on_data:
-                with stager.tentatively(), only_where(stager, node_of(holds)):
-                    states.append(outcome(side))
-            else:
-                with stager.tentatively(keep=False), g.current_stage().assuming(holds):
-                    states.append(outcome(side))
+            with stager.tentatively(), only_where(stager, node_of(holds)) if on_data else _rehearsing(stager, holds):
+                states.append(outcome(number))
         except Panic as panic:
             _rule_out(stager, holds, panic)
-            return other(*assigned)
+            return sides[1 - number](*assigned)
     try:
-        routes = heap.differences(*states, _WHERE)  # type: ignore[call-arg,arg-type]
+        routes = heap.differences(states[0], states[1], _WHERE)
     except NotStatic as error:
         error.unknown = (condition,)
         raise
     stager.stage()
-    if isinstance(condition, g.Condition) and not on_data:
-        return heap.install(states[0], _by_sizes(condition, routes, states, lambda k: outcome((then, otherwise)[k])))
+    if not on_data:
+        return heap.install(states[0], _by_sizes(condition, routes, states, None if stager.is_rehearsal else outcome))
     return heap.install(states[0], {route: _select(condition, *(x.at(route) for x in states)) for route in routes})
 
 
@@ -99,17 +118,14 @@ def _select(condition: Any, a: Any, b: Any) -> Any:
 
 
 def _by_sizes(
-    condition: g.Condition, routes: list[Route], trials: list[Frozen], outcome: Callable[[int], Frozen]
+    condition: g.Condition, routes: list[Route], trials: list[Frozen], outcome: Callable[[int], Frozen] | None
 ) -> dict[Route, Any]:
-    """The values after a branch on sizes. A size that differs becomes one that holds on both sides."""
+    """The values after a branch on sizes. A size that differs becomes one that holds on both sides.
 
-    def either(a: g.Dim, b: g.Dim) -> g.Dim:
-        for taken, size in ((condition, b), (~condition, a)):
-            with g.current_stage().facts.assuming(taken):
-                if g.current_stage().facts.decide(g.same_size(a, b)):
-                    return size
-        return b + (a - b) * condition.indicator
+    `outcome` stages a side in earnest. Without it the tensors are stand-ins, so nested branches take no exponential time.
+    """
 
+    either = functools.partial(symbolic.either_size, condition)
     merged: dict[Route, Any] = {}
     computed: dict[Route, tuple[g.Shape, g.DType]] = {}
     for route in routes:
@@ -126,11 +142,13 @@ def _by_sizes(
                 raise g.current_stage().error(f"a tensor must have one rank in {_WHERE}, not {shapes}", [x, y])
             computed[route] = tuple(map(either, x.shape, y.shape)), g.promote(x.dtype, y.dtype)
 
-    def side(number: int) -> list[g.Node]:
-        state = outcome(number)
+    def side(state: Frozen) -> list[g.Node]:
         return [g.cast(g.resize(as_node(state.at(route)), shape), dtype) for route, (shape, dtype) in computed.items()]
 
-    nodes = g.branch(condition, lambda: side(0), lambda: side(1))
+    if outcome is None:
+        nodes = [g.constant(0, shape, dtype) for shape, dtype in computed.values()]
+    else:
+        nodes = g.branch(condition, lambda: side(outcome(0)), lambda: side(outcome(1)))
     return merged | {route: like(trials[0].at(route), node) for route, node in zip(computed, nodes)}
 
 

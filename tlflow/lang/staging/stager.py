@@ -48,7 +48,7 @@ class Stager(Evaluator):
 
     def __init__(self, program: Program) -> None:
         super().__init__(program, staged=True)
-        self.most_turns = limits.STAGED_TURNS
+        self.most_turns, self.most_nodes = limits.STAGED_TURNS, limits.STAGED_NODES
         self.files: list[Path] = []  # that the program has read
         self.listed: weakref.WeakKeyDictionary[g.Node, g.Array] = weakref.WeakKeyDictionary()  # brackets' scalars
         self.begin()
@@ -66,8 +66,10 @@ class Stager(Evaluator):
         self.index_lengths: list[g.Dim] = []  # of the enclosing comprehensions, from the last axis to the first
         self.stacks: dict[tuple[g.Node, ...], g.Node] = {}  # what some rows were cut from
         self.can_unroll = False  # inside a loop of constant length that is being tried as a loop node
+        self.is_rehearsal = False  # only the types of what is being staged will be used
+        self.open_branches = 0  # whose conditions are not known
         self.guarded_since = 0  # the first serial of the innermost branch on data
-        self._leaf_nodes: dict[Leaf, g.Node] = {}
+        self._leaves: dict[g.Node, Leaf] = {}  # each value that a leaf of this graph has had
         self._first_serial = g.next_serial()
         self._turns = self._depth = 0
 
@@ -75,9 +77,9 @@ class Stager(Evaluator):
         """The current stage, set to the current place."""
         stage = g.current_stage()
         stage.place = current_place() or stage.place
-        if g.next_serial() - self._first_serial > limits.STAGED_NODES:
+        if g.next_serial() - self._first_serial > self.most_nodes:
             notes = ["a loop of constant length is unrolled unless it only changes tensors of fixed shapes"]
-            raise TooLarge(f"the graph of a method may have at most {limits.STAGED_NODES:,} nodes", notes=notes)
+            raise TooLarge(f"the graph of a method may have at most {self.most_nodes:,} nodes", notes=notes)
         return stage
 
     def count_turn(self) -> None:
@@ -157,7 +159,10 @@ class Stager(Evaluator):
             return result
         nodes = [x if type(x) is float else self.guarded(node_of(x), is_scalar=True) for x in (a, b)]
         # A scalar's type is its own, even beside one that has an axis for an index.
-        dtype = g.common_type(nodes)
+        dtype = g.common_type(nodes[:1] if symbol in ("<<", ">>") else nodes)
+        if symbol in ("<<", ">>"):
+            bits, count = 8 * dtype.bytes, node_of(b)
+            g.check((count >= 0) & (count < bits), count, f"cannot shift a value of {bits} bits by {{value}}")
         node = OPERATORS[symbol](*(g.as_node(x, dtype) for x in nodes))
         return comprehensions.with_structure(node, symbol, a, b)
 
@@ -350,27 +355,38 @@ class Stager(Evaluator):
         return Tensor(self.compute(g.stop_gradient, tensor).value)
 
     def track(self, tensor: Tensor) -> Tensor:
-        super().track(tensor)
-        tensor.value = self._leaf_nodes[tensor.history] = g.Reshape(tensor.shape)(tensor.value)  # a node of its own
+        self._start_at(super().track(tensor))
         return tensor
+
+    def _start_at(self, tensor: Tensor) -> None:
+        tensor.value = g.Reshape(tensor.shape)(tensor.value)  # a node of its own
+        self._leaves[tensor.value] = tensor.history
+
+    def overwrite(self, tensor: Tensor, new: Tensor) -> None:
+        is_own_leaf = tensor.value in self._leaves and isinstance(tensor.history, Leaf)
+        super().overwrite(tensor, new)
+        if is_own_leaf:
+            self._start_at(tensor)
+
+    def _outside_this_method(self, what: str) -> NotStatic:
+        error = NotStatic(f"in a model, `{what}` is only for leaves that the method made, outside loops and branches")
+        error.notes.append("`tlflow train` finds the parameters' gradients itself")
+        return error
 
     def backward(self, tensor: Tensor) -> None:
         stage = self.stage()
-        if not self._leaf_nodes or stage.counters or stage.predicate is not None:
-            message = "in a model, `backward` reaches only leaves that this method made, outside loops and branches"
-            error = NotStatic(message)
-            error.notes.append("`tlflow train` finds the parameters' gradients itself")
-            raise error
-        found = g.gradients([tensor.value], [g.constant(1.0)], [*self._leaf_nodes.values()])
-        for leaf, gradient in zip(self._leaf_nodes, found):
+        if not self._leaves or stage.counters or self.open_branches:
+            raise self._outside_this_method("backward")
+        found = g.gradients([tensor.value], [g.constant(1.0)], [*self._leaves])
+        for leaf, gradient in zip([*self._leaves.values()], found):
             if gradient is not None:
                 self.add_gradient(leaf, Tensor(gradient))
 
     def gradient(self, tensor: Tensor) -> Tensor:
         """It may be differentiated in its turn."""
-        if isinstance(leaf := tensor.history, Leaf) and leaf.gradient:
-            return Tensor(leaf.gradient.value)
-        return super().gradient(tensor)
+        if not isinstance(leaf := tensor.history, Leaf) or tensor.value not in self._leaves:
+            raise self._outside_this_method("grad")
+        return Tensor(leaf.gradient.value) if leaf.gradient else super().gradient(tensor)
 
     def checkpoint(self, function: Callable[[], Tensor]) -> Tensor:
         self.stage()
@@ -412,7 +428,7 @@ class Stager(Evaluator):
         """The config chooses a model's device."""
 
     def outside_world(self, builtin: str, waits: bool = False) -> Sequence[str]:
-        raise NotStatic(f"`{builtin}` is for programs under `tlflow run`; a model cannot use it")
+        raise NotStatic(f"`{builtin}` works only under `tlflow run`")
 
     def input_file(self, path: str) -> Path:
         if not Path(path).is_file():

@@ -9,6 +9,7 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.errors import NotStatic, TlflowError
+from tlflow.lang import limits
 from tlflow.lang.values import NUMBER_NAMES, Char, Scalar, type_name
 
 _RELATIONS: dict[str, Callable[[g.Dim, g.Dim], g.Condition]] = {
@@ -62,6 +63,27 @@ def _truncated_quotient(a: g.Dim, b: g.Dim) -> g.Dim:
         return -_truncated_quotient(a, -b)
     stage.require(g.at_most(1, b), "division by zero" if b == 0 else f"the divisor {b} must be positive")
     return a // b if stage.facts.decide(g.at_most(0, a)) else g.largest(a, 0) // b - g.largest(-a, 0) // b
+
+
+def either_size(condition: g.Condition, a: g.Dim, b: g.Dim) -> g.Dim:
+    """The simplest size that is `a` where the condition holds, and `b` elsewhere."""
+    facts = g.current_stage().facts
+
+    def proves(side: g.Condition, low: g.Dim, high: g.Dim) -> bool:
+        with facts.assuming(side):
+            return bool(facts.decide(g.at_most(low, high)))
+
+    a_below, a_above = proves(condition, a, b), proves(condition, b, a)
+    b_below, b_above = proves(~condition, b, a), proves(~condition, a, b)
+    if (a_below and a_above) or (b_below and b_above):
+        return b if a_below and a_above else a
+    if (a_below and b_below) or (a_above and b_above):
+        return g.smallest(a, b) if a_below and b_below else g.largest(a, b)
+    taken = condition.indicator
+    if not all(0 <= g.bounds(size)[0] <= limits.ELEMENTS for size in (a, b)):
+        return b + (a - b) * taken
+    # Unlike a product with the indicator, this does not double in length with each branch around it.
+    return g.largest(g.smallest(a, limits.ELEMENTS * taken), g.smallest(b, limits.ELEMENTS * (1 - taken)))
 
 
 def as_condition(value: bool | g.Condition) -> g.Condition:

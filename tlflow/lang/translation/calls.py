@@ -42,6 +42,12 @@ def _call(writer: Writer, call: tree.Call) -> ast.expr:
         )
     if isinstance(callee, tree.Member):
         name = writer.constant(callee.name)
+        was_checked = call.slots == [*range(len(given))]
+        if not writer.staged and was_checked and not any(argument.name for argument in call.arguments):
+            owner, *arguments = writer.values([*receiver, *given])
+            first, variable = writer.named(owner)
+            table = writer.constant(writer.linker.methods_named(callee.name))
+            return writer.py("TABLE[type(FIRST)](X, REST)", TABLE=table, FIRST=first, X=variable, REST=arguments)
         return writer.py(
             "rt.call_method(NAME, [ALL], NAMES)", NAME=name, ALL=writer.values([*receiver, *given]), NAMES=names
         )

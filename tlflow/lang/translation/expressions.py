@@ -28,6 +28,8 @@ def _path(writer: Writer, path: tree.Path) -> ast.expr:
         with writer.at(path.place, global_name=meaning.name if meaning.top_level else None):
             return writer.read(meaning)
     if isinstance(meaning, Function):
+        if not writer.staged and not meaning.signature.generics:
+            return writer.py("CODE", CODE=writer.linker.code_name(meaning))
         return writer.py("rt.function_value(FUNCTION)", FUNCTION=writer.constant(meaning))
     return (
         writer.constant(meaning.values())

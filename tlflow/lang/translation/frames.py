@@ -14,6 +14,8 @@ from tlflow.lang.diagnostics import TooLarge
 
 SITES = "__sites__"  # the table of places, among the globals of generated code
 PART = "<part>"  # the name of a generated function that is a piece of a TL function, such as one side of an `if`
+# These rely on the static types too. A closure's parameter without a type can bring them any value.
+_TRUSTING = ("tlflow.lang.builtins.", "tlflow.lang.evaluation.", "tlflow.lang.running.offsets")
 
 
 class Site(NamedTuple):
@@ -71,9 +73,10 @@ def reporting(depth_limit: int) -> Iterator[None]:
 def explain(error: Exception) -> TlflowError | None:
     """What it means that generated code raised one of Python's errors. It does so where a check would cost time."""
     frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
-    if (sites := frame.f_globals.get(SITES)) is None:
+    sites = frame.f_globals.get(SITES)
+    if sites is None and not frame.f_globals["__name__"].startswith(_TRUSTING):
         return None
-    site: Site = sites[line]
+    site: Site = sites[line] if sites else Site(Place(""))
     if site.global_name:
         unset = NotStatic(f"`{site.global_name}` has no value yet")
         unset.place = place_of(error)

@@ -70,6 +70,9 @@ class Linker:
             self._waiting.append((self._names[item], item))
         return self._names[item]
 
+    def methods_named(self, name: str) -> dict[type, Callable[..., Any]]:
+        return self._evaluator.method_table(name)
+
     def implementation(self, builtin: Builtin) -> Callable[..., Any]:
         """A builtin on TL's own values, ready to call."""
         if builtin.needs_evaluator:
