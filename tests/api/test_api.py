@@ -88,6 +88,18 @@ def test_named_inputs_and_the_targets_own_units(project):
     assert tlflow.load(run)([[20]]) == approx(1200)
 
 
+@pytest.mark.slow
+def test_a_text_model_takes_any_length_up_to_its_context(project):
+    Path("text.txt").write_text("abcabd" * 10)
+    sizes = {"vocab": "$vocab", "context": "$context", "width": 4, "heads": 1, "layers": 1}
+    model = {"source": str(ROOT / "models/gpt.tl"), "args": sizes}
+    project.configure(None, model=model, data={"train": "text.txt", "context": 4}, train={"steps": 0})
+    gpt = tlflow.load(tlflow.train("c.yaml"))
+    assert gpt([[0, 3]]) == approx(gpt([[0, 3, 1, 2]])[:, :2], abs=1e-6)
+    with pytest.raises(tlflow.TlflowError, match="at most 4"):
+        gpt([[0] * 5])
+
+
 def test_bad_ids_are_named(project):
     np.savez("train.npz", x=np.arange(4), y=np.arange(4))
     project.configure("Tied", optimizer={"name": "sgd", "lr": 0.1}, train={"steps": 1, "batch_size": 4})

@@ -1,13 +1,16 @@
 import os
 import re
+import resource
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tlflow
 from tests.training.project import SMALL
 from tlflow.training import memory, state, trainer
+from tlflow.training.recipe import Recipe
 
 
 def test_the_layer_tree_and_the_counts(project):
@@ -27,6 +30,30 @@ def test_the_layer_tree_and_the_counts(project):
 def test_each_stage_prints(project, stage, expected):
     project.cls()
     assert re.search(expected, project.ok("check", "--emit", stage).out)
+
+
+def test_one_library_serves_every_batch_size(project, monkeypatch):
+    """The step for any size, which an epoch's last batch uses, against the one compiled for a size."""
+    project.normed()
+    x, y = np.load("train.npz").values()
+    settings = ["optimizer={name: sgd, lr: 0.1}", "train={shuffle: false, steps: 2}"]
+    results = {}
+    for rows in range(1, 8):
+        np.savez("train.npz", x=x[: 8 + rows], y=y[: 8 + rows])
+        with monkeypatch.context() as patch:
+            if rows > 1:
+                patch.setattr(Recipe, "build", lambda *_, **__: pytest.fail("compiled again"))
+            project.train(*settings)
+        results[rows] = project.weights()
+
+    np.savez("first.npz", x=x[:8], y=y[:8])
+    project.train(*settings, "data.train=first.npz", "train.steps=1")
+    project.ok("export", "-o", "start.safetensors")
+    for rows in (1, 5):
+        np.savez("train.npz", x=x[8 : 8 + rows], y=y[8 : 8 + rows])
+        project.train(*settings, "train.steps=1", "model.init_from=start.safetensors")
+        for name, tensor in project.weights().items():
+            np.testing.assert_allclose(results[rows][name], tensor, rtol=1e-5, atol=1e-6, err_msg=name)
 
 
 def test_a_source_file(project):
@@ -71,6 +98,21 @@ def test_memory_bytes_is_what_the_system_counts(project):
     planned = project.json("check", *wide)["memory_bytes"]
     tlflow.train("c.yaml", wide, observer=Watcher())
     assert planned > 100e6 and seen[-1] - seen[0] == pytest.approx(planned, rel=0.1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS does not enforce the cap")
+def test_refusals_come_within_a_cap_on_memory_and_time(project):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+
+    project.normed()
+    Path("bomb.yaml").write_text("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(99)))
+    for arguments, expected in {
+        ("bomb.yaml",): "aliases expanded",
+        ("c.yaml", "model.args.classes=100000000"): "not even a batch of 1 fits",
+    }.items():
+        assert expected in project.start("train", *arguments, preexec_fn=cap).communicate()[1]
 
 
 def test_a_model_that_cannot_fit_is_refused_with_the_largest_batch(project, monkeypatch):

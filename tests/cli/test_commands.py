@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,12 @@ def test_each_template_is_whole(project, template):
     assert written.splitlines()[-1].endswith(f"tlflow train new/configs/{template}.yaml")
     assert Path(load_config(Path(f"new/configs/{template}.yaml")).model.source).is_file()
     assert template in project.ok("init", "--list").out
+
+
+def test_the_wheel_lists_every_package():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    packages = {".".join(path.parent.relative_to(ROOT).parts) for path in ROOT.glob("tlflow/**/*.py")}
+    assert packages <= set(settings["tool"]["setuptools"]["packages"])
 
 
 def test_init_overwrites_nothing(project):

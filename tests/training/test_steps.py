@@ -1,12 +1,15 @@
 """Losses, batches, optimisers and schedules, on cases that can be worked out by hand."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 from pytest import approx
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
+import tlflow
+from tests.training.project import SMALL
 from tlflow.training import names, stepper
 
 NAN = math.nan
@@ -148,6 +151,22 @@ def test_nan_names_its_step_and_is_never_saved(project):
     assert "the loss is inf at step 5" in project.refusal("train", "optimizer.lr=1e6", "train.steps=100")
     assert "`w` is not finite after step 1" in project.refusal("train", "optimizer.lr=3e38")
     assert project.checkpoints("runs/c-3") == []
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f64", 1e-7), ("f16", 2**-9), ("bf16", 2**-6)])
+def test_weights_of_other_types(project, dtype, tolerance):
+    project.lin([1] * 4)
+    typed = SMALL.read_text().replace("Lin { w: Tensor<f32, 1> }", f"Lin {{ w: Tensor<{dtype}, 1> }}")
+    Path("typed.tl").write_text(typed.replace("Tensor::full([1], w)", f"(Tensor::full([1], w) as {dtype})"))
+    save_file({"w": np.float32([2])}, "start.safetensors")
+    settings = ["model.source=typed.tl", "model.init_from=start.safetensors", "train.accumulate=2"]
+    project.train(*settings)
+    project.train(*settings, "train.epochs=2", "--resume")
+    assert tlflow.load().weights()["w"].item() == approx(1.64, rel=tolerance)
+    assert project.w("--dtype", "f16") == approx(1.64, rel=max(tolerance, 2**-11))
+    if dtype != "f64":
+        assert "`w` is not finite after step 1" in project.refusal("train", *settings, "optimizer.lr=3e38")
+        assert "needs weights of f32 or f64" in project.refusal("train", *settings, "train.ema=0.5")
 
 
 def test_log_lines_are_means_since_the_line_before(project):

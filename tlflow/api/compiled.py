@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tlflow import graph as g
 from tlflow.api.arrays import by_name, converted
@@ -20,8 +19,7 @@ from tlflow.lang.checker import load_program
 from tlflow.lang.definitions import Record
 from tlflow.lang.model import SEED, Argument, Model, Staged, Step, load_function, load_model
 from tlflow.training.files import explained
-
-Array = NDArray[Any]
+from tlflow.training.tensorfile import Array
 
 _ARGUMENT, _WEIGHT, _RESULT = "argument/", "weight/", "result/"
 _staging = threading.RLock()  # a staged source keeps state while it runs

@@ -19,7 +19,7 @@ from tlflow.training.observer import Observer
 from tlflow.training.programs import threads_for
 from tlflow.training.recipe import Order
 from tlflow.training.run import Run
-from tlflow.training.tensorfile import from_bfloat16
+from tlflow.training.tensorfile import as_numbers
 from tlflow.training.trained import TrainedModel
 
 
@@ -58,7 +58,7 @@ class Model:
         """Copies of the parameters and buffers, by dotted path."""
         manifest = self._trained.run.manifest
         arrays = {name: self._trained.tensor(path) for path in manifest.tensors for name in manifest.names(path)}
-        return {name: from_bfloat16(x) if x.dtype == np.uint16 else x.copy() for name, x in arrays.items()}
+        return {name: as_numbers(x).copy() for name, x in arrays.items()}
 
     def evaluate(
         self,

@@ -11,7 +11,7 @@ import numpy as np
 from tlflow.errors import TlflowError
 from tlflow.training.config import as_plain
 from tlflow.training.recipe import arguments_of
-from tlflow.training.tensorfile import Array, to_bfloat16, write_tensors
+from tlflow.training.tensorfile import Array, as_numbers, to_bfloat16, write_tensors
 from tlflow.training.trained import TrainedModel
 
 FORMAT = 1
@@ -25,8 +25,8 @@ def export_safetensors(model: TrainedModel, path: Path, dtype: Narrow | None = N
     tensors: dict[str, Array] = {}
     for first_path in manifest.tensors:
         tensor = model.tensor(first_path)
-        if dtype is not None and tensor.dtype.kind == "f":
-            tensor = _narrowed(first_path, tensor, dtype)
+        if dtype is not None and (numbers := as_numbers(tensor)).dtype.kind == "f":
+            tensor = _narrowed(first_path, numbers, dtype)
         tensors |= dict.fromkeys(manifest.names(first_path), tensor)
     metadata = {
         "format": "pt",  # the layouts are PyTorch's, and Hugging Face's loaders look for this

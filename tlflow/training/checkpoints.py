@@ -18,7 +18,7 @@ import numpy as np
 from tlflow.errors import Place, TlflowError
 from tlflow.training.files import PARTIAL, explained
 from tlflow.training.progress import Progress
-from tlflow.training.tensorfile import CHECKSUM, Array, TensorFile, checksum_holds, crc_of, write_tensors
+from tlflow.training.tensorfile import CHECKSUM, Array, TensorFile, as_numbers, checksum_holds, crc_of, write_tensors
 
 FORMAT = 1
 
@@ -157,7 +157,8 @@ def _open_named(path: Path) -> Checkpoint:
 
 def _require_finite(tensors: Mapping[str, Array], step: int) -> None:
     """Buffers aside, which may hold an infinity on purpose, as a mask does."""
-    for name, tensor in tensors.items():
+    for name, stored in tensors.items():
+        tensor = as_numbers(stored)
         if tensor.dtype.kind in "fc" and tensor.size:
             parts = tensor.reshape(-1).view(tensor.real.dtype)
             extremes = [parts.min(), parts.max()]  # a NaN shows in both, and neither needs a temporary

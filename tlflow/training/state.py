@@ -13,7 +13,7 @@ from tlflow.training.checkpoints import Checkpoint
 from tlflow.training.manifest import Manifest
 from tlflow.training.memory import block_bytes
 from tlflow.training.programs import Programs
-from tlflow.training.tensorfile import Array, from_bfloat16
+from tlflow.training.tensorfile import Array
 
 
 def model_arrays(manifest: Manifest) -> dict[str, Array]:
@@ -42,8 +42,7 @@ class State:
     def start_averages(self, unless_in: Mapping[str, object] = {}) -> None:
         for name, average in self._averages().items():
             if name not in unless_in:
-                weight = self.model[_weight_of(name)]
-                average[...] = from_bfloat16(weight) if weight.dtype == np.uint16 else weight
+                average[...] = self.model[_weight_of(name)]
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Optimiser state that the checkpoint lacks, after a change of optimiser or of `freeze`, starts afresh."""

@@ -132,15 +132,21 @@ class TensorFile:
             file.seek(self._start + entry["data_offsets"][0])
             file.readinto(_bytes_of(stored).data)
         if stored is not target:
-            values = from_bfloat16(stored) if entry["dtype"] == "BF16" else stored
-            if not np.can_cast(values.dtype, target.dtype, "same_kind"):
+            is_bfloat16 = target.dtype == np.uint16
+            values = as_numbers(stored)
+            if not np.can_cast(values.dtype, np.float32 if is_bfloat16 else target.dtype, "same_kind"):
                 message = f"`{name}` holds {entry['dtype']}, but the model keeps it as {_CODES[target.dtype.name]}"
                 raise TlflowError(message, Place(str(self.path)))
-            target[...] = to_bfloat16(values) if target.dtype == np.uint16 else values
+            target[...] = to_bfloat16(values) if is_bfloat16 else values
 
 
 def from_bfloat16(bits: Array) -> Array:
     return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
+
+
+def as_numbers(stored: Array) -> Array:
+    """bfloat16 as f32, and any other array as it is."""
+    return from_bfloat16(stored) if stored.dtype == np.uint16 else stored
 
 
 def to_bfloat16(values: Array) -> Array:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from functools import reduce
 
 from tlflow import graph as g
+from tlflow.data import SettingError
 from tlflow.ops.arithmetic import squared_magnitude
 from tlflow.training.config import Config, OptimizerConfig
 from tlflow.training.manifest import Manifest, matching
@@ -46,6 +47,8 @@ def optimizer_updates(
         weight = _widened(weights[path])
         new = rule_of.get(path, rules[-1])(path, weight, g.cast(gradient, weight.dtype))
         if (decay := config.train.ema) is not None:
+            if weights[path].dtype.is_half:
+                raise SettingError("train.ema", f"needs weights of f32 or f64, and `{path}` is {weights[path].dtype}")
             new["average"] = _blend(_state("average", path, weight), new["weight"], decay)
         new["weight"] = g.cast(new["weight"], weights[path].dtype)
         updates |= {f"{role}/{path}": value for role, value in new.items()}
