@@ -191,8 +191,8 @@ struct Net { body: Option<(Linear, BatchNorm1d)>, head: Vec<Tensor>, calls: Tens
 impl Net {
     fn new(sizes: Vec<i64>, mode: Mode = Mode::Plain, rate: f32 = 1) -> Net {
         let linear = Linear::new(sizes[0], sizes[1], bias = false);
-        VarBuilder::get("gain", 1);
-        Net(Some((linear, BatchNorm1d::new(sizes[1]))), [linear.weight], Tensor::zeros([1]), mode, sizes)
+        let gain = VarBuilder::get("gain", 1);
+        Net(Some((linear, BatchNorm1d::new(sizes[1]))), [linear.weight], Tensor::zeros_like(gain), mode, sizes)
     }
     fn forward(self, x: Tensor<f32, [B, _]>) -> Tensor {
         if Param::training() { self.calls += Param::step() * scale; }

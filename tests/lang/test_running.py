@@ -96,6 +96,16 @@ def test_a_checkpoint_keeps_no_intermediate_tensors():
     assert (values_held("deep("), values_held("Param::checkpoint(deep, ")) == (11, 2)
 
 
+def test_only_what_a_gradient_can_reach_has_a_history():
+    runner = run("""use nn::*;
+        let norm = BatchNorm1d::new(2);
+        let x = Tensor::ones([3, 2], true);
+        let made = (norm.forward(x), x.clone(), norm.running_mean, norm.running_var, Tensor::zeros_like(x), x > 0);
+        fn keep() -> _ { made }""")
+    ((made,),) = runner.linker.boxes.values()
+    assert [bool(tensor.history) for tensor in made] == [True, True, False, False, False, False]
+
+
 def test_the_seed_decides_the_random_tensors():
     Path("main.tl").write_text("println(Tensor::rand([4]));")
     first, same, other = (tlflow("run", "main.tl", *seed).out for seed in ([], ["--seed", 0], ["--seed", 1]))

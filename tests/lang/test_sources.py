@@ -1,7 +1,10 @@
 """Any source gives a result or a diagnostic, however it was saved, and the limits refuse quickly."""
 
+import os
 import random
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -156,3 +159,9 @@ def test_programs_just_inside_the_limits_run(text, printed):
 def test_shipped_sources_pass_check(path):
     code, out, err = tlflow("check", path)
     assert code == 0 and " ok" in out, err
+
+
+def test_output_is_utf_8_in_any_locale():
+    Path("main.tl").write_text('println("é");', encoding="utf-8")
+    command = [sys.executable, "-m", "tlflow", "run", "main.tl"]
+    assert subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}) == "é\n".encode()

@@ -1,5 +1,7 @@
 """`tlflow run`."""
 
+import io
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -16,4 +18,6 @@ def run(
     """Run a TL program: its top-level statements, and then `main`."""
     from tlflow.lang.program import run_file
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     run_file(file, arguments or (), seed)

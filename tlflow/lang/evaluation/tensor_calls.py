@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 from tlflow import graph as g
@@ -90,6 +90,18 @@ def stack(parts: list[g.Node]) -> g.Node:
         raise TlflowError("there are no tensors to stack")
     rows = [g.expect_shape(part, parts[0].shape, "each tensor of a stack") for part in parts]
     return g.concat([g.reshape(row, (1, *row.shape)) for row in rows])
+
+
+def is_tracked(result: g.Node, tracked: Collection[g.Node], since: int = 0) -> bool:
+    """Whether a gradient can flow from a result, which was built since then, to one of these operands."""
+
+    def blocks(node: g.Node) -> bool:
+        return not node.dtype.is_float or (isinstance(node.op, g.Composite) and node.op.name == "stop_gradient")
+
+    def is_end(node: g.Node) -> bool:
+        return node.serial < since or blocks(node)
+
+    return bool(tracked) and any(node in tracked for node in g.topological([result], is_end))
 
 
 def within_limits(shape: g.Shape) -> None:

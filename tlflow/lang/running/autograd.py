@@ -22,10 +22,11 @@ _next_serial = itertools.count().__next__
 class Step:
     """One operation in a history. A tensor's history is None, a `Leaf`, or a step and which of its results it is."""
 
-    __slots__ = ("operands", "operation", "segment", "serial", "sources")
+    __slots__ = ("operands", "operation", "segment", "serial", "sources", "wanted")
 
     def __init__(self, operation: Operation, operands: list[Any], sources: list[Any]) -> None:
         self.operation, self.operands, self.sources = operation, operands, sources
+        self.wanted = tuple([source is not None for source in sources])
         self.serial = _next_serial()
         self.segment: int | None = None  # inside a checkpoint, its first serial; operands made since then are None
 
@@ -52,9 +53,7 @@ def backward(runner: Runner, tensor: Tensor) -> None:
         given = [seed for seed in sums if seed is not None]
         if step.segment is not None and step not in again:
             again |= _recompute(runner, step, step.segment, given[0])
-        pullback, positions = step.operation.pullback(
-            tuple([seed is not None for seed in sums]), tuple([source is not None for source in step.sources])
-        )
+        pullback, positions = step.operation.pullback(tuple([seed is not None for seed in sums]), step.wanted)
         if positions:
             for at, gradient in zip(positions, runner.record(pullback, again.pop(step, step.operands) + given)):
                 send(step.sources[at], gradient)

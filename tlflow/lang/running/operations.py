@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tlflow import graph as g
-from tlflow.lang.evaluation.tensor_calls import within_limits
+from tlflow.lang.evaluation.tensor_calls import is_tracked, within_limits
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,7 @@ class Operation:
         self.kinds = [kind_of(g.concrete(result.shape), result.dtype) for result in results]
         self.is_tuple = False
         self.is_identity = len(results) == 1 and not checks and any(x is results[0] for x in operands[:1])
+        self._tracked: dict[tuple[bool, ...], list[int]] = {}
         self._pullbacks: dict[tuple[tuple[bool, ...], ...], tuple[Operation, list[int]]] = {}
 
     @classmethod
@@ -65,6 +66,13 @@ class Operation:
         sizes = {own: given for own, given in pairs if isinstance(own, g.Size)}
         built = g.replay([*self.results, *self.checks], nodes, sizes)
         return built[: len(self.results)], built[len(self.results) :]
+
+    def tracked_results(self, tracked: tuple[bool, ...]) -> list[int]:
+        """The positions of the results that are tracked, if these operands are."""
+        if tracked not in self._tracked:
+            operands = {operand for operand, flag in zip(self.operands, tracked) if flag}
+            self._tracked[tracked] = [at for at, result in enumerate(self.results) if is_tracked(result, operands)]
+        return self._tracked[tracked]
 
     def pullback(self, seeded: tuple[bool, ...], wanted: tuple[bool, ...]) -> tuple[Operation, list[int]]:
         """The operation from the operands and some results' gradients to operands' gradients, and those operands.

@@ -95,9 +95,8 @@ class Runner(Evaluator):
         results = [*map(Tensor, self.record(operation, operands))]
         if any(sources):
             step = autograd.Step(operation, operands, sources)
-            for position, result in enumerate(results):
-                if result.value.dtype.is_float:
-                    result.history = step, position
+            for position in operation.tracked_results(step.wanted):
+                results[position].history = step, position
         return tuple(results) if operation.is_tuple else results[0]
 
     def record(self, operation: Operation, operands: list[Value]) -> list[Value]:

@@ -122,7 +122,7 @@ def _by_sizes(
 ) -> dict[Route, Any]:
     """The values after a branch on sizes. A size that differs becomes one that holds on both sides.
 
-    `outcome` stages a side in earnest. Without it the tensors are stand-ins, so nested branches take no exponential time.
+    `outcome` stages a side in earnest. Without it the tensors are stand-ins, which keeps nested branches quick.
     """
 
     either = functools.partial(symbolic.either_size, condition)

@@ -1,4 +1,4 @@
-"""The evaluator that stages: tensors are nodes, and a scalar may be a size, a condition on sizes or a node."""
+"""The evaluator that stages: each tensor is a node of the graph."""
 
 from __future__ import annotations
 
@@ -15,35 +15,32 @@ from tlflow import graph as g
 from tlflow.errors import NotStatic, TlflowError
 from tlflow.lang import display, limits
 from tlflow.lang.builtins.table import Builtin, Draw
-from tlflow.lang.definitions import Function, Program, Struct
+from tlflow.lang.definitions import Function, Program
 from tlflow.lang.diagnostics import TooLarge
-from tlflow.lang.evaluation.evaluator import OPERATORS, Evaluator
-from tlflow.lang.evaluation.tensor_calls import as_tensor, within_limits
-from tlflow.lang.staging import branches, comprehensions, loops, subscripts, symbolic
+from tlflow.lang.evaluation.tensor_calls import as_tensor, is_tracked, within_limits
+from tlflow.lang.staging import branches, comprehensions, loops, subscripts
 from tlflow.lang.staging.calls import call_on_unknowns
 from tlflow.lang.staging.layers import Layer
-from tlflow.lang.staging.symbolic import is_size, node_of
+from tlflow.lang.staging.operators import SymbolicEvaluator
+from tlflow.lang.staging.symbolic import node_of
 from tlflow.lang.translation.frames import current_place
-from tlflow.lang.types import FLOATS
 from tlflow.lang.values import (
     SCALAR_CLASSES,
     SYMBOLIC,
     Leaf,
     Rows,
-    Scalar,
     Span,
     Tensor,
     by_path,
     has_rows,
     tensors_by_path,
-    type_key,
 )
 from tlflow.ops import reductions
 
 DERIVED = "derived"  # the history of a tensor that was computed from a tracked one
 
 
-class Stager(Evaluator):
+class Stager(SymbolicEvaluator):
     is_strict_about_rank = True
 
     def __init__(self, program: Program) -> None:
@@ -140,89 +137,6 @@ class Stager(Evaluator):
         result = call_on_unknowns(self, builtin, arguments) if builtin.group.raw else NotImplemented
         return super().call(builtin, *arguments) if result is NotImplemented else result
 
-    # Scalars
-
-    def binary(self, symbol: str, a: Any, b: Any) -> Any:
-        if type(a) is Tensor or type(b) is Tensor or not (isinstance(a, SYMBOLIC) or isinstance(b, SYMBOLIC)):
-            if isinstance(a, list | tuple | Struct) and (
-                unknown := [x for _, x in by_path([a, b]) if isinstance(x, SYMBOLIC)]
-            ):
-                raise NotStatic("values that hold symbolic parts cannot be compared as a whole", *unknown)
-            return super().binary(symbol, a, b)
-        self.stage()
-        result = None
-        if is_size(a) and is_size(b):
-            result = symbolic.on_sizes(symbol, a, b)
-        elif isinstance(a, bool | g.Condition) and isinstance(b, bool | g.Condition):
-            result = symbolic.on_conditions(symbol, a, b)
-        if result is not None:
-            return result
-        nodes = [x if type(x) is float else self.guarded(node_of(x), is_scalar=True) for x in (a, b)]
-        # A scalar's type is its own, even beside one that has an axis for an index.
-        dtype = g.common_type(nodes[:1] if symbol in ("<<", ">>") else nodes)
-        if symbol in ("<<", ">>"):
-            bits, count = 8 * dtype.bytes, node_of(b)
-            g.check((count >= 0) & (count < bits), count, f"cannot shift a value of {bits} bits by {{value}}")
-        node = OPERATORS[symbol](*(g.as_node(x, dtype) for x in nodes))
-        return comprehensions.with_structure(node, symbol, a, b)
-
-    def unary(self, symbol: str, value: Any) -> Any:
-        if not isinstance(value, SYMBOLIC):
-            return super().unary(symbol, value)
-        if isinstance(value, g.Condition):
-            return ~value
-        if isinstance(value, g.Size):
-            return -value if symbol == "-" else -value - 1
-        self.stage()
-        return Scalar(-value.node if symbol == "-" else ~value.node)
-
-    def convert(self, value: Any, name: str) -> Any:
-        if not isinstance(value, SYMBOLIC):
-            return super().convert(value, name)
-        if type_key(value) in FLOATS and name not in FLOATS:
-            self.stage()
-            node = node_of(value)
-            g.check(g.equal(g.floor(node), node), node, f"expected {name}, found the {node.dtype} {{value}}")
-        return self.cast(value, name)
-
-    def cast(self, value: Any, name: str) -> Any:
-        if name == "condition":
-            return self.condition(value)
-        if not isinstance(value, SYMBOLIC):
-            return super().cast(value, name)
-        if type_key(value) == name:
-            return value
-        if name == "Char":
-            raise NotStatic("compiled code has no characters", value)
-        if isinstance(value, g.Condition) and name == "i64":
-            return value.indicator
-        self.stage()
-        return Scalar(g.cast(node_of(value), g.DType[name]))
-
-    def condition(self, value: Any) -> bool | g.Condition | Scalar:
-        value = self.item(value) if type(value) is Tensor else value
-        if isinstance(value, g.Condition):
-            return symbolic.decided(value)
-        return Scalar(g.cast(value.node, g.DType.bool)) if isinstance(value, Scalar) else bool(value)
-
-    def truth(self, value: Any) -> bool:
-        if isinstance(verdict := self.condition(value), bool):
-            return verdict
-        cause = "a tensor's elements" if isinstance(verdict, Scalar) else "a symbolic size"
-        error = NotStatic(f"this depends on {cause}, but must be known before the model runs", verdict)
-        error.notes.append("an `if` may depend on them; `while`, `break`, `continue`, `match` and flags may not")
-        raise error
-
-    def require(self, condition: Any, message: str) -> None:
-        verdict = self.condition(condition)
-        if isinstance(verdict, Scalar):
-            self.stage()
-            g.check(verdict.node, verdict.node, message)
-        elif isinstance(verdict, g.Condition):
-            self.stage().require(verdict, message)
-        else:
-            super().require(verdict, message)
-
     # Control
 
     branch = branch_to_end = branches.branch
@@ -257,17 +171,19 @@ class Stager(Evaluator):
 
     def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
         stage = self.stage()
-        tensors: list[Tensor] = []
+        tracked: set[g.Node] = set()
+        since = g.next_serial()
 
         def unwrapped(argument: Any) -> Any:
             if type(argument) is not Tensor:
                 return [*map(unwrapped, argument)] if type(argument) is list else argument
-            tensors.append(argument)
+            if argument.history:
+                tracked.add(argument.value)
             return self.guarded(argument.value, is_scalar=False)
 
         def wrapped(node: g.Node) -> Tensor:
             within_limits(node.shape)
-            return Tensor(node, DERIVED if node.dtype.is_float and any(x.history for x in tensors) else None)
+            return Tensor(node, DERIVED if is_tracked(node, tracked, since) else None)
 
         nodes, predicate = [*map(unwrapped, arguments)], stage.predicate
         stage.predicate = predicate if predicate is None else g.reduce(g.MAX, predicate)
