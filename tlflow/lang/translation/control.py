@@ -61,6 +61,10 @@ def _block(writer: Writer, block: tree.Block) -> ast.expr | None:
 
 @rule(tree.Let)
 def _let(writer: Writer, let: tree.Let) -> None:
+    if isinstance(let.pattern, tree.TuplePattern) and isinstance(let.value, tree.Tuple) and not let.contract:
+        for pattern, part in zip(let.pattern.parts, let.value.parts):  # the tuple itself is never needed
+            _let(writer, tree.Let(let.place, pattern, None, part))
+        return
     value = writer.value(let.value)
     if let.contract:
         value = functions.enforce_on(writer, let.contract, value, let.receiver)
