@@ -70,7 +70,7 @@ def _digest(data: bytes) -> str:
 
 @cache
 def _compiler_digest() -> str:
-    trees = (os.walk(folder) for folder in (Path(__file__).parents[1], *import_module("tlflow.runtime").__path__))
+    trees = (os.walk(folder) for folder in (str(Path(__file__).parents[1]), *import_module("tlflow.runtime").__path__))
     paths = {
         Path(folder, name)
         for tree in trees
