@@ -99,6 +99,52 @@ define internal i64 @tl.largest_share(i64 %count, i64 %parts) alwaysinline nounw
   ret i64 %result
 }
 
+; Run a table of kernels: a function, its rows, whether the team meets before it, and whether the team shares it.
+; `first_timer` is 0 unless the library is timed.
+define internal void @tl.run_kernels(ptr %table, i64 %count, ptr %frame, ptr %team, i64 %thread, i64 %threads, i64 %first_timer) noinline nounwind {
+entry:
+  %is_first = icmp eq i64 %thread, 0
+  %is_timed = icmp ne i64 %first_timer, 0
+  %has_company = icmp ugt i64 %threads, 1
+  br label %read
+read:
+  %number = phi i64 [0, %entry], [%following, %next]
+  %line = getelementptr { ptr, ptr, i8, i8 }, ptr %table, i64 %number
+  %fields = load { ptr, ptr, i8, i8 }, ptr %line
+  %function = extractvalue { ptr, ptr, i8, i8 } %fields, 0
+  %rows = extractvalue { ptr, ptr, i8, i8 } %fields, 1
+  %waits_byte = extractvalue { ptr, ptr, i8, i8 } %fields, 2
+  %shared_byte = extractvalue { ptr, ptr, i8, i8 } %fields, 3
+  %waits = trunc i8 %waits_byte to i1
+  %is_shared = trunc i8 %shared_byte to i1
+  %parts = select i1 %is_shared, i64 %threads, i64 1
+  %meets = and i1 %waits, %has_company
+  br i1 %meets, label %meet, label %choose
+meet:
+  call void @tl.meet(ptr %team, i64 %threads)
+  br label %choose
+choose:
+  %takes_part = or i1 %is_shared, %is_first
+  br i1 %takes_part, label %start, label %next
+start:
+  br i1 %is_timed, label %timed, label %plain
+plain:
+  call void %function(ptr %frame, ptr %rows, i64 %thread, i64 %parts)
+  br label %next
+timed:
+  %timer = add i64 %first_timer, %number
+  call void @tl.count_ticks(ptr %team, i64 %thread, i64 %timer, i64 -1)
+  call void %function(ptr %frame, ptr %rows, i64 %thread, i64 %parts)
+  call void @tl.count_ticks(ptr %team, i64 %thread, i64 %timer, i64 1)
+  br label %next
+next:
+  %following = add i64 %number, 1
+  %is_last = icmp eq i64 %following, %count
+  br i1 %is_last, label %done, label %read
+done:
+  ret void
+}
+
 ; The address that a row of a stage's table stands for.
 define internal ptr @tl.locate(ptr %frame, ptr %row) alwaysinline nounwind {
   %fields = load { i32, i32, i64, i64 }, ptr %row

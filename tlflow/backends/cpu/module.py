@@ -14,9 +14,10 @@ That is what lets all equal layers share one function.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+import struct
+from collections.abc import Hashable, Sequence
 from importlib import resources
+from itertools import groupby
 from typing import NamedTuple
 
 from tlflow import graph as g
@@ -35,6 +36,7 @@ from tlflow.schedule.plan import Buffer, Call, Kernel, Repeat, Report, Step, fla
 from tlflow.schedule.whole import Schedule
 
 _ROW = "{ i32, i32, i64, i64 }"  # the cells of a base and of a unit; an offset in units; an offset in bytes
+_KERNEL = "{ ptr, ptr, i8, i8 }"  # as `tl.run_kernels` reads it
 _SCRATCH = ("base", "scratch")  # the cell of a thread's own memory
 
 
@@ -114,10 +116,9 @@ class _EntryWriter:
         self.sizes = Sizes(b, {})
         self.sites: list[tuple[str, Place | None]] = []
         self.routines: list[tuple[str, str]] = []
-        self.rows: list[str] = []
+        self.rows: list[bytes] = []
         self.constants: list[str] = []
-        self.timers = 0
-        self.positions = {buffer: k for k, buffer in enumerate(schedule.arguments)}
+        self.timers = 1  # after the one for the whole function
 
     def definitions(self, linkage: str) -> list[str]:
         b = self.b
@@ -127,18 +128,19 @@ class _EntryWriter:
         mode = b.call(I64, "tl.flush_denormals")
         with b.loop(0, b.parameter("repeats")) as loop:
             self.repeat = loop.index
-            with self._timing():
-                self._steps(self.schedule.steps)
+            self._count_ticks(-1)
+            self._steps(self.schedule.steps)
+            self._count_ticks(1)
             with b.when(b.call(Type("i1"), "tl.has_failed", self.team, loop.index)):
                 b.run("tl.restore_denormals", mode)
                 b.leave_if(b.constant(1, Type("i1")), b.call(I32, "tl.failed_site", self.team))
         b.run("tl.restore_denormals", mode)
         b.do("ret i32 0")
         b.lines.insert(1, f"  %frame = alloca i64, i64 {self.module.cells}")
-        table = f"@{self.name}.rows = private constant [{len(self.rows)} x {_ROW}] [{', '.join(self.rows)}]"
+        self._constant("rows", b"".join(self.rows))
         parameters = "ptr %arguments, ptr %sizes, ptr %arena, ptr %team, i64 %thread, i64 %threads, i64 %repeats"
         # It only calls, so optimising it would cost far more time than it saves.
-        return [*self.constants, table, b.text(f"{linkage} i32 @{self.name}({parameters}) noinline nounwind optnone")]
+        return [*self.constants, b.text(f"{linkage} i32 @{self.name}({parameters}) noinline nounwind optnone")]
 
     def _site(self, message: str, place: Place | None) -> Register:
         self.sites.append((message, place))
@@ -172,14 +174,17 @@ class _EntryWriter:
             self._set(("unit", unit), count := self.sizes.size(unit))
             free = b.at(free, "i8", count * size)
         self._set(_SCRATCH, b.at(free, "i8", self.thread * arena.thread_bytes))
+        if cells := [self.module.cell(buffer) for buffer in self.schedule.arguments]:  # new, and so neighbours
+            first, arguments = b.at(self.frame, "i64", cells[0]), b.parameter("arguments", POINTER)
+            b.run("llvm.memcpy", first, arguments, 8 * len(cells), b.constant(0, Type("i1")))
         for buffer in dict.fromkeys(x for step, _ in flattened(self.schedule.steps) for x in step.buffers):
-            if buffer.kind == "argument":
-                self._set(buffer, self._argument(self.positions[buffer]))
-            elif buffer.array is not None:
-                name, data = f"{self.name}.literal{len(self.constants)}", buffer.array.tobytes()
-                escaped = "\\" + data.hex("\\") if data else ""
-                self.constants.append(f'@{name} = private constant [{len(data)} x i8] c"{escaped}", align 64')
-                self._set(buffer, b.symbol(name))
+            if buffer.array is not None:
+                self._set(buffer, self._constant(f"literal{len(self.constants)}", buffer.array.tobytes()))
+
+    def _constant(self, name: str, data: bytes) -> Register:
+        escaped = "\\" + data.hex("\\") if data else ""
+        self.constants.append(f'@{self.name}.{name} = private constant [{len(data)} x i8] c"{escaped}", align 64')
+        return self.b.symbol(f"{self.name}.{name}")
 
     def _rows(self, buffers: Sequence[Buffer], shifts: dict[int, int] | None = None) -> Register:
         first, cell = len(self.rows), self.module.cell
@@ -188,7 +193,7 @@ class _EntryWriter:
             base = cell(("base", slot.unit) if slot else buffer)
             unit = cell(("unit", slot.unit if slot else 1))
             shift = (shifts or {}).get(k, 0) * buffer.dtype.bytes
-            self.rows.append(f"{_ROW} {{ i32 {base}, i32 {unit}, i64 {slot.start if slot else 0}, i64 {shift} }}")
+            self.rows.append(struct.pack("<iiqq", base, unit, slot.start if slot else 0, shift))
         return Register(self.b, POINTER, f"getelementptr ({_ROW}, ptr @{self.name}.rows, i64 {first})")
 
     def _addresses(self, buffers: Sequence[Buffer]) -> list[Register]:
@@ -198,52 +203,58 @@ class _EntryWriter:
         self.b.run("tl.meet", self.team, self.threads)
 
     def _steps(self, steps: Sequence[Step]) -> None:
-        b = self.b
-        for position, step in enumerate(steps):
-            if isinstance(step, Repeat):
-                if position:
-                    self._meet()
-                with b.loop(0, self.sizes.size(step.count)) as loop:
-                    self._bind(step.counter, loop.index)
-                    self._steps(step.steps)
+        for are_kernels, some in groupby(steps, lambda step: isinstance(step, Kernel)):
+            if are_kernels:
+                self._kernels([step for step in some if isinstance(step, Kernel)])
                 continue
-            if step.waits:
-                self._meet()
-            if isinstance(step, Kernel) and step.shared:
-                self._kernel(step, self.thread, self.threads)
-                continue
-            with b.when(self.thread.equals(0)):
-                if isinstance(step, Kernel):
-                    self._kernel(step, b.constant(0), b.constant(1))
-                elif isinstance(step, Report):
-                    site = self._site(step.message, step.place)
-                    b.run("tl.report", self.team, site, self.repeat, *self._addresses(step.buffers))
-                else:
-                    self._call(step)
+            for step in some:
+                if isinstance(step, Repeat):
+                    self._repeat(step, is_first=step is steps[0])
+                elif isinstance(step, Report | Call):
+                    self._alone(step)
         self._meet()
 
-    def _kernel(self, kernel: Kernel, part: Register, parts: Register) -> None:
-        [stage] = kernel.stages
-        nest, shifts = without_shifts(stage.nest)
-        with self._timing():
-            self.b.run(
-                self.module.function(nest, stage.label), self.frame, self._rows(stage.buffers, shifts), part, parts
-            )
+    def _repeat(self, repeat: Repeat, is_first: bool) -> None:
+        if not is_first:
+            self._meet()
+        with self.b.loop(0, self.sizes.size(repeat.count)) as loop:
+            self._bind(repeat.counter, loop.index)
+            self._steps(repeat.steps)
 
-    @contextmanager
-    def _timing(self) -> Iterator[None]:
-        timer, self.timers = self.timers, self.timers + 1
+    def _alone(self, step: Report | Call) -> None:
+        if step.waits:
+            self._meet()
+        with self.b.when(self.thread.equals(0)):
+            if isinstance(step, Call):
+                self._call(step)
+            else:
+                site = self._site(step.message, step.place)
+                self.b.run("tl.report", self.team, site, self.repeat, *self._addresses(step.buffers))
+
+    def _kernels(self, kernels: Sequence[Kernel]) -> None:
+        """As a table, which LLVM takes far less time over than over as many calls."""
+        name, lines = f"{self.name}.kernels{len(self.constants)}", []
+        for kernel in kernels:
+            [stage] = kernel.stages
+            nest, shifts = without_shifts(stage.nest)
+            function, rows = self.module.function(nest, stage.label), self._rows(stage.buffers, shifts)
+            lines.append(f"{_KERNEL} {{ ptr @{function}, {rows}, i8 {kernel.waits:d}, i8 {kernel.shared:d} }}")
+        self.constants.append(f"@{name} = private constant [{len(lines)} x {_KERNEL}] [{', '.join(lines)}]")
+        timer = self.timers if self.timed else 0
+        self.b.run(
+            "tl.run_kernels", self.b.symbol(name), len(lines), self.frame, self.team, self.thread, self.threads, timer
+        )
+        self.timers += len(lines)
+
+    def _count_ticks(self, sign: int) -> None:
         if self.timed:
-            self.b.run("tl.count_ticks", self.team, self.thread, timer, -1)
-        yield
-        if self.timed:
-            self.b.run("tl.count_ticks", self.team, self.thread, timer, 1)
+            self.b.run("tl.count_ticks", self.team, self.thread, 0, sign)
 
     def _call(self, call: Call) -> None:
         b, op = self.b, call.op
         if (op.library, op.symbol) not in self.routines:
             self.routines.append((op.library, op.symbol))
-        routine = self._argument(len(self.positions) + self.routines.index((op.library, op.symbol)))
+        routine = self._argument(len(self.schedule.arguments) + self.routines.index((op.library, op.symbol)))
         count: Dim = g.product(op.batch)
         starts = self._addresses(call.buffers)
         with b.loop(0, self.sizes.size(count)) as loop:
