@@ -15,11 +15,11 @@ from tlflow import graph as g
 from tlflow.api.arrays import by_name, converted
 from tlflow.compiler import Program, cache_folder, compile_function
 from tlflow.errors import TlflowError, did_you_mean
+from tlflow.files import explained
 from tlflow.lang.checker import load_program
 from tlflow.lang.definitions import Record
 from tlflow.lang.model import SEED, Argument, Model, Staged, Step, load_function, load_model
-from tlflow.training.files import explained
-from tlflow.training.tensorfile import Array
+from tlflow.tensorfile import Array
 
 _ARGUMENT, _WEIGHT, _RESULT = "argument/", "weight/", "result/"
 _staging = threading.RLock()  # a staged source keeps state while it runs

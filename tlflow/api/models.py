@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 from tlflow.api.arrays import by_name, converted
 from tlflow.compiler import Build, Program
 from tlflow.errors import CheckFailed, TlflowError
+from tlflow.tensorfile import as_numbers
 from tlflow.training import names
 from tlflow.training.metrics import Evaluation
 from tlflow.training.observer import Observer
 from tlflow.training.programs import threads_for
 from tlflow.training.recipe import Order
 from tlflow.training.run import Run
-from tlflow.training.tensorfile import as_numbers
 from tlflow.training.trained import TrainedModel
 
 

@@ -27,8 +27,8 @@ def predict(
 ) -> None:
     """Write a CSV row for each row of the data: its ids, the prediction, and each class's probability."""
     from tlflow.data.dataset import counted
+    from tlflow.files import write_atomically
     from tlflow.training.config import load_config
-    from tlflow.training.files import write_atomically
     from tlflow.training.predict import Predictions
     from tlflow.training.run import CONFIG
 

@@ -17,7 +17,7 @@ def report(
     checkpoint: CheckpointOption = None,
 ) -> None:
     """Write one HTML page with a run's curves, its model and its confusion matrix."""
-    from tlflow.training.files import write_atomically
+    from tlflow.files import write_atomically
     from tlflow.training.report import report_page
     from tlflow.training.run import Run
 

@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 
 from tlflow.errors import TlflowError
+from tlflow.tensorfile import Array, as_numbers, to_bfloat16, write_tensors
 from tlflow.training.config import as_plain
 from tlflow.training.recipe import arguments_of
-from tlflow.training.tensorfile import Array, as_numbers, to_bfloat16, write_tensors
 from tlflow.training.trained import TrainedModel
 
 FORMAT = 1

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tlflow.tensorfile import Array
 from tlflow.training.markup import Markup, tag
-from tlflow.training.tensorfile import Array
 
 Curve = Sequence[tuple[int, float]]
 

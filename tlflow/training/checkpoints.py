@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 
 from tlflow.errors import Place, TlflowError
-from tlflow.training.files import PARTIAL, explained
+from tlflow.files import PARTIAL, explained
+from tlflow.tensorfile import CHECKSUM, Array, TensorFile, as_numbers, checksum_holds, crc_of, write_tensors
 from tlflow.training.progress import Progress
-from tlflow.training.tensorfile import CHECKSUM, Array, TensorFile, as_numbers, checksum_holds, crc_of, write_tensors
 
 FORMAT = 1
 

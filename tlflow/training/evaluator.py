@@ -11,13 +11,13 @@ import numpy as np
 from tlflow.compiler import Program, keep, zeros
 from tlflow.data import Split
 from tlflow.errors import CheckFailed, TlflowError
+from tlflow.tensorfile import Array
 from tlflow.training import names
 from tlflow.training.config import Config
 from tlflow.training.config.schema import VALUE_METRICS
 from tlflow.training.metrics import ClassTally, Evaluation, ValueTally
 from tlflow.training.programs import threads_for
 from tlflow.training.ranks import Ranks
-from tlflow.training.tensorfile import Array
 
 _LARGEST_EXPONENT = 709
 

@@ -13,10 +13,10 @@ from tlflow.compiler import Build, Program, zeros
 from tlflow.data.text import Text
 from tlflow.data.tokenizers import Tokenizer
 from tlflow.errors import TlflowError
+from tlflow.tensorfile import Array
 from tlflow.training import names
 from tlflow.training.programs import threads_for
 from tlflow.training.recipe import Order
-from tlflow.training.tensorfile import Array
 from tlflow.training.trained import TrainedModel
 
 _MOST_HELD_TOKENS = 8  # no character takes more, so a longer run of U+FFFD is the text itself

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from tlflow.errors import Place, TlflowError
-from tlflow.training.files import explained
+from tlflow.files import explained
 
 Record: TypeAlias = dict[str, Any]
 

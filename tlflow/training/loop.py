@@ -13,6 +13,7 @@ from typing import Literal
 
 import numpy as np
 
+from tlflow.tensorfile import Array
 from tlflow.training.checkpoints import NotFinite
 from tlflow.training.config import Config
 from tlflow.training.evaluator import Evaluator
@@ -24,7 +25,6 @@ from tlflow.training.progress import Progress
 from tlflow.training.ranks import Ranks
 from tlflow.training.state import State
 from tlflow.training.stepper import Stepper
-from tlflow.training.tensorfile import Array
 from tlflow.training.timeline import Timeline, next_multiple
 
 Ending = Literal["finished", "stopped early", "interrupted"]

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from tlflow.tensorfile import Array
 from tlflow.training.config.schema import TOP_K
-from tlflow.training.tensorfile import Array
 
 MOST_CLASSES_IN_A_MATRIX = 100
 

@@ -13,11 +13,11 @@ import numpy as np
 from tlflow.compiler import Build, keep
 from tlflow.data import Preprocessing, Source, Split
 from tlflow.errors import CheckFailed, TlflowError
+from tlflow.tensorfile import Array
 from tlflow.training import names
 from tlflow.training.evaluator import data_arrays, in_data_terms
 from tlflow.training.programs import threads_for
 from tlflow.training.recipe import Order, Recipe
-from tlflow.training.tensorfile import Array
 from tlflow.training.trained import TrainedModel
 
 _ROWS_IN_A_PIECE = 4096

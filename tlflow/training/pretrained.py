@@ -8,10 +8,10 @@ import numpy as np
 
 from tlflow.data import SettingError, fetch
 from tlflow.errors import TlflowError, did_you_mean
+from tlflow.tensorfile import Array, TensorFile
 from tlflow.training.config import ModelConfig
 from tlflow.training.manifest import Manifest, matching
 from tlflow.training.observer import Observer
-from tlflow.training.tensorfile import Array, TensorFile
 
 _MOST_LISTED = 8
 _IGNORED = "num_batches_tracked"

@@ -11,7 +11,7 @@ from typing import TypeVar, cast
 
 from tlflow.compiler import usable_cores
 from tlflow.errors import TlflowError
-from tlflow.training.tensorfile import Array
+from tlflow.tensorfile import Array
 
 T = TypeVar("T")
 

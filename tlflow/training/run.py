@@ -15,9 +15,9 @@ from typing import IO, Any
 
 from tlflow.data import Preprocessing, load_preprocessing
 from tlflow.errors import Place, TlflowError
+from tlflow.files import explained, write_atomically
 from tlflow.training.checkpoints import Checkpoints
 from tlflow.training.config import Config, as_plain, dump_config, load_config
-from tlflow.training.files import explained, write_atomically
 from tlflow.training.manifest import Manifest
 
 FORMAT = 1

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from tlflow.compiler import TensorSpec, zeros
+from tlflow.tensorfile import Array
 from tlflow.training import names
 from tlflow.training.checkpoints import Checkpoint
 from tlflow.training.manifest import Manifest
 from tlflow.training.memory import block_bytes
 from tlflow.training.programs import Programs
-from tlflow.training.tensorfile import Array
 
 
 def model_arrays(manifest: Manifest) -> dict[str, Array]:

@@ -10,13 +10,13 @@ import numpy as np
 from tlflow.compiler import Call, Program, keep, zeros
 from tlflow.data import Split, row_order
 from tlflow.errors import CheckFailed, Place
+from tlflow.tensorfile import Array
 from tlflow.training import names
 from tlflow.training.config import Config
 from tlflow.training.evaluator import data_arrays, in_data_terms
 from tlflow.training.programs import Programs, threads_for
 from tlflow.training.ranks import Ranks
 from tlflow.training.state import State
-from tlflow.training.tensorfile import Array
 from tlflow.training.timeline import Timeline
 
 _ORDER_ROWS = 1 << 18

@@ -8,8 +8,8 @@ from importlib import resources
 from pathlib import Path
 
 from tlflow.errors import TlflowError, did_you_mean
+from tlflow.files import explained
 from tlflow.training.config import as_plain, flatten, load_config
-from tlflow.training.files import explained
 
 _IMPORT = re.compile(r"^\s*(?:pub\s+)?(?:use|mod)\s+(\w+)", re.MULTILINE)
 

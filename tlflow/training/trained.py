@@ -9,13 +9,13 @@ from typing import Literal
 from tlflow.compiler import Options, claim_device, keep
 from tlflow.data import Split, load_split
 from tlflow.errors import TlflowError
+from tlflow.tensorfile import Array
 from tlflow.training.evaluator import Evaluator
 from tlflow.training.metrics import Evaluation
 from tlflow.training.ranks import Ranks
 from tlflow.training.recipe import Recipe
 from tlflow.training.run import Run
 from tlflow.training.state import model_arrays
-from tlflow.training.tensorfile import Array
 
 SplitName = Literal["train", "val", "test"]
 

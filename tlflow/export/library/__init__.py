@@ -23,8 +23,8 @@ from tlflow.export.library.platforms import Linker, find_platform
 from tlflow.export.library.routines import Routine
 from tlflow.export.library.staging import SEED, STEP, Stager
 from tlflow.export.library.winograd import with_fast_convolutions
+from tlflow.files import explained, write_atomically
 from tlflow.schedule.target import Target
-from tlflow.training.files import explained, write_atomically
 from tlflow.training.names import OPTIMIZER_ROLES
 from tlflow.training.trained import TrainedModel
 

@@ -13,8 +13,8 @@ from tlflow import graph as g
 from tlflow.export.onnx.lowering import lower
 from tlflow.export.onnx.primitives import Translation, value_info
 from tlflow.export.onnx.scope import Scope, element_type, names_read
+from tlflow.files import write_atomically
 from tlflow.graph import Array
-from tlflow.training.files import write_atomically
 
 OPSET = 20
 MOST_EMBEDDED_BYTES = 2_000_000_000  # a protocol buffer ends at 2 GiB

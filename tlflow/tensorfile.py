@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tlflow.errors import Place, TlflowError
-from tlflow.training.files import explained, write_atomically
+from tlflow.files import explained, write_atomically
 
 Array: TypeAlias = NDArray[Any]
 
