@@ -57,3 +57,17 @@ def test_translated_code_the_evaluator_and_the_graph_agree(count):
     for at, (case, printed) in enumerate(zip(cases, out.strip("()\n").split(", "), strict=True)):
         from_graph = computed[str(at)][()] if str(at) in nodes else symbolic[at]
         assert printed == show_number(evaluated[at]) == show_number(from_graph), case
+
+
+@pytest.mark.parametrize("kind", ["f32", "f64"])
+def test_the_quick_real_functions_agree_with_numpy_at_the_edges(kind):
+    edges = ["0.0", "-0.0", "0.3", "-1.0", "2.0", "100.0", "-1000.0", "1.0 / 0.0", "-1.0 / 0.0", "0.0 / 0.0"]
+    peers = {name: getattr(np, name) for name in ("sqrt", "exp", "log2", "log10", "sin", "cos", "tan", "sinh", "cosh")}
+    peers |= {"tanh": np.tanh, "ln": np.log, "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan}
+    shown = "".join(f"println(x.{name}() * 0.001);" for name in peers)
+    Path("main.tl").write_text(f"let xs: Vec<{kind}> = [{', '.join(edges)}]; for x in xs {{ println(x); {shown} }}")
+    number = g.DType[kind].storage.type
+    for x, *found in np.array(tlflow("run", "main.tl").out.split(), number).reshape(len(edges), -1):
+        with np.errstate(all="ignore"):
+            wanted = [number(peer(np.float64(x))) * number(0.001) for peer in peers.values()]
+        np.testing.assert_allclose(found, wanted, rtol=1e-15)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import math
 
-from tlflow.lang import scalars
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import NONE, Some
 from tlflow.lang.syntax import tree
@@ -33,14 +32,10 @@ _TEMPLATES = {
     "Float.min": "A if A <= B else GENERAL(A, B)",
     "Float.max": "A if A >= B else GENERAL(A, B)",
 }
-# Python's own functions take half the time of NumPy's on one number. Where the test holds, they raise no error.
-_REAL_FUNCTIONS = {
-    "Float.sqrt": (math.sqrt, "FIRST > ZERO"),
-    "Float.ln": (math.log, "FIRST > ZERO"),
-    "Float.exp": (math.exp, "FIRST < 80"),
-    "Float.sin": (math.sin, "LOWEST < FIRST < HIGHEST"),
-    "Float.cos": (math.cos, "LOWEST < FIRST < HIGHEST"),
-}
+# Python's own functions are far quicker than NumPy's on one number, but raise an error in place of NaN or infinity.
+_NAMED_ALIKE = ("sqrt", "exp", "log2", "log10", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh")
+_REAL_FUNCTIONS = {f"Float.{name}": getattr(math, name) for name in _NAMED_ALIKE} | {"Float.ln": math.log}
+_TRY = "try:\n RESULT = F(X)\nexcept ERRORS:\n RESULT = GENERAL(X)"
 
 
 def shortcut(writer: Writer, builtin: Builtin, given: list[tree.Expression], values: list[ast.expr]) -> ast.expr | None:
@@ -51,11 +46,10 @@ def shortcut(writer: Writer, builtin: Builtin, given: list[tree.Expression], val
         return writer.py("str(A)", A=values[0])
     general = writer.constant(writer.linker.implementation(builtin))
     if name in _REAL_FUNCTIONS and kinds[0] in FLOATS:
-        (function, test), one = _REAL_FUNCTIONS[name], scalars.ONES[kinds[0]]
-        constants = map(writer.constant, (function, one * 0, one * -math.inf, one * math.inf))
-        first, x = writer.named(values[0])
-        known = dict(zip(("F", "ZERO", "LOWEST", "HIGHEST"), constants), FIRST=first, GENERAL=general)
-        return writer.rounded(writer.py(f"F(X) if {test} else GENERAL(X)", X=x, **known), kinds[0])
+        x, result = values[0] if isinstance(values[0], ast.Name) else writer.saved(values[0]), writer.temporary()
+        function, errors = map(writer.constant, (_REAL_FUNCTIONS[name], (ValueError, OverflowError)))
+        writer.emit(_TRY, RESULT=result, F=function, X=x, ERRORS=errors, GENERAL=general)
+        return writer.rounded(writer.py("RESULT", RESULT=result), kinds[0])
     has_plain_keys = name.startswith("HashMap.") and given[0].type.known().arguments[0].known().name in _PLAIN
     template = _ON_MAPS.get(name) if has_plain_keys else _TEMPLATES.get(name)
     if template is None and not (has_plain_keys and name == "HashMap.insert"):
