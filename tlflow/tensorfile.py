@@ -122,12 +122,16 @@ class TensorFile:
     def fits(self, name: str, shape: Sequence[int], dtype: str) -> bool:
         return self.shapes[name] == ((*shape, 2) if dtype == "complex128" else tuple(shape))
 
+    def storage(self, name: str) -> str:
+        """NumPy's name for the type of a tensor's elements."""
+        if (code := self._entries[name]["dtype"]) not in _DTYPES:
+            raise TlflowError(f"`{name}` holds {code}, which is not supported", Place(str(self.path)))
+        return _DTYPES[code]
+
     def read_into(self, name: str, target: Array) -> None:
         """Fill a C-contiguous array that the tensor `fits`, converting the elements if their types differ."""
         entry, target = self._entries[name], _storable(target)
-        if entry["dtype"] not in _DTYPES:
-            raise TlflowError(f"`{name}` holds {entry['dtype']}, which is not supported", Place(str(self.path)))
-        stored = target if target.dtype == _DTYPES[entry["dtype"]] else np.empty(target.shape, _DTYPES[entry["dtype"]])
+        stored = target if target.dtype == self.storage(name) else np.empty(target.shape, self.storage(name))
         with explained(f"cannot read {self.path}"), self.path.open("rb") as file:
             file.seek(self._start + entry["data_offsets"][0])
             file.readinto(_bytes_of(stored).data)

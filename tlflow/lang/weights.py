@@ -2,60 +2,57 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from tlflow import graph as g
 from tlflow.errors import TlflowError, did_you_mean
+from tlflow.tensorfile import TensorFile, write_tensors
 
-_DTYPES = {dtype.name.upper(): dtype for dtype in g.DType if not dtype.is_complex} | {"C64": g.DType.c32}
+_BY_STORAGE = {dtype.storage.name: dtype for dtype in g.DType}
 
 
-def write(path: str, tensors: Mapping[str, g.Array]) -> None:
-    """Atomically. The format has no pairs of f64, so those are stored with a last axis of two."""
-    from safetensors.numpy import save
+def write(path: str, tensors: Mapping[str, tuple[g.Array, g.DType]]) -> None:
+    stored = {key: dtype.encode(values) for key, (values, dtype) in tensors.items()}
+    write_tensors(Path(path), stored, {"format": "pt"})
 
-    stored = {key: x[..., None].view(np.float64) if x.dtype == np.complex128 else x for key, x in tensors.items()}
-    partial = Path(f"{path}.{os.getpid()}.partial")
+
+@contextlib.contextmanager
+def _at_the_call() -> Iterator[None]:
+    """An error about a file is shown at the program's line, and names the file."""
     try:
-        partial.write_bytes(save(stored, {"format": "pt"}))
-        partial.replace(path)
-    except (OSError, ValueError) as error:
-        if os.path.exists(partial):
-            partial.unlink()
-        raise TlflowError(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
+        yield
+    except TlflowError as error:
+        if error.place:
+            error.message, error.place = f"{error.place.file}: {error.message}", None
+        raise
 
 
-class File:
+class File(TensorFile):
+    @_at_the_call()
     def __init__(self, path: Path) -> None:
-        import safetensors
+        super().__init__(path)
 
-        self.path = path
-        try:
-            self._entries = dict(safetensors.deserialize(path.read_bytes()))  # type: ignore[no-untyped-call]
-        except (OSError, ValueError) as error:
-            raise TlflowError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-        except safetensors.SafetensorError as error:
-            raise TlflowError(f"{path} is not a whole safetensors file ({error})") from None
-
+    @_at_the_call()
     def read(self, key: str) -> tuple[g.Array, g.DType]:
-        if key not in self._entries:
-            raise TlflowError(f"{self.path} has no tensor `{key}`{did_you_mean(key, self._entries)}")
-        entry = self._entries[key]
-        if (dtype := _DTYPES.get(entry["dtype"])) is None:
-            raise TlflowError(f"`{key}` in {self.path} holds {entry['dtype']}, which TL has no tensors of")
-        return dtype.decode(np.frombuffer(entry["data"], dtype.storage).reshape(entry["shape"])), dtype
+        """A tensor as it is stored. Integers of a width that TL lacks become `i32`."""
+        shape = self._shape(key)
+        dtype = _BY_STORAGE.get(self.storage(key), g.DType.i32)
+        return self.read_like(key, shape, dtype), dtype
 
-    def read_like(self, key: str, shape: g.Shape, dtype: g.DType) -> g.Array:
-        values, stored = self.read(key)
-        if dtype is g.DType.c64 and stored is g.DType.f64 and values.shape == (*shape, 2):
-            return values.view(np.complex128).reshape(values.shape[:-1])
-        if values.shape != shape:
-            found, wanted = g.format_shape(values.shape), g.format_shape(shape)
+    @_at_the_call()
+    def read_like(self, key: str, shape: tuple[int, ...], dtype: g.DType) -> g.Array:
+        found = g.format_shape(self._shape(key))
+        if not self.fits(key, shape, dtype.storage.name):
+            wanted = g.format_shape(shape)
             raise TlflowError(f"`{key}` in {self.path} has the shape {found}, but the program's has {wanted}")
-        if stored.is_float > dtype.is_float or stored.is_complex > dtype.is_complex:
-            raise TlflowError(f"`{key}` in {self.path} holds {stored}, but the program's holds {dtype}")
-        return values
+        self.read_into(key, stored := np.empty(shape, dtype.storage))
+        return dtype.decode(stored)
+
+    def _shape(self, key: str) -> tuple[int, ...]:
+        if key not in self.shapes:
+            raise TlflowError(f"{self.path} has no tensor `{key}`{did_you_mean(key, self.shapes)}")
+        return self.shapes[key]

@@ -141,7 +141,7 @@ Param::load([1.0, 2.0], "a.safetensors");
 //== a file of another kind
 File::write("a.safetensors", "weights");
 Tensor::load("a.safetensors");
-//^ is not a whole safetensors file
+//^ a.safetensors: not a whole safetensors file
 //== a folder that is not there
 [1.0].save("absent/a.safetensors");
 //^ cannot write absent/a.safetensors

@@ -158,13 +158,13 @@ def _fields(value: Any) -> dict[str, Tensor]:
 
 def _save(evaluator: Evaluator, tensors: Mapping[str, Tensor], path: str) -> None:
     evaluator.outside_world("Param::save")
-    weights.write(path, {key: evaluator.elements(tensor) for key, tensor in tensors.items()})
+    weights.write(path, {key: (evaluator.elements(tensor), tensor.dtype) for key, tensor in tensors.items()})
 
 
 def _load(evaluator: Evaluator, tensors: Mapping[str, Tensor], path: str) -> None:
     """Nothing changes unless all can be read."""
     file = weights.File(evaluator.input_file(path))
-    loaded = {tensor: file.read_like(key, tensor.shape, tensor.dtype) for key, tensor in tensors.items()}
+    loaded = {tensor: file.read_like(key, g.concrete(tensor.shape), tensor.dtype) for key, tensor in tensors.items()}
     for tensor, values in loaded.items():
         if tensor.history and not isinstance(tensor.history, Leaf):
             evaluator.track(tensor)
