@@ -1,12 +1,14 @@
 """How `tlflow run` uses the compiler, and the files that it shares with the other commands."""
 
 import gc
+import json
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
+from safetensors import deserialize
 from safetensors.numpy import load_file
 
 from tests.lang.cases import tlflow
@@ -156,3 +158,37 @@ def test_a_program_that_asks_for_a_missing_gpu_runs_on_the_cpu():
     Path("main.tl").write_text('println([1, 2].to("cuda:99") + 1);')
     code, out, err = tlflow("run", "main.tl")
     assert (code, out) == (0, "[2, 3]\n") and "the program goes on with the CPU" in err
+
+
+def test_each_element_type_is_saved_as_itself_and_loaded_again(capsys):
+    codes = {name: name.upper() for name in ("bf16", "f16", "f32", "f64", "i32", "i64", "u8", "u32")}
+    for name, code in (codes | {"c32": "C64", "c64": "F64"}).items():
+        run(f"""let (t, other) = ([[1, 100]] as {name}, [[0, 0]] as {name});
+            t.save("t.safetensors");
+            Param::load(other, "t.safetensors");
+            println("{{}}\\n{{}}", t, other);""")
+        saved, loaded = capsys.readouterr().out.splitlines()
+        assert saved == loaded and "100" in saved
+        assert dict(deserialize(Path("t.safetensors").read_bytes()))["tensor"]["dtype"] == code
+    run("""([1.5] as bf16).save("t.safetensors");
+        println((Tensor::load("t.safetensors") + ([0.001] as bf16)) as f32);""")
+    assert capsys.readouterr().out == "[1.5]\n"
+
+
+def test_a_run_keeps_the_files_that_its_model_reads():
+    Path("net.tl").write_text("""struct Net { w: Tensor, scale: f32 }
+        impl Net {
+            fn new() -> Net { Net(Tensor::ones([1], true), File::read("scale.txt").to_f32()) }
+            fn forward(self, x: Tensor) -> Tensor { x * self.w * self.scale }
+        }""")
+    Path("scale.txt").write_text("3")
+    np.savez("rows.npz", x=np.ones((1, 1), np.float32), y=np.ones((1, 1), np.float32))
+    config = {"model": {"source": "net.tl"}, "data": {"train": "rows.npz"}, "loss": "mse", "output": "run"}
+    Path("net.yaml").write_text(yaml.safe_dump(config | {"optimizer": {"name": "sgd", "lr": 1 / 24}}))
+    assert tlflow("train", "net.yaml", "train.steps=1").code == 0
+    Path("scale.txt").write_text("4")
+    assert "scale.txt differs" in tlflow("train", "net.yaml", "--resume", "train.steps=2").err
+    Path("scale.txt").unlink()
+    Path("run").rename("moved")
+    outcome = tlflow("eval", "moved", "--data", "rows.npz", "--json")
+    assert outcome.code == 0 and json.loads(outcome.out)["loss"] == pytest.approx(0.25), outcome

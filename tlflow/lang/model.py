@@ -159,7 +159,12 @@ class _Source:
     @property
     def files(self) -> list[Path]:
         """All that the graphs so far rest on, apart from tlflow itself."""
-        return list(dict.fromkeys([*self.user_files, *self._stager.files]))
+        return list(dict.fromkeys([*self.user_files, *self._stager.files.values()]))
+
+    @property
+    def inputs(self) -> list[str]:
+        """The files that it has read so far, by the names that it gave."""
+        return list(self._stager.files)
 
     def _begin(self, step: Step) -> None:
         number = Scalar(step.step) if isinstance(step.step, g.Node) else step.step

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tlflow.data.config import FITTED_SETTINGS
+from tlflow.lang import inputs
 from tlflow.training.config import Config, as_plain, flatten
 from tlflow.training.run import SOURCES, Run
 
@@ -79,8 +80,9 @@ def _shown(value: Any) -> str:
 
 
 def _sources(run: Run, source: Path) -> Iterator[Change]:
-    for index, name in enumerate(run.manifest.sources):
-        current = source.with_name(name) if index else source
-        copy = run.folder / SOURCES / name
+    main, *modules = (run.folder / SOURCES / name for name in run.manifest.sources)
+    pairs = [(source, main), *((source.with_name(copy.name), copy) for copy in modules)]
+    pairs += [(inputs.locate(name, source), inputs.copy_of(name, main)) for name in run.manifest.inputs]
+    for current, copy in pairs:
         if not (current.is_file() and copy.is_file() and current.read_bytes() == copy.read_bytes()):
             yield Change("model.source", f"model.source: {current} differs from {copy}")

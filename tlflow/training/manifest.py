@@ -30,6 +30,7 @@ class Manifest:
     sources: list[str]  # the user's TL files, the config's own first
     tensors: dict[str, Stored]  # by dotted path
     ties: dict[str, str]  # from each further path of a tied tensor to its first
+    inputs: Sequence[str] = ()  # the files that `new` reads, by the names that it gives
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -37,7 +38,7 @@ class Manifest:
     @classmethod
     def from_json(cls, plain: Mapping[str, Any]) -> Manifest:
         tensors = {path: Stored(*fields) for path, fields in plain["tensors"].items()}
-        return cls(plain["struct"], plain["sources"], tensors, plain["ties"])
+        return cls(plain["struct"], plain["sources"], tensors, plain["ties"], plain.get("inputs", ()))
 
     def state_name(self, path: str) -> str:
         """What programs and checkpoints call a tensor. The optimiser's are named alike, as in `average/PATH`."""

@@ -16,6 +16,7 @@ from typing import IO, Any
 from tlflow.data import Preprocessing, load_preprocessing
 from tlflow.errors import Place, TlflowError
 from tlflow.files import explained, write_atomically
+from tlflow.lang import inputs
 from tlflow.training.checkpoints import Checkpoints
 from tlflow.training.config import Config, as_plain, dump_config, load_config
 from tlflow.training.manifest import Manifest
@@ -163,6 +164,10 @@ class RunWriter:
             sources = [Path(source) for source in manifest.sources]
             for source in sources:
                 write_atomically(folder / SOURCES / source.name, [source.read_bytes()])
+            for name in manifest.inputs:
+                copy = inputs.copy_of(name, folder / SOURCES / sources[0].name)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(copy, [inputs.locate(name, sources[0]).read_bytes()])
             if preprocessing is not None:
                 preprocessing.save(folder)
         plain = as_plain(self._config) | {"output": "."}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.errors import NotStatic, TlflowError
-from tlflow.lang import display, limits
+from tlflow.lang import display, inputs, limits
 from tlflow.lang.builtins.table import Builtin, Draw
 from tlflow.lang.definitions import Function, Program
 from tlflow.lang.diagnostics import TooLarge
@@ -46,7 +47,7 @@ class Stager(SymbolicEvaluator):
     def __init__(self, program: Program) -> None:
         super().__init__(program, staged=True)
         self.most_turns, self.most_nodes = limits.STAGED_TURNS, limits.STAGED_NODES
-        self.files: list[Path] = []  # that the program has read
+        self.files: dict[str, Path] = {}  # that the program has read, by the names that it gave
         self.listed: weakref.WeakKeyDictionary[g.Node, g.Array] = weakref.WeakKeyDictionary()  # brackets' scalars
         self.begin()
 
@@ -347,7 +348,6 @@ class Stager(SymbolicEvaluator):
         raise NotStatic(f"`{builtin}` works only under `tlflow run`")
 
     def input_file(self, path: str) -> Path:
-        if not Path(path).is_file():
+        if not os.path.isfile(found := inputs.locate(path, self.program.root.path)):
             raise NotStatic(f"cannot read {path}: there is no such file")
-        self.files.append(Path(path))
-        return Path(path)
+        return self.files.setdefault(path, found)

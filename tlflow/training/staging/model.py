@@ -27,7 +27,8 @@ class ConfiguredModel:
             path: Stored(x.shape, x.dtype.storage.name, "weight" if x.trainable else "buffer", path in frozen)
             for path, x in model.tensors.items()
         }
-        self.manifest = Manifest(model.name, [str(path) for path in model.user_files], stored, dict(model.ties))
+        sources = [str(path) for path in model.user_files]
+        self.manifest = Manifest(model.name, sources, stored, dict(model.ties), model.inputs)
         state_name = self.manifest.state_name
         self.tensors = {path: g.input(state_name(path), x.shape, x.dtype) for path, x in model.tensors.items()}
         initial = {state_name(path): x.initial for path, x in model.tensors.items()}
