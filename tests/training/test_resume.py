@@ -15,6 +15,8 @@ import pytest
 from pytest import approx
 
 from tests.training.project import SMALL, wait_for
+from tlflow.errors import TlflowError
+from tlflow.training import keeper
 from tlflow.training.checkpoints import Checkpoint
 from tlflow.training.evaluator import Evaluator
 from tlflow.training.stepper import Stepper
@@ -127,6 +129,22 @@ def test_the_best_and_the_patience_survive(project):
     assert project.w() == approx(0.488)
     assert project.w("--checkpoint", "last") == approx(1 - 0.8**6)
     assert [path.name for path in project.checkpoints()] == ["step-00000003.safetensors", "step-00000006.safetensors"]
+
+
+def fail():
+    raise TlflowError("a fault")
+
+
+@pytest.mark.parametrize("how", [terminate, fail])
+def test_a_best_that_waits_in_memory_is_never_lost(project, monkeypatch, how):
+    monkeypatch.setattr(keeper, "_SAVING_SECONDS", -1e9)
+    project.lin([1], val=[0.5])
+    interrupt(project, 5, how, "train.epochs=6")
+    assert project.checkpoints()[0].name == "step-00000003.safetensors"  # the two bests before it were not written
+    assert project.w() == approx(0.488)
+    assert project.train("--resume", "train.epochs=6")["best_step"] == 3
+    assert project.w("--checkpoint", "last") == approx(1 - 0.8**6)
+    assert [line["step"] for line in project.log()] == [1, 2, 3, 4, 5, 6]
 
 
 @pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space left on device"), Killed()], ids=["full", "kill"])

@@ -10,7 +10,7 @@ import json
 import os
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -126,7 +126,7 @@ class Checkpoints:
     def save(self, tensors: Mapping[str, Array], frozen: Mapping[str, Array], progress: Progress, keep: int) -> None:
         """Write a checkpoint, and only then delete those beyond the `keep` newest and the best."""
         _require_finite(tensors, progress.step)
-        metadata = {"tlflow_checkpoint": str(FORMAT), "progress": json.dumps(asdict(progress))}
+        metadata = {"tlflow_checkpoint": str(FORMAT), "progress": json.dumps(vars(progress))}
         if frozen:
             metadata["frozen"] = self._save_frozen(frozen).name
         write_tensors(self.path(progress.step), tensors, metadata, checksum=True)

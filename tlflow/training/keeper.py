@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import NamedTuple, Self
 
 from tlflow.data import Dataset, Preprocessing
 from tlflow.errors import TlflowError
+from tlflow.tensorfile import Array
 from tlflow.training.changes import changes
 from tlflow.training.checkpoints import Checkpoint
 from tlflow.training.config import Config
@@ -21,6 +24,17 @@ from tlflow.training.progress import Progress
 from tlflow.training.run import Run, RunWriter
 from tlflow.training.state import State
 from tlflow.training.timeline import Timeline
+
+# Where epochs last milliseconds, writing each new best would take longer than training. Past this much time spent on
+# saving, a best waits in memory, where a better one usually replaces it.
+_SAVING_SECONDS, _SAVING_SHARE = 0.25, 0.05
+_MOST_WAITING_BYTES = 4 << 20
+
+
+class _Snapshot(NamedTuple):
+    changing: Mapping[str, Array]
+    frozen: Mapping[str, Array]
+    progress: Progress
 
 
 class Keeper:
@@ -34,6 +48,8 @@ class Keeper:
         self._damaged: list[Path] = []
         self._run: Run | None = None
         self._log: Log | None = None
+        self._waiting_best: _Snapshot | None = None
+        self._began, self._seconds_saving = time.monotonic(), 0.0
         self.checkpoint: Checkpoint | None = None
 
     def __enter__(self) -> Self:
@@ -41,6 +57,9 @@ class Keeper:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         try:
+            if self._waiting_best:
+                with suppress(TlflowError):
+                    self._write(self._waiting_best)
             if self._run and isinstance(error, TlflowError):
                 if steps := self._run.checkpoints.steps():
                     error.notes.append(f"the newest whole checkpoint is {self._run.checkpoints.path(steps[-1])}")
@@ -90,7 +109,7 @@ class Keeper:
         facts = {"data": dataset.fingerprints, "steps": steps}
         run = self._writer.begin(manifest, None if self.checkpoint else dataset.preprocessing, facts)
         run.checkpoints.set_aside(self._damaged)
-        self._run = run
+        self._run, self._began = run, time.monotonic()
         last_logged = progress.step if progress.settled else progress.step - 1
         self._log = Log(run.log_path, last_logged, self._config.tensorboard)
         self._observer.note("run", str(run.folder))
@@ -101,9 +120,33 @@ class Keeper:
         self._log.write(records)
 
     def save(self, state: State, progress: Progress) -> None:
+        """A checkpoint names its best, so that is on the disk first."""
+        if self._waiting_best and progress.best_step != progress.step:
+            self._write(self._waiting_best)
+        self._write(_Snapshot(state.changing, state.frozen, progress))
+
+    def should_hold(self, state: State) -> bool:
+        return not self._has_time_to_save and sum(x.nbytes for x in state.changing.values()) <= _MOST_WAITING_BYTES
+
+    def hold_best(self, state: State, progress: Progress) -> None:
+        """Copy a new best, to write it later. After a kill, the resume finds the same one again."""
+        copies = {name: x.copy() for name, x in state.changing.items()}
+        self._waiting_best = _Snapshot(copies, state.frozen, deepcopy(progress))
+
+    def catch_up(self) -> None:
+        if self._waiting_best and self._has_time_to_save:
+            self._write(self._waiting_best)
+
+    @property
+    def _has_time_to_save(self) -> bool:
+        return self._seconds_saving < _SAVING_SECONDS + _SAVING_SHARE * (time.monotonic() - self._began)
+
+    def _write(self, snapshot: _Snapshot) -> None:
         assert self._log is not None and self._run is not None
+        self._waiting_best, began = None, time.monotonic()
         self._log.flush()
-        self._run.checkpoints.save(state.changing, state.frozen, progress, self._config.checkpoint.keep)
+        self._run.checkpoints.save(*snapshot, self._config.checkpoint.keep)
+        self._seconds_saving += time.monotonic() - began
 
     def end(self, status: str) -> None:
         self._writer.set_status(status)

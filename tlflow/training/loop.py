@@ -88,9 +88,11 @@ class Loop:
             is_due = (
                 progress.step % every.every == 0 if isinstance(every.every, int) else now - saved_at >= every.seconds
             )
-            if is_due or progress.best_step == progress.step:
+            if is_due:
                 self._save()
                 saved_at = time.monotonic()
+            elif self.keeper:
+                self._keep_best(self.keeper)
             if not self.stop_signal:
                 self._report(first_step, now - began)
 
@@ -185,6 +187,15 @@ class Loop:
             self.stepper.kept.fetch()
             self.keeper.save(self.state, self.progress)
             self._is_saved = True
+
+    def _keep_best(self, keeper: Keeper) -> None:
+        if self.progress.best_step != self.progress.step:
+            keeper.catch_up()
+        elif keeper.should_hold(self.state):
+            self.stepper.kept.fetch()
+            keeper.hold_best(self.state, self.progress)
+        else:
+            self._save()
 
     def _report(self, first_step: int, seconds: float) -> None:
         timeline, step = self.timeline, self.progress.step
