@@ -47,7 +47,9 @@ def test_each_template_is_whole(project, template):
 
 def test_the_wheel_lists_every_package():
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
-    packages = {".".join(path.parent.relative_to(ROOT).parts) for path in ROOT.glob("tlflow/**/*.py")}
+    files = [*ROOT.glob("tlflow/**/*.py"), *ROOT.glob("tlflow/**/*.tl"), *ROOT.glob("runtime/**/*.*[chl]")]
+    folders = {".".join(path.parent.relative_to(ROOT).parts) for path in files if "__pycache__" not in path.parts}
+    packages = {name if name.startswith("tlflow") else f"tlflow.{name}" for name in folders}
     assert packages <= set(settings["tool"]["setuptools"]["packages"])
 
 
@@ -249,3 +251,36 @@ def test_later_formats_are_refused(project):
     record = Path("runs/c/run.json")
     record.write_text(record.read_text().replace('"format": 1', '"format": 2'))
     assert "upgrade tlflow" in project.refusal("eval")
+
+
+def test_an_output_is_what_its_name_says(project):
+    project.cls()
+    project.train()
+    assert project("export", "--format", "safetensors", "-o", "model.onnx").code == 2
+    for command, name in {"export": "model.safetensors", "report": "report.html", "predict": "predictions.csv"}.items():
+        project.ok(command, "-o", f"{command}/", *(["--data", "val.csv"] * (command == "predict")))
+        assert os.listdir(command) == [name]
+    onnx = pytest.importorskip("onnx")
+    project.ok("export", "-o", "model.onnx")
+    assert onnx.load("model.onnx").graph.node
+
+
+def test_a_later_table_can_be_read_otherwise(project):
+    project.cls()
+    project.train()
+    Path("saved.csv").write_text(Path("val.csv").read_text(), encoding="utf-16")
+    for command in ("eval", "predict"):
+        assert "--set data.csv." in project.refusal(command, "--data", "saved.csv")
+        read = project.ok(command, "--data", "saved.csv", "--set", "data.csv.encoding=utf-16")
+        assert read.out == project.ok(command, "--data", "val.csv").out
+
+
+def test_a_locale_that_lacks_a_character_still_gets_its_table(project):
+    project.cls()
+    process = project.start("check", env=os.environ | {"PYTHONIOENCODING": "latin-1"})
+    assert "? hidden.0" in process.communicate()[0]
+
+
+def test_a_path_that_a_run_could_not_store_is_refused_before_training(project):
+    project.lin([1])
+    assert "not UTF-8" in project.refusal("train", "data.test=caf\udce9.npz")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -31,6 +33,10 @@ CheckpointOption = Annotated[
     typer.Option("--checkpoint", metavar="best|last|FILE", help="By default `best` where there is one, else `last`."),
 ]
 RawOption = Annotated[bool, typer.Option("--raw", help="Use the weights themselves, not their `train.ema` average.")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="data.csv.KEY=VALUE", help="Read this table otherwise than the training one."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
@@ -61,13 +67,37 @@ def _only_config() -> str:
     raise TlflowError("there is no config here; name one, or write one with `tlflow init`")
 
 
-def open_trained(folder: Path | None, checkpoint: str | None, raw: bool = False, device: str = "cpu") -> TrainedModel:
-    """Open a run at a checkpoint, and say which were chosen."""
+def output_file(output: str | Path, name: str) -> Path:
+    """The file to write: `output`, or `name` in it if it is a folder. One that ends in a slash is made."""
+    if str(output).endswith("/"):
+        os.makedirs(output, exist_ok=True)
+    return Path(output, name) if os.path.isdir(output) else Path(output)
+
+
+@contextmanager
+def naming_set_option() -> Iterator[None]:
+    """A table's errors name keys of the config, but a trained run no longer reads the user's."""
+    try:
+        yield
+    except TlflowError as error:
+        if "`data.csv." in str(error):
+            error.notes.append("here, a key is set as `--set data.csv.KEY=VALUE`")
+        raise
+
+
+def open_trained(
+    folder: Path | None, checkpoint: str | None, raw: bool = False, device: str = "cpu", settings: Sequence[str] = ()
+) -> TrainedModel:
+    """Open a run at a checkpoint, and say which were chosen. `settings` are those of `--set`."""
+    from tlflow.training.config import load_config
     from tlflow.training.run import Run
     from tlflow.training.trained import TrainedModel
 
+    if not all(setting.startswith("data.csv.") for setting in settings):
+        raise typer.BadParameter("only the keys under `data.csv` can differ from training", param_hint="--set")
     run = Run.open(folder)
     note("run", str(run.folder))
+    run.config = load_config(run.folder, settings)
     model = TrainedModel(run, checkpoint, raw, device)
     progress = model.checkpoint.progress
     remarks = [f"step {progress.step:,}"]

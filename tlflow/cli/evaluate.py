@@ -7,7 +7,16 @@ from typing import Annotated
 import typer
 
 import tlflow
-from tlflow.cli.arguments import CheckpointOption, DeviceOption, JsonOption, RawOption, RunArgument, open_trained
+from tlflow.cli.arguments import (
+    CheckpointOption,
+    DeviceOption,
+    JsonOption,
+    RawOption,
+    RunArgument,
+    SetOption,
+    naming_set_option,
+    open_trained,
+)
 from tlflow.cli.progress import PlainView
 from tlflow.cli.text import console, figure, fits, print_json, table
 
@@ -24,6 +33,7 @@ def evaluate(
     run: RunArgument = None,
     data: Annotated[str | None, typer.Option(metavar="PATH", help="Evaluate on this file or folder.")] = None,
     split: Annotated[SplitName | None, typer.Option(help="By default `test` if there is one, else `val`.")] = None,
+    settings: SetOption = None,
     checkpoint: CheckpointOption = None,
     raw: RawOption = False,
     device: DeviceOption = "cpu",
@@ -32,9 +42,10 @@ def evaluate(
     """Measure a trained model on a whole split."""
     if data is not None and split is not None:
         raise typer.BadParameter("give it or --split, not both", param_hint="--data")
-    model = open_trained(run, checkpoint, raw, device)
+    model = open_trained(run, checkpoint, raw, device, settings or ())
     name = None if data is not None else split.value if split else model.default_split
-    result = tlflow.Model(model).evaluate(data, split=name, observer=PlainView())
+    with naming_set_option():
+        result = tlflow.Model(model).evaluate(data, split=name, observer=PlainView())
     if not as_json:
         return _show(result)
     where = {"run": str(model.run.folder), "checkpoint": str(model.checkpoint.path), "split": name}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tlflow.cli.arguments import CheckpointOption, JsonOption, RawOption, RunArgument, open_trained
+from tlflow.cli.arguments import CheckpointOption, JsonOption, RawOption, RunArgument, open_trained, output_file
 from tlflow.cli.text import note, print_json
 
 if TYPE_CHECKING:
@@ -46,9 +46,12 @@ CpuOption = Annotated[
 
 def export(
     run: RunArgument = None,
-    format: Annotated[Format, typer.Option(help="What to write.")] = Format.safetensors,
+    format: Annotated[
+        Format | None, typer.Option(help="What to write. By default, what --output ends in, else safetensors.")
+    ] = None,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", help="Where to write. By default, into the run folder.")
+        str | None,
+        typer.Option("-o", "--output", metavar="PATH", help="Where to write. By default, into the run folder."),
     ] = None,
     checkpoint: CheckpointOption = None,
     dtype: Annotated[Narrow | None, typer.Option(help="Store the floats of a safetensors file in this type.")] = None,
@@ -61,6 +64,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a trained model for use elsewhere."""
+    format = _format_of(output, format)
     if dtype and format is not Format.safetensors:
         raise typer.BadParameter("applies only to --format safetensors", param_hint="--dtype")
     of_library = {"--method": methods, "--train": trains, "--name": name, "--platform": platform, "--cpu": cpu}
@@ -71,15 +75,21 @@ def export(
         from tlflow.export.library import LibrarySettings
 
         settings = LibrarySettings(name, methods or ["forward"], trains, platform, cpu)
-        written = _write_library(model, output or model.run.folder / "lib", settings)
+        written = _write_library(model, Path(output or model.run.folder / "lib"), settings)
     else:
-        written = _write_file(model, output or model.run.folder, format, dtype)
+        written = _write_file(model, output_file(output or model.run.folder, f"model.{format}"), format, dtype)
     if as_json:
         print_json({"run": str(model.run.folder), "checkpoint": str(model.checkpoint.path), **written})
 
 
-def _write_file(model: "TrainedModel", output: Path, format: Format, dtype: Narrow | None) -> dict[str, str]:
-    path = output / f"model.{format}" if output.is_dir() else output
+def _format_of(output: str | None, stated: Format | None) -> Format:
+    named = {".onnx": Format.onnx, ".safetensors": Format.safetensors}.get(Path(output or "").suffix.lower())
+    if stated and named and stated is not named:
+        raise typer.BadParameter(f"it ends in .{named}, but --format is {stated}", param_hint="--output")
+    return stated or named or Format.safetensors
+
+
+def _write_file(model: "TrainedModel", path: Path, format: Format, dtype: Narrow | None) -> dict[str, str]:
     if format is Format.onnx:
         from tlflow.export.onnx import export_onnx
 

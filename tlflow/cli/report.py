@@ -1,18 +1,20 @@
 """`tlflow report`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tlflow.cli.arguments import CheckpointOption, RunArgument
+from tlflow.cli.arguments import CheckpointOption, RunArgument, output_file
 from tlflow.cli.text import note
 
 
 def report(
     run: RunArgument = None,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", help="Where to write. By default, report.html in the run folder.")
+        str | None,
+        typer.Option(
+            "-o", "--output", metavar="PATH", help="Where to write. By default, report.html in the run folder."
+        ),
     ] = None,
     checkpoint: CheckpointOption = None,
 ) -> None:
@@ -24,6 +26,6 @@ def report(
     opened = Run.open(run)
     note("run", str(opened.folder))
     page = report_page(opened, checkpoint, lambda warning: note("warning", warning))
-    path = output or opened.folder / "report.html"
+    path = output_file(output or opened.folder, "report.html")
     write_atomically(path, [page.encode(errors="replace")])
     note("wrote", str(path))

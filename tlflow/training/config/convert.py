@@ -189,6 +189,8 @@ def _locate(item: Item, text: str, root: str | None) -> str:
     """An absolute path or a URL. A path in an override is relative to the working folder, whatever the root."""
     if "\0" in text:
         raise TlflowError("a path cannot hold a NUL character", item.place)
+    if re.search("[\ud800-\udfff]", f"{item.folder}{text}"):  # the run's YAML could not hold it
+        raise TlflowError("this path, or the folder that it starts from, has a name that is not UTF-8", item.place)
     text = os.path.expanduser(text)
     if _URL.match(text):
         return text
