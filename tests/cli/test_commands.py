@@ -284,3 +284,12 @@ def test_a_locale_that_lacks_a_character_still_gets_its_table(project):
 def test_a_path_that_a_run_could_not_store_is_refused_before_training(project):
     project.lin([1])
     assert "not UTF-8" in project.refusal("train", "data.test=caf\udce9.npz")
+
+
+def test_a_near_miss_names_the_run_or_the_config(project):
+    project.lin([1])
+    project.train()
+    for wrong in ("c", "c.yaml", "runs", project.checkpoints()[0]):
+        assert "did you mean runs/c?" in project.refusal("export", wrong)
+    assert "did you mean `c.yaml`?" in project.refusal("train", "c")
+    assert [run["run"] for run in project.json("list", "runs/c")["runs"]] == ["runs/c"]

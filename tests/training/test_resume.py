@@ -263,3 +263,35 @@ def test_kills_at_random_moments(project, kills):
     project.ok("train", *settings)
     assert project.state() == project.state("unbroken")
     assert project.log() == project.log("unbroken")
+
+
+def test_edits_inside_the_run_folder_are_changes(project):
+    project.lin([1])
+    project.train()
+    config, source = Path("runs/c/config.yaml"), Path("runs/c/sources/small.tl")
+    config.write_text(config.read_text().replace("lr: 0.1", "lr: 0.5").replace("epochs: 1", "epochs: 2"))
+    source.write_text(source.read_text().replace("x * self.w", "self.w * x"))
+    message = project.refusal("train", "runs/c", "--resume")
+    assert "optimizer.lr: 0.1 -> 0.5" in message and "small.tl has been edited" in message
+    project.ok("train", "runs/c", "--resume", "--accept-changes")
+    assert project.w() == approx(1.0)
+    project.ok("train", "runs/c", "--resume", "train.epochs=3")
+
+
+def test_data_that_has_moved_is_traced_to_its_line(project):
+    project.lin([1], val=[1])
+    assert "absent.npz, which does not exist" in project.ok("train", "c.yaml", "data.test=absent.npz").err
+    os.rename("val.npz", "moved.npz")
+    assert "`data.val` names it, at c.yaml:" in project.refusal("train", "c.yaml")
+    assert "`data.val` names it, at runs/c/config.yaml:" in project.refusal("eval", "--split", "val")
+    config = Path("runs/c/config.yaml")
+    config.write_text(config.read_text().replace("val.npz", "moved.npz"))
+    assert project.json("eval", "--split", "val")["loss"] == approx(0.64)
+    project.ok("train", "runs/c", "--resume", "train.epochs=2")
+
+
+def test_checkpoints_that_have_lost_their_record_are_not_trained_over(project):
+    project.lin([1])
+    project.train()
+    os.remove("runs/c/run.json")
+    assert "would overwrite" in project.refusal("train", "c.yaml", "output=runs/c", "--resume")

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tlflow.data.config import FITTED_SETTINGS
-from tlflow.lang import inputs
 from tlflow.training.config import Config, as_plain, flatten
-from tlflow.training.run import SOURCES, Run
+from tlflow.training.run import Run, copied_files
 
 # These decide neither the weights nor which checkpoint is the best. The length is judged by its steps.
 _FREE = (
@@ -48,7 +47,7 @@ class Change(NamedTuple):
 
 def changes(run: Run, config: Config, fingerprints: Mapping[str, str], steps: int) -> list[Change]:
     """Each change that would make the resumed run differ from an unbroken one. Moving files is none."""
-    found = [*_settings(run.config, config), *_sources(run, Path(config.model.source))]
+    found = [*_settings(run.trained_config, config), *_sources(run, Path(config.model.source))]
     for split, fingerprint in fingerprints.items():
         if run.record["data"].get(split, fingerprint) != fingerprint:
             found.append(Change(f"data.{split}", f"data.{split}: its content has changed"))
@@ -80,9 +79,10 @@ def _shown(value: Any) -> str:
 
 
 def _sources(run: Run, source: Path) -> Iterator[Change]:
-    main, *modules = (run.folder / SOURCES / name for name in run.manifest.sources)
-    pairs = [(source, main), *((source.with_name(copy.name), copy) for copy in modules)]
-    pairs += [(inputs.locate(name, source), inputs.copy_of(name, main)) for name in run.manifest.inputs]
-    for current, copy in pairs:
+    for current, copy in copied_files(
+        run.folder, [source, *map(source.with_name, run.manifest.sources[1:])], run.manifest
+    ):
         if not (current.is_file() and copy.is_file() and current.read_bytes() == copy.read_bytes()):
             yield Change("model.source", f"model.source: {current} differs from {copy}")
+        elif run.is_edited(copy):
+            yield Change("model.source", f"model.source: {copy} has been edited")

@@ -26,7 +26,7 @@ class RunSummary:
 def compare_runs(folder: Path) -> tuple[list[RunSummary], list[str]]:
     """Each run with only the settings in which the runs differ, and a line for each run that cannot be read."""
     runs, problems = [], []
-    for run in Run.all_under(folder):
+    for run in [Run(folder)] if Run(folder).exists else Run.all_under(folder):
         try:
             runs.append(summarise(run, read_log(run.log_path)))
         except TlflowError as error:

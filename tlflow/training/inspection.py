@@ -48,7 +48,7 @@ class Inspection:
 
     def describe_inputs(self, observer: Observer) -> None:
         """The data, and `init_from`, whose names and shapes are checked here."""
-        describe_data(self.dataset, observer)
+        describe_data(self.recipe.config, self.dataset, observer)
         describe_host_work(self.programs.step.plan.on_host, observer)
         with self.recipe.config.blame("model.init_from"):
             Pretrained(self.recipe.config.model, self.programs.manifest).report_unused(observer)

@@ -8,7 +8,8 @@ import json
 import os
 import re
 import time
-from collections.abc import Mapping
+import zlib
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
@@ -16,9 +17,8 @@ from typing import IO, Any
 from tlflow.data import Preprocessing, load_preprocessing
 from tlflow.errors import Place, TlflowError
 from tlflow.files import explained, write_atomically
-from tlflow.lang import inputs
 from tlflow.training.checkpoints import Checkpoints
-from tlflow.training.config import Config, as_plain, dump_config, load_config
+from tlflow.training.config import Config, as_plain, dump_config, load_config, parse_config
 from tlflow.training.manifest import Manifest
 
 FORMAT = 1
@@ -49,8 +49,8 @@ class Run:
                 raise TlflowError(f"no run under ./{RUNS}; name a run folder, or make one with `tlflow train CONFIG`")
             folder = runs[-1].folder
         if not (run := cls(folder)).exists:
-            inside = [str(run.folder) for run in cls.all_under(folder)[-3:]]
-            notes = [f"it holds the runs {', '.join(inside)}"] if inside else []
+            near = [cls(RUNS / folder.stem), cls(folder.parent.parent), *cls.all_under(folder)[-3:]]
+            notes = [f"did you mean {other.folder}?" for other in near if other.exists]
             raise TlflowError(f"{folder} is not a run folder: it has no {RECORD}", notes=notes)
         run.check_format()
         return run
@@ -81,6 +81,9 @@ class Run:
                 Manifest.from_json(record["model"])
                 if not all(isinstance(record[key], kind) for key, kind in _RECORD_TYPES.items()):
                     raise TypeError
+                written = record.setdefault("written", {"config": "", "checksums": {}})
+                if not (isinstance(written["config"], str) and isinstance(written["checksums"], dict)):
+                    raise TypeError
         except (ValueError, TypeError, KeyError, AttributeError):
             raise TlflowError("this is not a whole record of a tlflow run", Place(str(path))) from None
         if is_newer:
@@ -97,6 +100,17 @@ class Run:
     @cached_property
     def config(self) -> Config:
         return load_config(self.folder / CONFIG)
+
+    @property
+    def trained_config(self) -> Config:
+        """As training last saw it, since a person may have edited the file."""
+        text = self.record["written"]["config"]
+        return parse_config(text, self.folder / CONFIG) if text else self.config
+
+    def is_edited(self, copy: Path) -> bool:
+        """Whether one of the copied files differs from the one that training read."""
+        found = zlib.crc32(copy.read_bytes())
+        return bool(self.record["written"]["checksums"].get(copy.relative_to(self.folder).as_posix(), found) != found)
 
     @cached_property
     def manifest(self) -> Manifest:
@@ -143,7 +157,7 @@ class RunWriter:
                 raise TlflowError(f"{folder} already holds a run", config.place("output"), notes)
             run.check_format()
             self.previous = run
-        elif not os.path.exists(folder / _LOCK):
+        elif not os.path.exists(folder / _LOCK) or run.checkpoints.steps():  # else a start that was killed at once
             for name in (CONFIG, LOG, SOURCES, CHECKPOINTS):
                 if os.path.exists(folder / name):
                     message = f"{folder} is not a run, and a run there would overwrite its `{name}`"
@@ -161,21 +175,20 @@ class RunWriter:
                     raise TlflowError(f"{folder} already holds a run", self._config.place("output"))
             for name in (SOURCES, CHECKPOINTS):
                 (folder / name).mkdir(exist_ok=True)
-            sources = [Path(source) for source in manifest.sources]
-            for source in sources:
-                write_atomically(folder / SOURCES / source.name, [source.read_bytes()])
-            for name in manifest.inputs:
-                copy = inputs.copy_of(name, folder / SOURCES / sources[0].name)
+            sources, checksums = [Path(source) for source in manifest.sources], {}
+            for original, copy in copied_files(folder, sources, manifest):
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(copy, [inputs.locate(name, sources[0]).read_bytes()])
+                write_atomically(copy, [content := original.read_bytes()])
+                checksums[copy.relative_to(folder).as_posix()] = zlib.crc32(content)
             if preprocessing is not None:
                 preprocessing.save(folder)
         plain = as_plain(self._config) | {"output": "."}
         plain["model"] |= {"source": f"{SOURCES}/{sources[0].name}"}
+        written = {"config": dump_config(plain), "checksums": checksums}
         write_atomically(folder / CONFIG, [dump_config(plain).encode(errors="surrogateescape")])
         model = manifest.to_json() | {"sources": [source.name for source in sources]}
         name = self.previous.record["name"] if self.previous else self._config.name
-        self._record = {"format": FORMAT, "name": name, **facts, "model": model}
+        self._record = {"format": FORMAT, "name": name, **facts, "model": model, "written": written}
         self.set_status("running")
         return Run(folder)
 
@@ -196,6 +209,17 @@ class RunWriter:
     def close(self) -> None:
         if self._lock is not None:
             self._lock.close()
+
+
+def copied_files(folder: Path, sources: Sequence[Path], manifest: Manifest) -> list[tuple[Path, Path]]:
+    """Each of the model's sources and each file that it reads, with the place of its copy in a run folder."""
+    copies = [folder / SOURCES / Path(name).name for name in manifest.sources]
+    pairs = list(zip(sources, copies))
+    if manifest.inputs:
+        from tlflow.lang import inputs
+
+        pairs += [(inputs.locate(name, sources[0]), inputs.copy_of(name, copies[0])) for name in manifest.inputs]
+    return pairs
 
 
 def _try_lock(file: IO[bytes], mode: int) -> bool:

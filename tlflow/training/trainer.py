@@ -53,7 +53,7 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
         dataset = read_dataset(config, ranks.from_leader(keeper.claim(resume) if keeper else None))
         if any(theirs != dataset.fingerprints for theirs in ranks.from_all(dataset.fingerprints)):
             raise TlflowError("the ranks read different data; give each the same files", config.place("data.train"))
-        describe_data(dataset, observer)
+        describe_data(config, dataset, observer)
         progress = ranks.from_leader(keeper.starting_point(dataset, accept_changes) if keeper else Progress())
         timeline = Timeline(config, dataset.train.rows, progress)
 
@@ -87,11 +87,13 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
         return Outcome(folder, progress, programs.step.path, loop.status, loop.stop_signal)
 
 
-def describe_data(dataset: Dataset, observer: Observer) -> None:
+def describe_data(config: Config, dataset: Dataset, observer: Observer) -> None:
     for subject, text in dataset.summary():
         observer.note(subject, text)
     for warning in dataset.warnings:
         observer.warn(warning)
+    if isinstance(test := config.data.test, str) and "://" not in test and not Path(test.partition("#")[0]).exists():
+        observer.warn(f"`data.test` is {test}, which does not exist; `tlflow eval` will need it")
 
 
 def describe_host_work(operations: Sequence[tuple[str, Place | None]], observer: Observer) -> None:

@@ -1,6 +1,6 @@
 """The config: YAML and overrides in, one validated frozen object out."""
 
-from tlflow.training.config.load import as_plain, dump_config, flatten, load_config
+from tlflow.training.config.load import as_plain, dump_config, flatten, load_config, parse_config
 from tlflow.training.config.schema import (
     CheckpointConfig,
     Config,
@@ -25,4 +25,5 @@ __all__ = [
     "dump_config",
     "flatten",
     "load_config",
+    "parse_config",
 ]

@@ -50,6 +50,10 @@ def read_document(path: Path) -> Item:
     except UnicodeDecodeError as error:
         place = Place(str(path), raw.count(b"\n", 0, error.start) + 1)
         raise TlflowError("this is not UTF-8 text; save the config as UTF-8", place) from None
+    return parse_document(text, path)
+
+
+def parse_document(text: str, path: Path) -> Item:
     return _Composer(text, Place(str(path)), path.absolute().parent).document()
 
 

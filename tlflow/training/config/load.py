@@ -13,7 +13,7 @@ import yaml
 
 from tlflow.errors import Place, TlflowError
 from tlflow.training.config.convert import Converter, expand_short_form, keys_of, section_of
-from tlflow.training.config.document import MOST_DEPTH, Item, read_document, read_override
+from tlflow.training.config.document import MOST_DEPTH, Item, parse_document, read_document, read_override
 from tlflow.training.config.schema import Config
 
 MOST_BASES = 16
@@ -24,11 +24,23 @@ _SAFE_UNQUOTED = re.compile(r"(?!(?i:true|false|null)$)[A-Za-z_/$][\w./$-]*")
 def load_config(path: Path, overrides: Iterable[str] = ()) -> Config:
     """Read a config, and apply `KEY=VALUE` overrides in order. A run folder stands for its own config."""
     path = path / "config.yaml" if os.path.isdir(path) else path
+    if not os.path.exists(path) and not path.suffix:
+        meant = [each for each in (f"{path}.yaml", f"configs/{path}.yaml", f"runs/{path}") if os.path.exists(each)]
+        raise TlflowError(f"there is no config {path}" + "".join(f"; did you mean `{each}`?" for each in meant[:1]))
     if path.suffix == ".tl":
         raise TlflowError(f"{path} is a model; this needs a YAML config whose `model.source` names it")
     merged = _read_with_bases(path, ())
     for override in overrides:
         merged = _merge(merged, _parse_override(override), Config)
+    return _converted(merged, path)
+
+
+def parse_config(text: str, path: Path) -> Config:
+    """What `dump_config` gave, as if the file at `path` held it."""
+    return _converted(parse_document(text, path), path)
+
+
+def _converted(merged: Item, path: Path) -> Config:
     converter = Converter()
     root = merged._replace(place=Place(str(path)))
     converter.places[""] = root.place

@@ -7,6 +7,7 @@ The loader, the JSON Schema and the reference page are all driven by these class
 
 # ruff: noqa: RUF009
 import math
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -251,4 +252,10 @@ class Config:
             yield
         except TlflowError as error:
             error.place = error.place or self.place(error.key if isinstance(error, SettingError) else key)
+            if error.place and not os.path.exists(file := error.place.file):
+                error.notes += [
+                    f"`data.{split}` names it, at {self.place(f'data.{split}')}"
+                    for split in ("train", "val", "test")
+                    if getattr(self.data, split) == file
+                ]
             raise
