@@ -23,7 +23,7 @@ def folder(tmp_path):
 
 def test_subfolders_are_sorted_classes_and_clutter_is_skipped(folder, write, batch, tmp_path):
     path = folder({"dog/1.PNG": PIXELS, "cat/deep/1.bmp": 255 - PIXELS, "cat/2.png": PIXELS[..., 0]})
-    for clutter in ("cat/._2.png", ".DS_Store", "__MACOSX/cat/2.png", "dog/notes.txt"):
+    for clutter in ("cat/._2.png", ".DS_Store", "__MACOSX/cat/2.png", "cat/@eaDir/2.png/small.jpg", "dog/notes.txt"):
         write(f"images/{clutter}", "clutter")
     (tmp_path / "images/dog/loop").symlink_to(path)
     dataset = load_dataset(DataConfig(path), "classes")
@@ -69,3 +69,13 @@ def test_a_faulty_image_is_named(folder, write, name, content, message):
     write(f"images/{name}", content) if isinstance(content, str) else folder({name: content})
     with pytest.raises(TlflowError, match=message):
         load_dataset(DataConfig(path), "classes")
+
+
+def test_splits_are_not_classes_and_a_class_is_not_lost_in_silence(folder, write):
+    path = folder({f"{part}/1.png": PIXELS for part in ("train/caf\u00e9", "train/tea", "test/cafe\u0301")})
+    with pytest.raises(TlflowError, match="test and train look like splits"):
+        load_dataset(DataConfig(path), "classes")
+    write("images/train/milk/1.heic", "")
+    dataset = load_dataset(DataConfig(f"{path}/train", val=f"{path}/test"), "classes")
+    assert dataset.val.arrays["y"].tolist() == [0]
+    assert "`milk` has no image" in dataset.warnings[1]

@@ -2,6 +2,9 @@ import csv
 import gzip
 import io
 import json
+import os
+import signal
+import threading
 from pathlib import Path
 
 import duckdb
@@ -9,6 +12,7 @@ import numpy as np
 import pytest
 
 from tlflow.data import CsvConfig, DataConfig, load_dataset, load_preprocessing, load_split
+from tlflow.data.tables.cells import open_cells
 from tlflow.errors import TlflowError
 
 ROWS = [
@@ -134,7 +138,6 @@ def test_ambiguous_values_are_never_guessed(load, content, setting, raw):
         ('a,b,label\n1,"two\nlines",x\n\n2,3,4,y\n', ":5: this row has 4 cells, but the header on line 1 has 3"),
         ("a,b,label\n1,2,x\n2,y\n", ":3: this row has 2 cells"),
         ('a,label\n1,x\n2,"y\n3,x\n', ":3: the quotes in this row are broken"),
-        ("a,label\n1,x\n2,y\na,label\n3,x\n", ":4: `a` in column `a` is not a number"),
         ("a,label\n1,x\ninf,y\n", ":3: `inf` in column `a` is not a number"),
         ("a,b,label\nu,1,x\nv,2,y\nTotal,3,\n", ":4: the last row looks like a total"),
         ("a,label\n2024-01-01,x\n2024-02-30,y\n", ":3: `2024-02-30` in column `a` is not a date"),
@@ -210,6 +213,38 @@ def test_numbers_never_become_categories_in_silence(load):
         load("a,label\n" + "".join(f"{n}.5,x\nunknown,y\nunknown,y\n" for n in range(30)))
     assert load("a,label\n05,x\n1.5,y\n").train.arrays["x"].tolist() == [[5], [1.5]]
     assert "has leading zeros" in load("a,label\n05,x\n15,y\n").warnings[0]
+    weights = "a,label\n" + "".join(f"{n}kg,x\n{n}kg,y\n" for n in range(12))
+    assert "most start with a digit, as `0kg` does" in load(weights).warnings[0]
+    assert not load(weights, columns={"a": "category"}).warnings
+    assert load(weights, csv=CsvConfig(units=("kg",))).train.arrays["x"].max() == 11
+
+
+def test_differences_that_an_f32_would_lose_are_warned_of(load):
+    assert "differ too little" in load("at,label\n1700000000000,x\n1700000009000,y\n").warnings[0]
+    assert not load("at,label\n1700000000000,x\n1701000000000,y\n").warnings
+
+
+def test_prices_are_not_taken_for_classes(load):
+    prices = "a,label\n" + "".join(f"{n % 3},{n}000\n" for n in range(1, 30))
+    with pytest.raises(TlflowError, match="for regression, set `loss: mse`"):
+        load(prices)
+    assert len(load(prices, columns={"label": "category"}).preprocessing.classes) == 29
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_the_header_of_a_joined_file_is_no_example(load, mark):
+    with pytest.raises(TlflowError, match=r"data\.csv:4: this row repeats the header"):
+        load(f"{mark}city,label\nOslo,x\nRome,y\n" * 2)
+
+
+def test_ctrl_c_in_a_query_stays_a_keyboard_interrupt(write):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt), open_cells(Path(write("data.csv", table())), CsvConfig(), []) as cells:
+            threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+            next(cells.chunks(["(SELECT sum(range) FROM range(100000000000))"]))
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def test_a_lone_later_row_is_read_in_the_training_notation(load, write):

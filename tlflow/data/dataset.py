@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from tlflow.data.config import DataConfig, Source
 from tlflow.data.order import Holdout
 from tlflow.errors import Place, TlflowError
+from tlflow.files import write_atomically
 
 if TYPE_CHECKING:
     from tlflow.graph import Node
@@ -121,7 +122,7 @@ class Preprocessing(ABC):
         return []
 
     def save(self, folder: Path) -> None:
-        (folder / PREPROCESSING_FILE).write_text(json.dumps(self.to_json(), indent=1), encoding="utf-8")
+        write_atomically(folder / PREPROCESSING_FILE, [json.dumps(self.to_json(), indent=1).encode()])
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, "kind": self.kind, **asdict(self)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,11 +24,13 @@ from tlflow.errors import Place, TlflowError, did_you_mean
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 _GREY_MODES = ("1", "L", "LA", "I;16", "I;16B")
 _DECODED_AT_ONCE = 64
+_HIDDEN = (".", "__MACOSX", "@eaDir")  # the last holds a Synology server's thumbnails
+_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +45,10 @@ class Images(Arrays):
             raise SettingError("data.image.channels", "must be 1 for grey or 3 for RGB")
         folder = _Folder(fetch_one(source, "an image folder"))
         classes = folder.classes()
+        if len(splits := [name for name in classes if name.lower() in _SPLIT_NAMES]) > 1:
+            message = f"the subfolders {' and '.join(splits)} look like splits, not classes"
+            notes = ["name each as `data.train`, `data.val` or `data.test`"]
+            raise TlflowError(message, Place(str(folder.path)), notes)
         if len(classes) < 2 and task == "any":
             classes = []
         elif len(classes) < 2 or (task == "binary" and len(classes) > 2):
@@ -97,12 +104,15 @@ class _Folder:
         warnings = [
             f"skipping {counted(len(self._others), 'other file')}, such as {file.name}" for file in self._others[:1]
         ]
+        if classes:
+            bare = sorted({self._label(file) for file in self._others} - {"", *map(self._label, self.files)})
+            warnings += [f"the subfolder `{name}` has no image of a known format, and is left out" for name in bare]
         fingerprint = digest_of([digest, [self._label(file) for file in self.files]])
         return Loaded(arrays, fields, str(self.path), fingerprint, tuple(warnings))
 
     def _label(self, file: Path) -> str:
         below = file.parts[len(self.path.parts) :]
-        return below[0] if len(below) > 1 else ""
+        return unicodedata.normalize("NFC", below[0]) if len(below) > 1 else ""  # macOS decomposes accents
 
     def _labels(self, classes: list[str]) -> Array:
         numbers = {name: number for number, name in enumerate(classes)}
@@ -136,7 +146,7 @@ class _Folder:
 def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
     """Files that are not hidden. Links are followed, except those back to a folder above."""
     with reading(folder, what="this folder"):
-        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
+        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith(_HIDDEN))
     above = (*above, folder.resolve())
     for entry in entries:
         if not entry.is_dir():

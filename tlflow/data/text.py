@@ -19,6 +19,7 @@ from tlflow.data.fetch import fetch, fetch_one
 from tlflow.data.order import Holdout
 from tlflow.data.tokenizers import Bytes, Characters, Pretrained, Tokenizer, UnknownCharacter, code_points
 from tlflow.errors import Place, TlflowError
+from tlflow.files import write_atomically
 
 if TYPE_CHECKING:
     from tlflow.graph import Node
@@ -123,7 +124,7 @@ class Text(Preprocessing):
 
     def save(self, folder: Path) -> None:
         if self.file:
-            (folder / TOKENIZER_FILE).write_bytes(self.file.read_bytes())
+            write_atomically(folder / TOKENIZER_FILE, [self.file.read_bytes()])
         super().save(folder)
 
     def to_json(self) -> dict[str, Any]:

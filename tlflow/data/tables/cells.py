@@ -53,8 +53,13 @@ def open_cells(path: Path, config: CsvConfig, expected: Sequence[str]) -> Iterat
                 "threads": 1,  # each further thread buffers rows of its own, and gains little
             }
             with duckdb.connect(config=settings) as database:
-                database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-                yield Cells(database, path, config, expected, Path(scratch))
+                try:
+                    database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+                    yield Cells(database, path, config, expected, Path(scratch))
+                except RuntimeError as error:
+                    if str(error) == "Query interrupted":  # DuckDB's only sign of a Ctrl-C in a query
+                        raise KeyboardInterrupt from None
+                    raise
 
 
 class Cells:
@@ -68,7 +73,7 @@ class Cells:
         self._database = database
         self._csv: CsvFile | None = None
         self._is_json = suffix_of(path) in (".jsonl", ".ndjson", ".json")
-        if suffix_of(path) in (".xlsx", ".xls", ".ods", ".numbers"):
+        if suffix_of(path) in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers"):
             raise TlflowError("a spreadsheet cannot be read as it is: save it as CSV", Place(str(path)))
         if suffix_of(path) == ".parquet":
             names = self._load_parquet()
@@ -83,6 +88,7 @@ class Cells:
         if not self.rows:
             raise TlflowError("the table has a header, but no rows", self.header_place)
         self._refuse_total()
+        self._refuse_second_header()
 
     @property
     def delimiter(self) -> str | None:
@@ -212,6 +218,16 @@ class Cells:
         position, label = next(((position, cell) for position, cell in enumerate(last) if cell), (0, ""))
         if self._csv and _TOTAL.fullmatch(label) and self.row_holding(position, label) == self.rows - 1:
             raise self.error(self.rows - 1, "the last row looks like a total, not an example; remove it")
+
+    def _refuse_second_header(self) -> None:
+        """As files that were joined end to end have. Names such as `0, 1` could be a true row too."""
+        named = [(position, name) for position, name in enumerate(self.names) if name][:8]
+        if self._csv and len(named) > 1 and not any(name[0].isdigit() for _, name in named):
+            same = " AND ".join(f"ltrim(c{position}, chr(65279)) = {_literal(name)}" for position, name in named)
+            if (
+                row := self._database.execute(f"SELECT min(rowid) FROM cells WHERE {same}").fetchall()[0][0]
+            ) is not None:
+                raise self.error(row, "this row repeats the header; remove it")
 
 
 def _literal(text: str) -> str:

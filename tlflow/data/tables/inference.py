@@ -114,7 +114,18 @@ def _infer(name: str, sample: Counter[str], config: DataConfig, warnings: list[s
         warnings.append(f"column `{name}` looks like an id, but the model sees it as a number; {settle}")
     if kind == "category" and _are_codes(sample):
         warnings.append(f"column `{name}` has leading zeros, so it is read as categories; {settle}")
+    elif kind == "category" and (numeric := _led_by_digits(sample)):
+        warnings.append(
+            f"column `{name}` is read as categories, though most start with a digit, as `{numeric[0][:30]}` does; "
+            f"for numbers, see `data.csv.units` and `data.csv.missing`, or else {settle}"
+        )
     return kind
+
+
+def _led_by_digits(sample: Counter[str]) -> list[str]:
+    """Values such as `12kg` or `9:15`, where they are many and most."""
+    found = [text for text in sample if text[0].isdigit()]
+    return found if 2 * len(found) > max(len(sample), _ROWS_TO_JUDGE) else []
 
 
 def _counts_rows(sample: Counter[str]) -> bool:
@@ -130,10 +141,12 @@ def _classes(cells: Cells, position: int, task: Task, is_declared: bool, warning
     labels = sorted(set(map(spelling.canonical, cells.distinct(position, MOST_CLASSES + 1))) - {""})
     numbers = [spelling.parse_number(label, "," if "," in label else ".") for label in labels]
     is_numeric = None not in numbers
-    is_continuous = is_numeric and len(labels) > _ROWS_TO_JUDGE and any(number % 1 for number in numbers if number)
+    has_fractions = any(number % 1 for number in numbers if number)
+    is_continuous = is_numeric and len(labels) > _ROWS_TO_JUDGE and (has_fractions or 2 * len(labels) > cells.rows)
     if len(labels) > MOST_CLASSES or (is_continuous and not is_declared):
         message = f"column `{name}` holds too many different values to be classes; for regression, set `loss: mse`"
-        raise TlflowError(message, cells.header_place)
+        notes = [f"if they are classes, say so: `data.columns: {{{name}: category}}`"] * (len(labels) <= MOST_CLASSES)
+        raise TlflowError(message, cells.header_place, notes)
     if len(labels) < 2 or (task == "binary" and len(labels) > 2):
         need = "binary cross-entropy needs two classes" if task == "binary" else "there must be two classes or more"
         raise TlflowError(f"{need}, but column `{name}` has {len(labels)}: {', '.join(labels[:8])}", cells.header_place)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tlflow.graph import Node
 
 _NUMBERS_LISTED = 12
+_LEAST_SPREAD = 1e-6  # of a column, as a share of its mean: about ten steps of an f32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +83,11 @@ class Table(Preprocessing):
         ]
         for name, (one, other) in ((name, pair) for name, known in spelt for pair in lookalikes(known)[:1]):
             warnings.append(f"`{one}` and `{other}` are separate values of `{name}`; spell them alike if they are one")
+        warnings += [
+            f"the values of `{name}` differ too little for the seven digits of an f32; subtract a constant from them"
+            for name, column in fitted.items()
+            if column.kind == "number" and 0 < column.scales[""].std < _LEAST_SPREAD * abs(column.scales[""].mean)
+        ]
         targets_fitted = draft.targets if draft.classes else [fitted[column.name] for column in draft.targets]
         return replace(draft, columns=inputs, targets=targets_fitted, class_counts=counts.tolist()), warnings
 
