@@ -54,6 +54,10 @@ class TlflowError(Exception):
         self.place = place
         self.notes = list(notes)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that a process pool can hand it back, whatever arguments a subclass takes."""
+        return TlflowError, (self.message,), vars(self)
+
     def __str__(self) -> str:
         if self.place is None:
             return "\n".join([self.message, *(f"  {note}" for note in self.notes)])

@@ -1,5 +1,6 @@
 import csv
 import io
+import pickle
 import re
 import signal
 import subprocess
@@ -158,3 +159,21 @@ def test_a_struct_with_its_weights(project):
     mean.weights["centre"] = [1]
     loss, _, gradients = mean.gradients(np.float32([[2], [6]]))
     assert (loss, gradients["centre"]) == (13, -6)
+
+
+def test_errors_survive_a_process_pool_and_mark_the_run(project):
+    class Faulty(tlflow.Observer):
+        def update(self, status):
+            raise ZeroDivisionError
+
+    project.cls()
+    with pytest.raises(tlflow.TlflowError) as raised:
+        tlflow.train("c.yaml", {"data.columns.absent": "id"})
+    assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
+    with pytest.raises(ZeroDivisionError):
+        tlflow.train("c.yaml", observer=Faulty())
+    assert project.json("list")["runs"][0]["status"] == "failed"
+    run = tlflow.train("c.yaml")
+    assert pickle.loads(pickle.dumps(tlflow.Interrupted(run, 2))).run == run
+    with pytest.raises(tlflow.TlflowError, match="not `valid`"):
+        tlflow.load(run).evaluate(split="valid")

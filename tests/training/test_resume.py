@@ -295,3 +295,11 @@ def test_checkpoints_that_have_lost_their_record_are_not_trained_over(project):
     project.train()
     os.remove("runs/c/run.json")
     assert "would overwrite" in project.refusal("train", "c.yaml", "output=runs/c", "--resume")
+
+
+def test_the_list_forgets_a_best_that_no_longer_compares(project):
+    project.lin([1], val=[0.2])
+    project.train()
+    project.lin([1], val=[5])
+    project.train("--resume", "--accept-changes", "train.epochs=2")
+    assert project.train("--resume", "train.epochs=3")["best_step"] == project.json("list")["runs"][0]["best_step"] == 3

@@ -70,6 +70,8 @@ class Model:
         """Measure on a file or a folder, or on a split: by default the test split, else the validation split."""
         if data is not None and split is not None:
             raise TypeError("give `data` or `split`, not both")
+        if split not in (None, "train", "val", "test"):
+            raise TlflowError(f"the splits are train, val and test, not `{split}`")
         trained, observer = self._trained, observer or Observer()
         if data is None:
             split = split or trained.default_split

@@ -48,6 +48,9 @@ class Interrupted(KeyboardInterrupt):
         super().__init__(f"{run.folder} is saved at step {run.steps:,}")
         self.run, self.signal = run, signal
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Interrupted, (self.run, self.signal)
+
 
 def train(
     config: str | os.PathLike[str],

@@ -39,7 +39,7 @@ def compare_runs(folder: Path) -> tuple[list[RunSummary], list[str]]:
 def summarise(run: Run, log: list[Record]) -> RunSummary:
     status, monitor = run.status, run.config.checkpoint.monitor
     best: Record = {}
-    for record in log:
+    for record in (each for each in log if each["step"] > run.record["compared_after"]):
         if record.get(monitor) is not None and (not best or is_better(monitor, record[monitor], best[monitor])):
             best = record
     last = log[-1] if log else {"step": 0}

@@ -48,6 +48,7 @@ class Keeper:
         self._damaged: list[Path] = []
         self._run: Run | None = None
         self._log: Log | None = None
+        self._compared_after = -1  # the evaluations up to this step were of other data, or by another measure
         self._waiting_best: _Snapshot | None = None
         self._began, self._seconds_saving = time.monotonic(), 0.0
         self.checkpoint: Checkpoint | None = None
@@ -60,8 +61,8 @@ class Keeper:
             if self._waiting_best:
                 with suppress(TlflowError):
                     self._write(self._waiting_best)
-            if self._run and isinstance(error, TlflowError):
-                if steps := self._run.checkpoints.steps():
+            if self._run and isinstance(error, Exception):
+                if isinstance(error, TlflowError) and (steps := self._run.checkpoints.steps()):
                     error.notes.append(f"the newest whole checkpoint is {self._run.checkpoints.path(steps[-1])}")
                 with suppress(TlflowError):
                     self._writer.set_status("failed")
@@ -89,7 +90,7 @@ class Keeper:
     def starting_point(self, dataset: Dataset, accept_changes: bool) -> Progress:
         if not (self.checkpoint and (run := self._writer.previous)):
             return Progress()
-        progress = self.checkpoint.progress
+        progress, self._compared_after = self.checkpoint.progress, run.record["compared_after"]
         steps = Timeline(self._config, dataset.train.rows, progress).steps
         found = changes(run, self._config, dataset.fingerprints, steps)
         if fitted := [change.text for change in found if change.is_fitted]:
@@ -102,11 +103,12 @@ class Keeper:
             self._observer.note("accepted", change.text)
         if progress.best and any(change.alters_validation for change in found):
             self._observer.note("resume", "earlier evaluations no longer compare, so the best starts afresh")
+            self._compared_after = progress.step if progress.settled else progress.step - 1
             return replace(progress, best_step=None, best={}, stale_evaluations=0)
         return progress
 
     def begin(self, manifest: Manifest, dataset: Dataset, progress: Progress, steps: int) -> Path:
-        facts = {"data": dataset.fingerprints, "steps": steps}
+        facts = {"data": dataset.fingerprints, "steps": steps, "compared_after": self._compared_after}
         run = self._writer.begin(manifest, None if self.checkpoint else dataset.preprocessing, facts)
         run.checkpoints.set_aside(self._damaged)
         self._run, self._began = run, time.monotonic()

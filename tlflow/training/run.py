@@ -30,7 +30,7 @@ LOG = "metrics.jsonl"
 SOURCES = "sources"
 CHECKPOINTS = "checkpoints"
 _LOCK = ".lock"
-_RECORD_TYPES = {"name": str, "status": str, "steps": int, "updated": float, "data": dict}
+_RECORD_TYPES = {"name": str, "status": str, "steps": int, "updated": float, "data": dict, "compared_after": int}
 
 
 class Run:
@@ -78,6 +78,7 @@ class Run:
             record: dict[str, Any] = json.loads(text)
             is_newer = record["format"] > FORMAT
             if not is_newer:
+                record.setdefault("compared_after", -1)
                 Manifest.from_json(record["model"])
                 if not all(isinstance(record[key], kind) for key, kind in _RECORD_TYPES.items()):
                     raise TypeError
