@@ -93,6 +93,14 @@ def test_a_long_reduction_is_shared_out(monoid):
     assert_matches_oracle(function, threads=2)
 
 
+@pytest.mark.parametrize(("shape", "is_symbolic"), [((53, 9973), False), ((53, 9973), True), ((524309, 1), False)])
+def test_a_long_sum_stays_accurate_where_its_first_axis_has_no_equal_parts(shape, is_symbolic):
+    x = g.input("x", [g.variable("B", 1) if is_symbolic else shape[0], shape[1], 16])
+    values = np.random.default_rng(0).random((*shape, 16), np.float32) + 100
+    got = run_compiled(g.Function({"y": g.reduce(g.SUM, x, [0, 1])}), {"x": values}, threads=2)
+    np.testing.assert_allclose(got["y"], values.sum((0, 1), np.float64), 2e-5)
+
+
 @pytest.mark.parametrize("target", runnable())
 @pytest.mark.parametrize("kind", ["product", "convolution"])
 def test_bf16_is_f32_on_rounded_operands_or_else_plain_f32(kind, target):

@@ -1,6 +1,7 @@
 """Long reductions with few results, in two levels, so that threads can share the first.
 
-The parts follow from the shapes alone, which keeps the bits the same on any number of threads.
+The parts follow from the shapes alone, which keeps the bits the same on any number of threads. They also keep a sum
+accurate: one f32 total of millions of terms grows until it rounds away most of each.
 """
 
 from __future__ import annotations
@@ -14,7 +15,9 @@ from tlflow.graph.node import Node
 from tlflow.graph.rewriting import rule
 from tlflow.graph.sizes import Dim
 
+_BEST_PARTS = 16
 _MOST_PARTS = 48
+_LONG_SLICE = 1024  # terms at one index of an axis, which are then worth a result of their own
 _FEW_RESULTS = 1024  # of a reduction; a contraction's come a tile at a time, so it counts eight times as many as few
 _LEAST_TERMS = 1 << 16
 
@@ -24,7 +27,7 @@ def _parts(extent: Dim, terms: Dim, shortest: int) -> int:
     if not isinstance(extent, int) or not isinstance(terms, int) or not extent:
         return 1
     options = [parts for parts in range(2, min(_MOST_PARTS, terms // shortest) + 1) if extent % parts == 0]
-    return min(options, key=lambda parts: (parts % 2, abs(parts - 16)), default=1)
+    return min(options, key=lambda parts: (parts % 2, abs(parts - _BEST_PARTS)), default=1)
 
 
 def _divided(x: Node, axis: int, parts: int) -> Node:
@@ -43,9 +46,16 @@ def split_reduction(node: Node, op: g.Reduce, users: Counter[Node]) -> Node | No
     # Behind an axis that is kept, the results are apart in memory already. That also ends the splitting.
     if first is None or g.product(source.shape[:first]) != 1 or not _is_long(node.count, terms, 1):
         return None
-    if (parts := _parts(source.shape[first], terms, 64)) == 1:
+    extent, others = source.shape[first], tuple(axis for axis in op.axes if axis != first)
+    if (parts := _parts(extent, terms, 64)) > 1:
+        partial = g.Reduce(op.monoid, tuple(axis + (axis >= first) for axis in op.axes))(_divided(source, first, parts))
+    elif g.bounds(g.product(source.shape[axis] for axis in others))[0] >= _LONG_SLICE:
+        partial = g.Reduce(op.monoid, others)(source)
+    elif isinstance(extent, int) and extent > _LONG_SLICE and (rest := extent % _BEST_PARTS):
+        spans = (0, extent - rest), (extent - rest, rest)
+        return op.monoid.combine(*(op(g.narrow(source, first, *span)) for span in spans))
+    else:
         return None
-    partial = g.Reduce(op.monoid, tuple(axis + (axis >= first) for axis in op.axes))(_divided(source, first, parts))
     return g.Reduce(op.monoid, (first - sum(axis < first for axis in op.axes),))(partial)
 
 
