@@ -173,3 +173,16 @@ def test_large_weights_go_into_a_file_beside_the_model(sample, dtype, path, monk
     assert path.stat().st_size < 2000 < path.with_name("model.onnx.data").stat().st_size
     (y,) = session(path).run(None, {"x": np.full(300, 2, np.float32)})
     np.testing.assert_allclose(y, (2 * arrays["a"] * arrays["b"]).real, atol=1e-5)
+
+
+def test_a_scatter_adds_16_bit_floats(runtime):
+    table, values = g.input("table", [2, 4], g.DType.f16), g.input("values", [2, 3], g.DType.f16)
+    function = g.Function({"y": g.scatter(table, g.literal([1, 3, 1]), values, 1)})
+    arrays = {"table": np.ones((2, 4), np.float16), "values": np.arange(6, dtype=np.float16).reshape(2, 3)}
+    np.testing.assert_array_equal(runtime(function)(arrays)["y"], [[1, 3, 1, 2], [1, 9, 1, 5]])
+
+
+def test_the_gradient_of_an_empty_strided_slice(runtime):
+    x = g.input("x", [2, 3])
+    function = g.Function({"y": x + g.Pad((2, 3), (0, 0), (1, 2))(g.narrow(x, 1, 0, 0), g.constant(1.0))})
+    np.testing.assert_array_equal(runtime(function)({"x": np.ones((2, 3), np.float32)})["y"], np.full((2, 3), 2))

@@ -39,7 +39,8 @@ def lower(function: g.Function) -> g.Function:
     function = split_complex(g.Function(function.outputs, requirements=function.requirements))
     function = record_histories(remove_dead_code(infer_shapes(function, {})))
     function = rewrite(function, [layer, *rules.CONSTANT_FOLDING, *rules.ALGEBRA, *rules.TRANSPOSE_FOLDING])
-    substitutes = [matrix_product, bias, batched_take, batched_scatter, missing_function, boolean, narrow_reduction]
+    indexing = [batched_take, batched_scatter, half_scatter, empty_source]
+    substitutes = [matrix_product, bias, *indexing, missing_function, boolean, narrow_reduction]
     return merge_equal(rewrite(merge_equal(function), [*substitutes, rules.idle_view, rules.compose_views]))
 
 
@@ -165,6 +166,22 @@ def batched_scatter(node: Node, op: g.Scatter, users: Users) -> Node | None:
     rows, index, order, of_values = _as_rows(op, table, index)
     written = replace(op, axis=0, batch=0)(rows, index, g.transpose(values, of_values))
     return _undone(g.reshape(written, [table.shape[axis] for axis in order]), order)
+
+
+@rule(g.Scatter)
+def half_scatter(node: Node, op: g.Scatter, users: Users) -> Node | None:
+    """ONNX Runtime loads a scatter that adds 16-bit floats, and then fails to run it."""
+    if not (op.adds and node.dtype.is_half):
+        return None
+    table, index, values = node.inputs
+    return g.cast(op(g.cast(table, DType.f32), index, g.cast(values, DType.f32)), node.dtype)
+
+
+@rule(g.Pad, g.Unwindow)
+def empty_source(node: Node, op: g.Primitive, users: Users) -> Node | None:
+    """Gather refuses an empty table, even for elements that the filling replaces."""
+    source, filling = node.inputs
+    return g.broadcast(filling, node.shape) if source.count == 0 else None
 
 
 @rule(g.expm1, g.log1p, g.log_add_exp, g.atan2, g.not_equal, g.negate, g.quotient)
