@@ -15,6 +15,7 @@ import pytest
 from pytest import approx
 
 from tests.training.project import SMALL, wait_for
+from tlflow import tensorfile
 from tlflow.errors import TlflowError
 from tlflow.training import keeper
 from tlflow.training.checkpoints import Checkpoint
@@ -180,6 +181,21 @@ def test_a_failure_anywhere_in_a_save_leaves_a_whole_checkpoint(project, monkeyp
         assert [line["step"] for line in project.log("run")] == [1, 2, 3]
         assert not list(Path("run").rglob("*.partial"))
     assert failing > 10
+
+
+def test_a_checkpoint_has_no_name_until_it_is_whole(project, monkeypatch):
+    """A true kill runs no handler that could delete half a file."""
+    pieces, seen = tensorfile._pieces, set()
+
+    def watched(*arguments):
+        for piece in pieces(*arguments):
+            yield piece
+            seen.add(len(project.checkpoints()))
+
+    monkeypatch.setattr(tensorfile, "_pieces", watched)
+    project.lin([1])
+    project.train()
+    assert seen == {0} and len(project.checkpoints()) == 1
 
 
 def test_a_write_that_the_system_cuts_short(project):
