@@ -50,10 +50,10 @@ def _rate(amount: float, seconds: float) -> float:
 
 
 def _show(found: "Profile", top: int) -> None:
-    def row(label: str, where: str, count: int, seconds: float, flops: float = 0, moved: float = 0) -> list[str]:
+    def row(label: str, where: str, count: float, seconds: float, flops: float = 0, moved: float = 0) -> list[str]:
         share = f"{seconds / found.step_seconds:.1%}"
         rates = (f"{_rate(amount, seconds):.0f}" if amount else "" for amount in (flops, moved))
-        return [label, where, str(count or ""), f"{1e6 * seconds:,.1f}", share, *rates]
+        return [label, where, f"{round(count, 2):g}" if count else "", f"{1e6 * seconds:,.1f}", share, *rates]
 
     def together(label: str, kernels: "list[KernelTime]", seconds: float) -> list[str]:
         return row(label, "", sum(k.count for k in kernels), seconds, sum(k.flops for k in kernels))

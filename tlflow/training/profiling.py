@@ -28,7 +28,7 @@ class KernelTime:
 
     label: str
     place: Place | None
-    count: int = 0
+    count: float = 0  # on average: the kernels of a short last batch run once an epoch
     seconds: float = 0
     flops: float = 0
     bytes: float = 0
@@ -69,7 +69,7 @@ def profile(config: Config, seconds: float, observer: Observer) -> Profile:
         for stage, ticks in zip(call.program.manifest["stages"], call.ticks[1:].tolist()):
             place = place_from(stage["place"])
             kernel = kernels.setdefault((stage["label"], str(place)), KernelTime(stage["label"], place))
-            kernel.count += 1
+            kernel.count += call.repeats / done
             kernel.seconds += tick * ticks
             kernel.flops += evaluate(stage["flops"], call.sizes) * call.repeats / done
             kernel.bytes += evaluate(stage["bytes"], call.sizes) * call.repeats / done
