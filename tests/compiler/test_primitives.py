@@ -158,6 +158,17 @@ def test_inline_functions_are_within_a_few_units_in_the_last_place(name):
         np.testing.assert_allclose(got, op.reference(x.astype(np.float64)).astype(np.float32), 5e-7, 3e-38)
 
 
+@pytest.mark.parametrize("target", runnable())
+def test_sine_and_cosine_are_accurate_at_any_angle_and_beside_their_zeros(target):
+    magnitudes = np.concatenate([np.geomspace(1e-30, 1e38, 9001), np.arange(1 << 20) * (np.pi / 2)])
+    angles = np.concatenate([SPECIAL, magnitudes, -magnitudes]).astype(np.float32)
+    x = g.input("x", angles.shape)
+    got = run_compiled(g.Function({"sin": g.sin(x), "cos": g.cos(x)}), {"x": angles}, Options(target))
+    for name, y in got.items():
+        with np.errstate(invalid="ignore"):
+            np.testing.assert_allclose(y, getattr(np, name)(angles.astype(np.float64)), 7e-8, 3e-38)
+
+
 @pytest.mark.parametrize(
     "source", [DType.f32, DType.f64, DType.i64, DType.u8, DType.bool, DType.f16, DType.bf16], ids=str
 )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from tlflow import graph as g
 from tlflow.backends.ir import Builder, Register, Type
-from tlflow.backends.transcendental import INLINE
+from tlflow.backends.transcendental import INLINE, wave
 from tlflow.graph import DType
 
 _OPCODES = {
@@ -54,6 +54,8 @@ def apply(op: g.Elementwise, dtype: DType, operands: Sequence[Register]) -> Regi
         return b.compare(_PREDICATES[name][0 if dtype.is_float else 1 if dtype.is_signed else 2], x, y)
     if name in INLINE and dtype is DType.f32:
         return INLINE[name](x)
+    if name in ("sin", "cos") and dtype is DType.f32 and x.type.lanes > 1:
+        return wave(name, x)
     if name in _INTRINSICS:
         return b.intrinsic(_INTRINSICS[name], *operands)
     if name in _LIBM:

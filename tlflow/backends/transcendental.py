@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from tlflow.backends.ir import Register
+from tlflow.backends.ir import I1, Register
 
 # (expm1(r) - r) / r^2 for |r| <= ln(2) / 2
 _EXPM1 = (0.500000006, 0.16666543, 0.0416662821, 0.00836658237, 0.0013946448)
@@ -38,6 +38,11 @@ _ERF = (
 _LN2_HIGH = 355 / 512  # has few bits, so that its products with exponents are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _SQRT_HALF_BITS = 0x3F3504F3
+# sin(r) / r by Taylor's series in r^2, for |r| <= pi / 2
+_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(7))
+_PI_HIGH = round(math.pi * 2**28) / 2**28  # likewise exact in products with the half turns of an angle
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # the sine is what `math.pi` lacks
+_LARGEST_ANGLE = 2.0**20
 
 
 def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
@@ -103,6 +108,23 @@ def tanh(x: Register) -> Register:
 
 def erf(x: Register) -> Register:
     return _saturating(x, 4, _ERF)
+
+
+def wave(name: str, x: Register) -> Register:
+    """`sin` or `cos` of a vector, worked out in f64. A lane with a huge angle is left to libm."""
+    b, lead = x.builder, 0.5 if name == "cos" else 0.0
+    angle = x.convert("fpext", "double")
+    rounder = 1.5 * 2**52  # adding it leaves the count of half turns in the low bits
+    shifted = angle * (1 / math.pi) + lead + rounder
+    n = shifted - rounder - lead
+    r = angle - n * _PI_HIGH - n * _PI_LOW
+    sine = (r * _polynomial(r * r, _SINE)).convert("fptrunc", "float")
+    is_even = (shifted.convert("bitcast", "i64").resized("i32") & 1).equals(0)
+    near = b.select(is_even, sine, sine * -1)
+    is_huge = b.intrinsic("fabs", x) > _LARGEST_ANGLE
+    with b.when(b.call(I1, "llvm.vector.reduce.or", is_huge), [near]) as mended:
+        mended.carried = [b.select(is_huge, b.intrinsic(name, x), near)]
+    return mended.carried[0]
 
 
 INLINE: dict[str, Callable[[Register], Register]] = {f.__name__: f for f in (exp, expm1, log, log1p, tanh, erf)}
