@@ -15,9 +15,15 @@ from tlflow.tensorfile import TensorFile, write_tensors
 _BY_STORAGE = {dtype.storage.name: dtype for dtype in g.DType}
 
 
+def _valid(path: Path) -> Path:
+    if "\0" in str(path):
+        raise TlflowError("a file's name cannot hold the character `\\0`")
+    return path
+
+
 def write(path: str, tensors: Mapping[str, tuple[g.Array, g.DType]]) -> None:
     stored = {key: dtype.encode(values) for key, (values, dtype) in tensors.items()}
-    write_tensors(Path(path), stored, {"format": "pt"})
+    write_tensors(_valid(Path(path)), stored, {"format": "pt"})
 
 
 @contextlib.contextmanager
@@ -34,7 +40,7 @@ def _at_the_call() -> Iterator[None]:
 class File(TensorFile):
     @_at_the_call()
     def __init__(self, path: Path) -> None:
-        super().__init__(path)
+        super().__init__(_valid(path))
 
     @_at_the_call()
     def read(self, key: str) -> tuple[g.Array, g.DType]:

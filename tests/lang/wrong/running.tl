@@ -170,3 +170,9 @@ let length = |x| x.len();
 //^ `f32` has no method `len`
 println(length("ab")); //> 2
 length(1.5);
+//== saving under a name with a null character
+[1.0].save("a\0b");
+//^ a file's name cannot hold the character
+//== loading from a name with a null character
+Tensor::load("a\0b");
+//^ a file's name cannot hold the character
