@@ -44,3 +44,9 @@ fn digits(number: i64) -> i64 {
 let shift = |x: i64| x + n;
 println([i, j | i <- 0..2, j <- 0..2, k <- 0..2, i + j > 0 { digits(10.pow(i + j)) + shift(k) }]); //> [[0.0, 9.0], [9.0, 11.0]]
 println(sum(x.to_string().len() for x in v where x < 4.0)); //> 3.0
+
+// An aggregate is a number where an `f32` is expected.
+fn largest_of(t: Tensor) -> f32 { max(x for x in t) }
+let mut running_total: f32 = sum(x * x for x in [1.0, 2.0]);
+running_total += count(x for x in [1, -2, 3] where x > 0);
+println("{} {}", running_total, largest_of([1.5, -2.0])); //> 7 1.5

@@ -83,4 +83,5 @@ def _aggregate(context: Context, node: tree.Aggregate, expected: Type | None) ->
         if node.condition:
             check_condition(context, node.condition)
         context.check(node.body, NUMBER, "an element")
-    return F32 if context.bodies[-1].kind == "a comprehension" else TENSOR
+    is_number = context.bodies[-1].kind == "a comprehension" or expected == F32
+    return F32 if is_number else TENSOR

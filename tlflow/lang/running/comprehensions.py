@@ -94,7 +94,8 @@ class Comprehensions:
         boxes = runner.linker.boxes if way.with_top_level else {}
         outlines = (list, *map(extent, generators, sources)), (list, *map(outline, captured))
         top_level = tuple((variable, outline(box[0])) for variable, box in boxes.items() if box)
-        return runner.compute(self._stage, node, title, outlines, top_level, operands)
+        result = runner.compute(self._stage, node, title, outlines, top_level, operands)
+        return result if node.type.name == "Tensor" else runner.item(result)
 
     def _stage(self, node: Node, title: str, outlines: Any, top_level: Any, operands: list[g.Node]) -> g.Node:
         stager, nodes = self._stager, iter(operands)
