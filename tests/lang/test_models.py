@@ -148,6 +148,10 @@ def test_assertions_become_checks(body, fails, passes):
         ("x = Tensor::zeros([x[0] as i64]);", "a size cannot depend on a tensor's elements"),
         ('let name = if N > 2 { "a" } else { "b" };', "only tensors and numbers can differ"),
         ("let v: Vec<Tensor> = [x]; for i in 0..N { v.push(v[0]); }", "cannot read a Vec that it pushes to"),
+        ("let v: Vec<Tensor> = []; for i in 0..N { x *= 0.5; v.push(x); }", "push a `clone()` of it"),
+        ("let mut y = if x[0] > 0.0 { x } else { -x }; y += 1.0; x = x * y;", "an update in place has reached"),
+        ("let mut y = if N > 2 { x } else { -x }; x += 1.0; x = x * y[0];", "an update in place has reached"),
+        ("let mut y = x; for i in 0..N { y += 1.0; y = y.sin(); } x = x * y;", "an update in place has reached"),
         ("x.sum().backward();", "`tlflow train` finds the parameters' gradients itself"),
         ('x.save("x");', "works only under `tlflow run`"),
         ('VarBuilder::get("w", 2);', "a model's parameters are made in `new`"),
@@ -166,6 +170,14 @@ def test_the_limit_on_nodes(monkeypatch):
     monkeypatch.setattr("tlflow.lang.limits.STAGED_NODES", 100)
     with pytest.raises(TlflowError, match="at most 100 nodes"):
         staged(written("fn f(x: Tensor) -> Tensor { loop { x = x + 1.0; } }"))
+
+
+def test_a_loop_that_heads_far_past_the_limit_is_refused_early(monkeypatch):
+    monkeypatch.setattr("tlflow.lang.limits.STAGED_NODES", 2000)
+    source = "fn f(x: Tensor) -> Tensor {{ let mut k = 0; for i in 0..{} {{ k += 1; x = x.sin() + k; }} x }}"
+    staged(written(source.format(150)))
+    with pytest.raises(TlflowError, match=r"the first \d\d of this loop's 100,000 turns"):
+        staged(written(source.format(100_000)))
 
 
 def test_a_gradient_inside_a_model_is_differentiated_in_its_turn():

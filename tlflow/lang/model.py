@@ -176,7 +176,10 @@ class _Source:
     def _call(self, function: Function, values: list[Any], names: list[Any], own: Record | None = None) -> Any:
         g.current_stage().place = function.place
         try:
-            return call_function(self._stager, function, values, names, own)
+            result = call_function(self._stager, function, values, names, own)
+            lasting = result, values[: function.signature.is_method]
+            self._stager.aliases.require_current(*tensors_by_path(lasting).values())
+            return result
         except TlflowError as error:
             error.place = error.place or place_of(error) or function.place
             raise

@@ -79,3 +79,26 @@ fn check_many_branches_on_sizes(x: Tensor<f32, [N]>) -> Tensor {
         if x[0] > 0.0 { x.sin() } else { x }
     } else if N == 3 { x.narrow(0, 2, 1) * 2.0 } else { x.cat(x) }
 }
+
+
+fn check_updates_reach_what_a_long_loop_has_pushed(x: Tensor<f32, [N]>) -> Tensor {
+    let (mut level, mut rows) = (x * 1.0, Vec<Tensor>::new());
+    for i in 0..20 { rows.push(level); level *= 0.9; }
+    Tensor::stack(rows, 0)
+}
+
+fn check_a_long_loop_updates_an_alias_in_its_first_turn(x: Tensor<f32, [N]>) -> Tensor {
+    let first = x * 1.0;
+    let mut y = first;
+    for i in 0..20 { y += 1.0; y = y.sin(); }
+    first * y
+}
+
+fn check_updates_after_branches_and_loops(x: Tensor<f32, [N]>) -> Tensor {
+    let mut y = x * 1.0;
+    if x[0] > 0.0 { y = y * x; }
+    y += 1.0;
+    for i in 0..N { y *= 0.5; y = y.tanh(); }
+    y *= x;
+    y
+}

@@ -104,6 +104,7 @@ def is_tracked(result: g.Node, tracked: Collection[g.Node], since: int = 0) -> b
     return bool(tracked) and any(node in tracked for node in g.topological([result], is_end))
 
 
+@functools.lru_cache(maxsize=1024)
 def within_limits(shape: g.Shape) -> None:
     if len(shape) > limits.RANK:
         raise TooLarge(f"a tensor may have at most {limits.RANK} axes, and this one has {len(shape)}")

@@ -94,9 +94,13 @@ def _either(stager: Stager, condition: Any, sides: tuple[Side, Side], assigned: 
         error.unknown = (condition,)
         raise
     stager.stage()
-    if not on_data:
-        return heap.install(states[0], _by_sizes(condition, routes, states, None if stager.is_rehearsal else outcome))
-    return heap.install(states[0], {route: _select(condition, *(x.at(route) for x in states)) for route in routes})
+    if on_data:
+        merged = {route: _select(condition, *(state.at(route) for state in states)) for route in routes}
+    else:
+        merged = _by_sizes(condition, routes, states, None if stager.is_rehearsal else outcome)
+    result = heap.install(states[0], merged)
+    stager.aliases.join(heap.freeze(result), states, routes)
+    return result
 
 
 def _rule_out(stager: Stager, condition: Any, panic: Panic) -> None:

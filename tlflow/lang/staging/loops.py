@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tlflow import graph as g
 from tlflow.errors import NotStatic, TlflowError
 from tlflow.lang.diagnostics import TooLarge
+from tlflow.lang.staging.aliases import handle_at
 from tlflow.lang.staging.branches import as_node, heap_of, like
 from tlflow.lang.staging.heap import Frozen, Route
 from tlflow.lang.values import Rows, Scalar, Span, Tensor, has_rows
@@ -46,9 +47,29 @@ def loop(stager: Stager, source: Any, body: Body, assigned: tuple[Any, ...], rea
             pass  # a true mistake shows again in the turn that makes it
         finally:
             stager.can_unroll = outer
-    for item in stager.iterate(source):
+    return _unrolled(stager, stager.iterate(source), body, assigned)
+
+
+def _unrolled(stager: Stager, items: Any, body: Body, assigned: tuple[Any, ...]) -> Any:
+    """A loop that is heading far past the limit on nodes is refused long before it gets there."""
+    first = g.next_serial()
+    for turns, item in enumerate(items):
+        made = g.next_serial() - first
+        if turns >= _MOST_UNROLLED and made > stager.most_nodes // 10:
+            count = items.stop - items.start if isinstance(items, range) else len(items)
+            if made * count > 2 * stager.most_nodes * turns:
+                raise stager.too_many_nodes(f"the first {turns:,} of this loop's {count:,} turns have made {made:,}")
         assigned = body(item, *assigned)
     return assigned
+
+
+def _refuse_updates_of_pushed(before: Frozen, after: Frozen, changed: list[Route], pushed: list[Tensor]) -> None:
+    for route in changed:
+        handle = handle_at(before, route)
+        if handle and handle.value is not before.at(route) and handle_at(after, route) in pushed:
+            error = NotStatic("a loop of symbolic length cannot update in place a tensor that it has pushed")
+            error.notes.append("the Vec's element would change too; push a `clone()` of it")
+            raise error
 
 
 class _ChangesMore(Exception):
@@ -63,6 +84,7 @@ class _Rolled:
         self.count = g.largest(span.stop - span.start, 0)
         self.heap = heap_of(stager, assigned, read)
         self.start = self.heap.freeze(assigned)
+        self.end = self.start  # of the latest turn
         self.routes: list[Route] = []
         self.pushed: dict[int, list[g.Node]] = {}  # for each Vec that grows, by its cell, what one turn adds
 
@@ -81,6 +103,7 @@ class _Rolled:
             finally:
                 self.heap.install(self.start, {})
         variables = self._install(results)
+        self.stager.aliases.join(self.heap.freeze(variables), [self.start, self.end], self.routes)
         for cell, stacked in zip(self.pushed, results[len(self.routes) :]):
             self.heap.cells[cell] += self._rows(stacked)
         return variables
@@ -93,11 +116,19 @@ class _Rolled:
         for cell in self.pushed:
             self.heap.cells[cell].append(Rows(None))
         before = self.heap.freeze(variables)
+        aliases = self.stager.aliases
+        aliases.join(before, [self.start], self.routes)
+        stale = len(aliases.stale)
         variables = self.body(self.span.start + counter, *variables)
         self.stager.stage()
-        pushed = self._cut_pushes(before)
-        after = self.heap.freeze(variables)
-        routes = [route for route in self.heap.differences(before, after, _WHERE) if route not in self.routes]
+        if self.stager.can_unroll and len(aliases.stale) > stale:
+            raise NotStatic("unrolling tells which handles are one tensor")
+        handles = self._cut_pushes(before)
+        pushed = {cell: [tensor.value for tensor in tensors] for cell, tensors in handles.items()}
+        self.end = after = self.heap.freeze(variables)
+        changed = self.heap.differences(before, after, _WHERE)
+        _refuse_updates_of_pushed(before, after, changed, [tensor for row in handles.values() for tensor in row])
+        routes = [route for route in changed if route not in self.routes]
         if self.stager.can_unroll and not all(isinstance(before.at(r), g.Node | Scalar) for r in routes):
             raise NotStatic("unrolling keeps these scalars known")
         if routes or pushed.keys() != self.pushed.keys() or any(map(self._is_news, pushed.items())):
@@ -114,14 +145,14 @@ class _Rolled:
     def _is_news(self, entry: tuple[int, list[g.Node]]) -> bool:
         return [x.dtype for x in entry[1]] != [x.dtype for x in self.pushed[entry[0]]]
 
-    def _cut_pushes(self, before: Frozen) -> dict[int, list[g.Node]]:
+    def _cut_pushes(self, before: Frozen) -> dict[int, list[Tensor]]:
         pushed = {}
         for at, cell in enumerate(self.heap.cells):
             length = len(before.parts[at].parts)
             if type(cell) is list and len(cell) > length:
                 if not all(type(item) is Tensor for item in cell[length:]):
                     raise NotStatic("a loop of symbolic length can push only tensors")
-                pushed[at] = [item.value for item in cell[length:]]
+                pushed[at] = cell[length:]
                 if any(g.variables(*x.shape) & g.current_stage().counters.keys() for x in pushed[at]):
                     raise NotStatic(f"a tensor must have one shape in {_WHERE}")
                 del cell[length:]

@@ -20,6 +20,7 @@ from tlflow.lang.definitions import Function, Program
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.evaluation.tensor_calls import as_tensor, is_tracked, within_limits
 from tlflow.lang.staging import branches, comprehensions, loops, subscripts
+from tlflow.lang.staging.aliases import Aliases
 from tlflow.lang.staging.calls import call_on_unknowns
 from tlflow.lang.staging.layers import Layer
 from tlflow.lang.staging.operators import SymbolicEvaluator
@@ -61,6 +62,7 @@ class Stager(SymbolicEvaluator):
         self.paths: dict[int, str] = {}  # of the model's structs, by identity
         self.frozen: set[str] = set()  # the paths of the structs whose buffers are frozen
         self.layer = Layer("", "")
+        self.aliases = Aliases()
         self.index_lengths: list[g.Dim] = []  # of the enclosing comprehensions, from the last axis to the first
         self.stacks: dict[tuple[g.Node, ...], g.Node] = {}  # what some rows were cut from
         self.can_unroll = False  # inside a loop of constant length that is being tried as a loop node
@@ -76,9 +78,12 @@ class Stager(SymbolicEvaluator):
         stage = g.current_stage()
         stage.place = current_place() or stage.place
         if g.next_serial() - self._first_serial > self.most_nodes:
-            notes = ["a loop of constant length is unrolled unless it only changes tensors of fixed shapes"]
-            raise TooLarge(f"the graph of a method may have at most {self.most_nodes:,} nodes", notes=notes)
+            raise self.too_many_nodes()
         return stage
+
+    def too_many_nodes(self, *notes: str) -> TooLarge:
+        notes += ("a loop of constant length is unrolled unless it only changes tensors of fixed shapes",)
+        return TooLarge(f"the graph of a method may have at most {self.most_nodes:,} nodes", notes=[*notes])
 
     def count_turn(self) -> None:
         self._turns += 1
@@ -90,6 +95,7 @@ class Stager(SymbolicEvaluator):
         """Forget what was checked, learnt and printed inside, if it fails or is not to be kept."""
         stage = g.current_stage()
         records: list[list[Any]] = [stage.checks, stage.requirements, self.printed, self.layer.children]
+        records.append(self.aliases.stale)
         lengths, draws = [*map(len, records)], stage.draws
         facts = {name: copy.copy(part) for name, part in vars(stage.facts).items()}
         kept = False
@@ -155,6 +161,7 @@ class Stager(SymbolicEvaluator):
         return super().repeat(value, count)
 
     def index(self, owner: Any, *at: Any) -> Any:
+        self.aliases.require_current(owner)
         if type(owner) is list and len(at) == 1 and (isinstance(at[0], SYMBOLIC) or has_rows(owner)):
             return subscripts.element_of_vec(self, owner, at[0])
         return super().index(owner, *at)
@@ -178,6 +185,7 @@ class Stager(SymbolicEvaluator):
         def unwrapped(argument: Any) -> Any:
             if type(argument) is not Tensor:
                 return [*map(unwrapped, argument)] if type(argument) is list else argument
+            self.aliases.require_current(argument)
             if argument.history:
                 tracked.add(argument.value)
             return self.guarded(argument.value, is_scalar=False)
@@ -282,6 +290,7 @@ class Stager(SymbolicEvaluator):
     def overwrite(self, tensor: Tensor, new: Tensor) -> None:
         is_own_leaf = tensor.value in self._leaves and isinstance(tensor.history, Leaf)
         super().overwrite(tensor, new)
+        self.aliases.note_update(tensor)
         if is_own_leaf:
             self._start_at(tensor)
 
