@@ -26,7 +26,8 @@ def bigram(project, text, *settings, source=BIGRAM):
     project.train(*settings)
 
 
-def test_a_gpt_recites_past_its_context_through_a_cache_that_equals_forward(project):
+def test_a_gpt_recites_past_its_context_through_a_cache_that_equals_forward(project, monkeypatch, tmp_path):
+    monkeypatch.setenv("TLFLOW_CACHE", str(tmp_path / "cache"))  # other tests fill the shared one meanwhile
     Path("a.txt").write_text(LINE * 60)
     small = ["model.args={width: 32, heads: 2, layers: 2}", "data.context=16", "optimizer.lr=1e-2", "train.steps=200"]
     model = trained(project.json("train", CONFIGS / "gpt.yaml", "data.train=a.txt", *small)["run"])
