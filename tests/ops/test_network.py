@@ -173,6 +173,15 @@ def test_long_causal_attention_skips_scores_that_are_masked():
     assert planned_attention(2048, True).flops < 0.65 * planned_attention(2048, False).flops
 
 
+def test_long_causal_attention_copies_no_keys_or_values():
+    causal, whole = (planned_attention(2048, causal).arena_bytes() for causal in (True, False))
+    assert causal <= whole + 2 * (2 * 2048 * 16 * 4)  # the gradients of the keys and values, as they grow
+
+
+def test_long_attention_over_no_keys_gives_zeros():
+    assert not evaluate(attention.attention, normal(300, 4), normal(0, 4), normal(0, 3)).any()
+
+
 @pytest.mark.parametrize(
     ("operation", "shapes", "message"),
     [

@@ -72,7 +72,7 @@ class Loop(Several):
         initial = [grads[k] if k in grads else g.zeros_like(out.inputs[k]) for k in tracked]
         with staging() as stage:  # the forward loop has made every check
             stage.place = out.place
-            totals = dict(zip(tracked, _trace(self.count, initial, backward, hoist=False)))
+            totals = dict(zip(tracked, _trace(self.count, initial, backward, hoists=False)))
         return [totals.get(k) for k in range(len(out.inputs))]
 
     def turn(self, number: Dim, operands: Sequence[Node]) -> list[Node]:
@@ -100,12 +100,13 @@ class History(Primitive):
         raise current_stage().error("the gradient of a loop cannot be differentiated again")
 
 
-def loop(count: Dim, initial: Sequence[Node], body: Body) -> list[Node]:
+def loop(count: Dim, initial: Sequence[Node], body: Body, hoists: bool = True) -> list[Node]:
     """The carried values after `count` turns of `body(counter, carried)`, which is traced once and may use any node.
 
     The counter is a size: `narrow` at it reads a turn's part, and `scatter` at `size_value(counter)` writes one.
+    If it `hoists`, what is the same in every turn is computed before the loop, and stored.
     """
-    return _trace(largest(count, 0), initial, body, hoist=True)
+    return _trace(largest(count, 0), initial, body, hoists)
 
 
 def branch(
@@ -144,7 +145,7 @@ def _like(value: Node, model: Node, where: str) -> Node:
     return g.expect_shape(value, model.shape, f"in {where}, this tensor")
 
 
-def _trace(count: Dim, initial: Sequence[Node], body: Body, hoist: bool) -> list[Node]:
+def _trace(count: Dim, initial: Sequence[Node], body: Body, hoists: bool) -> list[Node]:
     stage = current_stage()
     counter = variable(f"turn{next(_loop_numbers)}", 0, count - 1)
     since, checks = next_serial(), len(stage.checks)
@@ -165,7 +166,7 @@ def _trace(count: Dim, initial: Sequence[Node], body: Body, hoist: bool) -> list
         if counter in variables(*node.op.sizes()) or not varying.isdisjoint(node.inputs):
             varying.add(node)
 
-    is_outside = (lambda node: node not in varying) if hoist else older_than(since)
+    is_outside = (lambda node: node not in varying) if hoists else older_than(since)
     return _close(counter, count, initial, carried, values, own_checks, is_outside)
 
 

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
 
 from tlflow import graph as g
 from tlflow.graph import Dim, DType, Gradients, Node, Size
@@ -36,14 +38,13 @@ def attention(q: Node, k: Node, v: Node, causal: bool = False) -> Node:
     if g.bounds(q.shape[-2])[1] <= MOST_QUERIES_AT_ONCE:
         value, weights = attend_at_once(q, k, v, causal)
         return g.composite("attention", value, [q, k, v, weights], _whole_rule, [causal])
-    parts = _causal_parts(q, k, v) if causal else [(q, k, v)]
-    rule = partial(_block_rule, causal)
-    return g.concat([g.composite("attention", _in_blocks(*part, causal), part, rule, [causal]) for part in parts], -2)
+    value, log_totals = _in_blocks(q, k, v, causal)
+    return g.composite("attention", value, [q, k, v, log_totals], partial(_block_rule, causal), [causal])
 
 
 def attend_at_once(q: Node, k: Node, v: Node, causal: bool) -> tuple[Node, Node]:
     """The result and the whole matrix of weights, for operands of one type and batch."""
-    weights = _weights(q, k, k.shape[-2] - q.shape[-2] if causal else None)
+    weights = softmax(_scores(q, k, k.shape[-2] - q.shape[-2] if causal else None))
     return _product("ts,sd->td", weights, v), weights
 
 
@@ -57,18 +58,17 @@ def _scale(q: Node) -> Node | float:
     return 1 / math.sqrt(max(width, 1)) if isinstance(width, int) else 1 / g.sqrt(g.size_value(width, q.dtype))
 
 
-def _weights(q: Node, k: Node, first_position: Dim | None) -> Node:
+def _scores(q: Node, k: Node, first_position: Dim | None) -> Node:
     """Causal if the first query's position among the keys is given."""
     scores = _product("td,sd->ts", q, k) * _scale(q)
     if first_position is not None:
         keys_behind = g.Iota(scores.shape[-2:], DType.i32, first_position, (1, -1))()
         scores = g.select(keys_behind >= 0, scores, -math.inf)
-    return softmax(scores)
+    return scores
 
 
-def _gradients(grad: Node, out: Node, q: Node, k: Node, v: Node, weights: Node) -> list[Node]:
-    # Softmax's sum over the keys equals a sum over the width, which leaves the scores' gradient elementwise.
-    of_scores = weights * ((_product("td,sd->ts", grad, v) - total(grad * out, -1, keep=True)) * _scale(q))
+def _gradients(grad: Node, baseline: Node, q: Node, k: Node, v: Node, weights: Node) -> list[Node]:
+    of_scores = weights * ((_product("td,sd->ts", grad, v) - baseline) * _scale(q))
     return [
         _product("ts,sd->td", of_scores, k),
         _product("ts,td->sd", of_scores, q),
@@ -76,50 +76,72 @@ def _gradients(grad: Node, out: Node, q: Node, k: Node, v: Node, weights: Node) 
     ]
 
 
+def _baseline(grad: Node, out: Node) -> Node:
+    """Softmax's sum over the keys equals this sum over the width, which leaves the scores' gradient elementwise."""
+    return total(grad * out, -1, keep=True)
+
+
 def _whole_rule(grad: Node, out: Node, q: Node, k: Node, v: Node, weights: Node) -> Gradients:
-    return *_gradients(grad, out, q, k, v, weights), None
+    return *_gradients(grad, _baseline(grad, out), q, k, v, weights), None
 
 
-def _causal_parts(q: Node, k: Node, v: Node) -> list[tuple[Node, Node, Node]]:
-    """Runs of queries, each with just the keys and values that it can see."""
+class _Part(NamedTuple):
+    """The blocks of queries that one loop takes, and how many keys they can see."""
+
+    first: Dim
+    blocks: Dim
+    seen: Dim
+
+    def block(self, turn: Size, q: Node, k: Node, causal: bool) -> tuple[Node, Node, Node]:
+        """A block's rows, queries and scores. Rows past the end clamp, and so repeat the last query."""
+        count, start = q.shape[-2], (self.first + turn) * BLOCK
+        rows = g.Iota((g.smallest(BLOCK, count),), DType.i64, start, (1,))()
+        queries = g.take(q, rows, -2)
+        return rows, queries, _scores(queries, self.visible(k), k.shape[-2] - count + start if causal else None)
+
+    def visible(self, x: Node) -> Node:
+        """Made inside a loop that does not hoist it, this is a view and takes no memory."""
+        return g.narrow(x, -2, 0, self.seen)
+
+
+def _parts(q: Node, k: Node, causal: bool) -> list[_Part]:
     count, keys = q.shape[-2], k.shape[-2]
-    if not isinstance(count, int):
-        return [(q, k, v)]
-    step = BLOCK * math.ceil(count / (BLOCK * _CAUSAL_PARTS))
-    parts = []
-    for start in range(0, count, step):
-        length = min(step, count - start)
-        seen = keys - count + start + length
-        parts.append((g.narrow(q, -2, start, length), g.narrow(k, -2, 0, seen), g.narrow(v, -2, 0, seen)))
-    return parts
+    blocks = (count + BLOCK - 1) // BLOCK
+    if not (causal and isinstance(count, int) and isinstance(blocks, int)):
+        return [_Part(0, blocks, keys)]
+    edges = [*range(0, blocks, math.ceil(blocks / _CAUSAL_PARTS)), blocks]
+    return [_Part(first, end - first, keys - max(0, count - end * BLOCK)) for first, end in pairwise(edges)]
 
 
-def _block_count(q: Node) -> Dim:
-    return (q.shape[-2] + BLOCK - 1) // BLOCK
+def _in_blocks(q: Node, k: Node, v: Node, causal: bool) -> list[Node]:
+    """The result, and for each query the log of softmax's divisor, which turns scores into weights in one step."""
+
+    def attend(part: _Part, turn: Size, results: list[Node]) -> list[Node]:
+        rows, _, scores = part.block(turn, q, k, causal)
+        peak = g.reduce(g.MAX, scores, [-1], keep=True)
+        shares = g.exp(scores - peak)
+        divisor = g.maximum(total(shares, -1, keep=True), 1)  # the peak's own share is 1, if there is any key
+        found = _product("ts,sd->td", shares, part.visible(v)) * (1 / divisor), peak + g.log(divisor)
+        return [g.scatter(whole, rows, own, -2, adds=False) for whole, own in zip(results, found)]
+
+    results = [g.constant(0, (*q.shape[:-1], width), q.dtype) for width in (v.shape[-1], 1)]
+    for part in _parts(q, k, causal):
+        results = g.loop(part.blocks, results, partial(attend, part), hoists=False)
+    return results
 
 
-def _block(turn: Size, q: Node, k: Node, causal: bool) -> tuple[Node, Node, Node]:
-    """A block's rows, queries and weights. Rows past the end clamp, and so repeat the last query."""
-    count = q.shape[-2]
-    rows = g.Iota((g.smallest(BLOCK, count),), DType.i64, turn * BLOCK, (1,))()
-    queries = g.take(q, rows, -2)
-    return rows, queries, _weights(queries, k, k.shape[-2] - count + turn * BLOCK if causal else None)
-
-
-def _in_blocks(q: Node, k: Node, v: Node, causal: bool) -> Node:
-    def attend(turn: Size, carried: list[Node]) -> list[Node]:
-        rows, _, weights = _block(turn, q, k, causal)
-        return [g.scatter(carried[0], rows, _product("ts,sd->td", weights, v), -2, adds=False)]
-
-    return g.loop(_block_count(q), [g.constant(0, (*q.shape[:-1], v.shape[-1]), q.dtype)], attend)[0]
-
-
-def _block_rule(causal: bool, grad: Node, out: Node, q: Node, k: Node, v: Node) -> Gradients:
-    def attend(turn: Size, sums: list[Node]) -> list[Node]:
-        rows, queries, weights = _block(turn, q, k, causal)
-        own = g.take(grad, rows, -2)
-        own = g.select(g.broadcast(rows < q.shape[-2], own.shape, [-2]), own, 0)
-        of_q, of_k, of_v = _gradients(own, g.take(out, rows, -2), queries, k, v, weights)
+def _block_rule(causal: bool, grad: Node, out: Node, q: Node, k: Node, v: Node, log_totals: Node) -> Gradients:
+    def attend(part: _Part, turn: Size, sums: list[Node]) -> list[Node]:
+        rows, queries, scores = part.block(turn, q, k, causal)
+        weights = g.exp(scores - g.take(log_totals, rows, -2))
+        weights = g.select(g.broadcast(rows < q.shape[-2], weights.shape, [-2]), weights, 0)
+        own = [g.take(x, rows, -2) for x in (grad, baseline)]
+        of_q, of_k, of_v = _gradients(own[0], own[1], queries, part.visible(k), part.visible(v), weights)
         return [g.scatter(sums[0], rows, of_q, -2), sums[1] + of_k, sums[2] + of_v]
 
-    return g.loop(_block_count(q), [g.zeros_like(x) for x in (q, k, v)], attend)
+    baseline, parts = _baseline(grad, out), _parts(q, k, causal)
+    of_q, *of_seen = (g.zeros_like(x) for x in (q, parts[0].visible(k), parts[0].visible(v)))
+    for part in parts:
+        of_seen = [g.pad(x, -2, 0, part.seen - x.shape[-2]) for x in of_seen]
+        of_q, *of_seen = g.loop(part.blocks, [of_q, *of_seen], partial(attend, part), hoists=False)
+    return of_q, *of_seen, None
