@@ -42,6 +42,11 @@ def looked_up(index: Size) -> int | None:
     return int(name[1:]) if name[0] == "#" else None
 
 
+@cache
+def _lookups(indices: frozenset[Size]) -> tuple[int, ...]:
+    return tuple(k for k in map(looked_up, indices) if k is not None)
+
+
 @dataclass(frozen=True)
 class Value:
     """One line of a body. Operands are the numbers of earlier lines."""
@@ -142,22 +147,17 @@ class Nest:
         """The variables that each value depends on."""
         found: list[frozenset[Size]] = []
         for value in self.body:
-            found.append(self._reached(g.variables(*value.sizes), found).union(*(found[k] for k in value.operands)))
+            direct = g.variables(*value.sizes)
+            found.append(direct.union(*[found[k] for k in _lookups(direct) + value.operands]))
             if isinstance(value, Fold):
                 found[-1] |= {a.variable for a in self.axes + self.inner}
                 found[-1] -= set() if self.stores_inside else {a.variable for a in self.inner}
         return tuple(found)
 
-    @staticmethod
-    def _reached(
-        direct: frozenset[Size], depends: tuple[frozenset[Size], ...] | list[frozenset[Size]]
-    ) -> frozenset[Size]:
-        return direct.union(*(depends[k] for v in direct if (k := looked_up(v)) is not None))
-
     def slope(self, size: Dim, index: Size) -> Dim | None:
         """How much a size grows with an index, if that is always the same."""
         direct = g.variables(size)
-        if index in self._reached(direct - {index}, self.depends):
+        if any(index in self.depends[k] for k in _lookups(direct)):
             return None
         parts = g.linear_in(size, index) if index in direct else (0, size)
         return parts[0] if parts else None
