@@ -18,6 +18,8 @@ from tlflow.cli.arguments import (
 )
 from tlflow.cli.text import note, printable
 
+_OTHER_FORMATS = (".tsv", ".parquet", ".json", ".jsonl", ".xlsx", ".xls", ".npy", ".npz", ".gz", ".zip")
+
 
 def predict(
     data: Annotated[str, typer.Option(metavar="PATH", help="The rows to predict, in the training data's form.")],
@@ -36,6 +38,8 @@ def predict(
     from tlflow.training.predict import Predictions
 
     path = output_file(output, "predictions.csv") if output else None
+    if path and path.suffix.lower() in _OTHER_FORMATS:
+        raise typer.BadParameter(f"it ends in {path.suffix}, but predictions are written as CSV", param_hint="--output")
     if path and path.exists() and os.path.exists(data) and path.samefile(data):
         raise typer.BadParameter("this would overwrite the data", param_hint="--output")
     model = open_trained(run, checkpoint, raw, device, settings or ())

@@ -26,10 +26,11 @@ def train(
     if accept_changes and not resume:
         raise typer.BadParameter("it needs --resume", param_hint="--accept-changes")
     path, overrides = config_and_overrides(config, overrides)
+    interrupted = tlflow.Interrupted  # imported now, or `except` would restart an import that Ctrl-C has cut short
     with closing(_view()) as view:
         try:
             run, status = tlflow.train(path, overrides, resume=resume, accept_changes=accept_changes, observer=view), 0
-        except tlflow.Interrupted as stop:
+        except interrupted as stop:
             run, status = stop.run, 128 + stop.signal
     if run.rank:
         return  # a launcher that sees a rank fail may kill the leader before it has reported
