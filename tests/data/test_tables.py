@@ -139,7 +139,7 @@ def test_ambiguous_values_are_never_guessed(load, content, setting, raw):
         ("a,b,label\n1,2,x\n2,y\n", ":3: this row has 2 cells"),
         ('a,label\n1,x\n2,"y\n3,x\n', ":3: the quotes in this row are broken"),
         ("a,label\n1,x\ninf,y\n", ":3: `inf` in column `a` is not a number"),
-        ("a,b,label\nu,1,x\nv,2,y\nTotal,3,\n", ":4: the last row looks like a total"),
+        ("a,b,label\nu,1,x\nv,2,y\nTotal,3,\n", ":4: this row looks like a total"),
         ("a,label\n2024-01-01,x\n2024-02-30,y\n", ":3: `2024-02-30` in column `a` is not a date"),
         ("a,label\n1,x\n2,x\n", "two classes or more"),
         ("label\nx\ny\n", "no column is left"),
@@ -149,6 +149,44 @@ def test_ambiguous_values_are_never_guessed(load, content, setting, raw):
 def test_a_faulty_table_is_refused_at_its_line(load, content, message):
     with pytest.raises(TlflowError, match=message):
         load(content)
+
+
+SALES = "shop,price,staff,label\n" + "".join(f"s{n % 5},{n}.5,{n % 4},{3 * n}\n" for n in range(60))
+
+
+@pytest.mark.parametrize(
+    "foot",
+    [
+        "Average,30,1.5,88.5",
+        "Mittelwert:,3.2,,7",
+        "Total (60),1800,90,5310",
+        "Yhteensä,1800,90,5310",
+        ",1800,,5310",
+        ",30.0,1.5,88.5",
+        "Total,1800,90,5310\nCount,60,60,60\n\nSource: the tills,,,",
+    ],
+)
+def test_a_closing_summary_is_no_example(load, write, foot):
+    with pytest.raises(TlflowError, match=r"data\.csv:62: this row looks like a total or an average"):
+        load(SALES + foot, "numbers")
+    with pytest.raises(TlflowError, match=r"later\.csv:62: this row looks like a total or an average"):
+        load(SALES, "numbers").preprocessing.read(write("later.csv", SALES + foot), labelled=False)
+
+
+def test_a_total_is_found_from_the_sample_of_a_long_table(load, monkeypatch):
+    monkeypatch.setattr("tlflow.data.tables.cells._CHUNK_CELLS", 1)
+    with pytest.raises(TlflowError, match=":5002: this row looks like a total"):
+        load("a;label\n" + "".join(f"{n},5;{n % 4}\n" for n in range(5000)) + "12.500.000,0;7500", "numbers")
+
+
+@pytest.mark.parametrize("row", ["Max,30,1.5,88.5", "s1,1800,2,7", ",30,1,88", "s9,9999,99,9999", "s1,,,"])
+def test_an_unusual_last_row_is_an_example(load, write, row):
+    assert load(SALES, "numbers").preprocessing.read(write("later.csv", SALES + row), labelled=False).rows == 61
+
+
+def test_a_category_may_be_called_average(load, write):
+    fitted = load("rating,label\nAverage,x\nGood,y\nGood,x\nAverage,y\n").preprocessing
+    assert fitted.read(write("later.csv", "rating,label\nGood,x\nAverage,y\n")).arrays["x"].tolist() == [[1], [0]]
 
 
 def test_every_format_gives_the_clean_result(load, batch, tmp_path):

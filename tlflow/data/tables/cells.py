@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import glob
 import itertools
-import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -31,7 +30,6 @@ MOST_COLUMNS = 20_000
 _CHUNK_CELLS = 1 << 19
 _MEMORY_MB = 192
 _MEMORY_MB_PER_COLUMN = 3
-_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
 
 class Chunk(NamedTuple):
@@ -87,7 +85,6 @@ class Cells:
         self._keys = [name_key(name) for name in self.names]
         if not self.rows:
             raise TlflowError("the table has a header, but no rows", self.header_place)
-        self._refuse_total()
         self._refuse_second_header()
 
     @property
@@ -138,6 +135,9 @@ class Cells:
             query = f"SELECT {selected} FROM cells WHERE rowid >= {first} AND rowid < {first + step}"
             values = self._database.execute(query).fetchnumpy().values()
             yield Chunk(first, min(step, self.rows - first), dict(zip(wanted, map(np.asanyarray, values))))
+
+    def last_rows(self, count: int) -> list[tuple[str | None, ...]]:
+        return self._database.execute(f"SELECT * FROM cells WHERE rowid >= {self.rows - count}").fetchall()
 
     def row_holding(self, position: int, value: str) -> int:
         query = f"SELECT min(rowid) FROM cells WHERE c{position} = ?"
@@ -212,12 +212,6 @@ class Cells:
         self._create([f"cells[{n}]" for n in range(1, len(names) + 1)], source)
         self._database.execute("DROP TABLE objects")
         return names
-
-    def _refuse_total(self) -> None:
-        last = self._database.execute(f"SELECT * FROM cells WHERE rowid = {self.rows - 1}").fetchall()[0]
-        position, label = next(((position, cell) for position, cell in enumerate(last) if cell), (0, ""))
-        if self._csv and _TOTAL.fullmatch(label) and self.row_holding(position, label) == self.rows - 1:
-            raise self.error(self.rows - 1, "the last row looks like a total, not an example; remove it")
 
     def _refuse_second_header(self) -> None:
         """As files that were joined end to end have. Names such as `0, 1` could be a true row too."""

@@ -46,6 +46,7 @@ class Table(Preprocessing):
         def convert(_: Writer) -> dict[str, Any]:
             announce("Fitting on", path, path.stat().st_size)
             with _open(path, config.csv, [*config.targets, *config.columns]) as values:
+                values.refuse_summary()
                 fitted, warnings = cls._fit(values, config, task, holdout)
             return {"fields": asdict(fitted), "warnings": warnings}
 
@@ -101,6 +102,7 @@ class Table(Preprocessing):
         def convert(writer: Writer) -> list[str]:
             announce("Converting", path, path.stat().st_size)
             with self.open(path) as values:
+                values.refuse_summary({*self.classes, *(value for column in self.columns for value in column.values)})
                 return self._convert(values, writer, holdout, labelled)
 
         arrays, warnings = cached(["rows", self.to_json(), digest, suffix_of(path), holdout, labelled], convert)

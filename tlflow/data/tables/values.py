@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
+from collections.abc import Collection
 from datetime import UTC, datetime
 
 import numpy as np
 
 from tlflow.data.dataset import Array
-from tlflow.data.tables import spelling
+from tlflow.data.tables import spelling, summaries
 from tlflow.data.tables.cells import Cells, Chunk
 from tlflow.errors import TlflowError
 
@@ -34,6 +35,9 @@ class Values:
         if kind == "date":
             return DateReader(self.cells, position, self._date_format(position, usual_notation))
         return Reader(self.cells, position, "")
+
+    def refuse_summary(self, categories: Collection[str] = ()) -> None:
+        summaries.refuse_summary(self.cells, self.samples, categories)
 
     @functools.cached_property
     def _votes(self) -> list[Counter[str]]:
