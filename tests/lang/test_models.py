@@ -291,6 +291,47 @@ def test_changes_that_cannot_last_are_refused(net, method, message):
         call(net, method)
 
 
+def model_of(fields, new, forward="x"):
+    source = f"""use nn::*;
+struct M {{ {fields} }}
+impl M {{
+    fn new() -> M {{ let layer = Linear::new(2, 1, bias = false); {new} }}
+    fn forward(self, x: Tensor) -> Tensor {{ {forward} }}
+}}"""
+    with g.staging():
+        return load_model(written(source), None, {})
+
+
+@pytest.mark.parametrize(
+    ("element", "is_parameter"),
+    [("layer.weight.dim(1)", False), ("layer.weight[0, i] > 0.0", False), ("layer.weight[0, i] * 2.0", True)],
+)
+def test_a_comprehension_is_a_parameter_only_if_a_gradient_can_flow_through_it(element, is_parameter):
+    model = model_of("mask: Tensor", f"M([i | i <- 0..2 {{ {element} }}])")
+    assert model.tensors["mask"].trainable == is_parameter
+
+
+@pytest.mark.parametrize("closure", ["|x: Tensor| layer.forward(x * ones)", "layer.forward"])
+def test_a_closure_in_a_field_sees_the_trained_weights(closure):
+    new = f"let ones = Tensor::ones([2]); M(layer, {closure})"
+    model = model_of("layer: Linear, f: Fn(Tensor) -> Tensor", new, "self.f(x)")
+    arrays = {"x": np.float32([[1, 2]]), "layer.weight": np.float32([[10, 100]])}
+    assert interpret(g.Function({"y": call(model, "forward").output}), arrays, {"N": 1})["y"].tolist() == [[210]]
+
+
+@pytest.mark.parametrize(
+    ("kept", "message"),
+    [
+        ("layer.forward", "tracked tensor in a closure"),
+        ("{ let noise = Tensor::rand([1]); || noise }", "random tensor in a closure"),
+        ("layer.weight.abs().max().item()", "random number"),
+    ],
+)
+def test_what_new_keeps_outside_the_tensor_fields_must_be_constant(kept, message):
+    with pytest.raises(TlflowError, match=f"`M` keeps this {message}"):
+        model_of("kept: _", f"M({kept})")
+
+
 def test_a_result_serves_as_another_call_s_argument(net):
     with g.staging():
         state = net.stage("new_state", {}, {path: x.initial for path, x in net.tensors.items()}).result

@@ -19,7 +19,7 @@ from tlflow.lang.staging.session import define_top_level, evaluating
 from tlflow.lang.staging.settings import from_setting
 from tlflow.lang.staging.stager import Stager
 from tlflow.lang.translation.frames import place_of
-from tlflow.lang.values import Leaf, Scalar, Tensor, by_path, map_leaves, map_tensors, tensors_by_path, type_name
+from tlflow.lang.values import Leaf, Scalar, Tensor, by_path, map_leaves, tensors_by_path, type_name
 
 __all__ = [
     "SEED",
@@ -238,6 +238,18 @@ class Model(_Source):
             else:
                 shape = g.concrete(tensor.shape)
                 self.tensors[path] = ModelTensor(shape, tensor.dtype, bool(tensor.history), tensor.value)
+        map_leaves(self._instance, self._refuse_unsaved, in_closures=True)
+
+    def _refuse_unsaved(self, part: Any) -> None:
+        """What is in no tensor field is compiled in, so it can neither be trained nor depend on the seed."""
+        if not isinstance(part, Tensor | Scalar) or part in self._paths:
+            return
+        node = part.value if isinstance(part, Tensor) else part.node
+        is_tracked = isinstance(part, Tensor) and part.history
+        if is_tracked or SEED in g.Function({"kept": node}).inputs:
+            what = "number" if isinstance(part, Scalar) else "tensor in a closure"
+            message = f"`{self.name}` keeps this {'tracked' if is_tracked else 'random'} {what}, which cannot be saved"
+            raise TlflowError(message, node.place or self._place, ["keep it in a field, as a tensor"])
 
     @property
     def _place(self) -> Place | None:
@@ -273,12 +285,15 @@ class Model(_Source):
         """
         step, stager, function = step or Step(), self._stager, self._functions[method]
 
-        def bound(tensor: Tensor) -> Tensor:
-            return Tensor(tensors[self._paths[tensor]], Leaf() if tensor.history else None)
+        def bound(part: Any) -> Any:
+            if not isinstance(part, Tensor):
+                return part
+            node = tensors[self._paths[part]] if part in self._paths else part.value
+            return Tensor(node, Leaf() if part.history else None)
 
         with evaluating():
             self._begin(step)
-            instance, stager.registry = map_tensors((self._instance, self._registry), bound)
+            instance, stager.registry = map_leaves((self._instance, self._registry), bound, in_closures=True)
             before = dict(by_path(instance))
             stager.paths = {id(part): path for path, part in reversed(before.items()) if isinstance(part, Struct)}
             stager.frozen = {path.rpartition(".")[0] for path in step.frozen if not self.tensors[path].trainable}

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -155,7 +156,12 @@ def tensors_by_path(value: Any) -> dict[str, Tensor]:
     return {path: part for path, part in by_path(value) if isinstance(part, Tensor)}
 
 
-def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+def captured_by(value: Any) -> dict[str, Any]:
+    """The variables of a closure. Any other value has none."""
+    return getattr(value, "__kwdefaults__", None) or {}
+
+
+def map_leaves(value: Any, change: Callable[[Any], Any], in_closures: bool = False) -> Any:
     """A deep copy, with `change` applied to all that is no container. What was shared stays shared."""
     copies: dict[int, Any] = {}
 
@@ -172,6 +178,11 @@ def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
             return type(part)(map(copy, part))
         elif isinstance(part, Tensor):
             copies[id(part)] = change(part)
+        elif in_closures and isinstance(part, BoundMethod):
+            return BoundMethod(copy(part.receiver), part.call)
+        elif in_closures and captured_by(part):
+            closure = copies[id(part)] = FunctionType(part.__code__, part.__globals__, closure=part.__closure__)
+            closure.__kwdefaults__ = copy(captured_by(part))
         else:
             return change(part)
         return copies[id(part)]

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tlflow import graph as g
 from tlflow.errors import NotStatic, TlflowError
-from tlflow.lang.evaluation.tensor_calls import within_limits
+from tlflow.lang.evaluation.tensor_calls import is_tracked, within_limits
 from tlflow.lang.staging.branches import heap_of, only_where
 from tlflow.lang.staging.symbolic import is_size, node_of
 from tlflow.lang.syntax import tree
-from tlflow.lang.values import Scalar, Span, Tensor, tensors_by_path, type_name
+from tlflow.lang.values import Scalar, Span, Tensor, type_name
 from tlflow.ops.einsum import einsum
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def _factors(value: Any) -> tuple[g.Node, ...]:
 def comprehension(
     stager: Stager, node: tree.Comprehension | tree.Aggregate, title: str, sources: list[Any], captured: list[Any]
 ) -> Any:
-    is_nested = bool(stager.index_lengths)
+    is_nested, since = bool(stager.index_lengths), g.next_serial()
     build = _aggregate if isinstance(node, tree.Aggregate) else _tensor
     result = build(stager, node, title, sources, captured)  # type: ignore[arg-type]
     if node.type.name != "Tensor":
@@ -64,8 +64,10 @@ def comprehension(
             raise NotStatic("a comprehension cannot depend on the index of another around it")
         result = g.reshape(result, result.shape[:rank])
     within_limits(result.shape)
-    is_tracked = any(tensor.history for tensor in tensors_by_path([sources, captured]).values())
-    return Tensor(result, "derived" if is_tracked else None)
+    # Only reading a tracked tensor's elements counts: a mask that takes its size from a weight is no parameter.
+    in_reach = heap_of(stager, sources, captured).cells
+    tracked = {cell.value for cell in in_reach if type(cell) is Tensor and cell.history}
+    return Tensor(result, "derived" if is_tracked(result, tracked, since) else None)
 
 
 def _extent(source: Any) -> Extent:

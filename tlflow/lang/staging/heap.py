@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tlflow import graph as g
 from tlflow.errors import NotStatic
 from tlflow.lang.definitions import Struct
-from tlflow.lang.values import NUMBER_NAMES, SYMBOLIC, BoundMethod, Span, Tensor, type_name
+from tlflow.lang.values import NUMBER_NAMES, SYMBOLIC, BoundMethod, Span, Tensor, captured_by, type_name
 
 Route = tuple[int, ...]
 
@@ -61,7 +61,7 @@ class Heap:
             if isinstance(value, BoundMethod):
                 pending.append(value.receiver)
             elif callable(value):
-                pending += (getattr(value, "__kwdefaults__", None) or {}).values()  # what a closure has captured
+                pending += captured_by(value).values()
             elif id(value) not in cells and (parts := _contents(value)) is not None:
                 pending += parts
                 if not isinstance(value, tuple):
