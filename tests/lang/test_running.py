@@ -192,3 +192,25 @@ def test_a_run_keeps_the_files_that_its_model_reads():
     Path("run").rename("moved")
     outcome = tlflow("eval", "moved", "--data", "rows.npz", "--json")
     assert outcome.code == 0 and json.loads(outcome.out)["loss"] == pytest.approx(0.25), outcome
+
+
+LAYERS = "struct L { w: Tensor } let (a, b) = (L([1.0].detach(true)), L([1.0].detach(true)));"
+
+
+@pytest.mark.parametrize(
+    ("source", "warning"),
+    [
+        ("(x * w[0] + w).backward();", "uses an element of a tracked tensor"),
+        ("[w[0] * w[1]].backward();", "`t.select(0, i)` keeps the gradient"),
+        ("println(w[0]); (x[0] * w * w.sum().item()).backward(); println(x * w[0]);", None),
+        ("let mut total = [0.0].detach(true); total += w.sum(); (total / 2.0).backward();", "a leaf stays a leaf"),
+        ("w /= w.sum(); w.backward(); w -= x.detach(true); w.backward();", None),
+        ("Param::register_modules(a); Param::register_modules(b); (a.w + b.w).backward();", "`w` named another"),
+        ("Param::register_modules(a); Param::register_modules(b); b.w.backward();", None),
+        ('Param::add("w", a.w); Param::add("w", b.w); Param::add("v", a.w); a.w.backward();', None),
+    ],
+)
+def test_a_lost_gradient_is_warned_of_where_it_matters(source, warning):
+    Path("main.tl").write_text(f"{LAYERS} let x = [3.0, 4.0]; let mut w = [1.0, 2.0].detach(true);\n{source}")
+    code, _, err = tlflow("run", "main.tl")
+    assert code == 0 and err.count("warning: main.tl:2:") == bool(warning) and (warning or "") in err, err

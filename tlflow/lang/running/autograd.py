@@ -69,6 +69,12 @@ def _steps_since(last: Step, since: int) -> list[Step]:
     return sorted(found, key=lambda step: step.serial)
 
 
+def reaches(tensor: Tensor, leaf: Leaf) -> bool:
+    if type(tensor.history) is not tuple:
+        return tensor.history is leaf
+    return any(leaf in step.sources for step in _steps_since(tensor.history[0], -1))
+
+
 def checkpoint(function: Callable[[], Tensor]) -> Tensor:
     since = _next_serial()
     result = function()

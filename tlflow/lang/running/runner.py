@@ -20,6 +20,7 @@ from tlflow.lang.evaluation.evaluator import Evaluator
 from tlflow.lang.evaluation.tensor_calls import call_tensor_builtin
 from tlflow.lang.running import autograd
 from tlflow.lang.running.comprehensions import Comprehensions
+from tlflow.lang.running.doubts import ELEMENT_HINT, Doubts
 from tlflow.lang.running.memory import Storage, Value
 from tlflow.lang.running.offsets import WITH_OFFSETS
 from tlflow.lang.running.operations import Operation, kind_of
@@ -58,6 +59,7 @@ class Runner(Evaluator):
         self._last_draw = scalars.wrap(seed << 40)
         self._operations: dict[tuple[Any, ...], Operation] = {}
         self._comprehensions = Comprehensions(self)
+        self._doubts = Doubts(self)
         self._devices: dict[str, str] = {}  # what each name that the program has asked for stands for
 
     def next_due(self) -> int:
@@ -118,6 +120,8 @@ class Runner(Evaluator):
             return int(value)
         if kind not in _SCALAR_KINDS:
             raise TlflowError(f"expected a tensor or a number, found {type_name(value)}")
+        if id(value) in self._doubts.elements:
+            self._doubts.element_used()
         return Tensor(Value(_SCALAR_KINDS[kind], Storage(np.array(value))))
 
     def from_array(self, values: g.Array, dtype: g.DType) -> Tensor:
@@ -151,7 +155,10 @@ class Runner(Evaluator):
         if tensor.history and (obstacle := self._comprehensions.by_elements):
             notes = [f"{obstacle.place}: {obstacle.message}", "`detach()` the tensor if no gradient is wanted"]
             raise TlflowError("gradients cannot flow through a comprehension that cannot be compiled", notes=notes)
-        return self._scalar(tensor, self._inside(tensor, subscripts))
+        number = self._scalar(tensor, self._inside(tensor, subscripts))
+        if tensor.history:
+            self._doubts.element_read(number)
+        return number
 
     def _scalar(self, tensor: Tensor, at: tuple[int, ...]) -> Any:
         number = self._array(tensor)[at]
@@ -190,9 +197,27 @@ class Runner(Evaluator):
 
     def backward(self, tensor: Tensor) -> None:
         if not tensor.history:
-            return self._warn_here("`backward` does nothing, as this tensor depends on no tracked one")
+            hints = [ELEMENT_HINT] if self._doubts.elements else []
+            return self._warn_here("`backward` does nothing, as this tensor depends on no tracked one", *hints)
+        self._doubts.at_backward()
         autograd.backward(self, tensor)
         self.work += TURN_WORK
+
+    def add_gradient(self, leaf: Leaf, gradient: Tensor) -> None:
+        self._doubts.at_gradient(leaf)
+        super().add_gradient(leaf, gradient)
+
+    def update(self, symbol: str, old: Any, value: Any) -> Any:
+        if type(value) is Tensor and value.history and type(old) is Tensor and type(old.history) is Leaf:
+            self._doubts.leaf_updated(old.history, value)
+        return super().update(symbol, old, value)
+
+    def register(self, name: str, tensor: Tensor) -> None:
+        earlier = self.registry.get(name, tensor)
+        super().register(name, tensor)
+        self._doubts.leaf_registered(tensor.history)
+        if earlier is not tensor and earlier not in self.registry.values():
+            self._doubts.leaf_displaced(earlier.history, name)
 
     def gradient(self, tensor: Tensor) -> Tensor:
         if tensor.history and not isinstance(tensor.history, Leaf):
@@ -210,10 +235,12 @@ class Runner(Evaluator):
 
     # The world outside
 
-    def _warn_here(self, message: str) -> None:
-        place = current_place()
-        if self.is_new_warning((message, place and place[:3])):
-            self.warn(TlflowError(message, place))
+    def _warn_here(self, message: str, *notes: str) -> None:
+        self.warn_once(TlflowError(message, current_place(), notes))
+
+    def warn_once(self, warning: TlflowError) -> None:
+        if self.is_new_warning((warning.message, warning.place and warning.place[:3])):
+            self.warn(warning)
 
     def show_tensor(self, tensor: Tensor) -> str:
         return display.show_array(self.elements(tensor))
