@@ -152,6 +152,8 @@ def test_assertions_become_checks(body, fails, passes):
         ("let mut y = if x[0] > 0.0 { x } else { -x }; y += 1.0; x = x * y;", "an update in place has reached"),
         ("let mut y = if N > 2 { x } else { -x }; x += 1.0; x = x * y[0];", "an update in place has reached"),
         ("let mut y = x; for i in 0..N { y += 1.0; y = y.sin(); } x = x * y;", "an update in place has reached"),
+        ('if x[0] > 0.0 { Param::log("a", x); }', "`Param::log` reports once in every step"),
+        ('for i in 0..N { Param::log("a", x); }', "`Param::log` reports once in every step"),
         ("x.sum().backward();", "`tlflow train` finds the parameters' gradients itself"),
         ('x.save("x");', "works only under `tlflow run`"),
         ('VarBuilder::get("w", 2);', "a model's parameters are made in `new`"),

@@ -50,3 +50,6 @@ fn largest_of(t: Tensor) -> f32 { max(x for x in t) }
 let mut running_total: f32 = sum(x * x for x in [1.0, 2.0]);
 running_total += count(x for x in [1, -2, 3] where x > 0);
 println("{} {}", running_total, largest_of([1.5, -2.0])); //> 7 1.5
+
+let ragged: Vec<Vec<i64>> = [[1, 2], [3]];
+println([i | i <- 0..2 { ragged[i][0] + ragged[i].len() }]); //> [3.0, 4.0]

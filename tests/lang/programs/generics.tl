@@ -58,3 +58,10 @@ println(adders.map(|f| f(10))); //> [10, 11, 12]
 struct Rule { apply: Fn(f32) -> f32 }
 let area = Square(4.0).area;
 println("{} {}", Rule(|x: f32| x / 2.0).apply(3), area()); //> 1.5 16
+
+struct Framed<S> where S: Shape { inner: S }
+enum Slot<S> where S: Shape, { Empty, Full(S) }
+impl<S> Framed<S> where S: Shape {
+    fn slot(self) -> Slot<S> { Slot::Full(self.inner) }
+}
+if let Slot::Full(inner) = Framed(Square(3.0)).slot() { println(inner.area()); } //> 9

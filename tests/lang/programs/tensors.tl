@@ -38,6 +38,7 @@ println(Tensor::arange(2000).reshape([2, 1000])); //> [[0, 1, 2, ..., 997, 998, 
 let bytes: Vec<u8> = [9, 0, 128, 255, 7];
 let numbers: Vec<f32> = [1.0, 2.0, 3.0, 4.0];
 println(Tensor::from_vec_u8_offset(bytes, [1, 3], 1)); //> [[0.0, 128.0, 255.0]]
+println(Tensor::from_vec([1.0, 2], [2, 1])); //> [[1.0], [2.0]]
 println(Tensor::from_vec(numbers, [2, -1])); //> [[1.0, 2.0], [3.0, 4.0]]
 
 Param::set_device(Device::Auto);

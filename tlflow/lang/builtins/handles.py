@@ -23,6 +23,8 @@ create = Group("Create", raw=True)
 
 @create("Tensor::from_vec(v: Any, shape: Shape) -> Tensor", "A Vec's numbers, in row-major order and their own type.")
 def _from_vec(evaluator: Evaluator, items: Any, shape: Any) -> Any:
+    if type(items) is Tensor:  # as brackets are, here
+        return evaluator.reshaped(items, evaluator.shape_of(shape))
     if not isinstance(items, list):
         raise TlflowError(f"expected a Vec of numbers, found {type_name(items)}")
     flat = evaluator.brackets(items, NUMBER_NAMES.get(type(items[0])) if items else None)

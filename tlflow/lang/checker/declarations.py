@@ -92,7 +92,8 @@ class Loader:
         declared: list[tuple[Any, Any]] = []
         for item in module.syntax.items:
             if isinstance(item, tree.Struct | tree.Enum | tree.Trait):
-                definition = kinds[type(item)](item.name, [TypeParameter(one.name, []) for one in item.generics])
+                generics = dict.fromkeys(one.name for one in item.generics)  # `where` names them again
+                definition = kinds[type(item)](item.name, [TypeParameter(name, []) for name in generics])
                 declared.append((item, definition))
                 if ALIASES.get(item.name, item.name) in BUILTIN_TYPES:
                     self.report(f"`{item.name}` is a type of the language itself", item.place)

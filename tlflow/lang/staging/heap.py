@@ -13,6 +13,10 @@ from tlflow.lang.values import NUMBER_NAMES, SYMBOLIC, BoundMethod, Span, Tensor
 Route = tuple[int, ...]
 
 
+class Logs(dict[str, Tensor]):
+    """What `Param::log` has reported."""
+
+
 class Frozen(NamedTuple):
     """A container or a handle, and what it held at one moment."""
 
@@ -95,13 +99,17 @@ class Heap:
                 if (is_cell and len(route) > 1) or (is_cell and route == (len(self.cells),)):
                     return
                 if len(a.parts) != len(b.parts):
+                    if isinstance(a.original, Logs):
+                        raise NotStatic(f"`Param::log` reports once in every step, so it cannot differ between {where}")
                     raise NotStatic(f"a {type_name(a.original)} must have one length in {where}")
                 for at, pair in enumerate(zip(a.parts, b.parts)):
                     yield from walk(*pair, (*route, at))
             elif a is not b and not (type(a) is type(b) and not isinstance(a, Frozen) and a == b):
                 if not all(isinstance(x, (g.Node, *SYMBOLIC)) or type(x) in NUMBER_NAMES for x in (a, b)):
                     shown = type_name(a.original if isinstance(a, Frozen) else a)
-                    raise NotStatic(f"only tensors and numbers can differ between {where}, and here a {shown} does")
+                    raise NotStatic(
+                        f"only tensors and numbers can differ between {where}, and here a value of type {shown} does"
+                    )
                 yield route
 
         return [*walk(first, second, ())]

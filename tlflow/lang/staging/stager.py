@@ -22,6 +22,7 @@ from tlflow.lang.evaluation.tensor_calls import as_tensor, is_tracked, within_li
 from tlflow.lang.staging import branches, comprehensions, loops, subscripts
 from tlflow.lang.staging.aliases import Aliases
 from tlflow.lang.staging.calls import call_on_unknowns
+from tlflow.lang.staging.heap import Logs
 from tlflow.lang.staging.layers import Layer
 from tlflow.lang.staging.operators import SymbolicEvaluator
 from tlflow.lang.staging.symbolic import node_of
@@ -57,7 +58,7 @@ class Stager(SymbolicEvaluator):
         self._training, self.step, self.first_row = training, step, first_row
         self.may_register = False  # parameters, which only `new` can add
         self.can_roll = True  # a long loop; not in `new`, whose tensors must stay apart
-        self.logs: dict[str, Tensor] = {}
+        self.logs = Logs()
         self.printed: list[str] = []
         self.paths: dict[int, str] = {}  # of the model's structs, by identity
         self.frozen: set[str] = set()  # the paths of the structs whose buffers are frozen

@@ -79,6 +79,8 @@ def element_of_vec(stager: Stager, items: list[Any], at: Any) -> Any:
         return stager.index(stager.brackets(items, None), at)
     if stager.can_unroll or not items or not all(isinstance(item, Tensor | Rows) for item in items):
         raise NotStatic("the subscript of this Vec must be known before the model runs", at)
+    if stager.index_lengths and isinstance(at, Scalar) and at.node.rank:
+        raise NotStatic("a whole tensor cannot depend on the index of a comprehension", at)
     stacked = stager.stack(items)
     stager.require(stager.binary(">=", at, 0), "the subscript of a Vec cannot be negative")
     return stager.compute(indexing.select, stacked, 0, stager.operand(at))

@@ -69,14 +69,15 @@ class Builder:
         return tree.Generic(parts[0].place, parts[0].text, parts[1:])
 
     def struct(self, parts: Parts) -> tree.Struct:
-        name, generics, *fields = parts
-        return tree.Struct(name.place, name.text, generics, fields[0] if fields else [])
+        name, generics, bounds, *fields = parts
+        return tree.Struct(name.place, name.text, generics + bounds, fields[0] if fields else [])
 
     def enum(self, parts: Parts) -> tree.Enum:
-        return tree.Enum(parts[0].place, parts[0].text, parts[1], parts[2])
+        name, generics, bounds, variants = parts
+        return tree.Enum(name.place, name.text, generics + bounds, variants)
 
     def variant(self, parts: Parts) -> tree.Struct:
-        return self.struct([parts[0], [], *parts[1:]])
+        return self.struct([parts[0], [], [], *parts[1:]])
 
     def tuple_variant(self, parts: Parts) -> tree.Struct:
         return self.variant([parts[0], [tree.Parameter(kind.place, str(at), kind) for at, kind in enumerate(parts[1])]])
