@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from tlflow.data import CsvConfig, DataConfig, load_dataset, load_preprocessing, load_split
+from tlflow.data.tables import spelling
 from tlflow.data.tables.cells import open_cells
 from tlflow.errors import TlflowError
 
@@ -81,6 +82,11 @@ SAVED = {
     "day first": table(replacing=dates("15/01/2024", "03/02/2023", "30/11/2024", "04/03/2024")),
     "month first": table(replacing=dates("1/15/24", "2/3/23", "11/30/24", "3/4/24")),
     "month names": table(replacing=dates("Jan 15, 2024", "Feb 3, 2023", "Nov 30, 2024", "Mar 4, 2024")),
+    "compact dates": table(replacing=dates("20240115", "20230203", "20241130", "20240304")),
+    "spaced dates": table(replacing=dates("15. 1. 2024", "3. 2. 2023", "30. 11. 2024", "4. 3. 2024")),
+    "Japanese dates": table(replacing=dates("2024年1月15日", "2023年2月3日", "2024年11月30日", "2024年3月4日")),
+    "SAS dates": table(replacing=dates("15JAN2024", "03FEB2023", "30NOV2024", "04MAR2024")),
+    "short years": table(replacing=dates("15.01.24", "03.02.23", "30.11.24", "04.03.24")),
     "midnights": table(replacing=dates(*(row[2] + "T00:00:00+02:00" for row in ROWS[1:]))),
 }
 
@@ -119,6 +125,8 @@ def test_a_message_names_the_setting_that_gives_the_clean_result(load, batch, co
     [
         ("a;label\n1.234;x\n7;y\n", {"decimal": ","}, [[1234], [7]]),
         ('a,label\n"1,250",x\n7,y\n', {"decimal": ","}, [[1.25], [7]]),
+        ("a\tlabel\n1.200\tx\n950\ty\n", {"decimal": ","}, [[1200], [950]]),
+        ("a,label\n24/01/13,x\n24/01/29,y\n", {"date_format": "%y/%m/%d"}, [[13, 5], [29, 0]]),
         ("a,label\n01/02/2024,x\n01/03/2024,y\n", {"date_format": "%d/%m/%Y"}, [[2, 3], [3, 4]]),
     ],
 )
@@ -138,6 +146,7 @@ def test_ambiguous_values_are_never_guessed(load, content, setting, raw):
         ('a,b,label\n1,"two\nlines",x\n\n2,3,4,y\n', ":5: this row has 4 cells, but the header on line 1 has 3"),
         ("a,b,label\n1,2,x\n2,y\n", ":3: this row has 2 cells"),
         ('a,label\n1,x\n2,"y\n3,x\n', ":3: the quotes in this row are broken"),
+        ('a\tlabel\nu\tx\n"v\ty\nw\tx\n5"\ty\n', ":3: a quote in this row opens a cell that takes in the next rows"),
         ("a,label\n1,x\ninf,y\n", ":3: `inf` in column `a` is not a number"),
         ("a,b,label\nu,1,x\nv,2,y\nTotal,3,\n", ":4: this row looks like a total"),
         ("a,label\n2024-01-01,x\n2024-02-30,y\n", ":3: `2024-02-30` in column `a` is not a date"),
@@ -212,12 +221,76 @@ def test_every_format_gives_the_clean_result(load, batch, tmp_path):
         ("a.jsonl", '{"a": 1, "label": "x"}\n{"a": 1, "label": "x"}\n\n{"a": "q", "label": "y"}\n', "a.jsonl:4: `q`"),
         ("a.parquet", "not parquet", "a.parquet: cannot read this table"),
         ("a.csv.gz", "not gzip", "a.csv.gz: cannot read"),
+        ("a.csv.zip", "PK\3\4", "a.csv.zip: .*unpack it"),
         ("a.xlsx", "PK\3\4", "a.xlsx: .*save it as CSV"),
     ],
 )
 def test_other_formats_name_their_faults(load, name, content, message):
     with pytest.raises(TlflowError, match=message):
         load(content, name=name)
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("1/15/2024, 3:04:05\u202fPM", "2024-01-15T15:04:05"),
+        ("15.01.2024, 03:04", "2024-01-15T03:04:00"),
+        ("2024-01-15 3:04", "2024-01-15T03:04:00"),
+        ("2024/01/15 12:04:05 AM GMT+1", "2024-01-15T00:04:05+01:00"),
+        ("15/Jan/24 12:04pm", "2024-01-15T12:04:00"),
+        ("Mon, 15 Jan 2024 03:04:05 -0530", "2024-01-15T03:04:05-05:30"),
+        ("Monday, January 15, 2024 at 9:30 PM", "2024-01-15T21:30:00"),
+        ("2024. 1. 15.", "2024-01-15T00:00:00"),
+        ("March 2024", "2024-03-01T00:00:00"),
+        ("03/2024", "2024-03-01T00:00:00"),
+    ],
+)
+def test_dates_as_programs_write_them(text, meant):
+    [form] = spelling.date_formats([text])
+    assert spelling.looks_like_date(text) and spelling.parse_date(text, form).isoformat() == meant
+
+
+def test_a_date_format_leaves_other_columns_alone(load):
+    content = "a,b,label\n01/02/2024,15.01.2024,x\n01/03/2024,16.01.2024,y\n"
+    assert load(content, csv=CsvConfig(date_format="%d/%m/%Y")).train.arrays["x"].tolist() == [
+        [2, 3, 15, 0],
+        [3, 4, 16, 1],
+    ]
+    content = "a,b,label\n15012024,112345,x\n16012024,211999,y\n"
+    assert load(content, csv=CsvConfig(date_format="%d%m%Y")).train.arrays["x"].tolist() == [
+        [15, 0, 112345],
+        [16, 1, 211999],
+    ]
+
+
+def test_births_in_the_future_are_warned_of(load):
+    assert "years of two digits" in load("born,label\n1/15/55,x\n2/3/88,y\n").warnings[0]
+    assert not load("born,label\n1/15/04,x\n2/3/88,y\n").warnings
+
+
+def test_an_accountants_negative_may_have_its_unit_outside(load):
+    content = 'a,label\n" $ (1,200.50)",x\n($3),y\n(4) €,x\n $ 5 ,y\n'
+    assert load(content, csv=CsvConfig(units=("$", "€"))).train.arrays["x"].tolist() == [[-1200.5], [-3], [-4], [5]]
+
+
+def test_a_decimal_comma_does_not_apply_to_typed_numbers(load, write, tmp_path):
+    fitted = load("a;b;label\n1,5;1,5;x\n2;2;y\n", csv=CsvConfig(decimal=",")).preprocessing
+    duckdb.execute(f"COPY (SELECT 1.125::DOUBLE AS a, '2,5' AS b) TO '{tmp_path}/later.parquet'")
+    for later in (str(tmp_path / "later.parquet"), write("later.jsonl", '{"a": 1.125, "b": "2,5"}')):
+        assert fitted.read(later, labelled=False).arrays["x"].tolist() == [[1.125, 2.5]]
+
+
+def test_nested_values_are_left_out_with_a_warning(load):
+    rows = [{"user": {"age": n}, "vector": [n, 0.5], "a": n, "label": n} for n in range(2)]
+    dataset = load("\n".join(map(json.dumps, rows)), name="data.jsonl")
+    assert dataset.train.arrays["x"].tolist() == [[0], [1]]
+    assert ["holds lists or objects" in warning for warning in dataset.warnings] == [True, True]
+
+
+def test_a_folder_of_parts_is_no_table(write):
+    folder = Path(write("sales/part-0.parquet", "")).parent
+    with pytest.raises(TlflowError, match="a table must be one file"):
+        load_dataset(DataConfig(str(folder), target="label"), "classes")
 
 
 def test_values_and_classes_stay_as_spelt(load, batch):

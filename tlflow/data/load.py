@@ -77,7 +77,7 @@ def _kind_of(source: Source, config: DataConfig) -> str:
     if not isinstance(source, str):
         return "arrays"
     path = fetch(source)
-    if path.is_dir():
+    if path.is_dir() and not (config.target and any(path.rglob("*.parquet"))):
         return "images"
     kind = next((kind for kind, suffixes in _SUFFIXES.items() if suffix_of(path) in suffixes), None)
     if kind == "arrays":

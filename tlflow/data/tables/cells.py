@@ -30,6 +30,12 @@ MOST_COLUMNS = 20_000
 _CHUNK_CELLS = 1 << 19
 _MEMORY_MB = 192
 _MEMORY_MB_PER_COLUMN = 3
+_FRACTIONAL_TYPES = ("FLOAT", "DOUBLE", "DECIMAL")
+_UNREADABLE = {
+    "a spreadsheet cannot be read as it is: save it as CSV": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers"),
+    "this archive cannot be read as it is: unpack it": (".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z"),
+    "this format cannot be read: save the table as Parquet or CSV": (".feather", ".arrow", ".pkl", ".db", ".sqlite"),
+}
 
 
 class Chunk(NamedTuple):
@@ -69,11 +75,13 @@ class Cells:
         self.path = path
         self.config = config
         self._database = database
+        self.typed_numbers: set[int] = set()  # the columns that the file itself holds as numbers, so with a point
         self._csv: CsvFile | None = None
         self._is_json = suffix_of(path) in (".jsonl", ".ndjson", ".json")
-        if suffix_of(path) in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers"):
-            raise TlflowError("a spreadsheet cannot be read as it is: save it as CSV", Place(str(path)))
-        if suffix_of(path) == ".parquet":
+        for message, suffixes in _UNREADABLE.items():
+            if suffix_of(path) in suffixes:
+                raise TlflowError(message, Place(str(path)))
+        if suffix_of(path) in (".parquet", ".pq"):
             names = self._load_parquet()
         elif self._is_json:
             names = self._load_json(scratch)
@@ -86,6 +94,7 @@ class Cells:
         if not self.rows:
             raise TlflowError("the table has a header, but no rows", self.header_place)
         self._refuse_second_header()
+        self._refuse_swallowed_rows()
 
     @property
     def delimiter(self) -> str | None:
@@ -189,7 +198,9 @@ class Cells:
 
     def _load_parquet(self) -> list[str]:
         source = f"read_parquet({_file(self.path)}, hive_partitioning = false)"
-        names = [name for name, *_ in self._database.execute(f"DESCRIBE FROM {source}").fetchall()]
+        described = self._database.execute(f"DESCRIBE FROM {source}").fetchall()
+        names = [name for name, *_ in described]
+        self.typed_numbers = {n for n, (_, kind, *_) in enumerate(described) if kind.startswith(_FRACTIONAL_TYPES)}
         self._create([f"#{n}::VARCHAR" for n in range(1, len(names) + 1)], source)
         return names
 
@@ -210,6 +221,11 @@ class Cells:
         pointers = ", ".join(_literal("/" + name.replace("~", "~0").replace("/", "~1")) for name in names)
         source = f"(SELECT json_extract_string(json, [{pointers}]) AS cells FROM objects)"
         self._create([f"cells[{n}]" for n in range(1, len(names) + 1)], source)
+        query = (
+            f"SELECT DISTINCT place - 1 FROM (SELECT unnest(kinds) AS kind, generate_subscripts(kinds, 1) AS place "
+            f"FROM (SELECT json_type(json, [{pointers}]) AS kinds FROM objects)) WHERE kind = 'DOUBLE'"
+        )
+        self.typed_numbers = {position for (position,) in self._database.execute(query).fetchall()}
         self._database.execute("DROP TABLE objects")
         return names
 
@@ -222,6 +238,17 @@ class Cells:
                 row := self._database.execute(f"SELECT min(rowid) FROM cells WHERE {same}").fetchall()[0][0]
             ) is not None:
                 raise self.error(row, "this row repeats the header; remove it")
+
+    def _refuse_swallowed_rows(self) -> None:
+        """Many programs write tabs between cells and quote nothing, so two stray quotes can enclose whole rows."""
+        if self.delimiter == "\t":
+            query = (
+                "SELECT min(row) FROM (SELECT rowid AS row, unnest([*COLUMNS(*)]) AS cell FROM cells) "
+                f"WHERE contains(cell, chr(10)) AND len(split(cell, chr(9))) >= {len(self.names)}"
+            )
+            if (row := self._database.execute(query).fetchall()[0][0]) is not None:
+                message = "a quote in this row opens a cell that takes in the next rows"
+                raise self.error(row, message, ['quote the whole cell, and double the quote inside it: """5 pipe"'])
 
 
 def _literal(text: str) -> str:

@@ -122,6 +122,9 @@ class Tally:
         """The seconds from a date column's first date to its last."""
         return self._moments["instant"].high - self._moments["instant"].low
 
+    def highest(self, part: str) -> float:
+        return self._moments[part].high
+
     def fitted(self, max_categories: int) -> Column:
         column = replace(self._column, notation=self._reader.notation)
         if column.kind == "category":

@@ -18,6 +18,7 @@ from tlflow.errors import TlflowError, did_you_mean
 MOST_CLASSES = 100_000
 
 _ID_NAME = re.compile(r"(?i:(?:^|[\s_.-])(?:id|uuid|guid))$|[a-z]I[dD]$|^Unnamed: \d+$|^__index_level_")
+_NESTED = re.compile(r"\[.*\]|\{.*:.*\}|\{\}", re.DOTALL)
 _ROWS_TO_JUDGE = 20  # in fewer, any column may happen to have no repeats
 
 
@@ -101,13 +102,20 @@ def _infer(name: str, sample: Counter[str], config: DataConfig, warnings: list[s
                 f"column `{name}` is empty, and is left out" if name else "a column with no name is left out"
             )
         return "ignore"
+    settle = "give its kind in `data.columns` to settle it"
+    if all(map(_NESTED.fullmatch, sample)):
+        warnings.append(f"column `{name}` holds lists or objects, and is left out; split it into columns, or {settle}")
+        return "ignore"
     kind = _kind(sample, config)
+    if kind == "date" and _ID_NAME.search(name) and all(map(str.isdigit, sample)):  # counted on from 20240101
+        kind = "number"
     if name in (config.time, config.group) or kind == "date":
         return kind
     rows = sample.total()
     rarely_repeats = len(sample) > 0.95 * rows
-    settle = "give its kind in `data.columns` to settle it"
     if rarely_repeats and (_ID_NAME.search(name) or (kind == "category" and rows >= _ROWS_TO_JUDGE)):
+        if not _ID_NAME.search(name) and _led_by_digits(sample):
+            settle = f"for numbers or dates, see `data.csv.units` and `data.csv.date_format`, or else {settle}"
         warnings.append(f"column `{name}` looks like an id, so the model does not see it; {settle}")
         return "id"
     if kind == "number" and (_ID_NAME.search(name) or (rows >= _ROWS_TO_JUDGE and _counts_rows(sample))):

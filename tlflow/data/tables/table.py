@@ -18,7 +18,7 @@ from tlflow.data.fetch import fetch_one, suffix_of
 from tlflow.data.order import Holdout, StratifiedPicker
 from tlflow.data.tables.columns import Column, Feature, Tally
 from tlflow.data.tables.spelling import find_values, lookalikes
-from tlflow.errors import TlflowError
+from tlflow.errors import Place, TlflowError
 
 if TYPE_CHECKING:
     from tlflow.data.tables.cells import Chunk
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tlflow.graph import Node
 
 _NUMBERS_LISTED = 12
+_DOUBTFUL_YEAR = 2050  # from here on, more likely a birth a century before
 _LEAST_SPREAD = 1e-6  # of a column, as a share of its mean: about ten steps of an f32
 
 
@@ -41,7 +42,7 @@ class Table(Preprocessing):
 
     @classmethod
     def fit(cls, source: Source, config: DataConfig, task: Task, holdout: Holdout | None) -> Dataset:
-        path = fetch_one(source, "a table")
+        path = _table_file(source)
 
         def convert(_: Writer) -> dict[str, Any]:
             announce("Fitting on", path, path.stat().st_size)
@@ -89,6 +90,11 @@ class Table(Preprocessing):
             for name, column in fitted.items()
             if column.kind == "number" and 0 < column.scales[""].std < _LEAST_SPREAD * abs(column.scales[""].mean)
         ]
+        warnings += [
+            f"`{name}` has years of two digits, which are read as 1969 to 2068; if some are earlier, write all four"
+            for name, column in fitted.items()
+            if "%y" in column.notation and tallies[name].highest("year") >= _DOUBTFUL_YEAR
+        ]
         targets_fitted = draft.targets if draft.classes else [fitted[column.name] for column in draft.targets]
         return replace(draft, columns=inputs, targets=targets_fitted, class_counts=counts.tolist()), warnings
 
@@ -96,7 +102,7 @@ class Table(Preprocessing):
         return tally.fitted(config.max_categories)
 
     def divide(self, source: Source, holdout: Holdout | None, labelled: bool = True) -> Dataset:
-        path = fetch_one(source, "a table")
+        path = _table_file(source)
         digest = file_digest(path)
 
         def convert(writer: Writer) -> list[str]:
@@ -288,6 +294,12 @@ def unseen_warnings(unseen: Counter[str]) -> list[str]:
 
 def readers_of(values: Values, columns: list[Column]) -> dict[str, Reader]:
     return {column.name: values.reader(column.name, column.kind, column.notation) for column in columns}
+
+
+def _table_file(source: Source) -> Path:
+    if (path := fetch_one(source, "a table")).is_dir():
+        raise TlflowError("a table must be one file, but this is a folder", Place(str(path)))
+    return path
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections import Counter
 from collections.abc import Collection
 from datetime import UTC, datetime
@@ -17,6 +18,7 @@ from tlflow.errors import TlflowError
 # What a date becomes, and the seconds after which each part repeats.
 DATE_PARTS = {"year": float("inf"), "month": 365 * 86400, "day": 30 * 86400, "weekday": 7 * 86400, "hour": 86400}
 
+_PADDED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d\d0")
 _LARGEST = float(np.finfo(np.float32).max) / 4  # leaves room to subtract a mean
 
 
@@ -43,7 +45,9 @@ class Values:
     def _votes(self) -> list[Counter[str]]:
         """For each column of numbers, how many cells can be read with only one decimal mark or the other."""
         votes: list[Counter[str]] = [Counter() for _ in self.samples]
-        for vote, sample in zip(votes, self.samples):
+        for position, (vote, sample) in enumerate(zip(votes, self.samples)):
+            if position in self.cells.typed_numbers:
+                continue
             for text in [text for text in sample if "." in text or "," in text][:2000]:
                 marks = [
                     mark for mark in ".," if spelling.parse_number(text, mark, self.cells.config.units) is not None
@@ -52,6 +56,8 @@ class Values:
         return votes
 
     def _decimal(self, position: int, usual: str) -> str:
+        if position in self.cells.typed_numbers:
+            return "."
         if self.cells.config.decimal:
             return self.cells.config.decimal
         vote = self._votes[position]
@@ -61,6 +67,7 @@ class Values:
         if len(elsewhere) == 1:
             return elsewhere[0]
         doubtful = [text for text in self.samples[position] if self._is_doubtful(text, usual)]
+        doubtful = doubtful or self._grouped_by_points(position)
         if not doubtful:
             return "," if usual == "," and any("," in text for text in self.samples[position]) else "."
         raise self.cells.error(
@@ -75,10 +82,17 @@ class Values:
         marks = {mark for mark in ".," if mark in text} - {trusted}
         return bool(marks) and all(spelling.parse_number(text, mark, self.cells.config.units) for mark in ".,")
 
+    def _grouped_by_points(self, position: int) -> list[str]:
+        """Those like `1.200` beside `950`: whatever pads decimals with zeros would have written `950.000`."""
+        sample = self.samples[position]
+        has_whole = any(text.isdigit() and text.strip("0") and len(text) <= 3 for text in sample)
+        return [text for text in sample if _PADDED_THOUSANDS.fullmatch(text)] if has_whole else []
+
     def _date_format(self, position: int, usual: str) -> str:
-        if self.cells.config.date_format:
-            return self.cells.config.date_format
         dates = [text for text in self.samples[position] if spelling.looks_like_date(text)]
+        stated = self.cells.config.date_format  # one setting serves every column and every later file
+        if stated and (not dates or any(spelling.parse_date(text, stated) for text in dates[:2000])):
+            return stated
         if usual and all(spelling.parse_date(text, usual) for text in dates[:2000]):
             return usual
         first, *others = spelling.date_formats(dates)
