@@ -187,3 +187,12 @@ def test_a_warm_start_imports_nothing_heavy(npz, write):
         "print(*{'duckdb', 'PIL', 'urllib.request', 'tlflow.graph', 'numpy.random', 'filelock'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+def test_labels_that_are_no_class_numbers_are_warned_of(npz):
+    def warnings(y):
+        return load_dataset(DataConfig(npz(x=X, y=y)), "classes").warnings
+
+    assert "holds 10 negative labels, which the loss and the metrics skip" in warnings(Y % 2 * 2 - 1)[0]
+    assert "looks one-hot" in warnings(np.eye(4)[Y])[0]
+    assert warnings(Y) == warnings(np.c_[Y, Y, np.full(20, -100)]) == []

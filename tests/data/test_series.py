@@ -38,6 +38,7 @@ def test_no_window_crosses_groups(load, batch):
     assert windows(dataset.train, batch) == [[100, 101, 102, 103], [200, 201, 202, 203]]
     assert windows(dataset.val, batch) == [[101, 102, 103, 104], [201, 202, 203, 204]]
     assert batch(dataset.val)["x"][:, 0, 1:].tolist() == [[1, 0, 0, 0], [0, 1, 0, 0]]
+    assert dataset.warnings == ["data.csv: leaving out 1 group of `shop` with too few rows for one window"]
     with pytest.raises(TlflowError, match=r"(?s)data.csv:3: an earlier row has the same `t`.*data.group"):
         load(lines, "t,shop,value")
 

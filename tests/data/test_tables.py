@@ -305,7 +305,10 @@ def test_later_files_are_matched_by_name_and_unseen_categories_are_counted(load,
     fitted = load("a,kind,label\n1,u,x\n3,v,y\n").preprocessing
     later = fitted.read(write("new.csv", "extra,Kind,a\n0,w,3\n0,v,\n0,w,1\n"), labelled=False)
     assert batch(later)["x"].tolist() == [[1, 0, 0, 1], [0, 0, 1, 0], [-1, 0, 0, 1]]
-    assert "`kind` has 2 values that training never saw" in later.warnings[0]
+    assert "`kind` has 2 values that training never saw" in later.warnings[1]
+    assert "`a` has 1 gap, but had none in training" in later.warnings[0]
+    unlabelled = fitted.read(write("note.csv", "a,kind,label\n1,u,x\n,A note,\n"))
+    assert unlabelled.warnings == ("note.csv: leaving out 1 row with no target",)
     with pytest.raises(TlflowError, match=r"short.csv:1: there is no column `a`"):
         fitted.read(write("short.csv", "kind,label\nu,x\n"))
     with pytest.raises(TlflowError, match=r"other.csv:3: `z` in column `label` is not a class"):

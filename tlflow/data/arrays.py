@@ -218,7 +218,8 @@ def _load(files: dict[str, Path], task: Task, labelled: bool) -> Loaded:
             raise TlflowError(f"`{name}` has shape {list(array.shape)}, so it holds no rows", Place(str(array.path)))
     if len({array.shape[0] for array in stored.values()}) > 1:
         lengths = ", ".join(f"`{name}` has {array.shape[0]:,}" for name, array in stored.items())
-        raise TlflowError(f"the arrays differ in their number of rows: {lengths}", Place(source))
+        notes = ["a file holds one split, as `x` and `y`; save any other apart, for `data.val` or `data.test`"]
+        raise TlflowError(f"the arrays differ in their number of rows: {lengths}", Place(source), notes)
     fields = {name: _target_field(array, task) if name == "y" else _field(array) for name, array in stored.items()}
     fingerprint = digest_of({name: file_digest(path) for name, path in files.items()})
     warnings: list[str] = []
@@ -261,7 +262,7 @@ def _target_field(array: StoredArray, task: Task) -> Field:
 
 def _convert(name: str, array: StoredArray, field: Field, task: Task, warnings: list[str]) -> Iterator[Array]:
     """The array's blocks in a type that steps read: f32, u8, i32 or i64."""
-    first, gaps = 0, 0
+    first, gaps, negatives, one_hot_rows = 0, 0, 0, 0
 
     def require(valid: Array, rule: str) -> None:
         if not valid.all():
@@ -280,6 +281,9 @@ def _convert(name: str, array: StoredArray, field: Field, task: Task, warnings: 
             if name == "y" and task == "classes":
                 require(block == np.floor(block), "classes are whole numbers; for regression, set `loss: mse`")
                 require(np.abs(block, dtype=np.float64) < MOST_CLASSES, f"the limit is {MOST_CLASSES:,} classes")
+                negatives += 0 if field.shape else int(np.count_nonzero(block < 0))  # in a sequence, they are padding
+                if len(field.shape) == 1:
+                    one_hot_rows += int(np.count_nonzero(((block != 0).sum(axis=1) == 1) & (block.sum(axis=1) == 1)))
             dtype = np.uint8 if array.dtype == np.uint8 else np.int32 if np.can_cast(array.dtype, "i4") else np.int64
             result = block.astype(dtype, copy=False)
         else:
@@ -288,6 +292,11 @@ def _convert(name: str, array: StoredArray, field: Field, task: Task, warnings: 
         first += len(block)
     if gaps:
         warnings.append(f"`{name}` in {array.path.name} holds NaN or infinity, as f32, in {counted(gaps, 'place')}")
+    if negatives:
+        skipped = f"{counted(negatives, 'negative label')}, which the loss and the metrics skip"
+        warnings.append(f"`y` in {array.path.name} holds {skipped}; classes are numbered from 0")
+    if one_hot_rows == first:
+        warnings.append(f"`y` in {array.path.name} looks one-hot, but must hold class numbers: save `y.argmax(1)`")
 
 
 def _collect(blocks: Iterator[Array], rows: int) -> Array:

@@ -59,16 +59,18 @@ class Column:
     def raw_names(self) -> list[str]:
         return [self.name] if self.kind == "category" else [f"{self.name} {part}".strip() for part in self.scales]
 
-    def encode(self, reader: Reader, chunk: Chunk, unseen: Counter[str]) -> list[Array]:
-        """A vector for each raw name. Categories that training never saw are counted in `unseen`."""
+    def encode(self, reader: Reader, chunk: Chunk, unseen: Counter[str], used: Array) -> list[Array]:
+        """A vector for each raw name. `unseen` counts the categories or gaps in `used` rows that training lacked."""
         if self.kind != "category":
             measures = reader.measures(chunk)
+            if not any(scale.gaps for scale in self.scales.values()):
+                unseen[self.name] += int(np.count_nonzero(used & np.isnan(next(iter(measures.values())))))
             return [measures[part] for part in self.scales]
         texts, indices = reader.distinct(chunk)
         slots = [len(self.values) if slot is None else slot for slot in find_values(texts, self.values)]
         codes = np.array([slot if text else np.nan for text, slot in zip(texts, slots)])[indices]
         if not self.rare:
-            unseen[self.name] += int(np.count_nonzero(codes == len(self.values)))
+            unseen[self.name] += int(np.count_nonzero(used & (codes == len(self.values))))
         return [codes]
 
     def features(self, first: int) -> list[Feature]:

@@ -15,7 +15,7 @@ from tlflow.data.config import DataConfig, SettingError
 from tlflow.data.dataset import Array, Batch, RawInput, Split, Task, counted
 from tlflow.data.order import Holdout
 from tlflow.data.tables.columns import Column, Feature, Tally
-from tlflow.data.tables.table import Table, readers_of, unseen_warnings
+from tlflow.data.tables.table import Table, readers_of
 from tlflow.errors import Place, TlflowError
 
 if TYPE_CHECKING:
@@ -105,8 +105,8 @@ class Series(Table):
     def _convert(self, values: Values, writer: Writer, holdout: Holdout | None, labelled: bool) -> list[str]:
         readers = readers_of(values, self.columns)
         unseen: Counter[str] = Counter()
-        for chunk, *_ in self._scan(values, readers, None, labelled):
-            writer.append("x", self._encode(chunk, readers, unseen))
+        for chunk, _, every_row, _ in self._scan(values, readers, None, labelled):
+            writer.append("x", self._encode(chunk, readers, unseen, every_row))
         timeline = self._timeline(values, holdout)
         writer.append("order", timeline.order.astype(np.int32))
         for name, ends in zip(("train", "val"), self._window_ends(timeline, labelled)[: 1 + bool(holdout)]):
@@ -116,7 +116,10 @@ class Series(Table):
                 raise TlflowError(f"{part} is too short for one window of {need}", Place(str(values.cells.path)))
             writer.append(f"{name}.index", (ends - (self.context - 1)).astype(np.int32))
         uneven = f"`{self.time.name}` has {counted(timeline.uneven_steps, 'uneven step')}; windows count rows, not time"
-        return unseen_warnings(unseen) + [uneven] * bool(timeline.uneven_steps)
+        lengths = timeline.remaining[timeline.place == 0] + 1
+        short = int(np.count_nonzero(lengths < self.context + self.horizon * labelled))
+        left_out = f"leaving out {counted(short, 'group')} of `{self.group}` with too few rows for one window"
+        return self._unseen_warnings(unseen) + [uneven] * bool(timeline.uneven_steps) + [left_out] * bool(short)
 
     def _window_ends(self, timeline: _Timeline, labelled: bool) -> list[Array]:
         """The last context row of each training window, and of each validation window.

@@ -130,7 +130,7 @@ class Table(Preprocessing):
         unseen: Counter[str] = Counter()
         unlabelled = values.cells.rows
         for chunk, targets, *parts in self._scan(values, readers, holdout, labelled):
-            raw = self._encode(chunk, readers, unseen)
+            raw = self._encode(chunk, readers, unseen, parts[0] | parts[1])
             for name, rows in zip(("train", "val"), parts):
                 unlabelled -= int(np.count_nonzero(rows))
                 writer.append(f"{name}.x", raw[rows])
@@ -138,10 +138,22 @@ class Table(Preprocessing):
                     writer.append(f"{name}.y", targets[rows, 0].astype(np.int32))
                 elif targets.shape[1]:
                     writer.append(f"{name}.y", targets[rows].astype(np.float32))
-        return unseen_warnings(unseen) + [f"leaving out {counted(unlabelled, 'row')} with no target"] * bool(unlabelled)
+        left_out = f"leaving out {counted(unlabelled, 'row')} with no target"
+        return self._unseen_warnings(unseen) + [left_out] * bool(unlabelled)
 
-    def _encode(self, chunk: Chunk, readers: dict[str, Reader], unseen: Counter[str]) -> Array:
-        vectors = [vector for column in self.columns for vector in column.encode(readers[column.name], chunk, unseen)]
+    def _unseen_warnings(self, unseen: Counter[str]) -> list[str]:
+        return [
+            f"`{column.name}` has {counted(count, 'value')} that training never saw; all such values share one slot"
+            if column.kind == "category"
+            else f"`{column.name}` has {counted(count, 'gap')}, but had none in training; a gap takes the median"
+            for column in self.columns
+            if (count := unseen[column.name])
+        ]
+
+    def _encode(self, chunk: Chunk, readers: dict[str, Reader], unseen: Counter[str], used: Array) -> Array:
+        vectors = [
+            vector for column in self.columns for vector in column.encode(readers[column.name], chunk, unseen, used)
+        ]
         return np.stack(vectors, axis=1, dtype=np.float32)
 
     def _scan(
@@ -282,14 +294,6 @@ class Table(Preprocessing):
         }
         parts["csv"] = CsvConfig(**csv)
         return cls(**fields | parts)
-
-
-def unseen_warnings(unseen: Counter[str]) -> list[str]:
-    return [
-        f"`{name}` has {counted(count, 'value')} that training never saw; all such values share one slot"
-        for name, count in unseen.items()
-        if count
-    ]
 
 
 def readers_of(values: Values, columns: list[Column]) -> dict[str, Reader]:
