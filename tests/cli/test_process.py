@@ -57,3 +57,10 @@ main(["train", "c.yaml"])
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr.strip()) == (130, "")
+
+
+def test_parser_tables_go_to_the_cache_and_not_into_the_package(tmp_path, monkeypatch):
+    monkeypatch.setenv("TLFLOW_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "empty.tl").write_text("fn main() {}")
+    assert shell("run empty.tl", cwd=tmp_path).returncode == 0
+    assert (tmp_path / "cache/grammar.tables").exists()

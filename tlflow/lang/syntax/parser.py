@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib.util
 import os
 import re
 from pathlib import Path
@@ -76,15 +75,15 @@ def _parser() -> tuple[lark.Lark, dict[str, str]]:
 
 
 def _table_file() -> str | bool:
-    """Lark's tables take far longer to make than to load, so they lie beside Python's bytecode if they can.
+    """Lark's tables take far longer to make than to load. It rebuilds a file that is stale or damaged.
 
-    Lark rebuilds a file that is stale or damaged.
+    Inside the package, the file would outlive an uninstall, and its folder would then hide an editable install.
     """
-    for folder in (Path(importlib.util.cache_from_source(__file__)).parent, cache_folder()):
-        with contextlib.suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            if os.access(folder, os.W_OK):
-                return str(folder / "grammar.tables")
+    folder = cache_folder()
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return str(folder / "grammar.tables")
     return False
 
 
