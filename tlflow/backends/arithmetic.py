@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from tlflow import graph as g
 from tlflow.backends.ir import Builder, Register, Type
+from tlflow.backends.remainder import remainder
 from tlflow.backends.transcendental import INLINE, wave
 from tlflow.graph import DType
 
@@ -84,6 +85,8 @@ def apply(op: g.Elementwise, dtype: DType, operands: Sequence[Register]) -> Regi
                 for some in ([w << 16 for w in words], [w & -0x10000 for w in words])
             )
             return low[0] * low[1] + high[0] * high[1]
+        case "remainder":
+            return remainder(x, y)
         case "quotient":
             return _quotient(b, x, y, dtype.is_signed)
         case "shift_left" | "shift_right":
