@@ -15,7 +15,7 @@ SIZES = {"N": 5}
 IDS = np.array([[2, 0, 2], [1, 4, 4]])
 UNARY = "negate absolute exp expm1 sin cos tanh erf floor"
 POSITIVE = "sqrt log log1p"
-BINARY = "add subtract multiply maximum minimum atan2 log_add_exp equal not_equal less less_equal"
+BINARY = "add subtract multiply remainder maximum minimum atan2 log_add_exp equal not_equal less less_equal"
 INTEGER = "quotient bit_and bit_or bit_xor shift_left shift_right"
 
 
@@ -167,6 +167,27 @@ def test_sine_and_cosine_are_accurate_at_any_angle_and_beside_their_zeros(target
     for name, y in got.items():
         with np.errstate(invalid="ignore"):
             np.testing.assert_allclose(y, getattr(np, name)(angles.astype(np.float64)), 7e-8, 3e-38)
+
+
+def assert_exact_remainders(dtype, options, count=4001):
+    """Of special values, of magnitudes far apart and close together, and of near multiples."""
+    rng, most = np.random.default_rng(0), {DType.f16: 15, DType.f64: 960}.get(dtype, 100)
+    special = np.stack(np.meshgrid([*SPECIAL, -0.0, 0.1, 6], [*SPECIAL, -0.0, 0.1, 0.6])).reshape(2, -1)
+    apart, close = (rng.standard_normal((2, count)) * 2.0 ** rng.integers(-n, n, (2, count)) for n in (most, 5))
+    multiples = close[0] * rng.integers(1, 2**12, count), close[0]
+    x, y = dtype.convert(np.concatenate([special, apart, close, multiples], axis=1))
+    function = g.Function({"rest": g.remainder(*(g.input(name, x.shape, dtype) for name in "xy"))})
+    got = run_compiled(function, {"x": x, "y": y}, options)["rest"]
+    with np.errstate(invalid="ignore"):
+        wanted = np.fmod(x, y)
+    np.testing.assert_allclose(got, wanted, rtol=0, atol=0 if dtype is DType.f64 else 2.0**-126)  # denormals flush
+    assert (np.signbit(got) == np.signbit(x))[~np.isnan(wanted)].all()
+
+
+@pytest.mark.parametrize("target", runnable())
+@pytest.mark.parametrize("dtype", [DType.f16, DType.bf16, DType.f32, DType.f64], ids=str)
+def test_a_remainder_is_exact(dtype, target):
+    assert_exact_remainders(dtype, Options(target))
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,11 @@ def test_functions_of_two_arguments(op, units):
     assert_within_units(op, units, x=x, y=y)
 
 
+@pytest.mark.parametrize("dtype", [DType.f32, DType.f64], ids=str)
+def test_a_remainder_is_exact(dtype):
+    primitives.assert_exact_remainders(dtype, CUDA, count=500)
+
+
 @pytest.mark.parametrize("dtype", [DType.f32, DType.f64, DType.i64, DType.u8, DType.bool], ids=str)
 def test_threads_join_their_totals_within_a_warp_and_across_warps(dtype):
     shapes = [(3, 5), (70, 33), (2, 700), (900, 3), (300, 45)]

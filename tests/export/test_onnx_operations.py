@@ -101,6 +101,7 @@ OTHERS = {
     ),
     "booleans": (lambda x: (reductions.largest(x > 1, 0), g.select(x > 0, x > 1, x < -1), (x > 0) < (x > 1)), [X]),
     "digits near zero": (lambda x: (g.log(g.absolute(g.expm1(x))), g.log(g.absolute(g.log1p(x)))), [TINY]),
+    "remainders of large quotients": (g.remainder, [[1, 6, 1e9, -1e10, 5], [0.1, 0.6, 6.2831855, 3, np.inf]]),
     "quadrants": (g.atan2, CORNERS),
     "integers": (lambda a, b: (a >> b, a << b, a ^ b, g.quotient(a, b - 1)), [integers(99, 9) - 50, integers(4, 9)]),
     "random": (lambda key: creation.uniform(g.fold_key(key, 1), [2, 9]), [-5]),

@@ -53,6 +53,7 @@ from tlflow.graph.elementwise import (
     not_equal,
     power,
     quotient,
+    remainder,
     select,
     shift_left,
     shift_right,

@@ -122,6 +122,11 @@ def _power_gradient(grad: Node, out: Node, x: Node, y: Node) -> Gradients:
     return select(equal(y, 0), 0, grad * y * x ** (y - 1)), select(equal(x, 0), 0, grad * out * log(x))
 
 
+def _remainder_gradient(grad: Node, out: Node, x: Node, y: Node) -> Gradients:
+    # The quotient is found from the remainder, since `x / y` may round up to the next whole number.
+    return grad, -(grad * floor((x - out) / y + 0.5))
+
+
 def _log_add_exp_gradient(grad: Node, out: Node, *inputs: Node) -> Gradients:
     return [select(equal(x, -math.inf), 0, grad * exp(x - out)) for x in inputs]
 
@@ -136,6 +141,7 @@ add = Elementwise("add", np.add, lambda grad, out, a, b: (grad, grad), is_commut
 subtract = Elementwise("subtract", np.subtract, lambda grad, out, a, b: (grad, -grad))
 multiply = Elementwise("multiply", np.multiply, lambda grad, out, a, b: (grad * b, grad * a), is_commutative=True)
 divide = _float("divide", np.divide, lambda grad, out, a, b: (grad / b, -(grad * out / b)), 4)
+remainder = _float("remainder", np.fmod, _remainder_gradient, 24)  # exact, with the sign of the dividend
 power = _float("power", np.power, _power_gradient, 50)
 sqrt = _float("sqrt", np.sqrt, lambda grad, out, x: [0.5 * grad / out], 6)
 exp = _float("exp", np.exp, lambda grad, out, x: [grad * out], 12)

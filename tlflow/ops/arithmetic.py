@@ -35,7 +35,7 @@ def _quotient(a: Operand, b: Operand) -> Node:
 
 
 def _remainder(a: Operand, b: Operand) -> Node:
-    return a - trunc(_quotient(a, b)) * b
+    return g.remainder(a, b) if g.common_type([a, b]).is_float else a - _quotient(a, b) * b
 
 
 def _truth(x: Operand) -> Node:

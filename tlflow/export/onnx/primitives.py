@@ -99,6 +99,8 @@ class Translation:
             return scope.add(_LOGICAL[label] if node.dtype is DType.bool else f"Bitwise{_LOGICAL[label]}", *names)
         if node.op in (g.shift_left, g.shift_right):
             return self._shift(node.dtype, node.op is g.shift_left, *names)
+        if node.op is g.remainder:
+            return scope.add("Mod", *names, fmod=1)
         if label not in _ELEMENTWISE:
             raise _missing(f"`{label}`", node)
         return scope.add(_ELEMENTWISE[label], *names)
