@@ -101,7 +101,7 @@ CASES = {
     "taken": (branches(3), (N, 4)),
     "not taken": (branches(30), (N, 4)),
     "recompute": (lambda x, w: g.recompute(lambda: g.tanh(g.contract("ik,kj->ij", g.sin(x), w))), (4, 5), (5, 6)),
-    "random": (lambda x: g.random_bits(g.fold_key(g.cast(x * 9, DType.i64), 1), [N, 19], 2), ()),
+    "random": (lambda x: g.random_bits(g.fold_key(g.cast(x * 9, DType.i64), 1), [N, 19], g.BatchRows(N, 2)), ()),
 }
 
 

@@ -33,9 +33,13 @@ def test_random_values_follow_their_law_and_are_independent(sample, law, engine)
 
 
 def test_a_share_of_the_rows_gets_the_same_random_values(engine):
-    whole, part = evaluate(
-        lambda key: (creation.normal(key, [5, 3]), creation.normal(key, [2, 3], 3)), 9, engine=engine
-    )
+    size = g.variable("B")
+
+    def draws(key):
+        [part] = g.replay([creation.normal(key, [size, 3], g.BatchRows(size, 3))], {}, {size: 2})
+        return creation.normal(key, [5, 3]), part
+
+    whole, part = evaluate(draws, 9, engine=engine)
     assert (whole[3:] == part).all()
 
 

@@ -92,7 +92,7 @@ from tlflow.graph.node import (
     replay,
     topological,
 )
-from tlflow.graph.randomness import draw_key, fold_key, random_bits
+from tlflow.graph.randomness import BatchRows, draw_key, fold_key, random_bits
 from tlflow.graph.reductions import (
     LOG_SUM_EXP,
     MAX,

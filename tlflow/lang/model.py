@@ -125,6 +125,12 @@ def _without_handles(value: Any) -> Any:
     return map_leaves(value, lambda x: x.value if isinstance(x, Tensor) else x.node if isinstance(x, Scalar) else x)
 
 
+def _batch_rows(arguments: Mapping[str, Any], first_row: g.Node | int) -> g.BatchRows | None:
+    """The batch is the first axis of the first tensor argument."""
+    size = next((x.shape[0] for x in arguments.values() if isinstance(x, g.Node) and x.rank), None)
+    return g.BatchRows(size, first_row) if isinstance(size, g.Size) else None
+
+
 def load_model(source: Path, struct: str | None, arguments: Mapping[str, Any], place: Place | None = None) -> Model:
     """Call a struct's `new`, in the current stage. `place` is where the arguments were written."""
     program = load_program(source)
@@ -166,9 +172,9 @@ class _Source:
         """The files that it has read so far, by the names that it gave."""
         return list(self._stager.files)
 
-    def _begin(self, step: Step) -> None:
+    def _begin(self, step: Step, rows: g.BatchRows | None = None) -> None:
         number = Scalar(step.step) if isinstance(step.step, g.Node) else step.step
-        self._stager.begin(step.training, number, step.first_row)
+        self._stager.begin(step.training, number, rows)
         define_top_level(self._stager)
         stage = g.current_stage()
         stage.key, stage.draws = g.fold_key(g.as_node(step.seed), step.step), 0
@@ -292,7 +298,7 @@ class Model(_Source):
             return Tensor(node, Leaf() if part.history else None)
 
         with evaluating():
-            self._begin(step)
+            self._begin(step, _batch_rows(arguments, step.first_row))
             instance, stager.registry = map_leaves((self._instance, self._registry), bound, in_closures=True)
             before = dict(by_path(instance))
             stager.paths = {id(part): path for path, part in reversed(before.items()) if isinstance(part, Struct)}

@@ -46,21 +46,21 @@ def linspace(start: Operand, end: Operand, count: Dim) -> Node:
     return g.cast((1 - fraction) * start + fraction * end, DType.f32)
 
 
-def uniform(key: Node, shape: Sequence[Dim], first_row: Operand = 0) -> Node:
-    """f32 values in [0, 1). See `random_bits` for `first_row`."""
-    bits = g.random_bits(key, _valid(shape), first_row)
+def uniform(key: Node, shape: Sequence[Dim], rows: g.BatchRows | None = None) -> Node:
+    """f32 values in [0, 1). See `random_bits` for `rows`."""
+    bits = g.random_bits(key, _valid(shape), rows)
     return g.cast(g.cast(bits >> 8, DType.i32), DType.f32) * 2.0**-24
 
 
-def normal(key: Node, shape: Sequence[Dim], first_row: Operand = 0) -> Node:
+def normal(key: Node, shape: Sequence[Dim], rows: g.BatchRows | None = None) -> Node:
     """Standard normal f32 values, by the Box-Muller transform."""
-    radius, turn = (uniform(g.fold_key(key, part), shape, first_row) for part in range(2))
+    radius, turn = (uniform(g.fold_key(key, part), shape, rows) for part in range(2))
     return g.sqrt(-2 * g.log(1 - radius)) * g.cos(2 * math.pi * turn)
 
 
-def dropout(x: Node, p: float, key: Node, first_row: Operand = 0) -> Node:
+def dropout(x: Node, p: float, key: Node, rows: g.BatchRows | None = None) -> Node:
     if not 0 <= p <= 1:
         raise error(f"a dropout probability must be from 0 to 1, but is {p}")
     if p == 0:
         return x
-    return g.select(uniform(key, x.shape, first_row) >= p, x * (1 / (1 - p) if p < 1 else 0.0), 0)
+    return g.select(uniform(key, x.shape, rows) >= p, x * (1 / (1 - p) if p < 1 else 0.0), 0)

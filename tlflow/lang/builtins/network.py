@@ -40,7 +40,7 @@ def _cross_entropy(logits: Node, labels: Node, smoothing: float) -> Node:
 
 @network("Tensor.dropout(p: f32, training: bool = true) -> Tensor", "Zeroes elements at random, and scales the rest.")
 def _dropout(x: Node, p: float, training: bool, *, draw: Draw) -> Node:
-    return creation.dropout(x, p, draw.key, draw.first_row) if training else x
+    return creation.dropout(x, p, draw.key, draw.rows) if training else x
 
 
 def _declare_windowed(rank: int, space: str) -> None:

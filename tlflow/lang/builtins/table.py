@@ -39,7 +39,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
-    from tlflow.graph import Dim, Node
+    from tlflow.graph import BatchRows, Node
     from tlflow.lang.definitions import Signature
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
@@ -49,7 +49,7 @@ class Draw(NamedTuple):
     """The source of one random tensor."""
 
     key: Node  # a rank-0 i64 that differs by seed, step, draw and turn of each enclosing loop
-    first_row: Node | Dim  # where this batch starts in the global batch, along the first axis
+    rows: BatchRows | None = None  # in a model
 
 
 @dataclass(eq=False)

@@ -25,11 +25,11 @@ def _declare_filled(name: str, value: int) -> None:
 def _declare_random(name: str, sample: Callable[..., Node], doc: str) -> None:
     @create(f"Tensor::{name}(shape: Shape, tracked: bool = false) -> Tensor", f"{doc}, as `f32`.")
     def _fresh(shape: Shape, *, draw: Draw) -> Node:
-        return sample(draw.key, shape, draw.first_row)
+        return sample(draw.key, shape, draw.rows)
 
     @create(f"Tensor::{name}_like(t: Tensor, tracked: bool = false) -> Tensor", f"{doc}, in the shape of `t`.")
     def _like(t: Node, *, draw: Draw) -> Node:
-        values = sample(draw.key, t.shape, draw.first_row)
+        values = sample(draw.key, t.shape, draw.rows)
         return g.cast(values, t.dtype) if t.dtype.is_float else values
 
 

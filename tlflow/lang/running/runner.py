@@ -41,7 +41,7 @@ _PYTHON_SCALARS: dict[Any, Any] = {np.int64: int, np.bool_: bool, np.float16: np
 
 @functools.cache
 def _with_key(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda number, *arguments: function(*arguments, draw=Draw(g.fold_key(number, 0), 0))
+    return lambda number, *arguments: function(*arguments, draw=Draw(g.fold_key(number, 0)))
 
 
 def _written(x: g.Node, position: g.Node, new: g.Operand) -> g.Node:

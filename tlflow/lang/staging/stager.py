@@ -53,9 +53,9 @@ class Stager(SymbolicEvaluator):
         self.listed: weakref.WeakKeyDictionary[g.Node, g.Array] = weakref.WeakKeyDictionary()  # brackets' scalars
         self.begin()
 
-    def begin(self, training: bool = True, step: Any = 0, first_row: g.Node | g.Dim = 0) -> None:
+    def begin(self, training: bool = True, step: Any = 0, batch_rows: g.BatchRows | None = None) -> None:
         """Start on another graph."""
-        self._training, self.step, self.first_row = training, step, first_row
+        self._training, self.step, self._batch_rows = training, step, batch_rows
         self.may_register = False  # parameters, which only `new` can add
         self.can_roll = True  # a long loop; not in `new`, whose tensors must stay apart
         self.logs = Logs()
@@ -206,12 +206,13 @@ class Stager(SymbolicEvaluator):
     def draw(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self.index_lengths:
             raise NotStatic("a comprehension cannot draw random numbers; draw a tensor first, and subscript it")
-        key = g.draw_key()
+        rows = self._batch_rows
+        key = g.draw_key(rows)
 
-        def drawn(*nodes: Any) -> g.Node:
-            result: g.Node = function(*nodes, draw=Draw(key, 0))
-            is_by_row = g.variables(*result.shape[:1]) and (isinstance(self.first_row, g.Node) or self.first_row != 0)
-            return function(*nodes, draw=Draw(key, self.first_row)) if is_by_row else result
+        def drawn(*nodes: Any) -> Any:
+            # A builtin that draws for a tensor takes that first.
+            like = nodes[0] if isinstance(nodes[0], g.Node) else None
+            return function(*nodes, draw=Draw(key, rows._replace(like=like) if rows else None))
 
         return self.compute(drawn, *arguments)
 
