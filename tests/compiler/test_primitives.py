@@ -105,11 +105,17 @@ CASES = {
 }
 
 
-def build(name, dtype):
+def build(name, dtype, order=1):
+    """The value and its gradients. For each further order, the value gives way to a function of its gradients."""
     make, *shapes = CASES[name]
     with g.staging() as stage:
         inputs = [g.input(f"x{k}", shape, dtype) for k, shape in enumerate(shapes)]
-        return with_gradients(make(*inputs), inputs, stage)
+        value = make(*inputs)
+        for _ in range(order - 1):
+            # The sine makes a linear primitive's gradient depend on its inputs too.
+            found = g.gradients([g.sin(value)], [g.constant(0.1)], inputs)
+            value = sum(g.reduce(g.SUM, g.sin(grad)) for grad in found if grad is not None)
+        return with_gradients(value, inputs, stage)
 
 
 def test_the_cases_cover_every_elementwise_primitive():
@@ -130,11 +136,12 @@ def test_each_target(name, target):
     assert_matches_oracle(build(name, DType.f32), options=Options(target), fixed=SIZES)
 
 
+@pytest.mark.parametrize("order", [1, 2, 3])
 @pytest.mark.parametrize("name", [name for name in CASES if "grad0" in build(name, DType.f64).outputs])
-def test_gradient_equals_finite_difference(name):
-    function = build(name, DType.f64)
+def test_gradient_equals_finite_difference(name, order):
+    function = build(name, DType.f64, order)
     arrays, direction = random_arrays(function, SIZES), random_arrays(function, SIZES, seed=1)
-    moved = [name for name in arrays if name != "seed"]
+    moved = [name for name in arrays if name.startswith("x")]
 
     def along(step):
         shifted = arrays | {name: arrays[name] + step * direction[name] for name in moved}
@@ -143,6 +150,11 @@ def test_gradient_equals_finite_difference(name):
     grads = interpret(function, arrays, SIZES)
     slope = sum((grads[f"grad{name[1:]}"] * direction[name]).sum() for name in moved)
     assert slope == pytest.approx((along(1e-6) - along(-1e-6)) / 2e-6, rel=1e-6, abs=1e-8)
+
+
+@pytest.mark.parametrize("name", ["loop", "nested", "swap", "taken"])
+def test_the_gradient_of_a_loops_gradient_compiles(name):
+    assert_matches_oracle(build(name, DType.f64, order=2), sizes=SIZES)
 
 
 SPECIAL = [0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 88.7, 88.8, -87.0, 1e-30, 3e38, -3e38, 65504, 65520, 6e-8, 6.1e-5]

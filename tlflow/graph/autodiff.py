@@ -24,7 +24,7 @@ def gradients(outputs: Sequence[Node], seeds: Sequence[Node], wrt: Sequence[Node
         if node.dtype.is_float and not active.isdisjoint(node.inputs):
             active.add(node)
     sums: dict[Node, Node] = {}
-    by_result: dict[Node, dict[int, Node]] = {}
+    by_result: dict[Node, dict[Primitive, Node]] = {}
 
     def accumulate(node: Node, grad: Node | None) -> None:
         if grad is not None and node in active:
@@ -40,9 +40,9 @@ def gradients(outputs: Sequence[Node], seeds: Sequence[Node], wrt: Sequence[Node
             if node in leaves or (node not in sums and node not in by_result):
                 continue
             stage.place = node.place
-            if isinstance(node.op, Result):
-                parts, k = by_result.setdefault(node.inputs[0], {}), node.op.position
-                parts[k] = parts[k] + sums[node] if k in parts else sums[node]
+            if isinstance(node.op, Result | g.History):
+                parts = by_result.setdefault(node.inputs[0], {})
+                parts[node.op] = parts[node.op] + sums[node] if node.op in parts else sums[node]
                 continue
             if isinstance(node.op, Several):
                 found = node.op.vjp_all(by_result[node], node, [x in active for x in node.inputs])
@@ -71,8 +71,8 @@ class Composite(Primitive):
         return inputs[0]
 
     def vjp(self, grad: Node, out: Node) -> Gradients:
-        value, *operands = out.inputs
-        return [None, *self.rule(grad, value, *operands)] if self.rule else [grad, *[None] * len(operands)]
+        operands = out.inputs[1:]
+        return [None, *self.rule(grad, out, *operands)] if self.rule else [grad, *[None] * len(operands)]
 
 
 def composite(
@@ -82,6 +82,7 @@ def composite(
 
     `rule(grad, value, *operands)` returns the operands' gradients. It must use the nodes that it is given and none
     from its closure, since loops copy graphs. What it builds again merges with the forward pass's equal nodes.
+    Its `value` carries the mark, so a gradient of the gradient comes back to the rule.
     """
     return Composite(name, tuple(settings), rule)(value, *operands)
 

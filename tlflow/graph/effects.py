@@ -53,7 +53,8 @@ class Several(Primitive):
     def infer(self, *inputs: Node) -> Type:
         return (), DType.f32
 
-    def vjp_all(self, grads: dict[int, Node], out: Node, wanted: Sequence[bool]) -> Gradients:
+    def vjp_all(self, grads: dict[Primitive, Node], out: Node, wanted: Sequence[bool]) -> Gradients:
+        """The gradient of each input, or None. The results' gradients are given by the primitive that picks each."""
         return [None] * len(out.inputs)
 
 

@@ -47,7 +47,7 @@ class Loop(Several):
         new = dict(zip(roots, replay(roots, {}, {**values, self.counter: counter})))
         return Loop(counter, count, self.body.mapped(new.__getitem__))
 
-    def vjp_all(self, grads: dict[int, Node], out: Node, wanted: Sequence[bool]) -> Gradients:
+    def vjp_all(self, grads: dict[Primitive, Node], out: Node, wanted: Sequence[bool]) -> Gradients:
         carried = len(self.body.updates)
         tracked = [k for k, x in enumerate(out.inputs) if x.dtype.is_float and (k < carried or wanted[k])]
         histories = [History(k)(out) for k in range(carried)]
@@ -60,16 +60,17 @@ class Loop(Several):
             results = self.turn(turn, operands)
             seeded = [(results[k], seed) for k, seed in zip(tracked, sums) if k < carried]
             found = g.gradients([y for y, _ in seeded], [seed for _, seed in seeded], [operands[k] for k in tracked])
-            return [
-                (g.zeros_like(total) if grad is None else grad)
-                if k < carried
-                else total
-                if grad is None
-                else total + grad
-                for k, total, grad in zip(tracked, sums, found)
-            ]
+            return [passed_on(k, total, grad, turn) for k, total, grad in zip(tracked, sums, found)]
 
-        initial = [grads[k] if k in grads else g.zeros_like(out.inputs[k]) for k in tracked]
+        def passed_on(k: int, total: Node, grad: Node | None, turn: Dim) -> Node:
+            if k >= carried:
+                return total if grad is None else total + grad
+            grad = g.zeros_like(total) if grad is None else grad
+            if History(k) in grads:  # in a gradient of a gradient
+                return grad + g.Take(0, 0)(grads[History(k)], g.size_value(turn))
+            return grad
+
+        initial = [grads[Result(k)] if Result(k) in grads else g.zeros_like(out.inputs[k]) for k in tracked]
         with staging() as stage:  # the forward loop has made every check
             stage.place = out.place
             totals = dict(zip(tracked, _trace(self.count, initial, backward, hoists=False)))
@@ -95,9 +96,6 @@ class History(Primitive):
 
     def reference(self, *inputs: Sequence[Array]) -> Array:
         return np.asarray(inputs[0][len(inputs[0]) // 2 + self.position])
-
-    def vjp(self, grad: Node, out: Node) -> Gradients:
-        raise current_stage().error("the gradient of a loop cannot be differentiated again")
 
 
 def loop(count: Dim, initial: Sequence[Node], body: Body, hoists: bool = True) -> list[Node]:
