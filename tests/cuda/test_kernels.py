@@ -10,6 +10,7 @@ import pytest
 from tests.compiler import test_primitives as primitives
 from tests.compiler.engine import assert_close, run_compiled, with_gradients
 from tests.compiler.random_graphs import random_function
+from tests.compiler.test_rounding import relative_error_of_sum
 from tests.cuda.helpers import CUDA, assert_matches_oracle, launches, outputs
 from tlflow import graph as g
 from tlflow import ops
@@ -106,6 +107,12 @@ def test_a_long_fold_with_few_results_is_shared_by_many_blocks(rows):
     function = outputs(g.reduce(g.SUM, x * x), g.reduce(g.MAX, -(x * x), [0]) + 1)
     assert " ".join(launches(function)).split().count("parts") == 2
     assert_matches_oracle(function, sizes={"N": 100_003})
+
+
+@pytest.mark.parametrize("is_symbolic", [False, True])
+def test_a_long_sum_is_accurate(is_symbolic, miniature):
+    error = relative_error_of_sum((2, 40_000, 3), [1], is_symbolic=is_symbolic, options=CUDA)
+    assert error < 4 * np.finfo(np.float32).eps
 
 
 def test_a_scatter_adds_in_the_order_of_its_indices():

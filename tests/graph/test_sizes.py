@@ -1,14 +1,17 @@
 """The algebra of sizes agrees with the integers."""
 
+import gc
 import itertools
 import operator
 import random
+import weakref
 
 import pytest
 
 from tlflow import graph as g
 from tlflow.compiler.program import evaluate
 from tlflow.errors import TlflowError
+from tlflow.graph.sizes import REMEMBERED_SIZES, variable
 
 A, B, N = g.variable("A", 1, 9), g.variable("B", 0, 5), g.variable("N")
 POINTS = [dict(zip("ABN", values)) for values in itertools.product([1, 2, 9], [0, 3, 5], [1, 4, 1001])]
@@ -109,3 +112,13 @@ def test_a_join_keeps_what_both_branches_know():
     facts.join(first, second)
     assert facts.decide(g.same_size(x, y))
     assert facts.decide(g.same_size(x, z)) is None
+
+
+def test_sizes_that_nothing_holds_are_forgotten_and_the_others_stay_interned():
+    held = (variable("Held") + 1) // 3
+    passing = weakref.ref(variable("Passing") * 2)
+    for offset in range(2 * REMEMBERED_SIZES):
+        variable("Filler", offset) * 2
+    gc.collect()
+    assert passing() is None
+    assert (variable("Held") + 1) // 3 is held

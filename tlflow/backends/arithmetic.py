@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from tlflow import graph as g
 from tlflow.backends.ir import Builder, Register, Type
 from tlflow.backends.remainder import remainder
-from tlflow.backends.transcendental import INLINE, wave
+from tlflow.backends.transcendental import INLINE
 from tlflow.graph import DType
 
 _OPCODES = {
@@ -55,8 +55,6 @@ def apply(op: g.Elementwise, dtype: DType, operands: Sequence[Register]) -> Regi
         return b.compare(_PREDICATES[name][0 if dtype.is_float else 1 if dtype.is_signed else 2], x, y)
     if name in INLINE and dtype is DType.f32:
         return INLINE[name](x)
-    if name in ("sin", "cos") and dtype is DType.f32 and x.type.lanes > 1:
-        return wave(name, x)
     if name in _INTRINSICS:
         return b.intrinsic(_INTRINSICS[name], *operands)
     if name in _LIBM:
@@ -84,7 +82,7 @@ def apply(op: g.Elementwise, dtype: DType, operands: Sequence[Register]) -> Regi
                 [z.convert("bitcast", "float") for z in some]
                 for some in ([w << 16 for w in words], [w & -0x10000 for w in words])
             )
-            return low[0] * low[1] + high[0] * high[1]
+            return low[0].multiply_add(low[1], high[0] * high[1])
         case "remainder":
             return remainder(x, y)
         case "quotient":

@@ -31,8 +31,9 @@ class Type(NamedTuple):
 
 I1, I32, I64, POINTER = Type("i1"), Type("i32"), Type("i64"), Type("ptr")
 
-# A product may fuse with a sum. No other liberty is taken, so NaN and infinity keep their meaning.
-_FLOAT_OPCODES = {"add": "fadd contract", "sub": "fsub contract", "mul": "fmul contract"}
+# No fast-math flag is ever set. Each operation rounds on its own, so an expression has the same bits in every kernel
+# that computes it, and NaN and infinity keep their meaning.
+_FLOAT_OPCODES = {"add": "fadd", "sub": "fsub", "mul": "fmul"}
 
 
 class Register:
@@ -92,6 +93,9 @@ class Register:
     def equals(self, other: Operand) -> Register:
         return self.builder.compare("oeq" if self.type.is_float else "eq", self, other)
 
+    def multiply_add(self, factor: Operand, addend: Operand) -> Register:
+        return self.builder.multiply_add(self, factor, addend)
+
     def convert(self, opcode: str, element: str) -> Register:
         wanted = self.type.of(element)
         return self if wanted == self.type else self.builder.emit(wanted, f"{opcode} {self} to {wanted}")
@@ -115,8 +119,9 @@ class Loop:
 class Builder:
     """The body of one function."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_fma: bool = True) -> None:
         self.lines = ["entry:"]
+        self._has_fma = has_fma
         self._block = "entry"
 
     def text(self, header: str) -> str:
@@ -181,6 +186,11 @@ class Builder:
         if opcode == "add" and "0" in (x.name, y.name):
             return y if x.name == "0" else x
         return self.emit(x.type, f"{_FLOAT_OPCODES.get(opcode, opcode) if x.type.is_float else opcode} {x}, {y.name}")
+
+    def multiply_add(self, a: Operand, b: Operand, c: Operand) -> Register:
+        """`a * b + c` of floats, rounded once if the target has an instruction for it."""
+        x, y, z = self.alike(a, b, c)
+        return self.intrinsic("fma", x, y, z) if self._has_fma else x * y + z
 
     def compare(self, predicate: str, a: Operand, b: Operand) -> Register:
         x, y = self.alike(a, b)

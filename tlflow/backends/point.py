@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import reduce
@@ -125,13 +126,21 @@ class Point(Sizes):
                     self.value(number)
 
     def value(self, number: int) -> Register:
-        if number not in self.values:
-            self.values[number] = self._compute(number)
+        """Emits the value after all that it rests on. A stack does that, since a body may be deep."""
+        pending = [number]
+        while pending:
+            if pending[-1] in self.values:
+                pending.pop()
+            elif missing := [k for k in self.nest.body[pending[-1]].sources if k not in self.values]:
+                assert not isinstance(self.nest.body[pending[-1]], Fold), "a fold is used before its loop has run"
+                pending += reversed(missing)
+            else:
+                self.values[pending[-1]] = self._compute(pending[-1])
         return self.values[number]
 
     def _compute(self, number: int) -> Register:
         b, value = self.builder, self.nest.body[number]
-        operands = [self.value(k) for k in value.operands]
+        operands = [self.values[k] for k in value.operands]
         match value:
             case Number(dtype=dtype, text=text):
                 return b.constant(
@@ -198,21 +207,53 @@ class Point(Sizes):
 
     def identity(self, number: int, lanes: int) -> Register:
         """What a fold starts from."""
-        fold = self.nest.body[number]
-        assert isinstance(fold, Fold)
+        fold = self._fold(number)
         return self.builder.constant(
             fold.monoid.identity(fold.dtype), Type(arithmetic.register_element(fold.dtype), lanes)
         )
 
+    def accumulate(self, number: int, total: Register) -> Register:
+        """A fold's total with this point's term."""
+        [term] = self.nest.body[number].operands
+        if self._is_sum_of_products(number):
+            return self.multiply_add(number, total, *map(self.value, self.nest.body[term].operands))
+        return self.combine(number, total, self.value(term))
+
     def multiply_add(self, number: int, total: Register, a: Register, b: Register) -> Register:
-        """One more term of a contraction's fold, in its semiring."""
+        """One more term of a contraction's fold, in its semiring.
+
+        A product fuses with a sum only here. That is safe, since no fold is ever computed twice.
+        """
         term = self.nest.body[self.nest.body[number].operands[0]]
         assert isinstance(term, Apply) and isinstance(term.op, g.Elementwise)
         if term.op is DOT_PAIRS and a.type.lanes == 16:
             return arithmetic.add_pair_products(total, a, b)
+        if self._is_sum_of_products(number):
+            return a.multiply_add(b, total)
         return self.combine(number, total, arithmetic.apply(term.op, term.dtype, [a, b]))
 
+    def _is_sum_of_products(self, number: int) -> bool:
+        fold = self._fold(number)
+        term = self.nest.body[fold.operands[0]]
+        return fold.monoid is g.SUM and fold.dtype.is_float and isinstance(term, Apply) and term.op is g.multiply
+
     def combine(self, number: int, total: Register, term: Register) -> Register:
+        fold = self._fold(number)
+        return arithmetic.apply(fold.monoid.combine, fold.dtype, [term, total])
+
+    def end_run(self, number: int, total: Register, run: Register) -> list[Register]:
+        """The total with one more run of terms, and what the next run starts from.
+
+        A long sum in one accumulator grows until it rounds away most of each term. So its terms are added in short
+        runs, and each run starts from what rounding took from the one before (Kahan's summation, a run at a time).
+        """
+        b, joined = self.builder, self.combine(number, total, run)
+        if self._fold(number).monoid is not g.SUM:
+            return [joined, self.identity(number, joined.type.lanes)]
+        lost = run - (joined - total)
+        return [joined, b.select(b.intrinsic("fabs", lost) < math.inf, lost, 0)]
+
+    def _fold(self, number: int) -> Fold:
         fold = self.nest.body[number]
         assert isinstance(fold, Fold)
-        return arithmetic.apply(fold.monoid.combine, fold.dtype, [term, total])
+        return fold

@@ -1,5 +1,7 @@
 """f32 functions as inline vector code, since LLVM would call libm once for each lane.
 
+Scalars take the same code, so that a result does not depend on how its kernel is vectorised.
+
 The coefficients are minimax fits on the stated ranges, lowest power first. Results are within a few units in the
 last place; NaN and the infinities behave as in libm, and what would be denormal is zero.
 """
@@ -46,9 +48,9 @@ _LARGEST_ANGLE = 2.0**20
 
 
 def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
-    total = x * coefficients[-1] + coefficients[-2]
+    total = x.multiply_add(coefficients[-1], coefficients[-2])
     for coefficient in coefficients[-3::-1]:
-        total = total * x + coefficient
+        total = total.multiply_add(x, coefficient)
     return total
 
 
@@ -62,20 +64,21 @@ def _reduce_exponent(x: Register) -> tuple[Register, Register]:
     """`(h, p)` with `exp(x) = 2 * h * (1 + p)`. Half the power of two spans all results, with 0 and infinity."""
     x = _clamp(x, -87.5, 89.5)
     rounder = 1.5 * 2**23 + 126  # adding it leaves the biased exponent in the low bits
-    shifted = x * math.log2(math.e) + rounder
+    shifted = x.multiply_add(math.log2(math.e), rounder)
     n = shifted - rounder
-    r = x - n * _LN2_HIGH - n * _LN2_LOW
-    return (shifted.convert("bitcast", "i32") << 23).convert("bitcast", "float"), r * r * _polynomial(r, _EXPM1) + r
+    r = n.multiply_add(-_LN2_LOW, n.multiply_add(-_LN2_HIGH, x))
+    half = (shifted.convert("bitcast", "i32") << 23).convert("bitcast", "float")
+    return half, (r * r).multiply_add(_polynomial(r, _EXPM1), r)
 
 
 def exp(x: Register) -> Register:
     half, p = _reduce_exponent(x)
-    return (p * 2 + 2) * half
+    return p.multiply_add(2, 2) * half
 
 
 def expm1(x: Register) -> Register:
     half, p = _reduce_exponent(x)
-    return x.builder.select(x > 88, (p * 2 + 2) * half, (half * p + (half - 0.5)) * 2)
+    return x.builder.select(x > 88, p.multiply_add(2, 2) * half, half.multiply_add(p, half - 0.5) * 2)
 
 
 def log(x: Register) -> Register:
@@ -84,7 +87,8 @@ def log(x: Register) -> Register:
     exponent = (bits - _SQRT_HALF_BITS) >> 23
     f = (bits - (exponent << 23)).convert("bitcast", "float") - 1
     n = exponent.convert("sitofp", "float")
-    result = f * f * _polynomial(f, _LOG1P) + n * _LN2_LOW + f + n * _LN2_HIGH
+    small_terms = (f * f).multiply_add(_polynomial(f, _LOG1P), n * _LN2_LOW)
+    result = n.multiply_add(_LN2_HIGH, small_terms + f)
     result = b.select(x < math.inf, result, x)
     return b.select(x > 0, result, b.select(x.equals(0), b.constant(-math.inf, x.type), math.nan))
 
@@ -110,21 +114,32 @@ def erf(x: Register) -> Register:
     return _saturating(x, 4, _ERF)
 
 
-def wave(name: str, x: Register) -> Register:
-    """`sin` or `cos` of a vector, worked out in f64. A lane with a huge angle is left to libm."""
+def _wave(name: str, x: Register) -> Register:
+    """`sin` or `cos`, worked out in f64. A lane with a huge angle is left to libm."""
     b, lead = x.builder, 0.5 if name == "cos" else 0.0
     angle = x.convert("fpext", "double")
     rounder = 1.5 * 2**52  # adding it leaves the count of half turns in the low bits
-    shifted = angle * (1 / math.pi) + lead + rounder
+    shifted = angle.multiply_add(1 / math.pi, lead) + rounder
     n = shifted - rounder - lead
-    r = angle - n * _PI_HIGH - n * _PI_LOW
+    r = n.multiply_add(-_PI_LOW, n.multiply_add(-_PI_HIGH, angle))
     sine = (r * _polynomial(r * r, _SINE)).convert("fptrunc", "float")
     is_even = (shifted.convert("bitcast", "i64").resized("i32") & 1).equals(0)
     near = b.select(is_even, sine, sine * -1)
     is_huge = b.intrinsic("fabs", x) > _LARGEST_ANGLE
-    with b.when(b.call(I1, "llvm.vector.reduce.or", is_huge), [near]) as mended:
+    any_is_huge = b.call(I1, "llvm.vector.reduce.or", is_huge) if x.type.lanes > 1 else is_huge
+    with b.when(any_is_huge, [near]) as mended:
         mended.carried = [b.select(is_huge, b.intrinsic(name, x), near)]
     return mended.carried[0]
 
 
-INLINE: dict[str, Callable[[Register], Register]] = {f.__name__: f for f in (exp, expm1, log, log1p, tanh, erf)}
+def sin(x: Register) -> Register:
+    return _wave("sin", x)
+
+
+def cos(x: Register) -> Register:
+    return _wave("cos", x)
+
+
+INLINE: dict[str, Callable[[Register], Register]] = {
+    function.__name__: function for function in (exp, expm1, log, log1p, tanh, erf, sin, cos)
+}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import pkgutil
 from collections.abc import Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from types import CodeType
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ ENTRY = "tlflow_entry"
 Formula = int | str  # a number, or an expression in the run-time sizes
 
 
-@cache
+@lru_cache(4096)
 def _parsed(formula: str) -> CodeType:
     return compile(formula, "<size>", "eval")
 

@@ -7,10 +7,11 @@ The same algebra serves for the indices of kernels.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import TypeAlias
+from weakref import WeakValueDictionary
 
 from tlflow.errors import TlflowError
 
@@ -19,6 +20,8 @@ Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 Interval = tuple[float, float]
+
+REMEMBERED_SIZES = 1 << 14  # by each function of them that is cached
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,19 +109,27 @@ class Size:
         return sum(low for low, _ in parts), sum(high for _, high in parts)
 
 
-_interned: Callable[[Terms], Size] = cache(Size)
+# Sizes and atoms stay interned for as long as anything holds them.
+_sizes: WeakValueDictionary[Hashable, Size] = WeakValueDictionary()
+_atoms: WeakValueDictionary[Hashable, Atom] = WeakValueDictionary()
 
 
-@cache
+def _interned(terms: Terms) -> Size:
+    """The key holds the atoms' ids, since an atom would keep its own size alive."""
+    key = tuple([(factor, *map(id, monomial)) for monomial, factor in terms])
+    return _sizes.setdefault(key, Size(terms))
+
+
+def _atom(kind: str, operands: tuple[Dim, ...], text: str, bounds: Interval) -> Atom:
+    return _atoms.setdefault((text, operands), Atom(kind, operands, text, bounds))
+
+
+@lru_cache(REMEMBERED_SIZES)
 def variable(name: str, low: int = 1, high: Dim | None = None) -> Size:
     """A named size in `low..=high`."""
-    limits = (low,) if high is None else (low, high)
-    return _variable(name, limits).size
-
-
-@cache
-def _variable(name: str, limits: tuple[Dim, ...]) -> Atom:
-    return Atom("variable", limits, name, (bounds(limits[0])[0], bounds(limits[1])[1] if limits[1:] else math.inf))
+    if high is None:
+        return _atom("variable", (low,), name, (low, math.inf)).size
+    return _atom("variable", (low, high), name, (low, bounds(high)[1])).size
 
 
 def terms(size: Dim) -> Terms:
@@ -155,12 +166,12 @@ def from_terms(parts: Iterable[tuple[Monomial, int]]) -> Dim:
     return _interned(tuple(kept))
 
 
-@cache
+@lru_cache(REMEMBERED_SIZES)
 def _add(a: Size, b: Dim) -> Dim:
     return from_terms(a.terms + terms(b))
 
 
-@cache
+@lru_cache(REMEMBERED_SIZES)
 def _multiply(a: Size, b: Dim) -> Dim:
     return from_terms((tuple(sorted(m + n, key=lambda x: x.order)), p * q) for m, p in a.terms for n, q in terms(b))
 
@@ -170,7 +181,7 @@ def _times(a: Interval, b: Interval) -> Interval:
     return min(corners), max(corners)
 
 
-@cache
+@lru_cache(REMEMBERED_SIZES)
 def _divide(a: Dim, b: Dim) -> Dim:
     if b == 0:
         raise TlflowError(f"the size {a} is divided by zero")
@@ -215,7 +226,7 @@ def _floor_by_constant(a: Dim, b: int) -> Dim:
     return _floor(a, b).size
 
 
-@cache
+@lru_cache(REMEMBERED_SIZES)
 def _floor(a: Dim, b: Dim) -> Atom:
     (low, high), (least, most) = bounds(a), bounds(b)
     if least >= 0:
@@ -225,7 +236,7 @@ def _floor(a: Dim, b: Dim) -> Atom:
     else:
         low, high = -max(-low, high), max(-low, high)
     text = " // ".join(str(x) if str(x).isalnum() else f"({x})" for x in (a, b))
-    return Atom("floor", (a, b), text, (low, high))
+    return _atom("floor", (a, b), text, (low, high))
 
 
 def _floor_bound(a: float, b: float) -> float:
@@ -252,11 +263,11 @@ def _extreme(kind: str, sizes: tuple[Dim, ...]) -> Dim:
     return kept[0] if len(kept) == 1 else _extreme_atom(kind, tuple(kept)).size
 
 
-@cache
+@lru_cache(REMEMBERED_SIZES)
 def _extreme_atom(kind: str, operands: tuple[Dim, ...]) -> Atom:
     pick = min if kind == "min" else max
     lows, highs = zip(*map(bounds, operands))
-    return Atom(kind, operands, f"{kind}({', '.join(map(str, operands))})", (pick(lows), pick(highs)))
+    return _atom(kind, operands, f"{kind}({', '.join(map(str, operands))})", (pick(lows), pick(highs)))
 
 
 def substitute(size: Dim, values: Mapping[Size, Dim]) -> Dim:
@@ -266,7 +277,7 @@ def substitute(size: Dim, values: Mapping[Size, Dim]) -> Dim:
     return _substitute(size, frozenset((name, values[name]) for name in size.variables if name in values))
 
 
-@cache
+@lru_cache(REMEMBERED_SIZES)
 def _substitute(size: Size, pairs: frozenset[tuple[Size, Dim]]) -> Dim:
     values = dict(pairs)
 
@@ -295,7 +306,7 @@ def bind(known: Iterable[Size], values: Mapping[str, int]) -> dict[Size, Dim]:
     return bound
 
 
-@cache
+@lru_cache(REMEMBERED_SIZES)
 def linear_in(size: Dim, unknown: Size) -> tuple[Dim, Dim] | None:
     """Slope and rest, where `size == slope * unknown + rest` and neither depends on `unknown`."""
     atom = unknown.atom
@@ -306,7 +317,7 @@ def linear_in(size: Dim, unknown: Size) -> tuple[Dim, Dim] | None:
     return slope, rest
 
 
-@cache
+@lru_cache(REMEMBERED_SIZES)
 def is_nonnegative(size: Dim) -> bool:
     """Whether that is proven. Atoms are eliminated one at a time, each by the bound that is worst."""
     low, high = bounds(size)

@@ -1,7 +1,6 @@
 """Long reductions with few results, in two levels, so that threads can share the first.
 
-The parts follow from the shapes alone, which keeps the bits the same on any number of threads. They also keep a sum
-accurate: one f32 total of millions of terms grows until it rounds away most of each.
+The parts follow from the shapes alone, which keeps the bits the same on any number of threads.
 """
 
 from __future__ import annotations

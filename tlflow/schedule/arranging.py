@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from tlflow import graph as g
 from tlflow.graph import Dim, Shape
 from tlflow.schedule.axes import merge_columns, merge_neighbours, split_divisions
 from tlflow.schedule.costs import access_cycles, body_cycles, is_worth_turning, vectors
-from tlflow.schedule.nest import Axis, Load, Nest, Store, estimate
+from tlflow.schedule.nest import REMEMBERED_NESTS, Axis, Load, Nest, Store, estimate
 from tlflow.schedule.target import Target
 from tlflow.schedule.tiling import tiled
 
@@ -27,7 +27,7 @@ class Arrangement(NamedTuple):
     cycles: float
 
 
-@cache
+@lru_cache(REMEMBERED_NESTS)
 def arrange(nest: Nest, free: tuple[tuple[int, int], ...], target: Target, sliding: tuple[bool, ...]) -> Arrangement:
     """`free` lists the slot and value of each result whose layout is open; they have the shape of the nest's axes.
 

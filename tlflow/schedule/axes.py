@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 
 from tlflow import graph as g
 from tlflow.graph import Dim, Size
 from tlflow.graph.sizes import terms
-from tlflow.schedule.nest import Axis, Guarded, Load, Nest, axis
+from tlflow.schedule.nest import REMEMBERED_NESTS, Axis, Guarded, Load, Nest, axis
 
 
 def substituted(nest: Nest, values: Mapping[Size, Dim], axes: tuple[Axis, ...], inner: tuple[Axis, ...]) -> Nest:
@@ -102,7 +102,7 @@ def _continues(size: Dim, outer: Axis, last: Axis) -> bool:
     return coarse is not None and fine is not None and coarse[0] == fine[0] * last.extent
 
 
-@cache
+@lru_cache(REMEMBERED_NESTS)
 def without_shifts(nest: Nest) -> tuple[Nest, dict[int, int]]:
     """The nest with each slot's constant offset taken out, so that the steps of an unrolled loop are equal."""
     shifts: dict[int, int] = {}

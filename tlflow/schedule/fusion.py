@@ -16,6 +16,8 @@ from tlflow.schedule.plan import squeezed
 
 _DEEPEST_EXPRESSION = 48
 _MOST_MEMBERS = 24
+_WIDEST_EXPRESSION = 24  # stored nodes that an unstored one may read
+_MOST_READS = 96  # of one group, whose buffers must fit a GPU kernel's parameters
 _TRIVIAL_COST = 6
 _WORTH_REPEATING = 32  # a value this many times larger than its sources is cheaper to compute again than to store
 
@@ -58,6 +60,7 @@ def keeps_position(node: Node) -> bool:
 
 def fuse(function: g.Function, enabled: bool = True) -> list[Group]:
     stored = _stored_nodes(function, enabled)
+    stored |= _wide_expressions(function, stored)
     group_of: dict[Node, Group] = {}
     groups: list[Group] = []
     scalars: dict[int, Group] = {}
@@ -74,7 +77,7 @@ def fuse(function: g.Function, enabled: bool = True) -> list[Group]:
         is_scalar = enabled and isinstance(node.op, _FUSIBLE) and node.count == 1
         if enabled and latest and _can_join(node, reads, latest):
             group = latest
-        elif is_scalar and depth in scalars and len(scalars[depth].members) < _MOST_MEMBERS:
+        elif is_scalar and depth in scalars and _has_room(scalars[depth], reads):
             group = scalars[depth]
         else:
             group = Group([], {}, (depth, len(groups)))
@@ -95,10 +98,14 @@ def _can_join(node: Node, reads: dict[Node, bool], group: Group) -> bool:
     return (
         isinstance(node.op, _FUSIBLE)
         and isinstance(group.head.op, (*_FUSIBLE, g.Reduce, g.Contract))
-        and len(group.members) < _MOST_MEMBERS
+        and _has_room(group, reads)
         and squeezed(node.shape) == squeezed(group.head.shape)
         and all(reads.get(member, True) for member in group.members)
     )
+
+
+def _has_room(group: Group, reads: dict[Node, bool]) -> bool:
+    return len(group.members) < _MOST_MEMBERS and len(group.reads.keys() | reads.keys()) <= _MOST_READS
 
 
 def _reads(root: Node, stored: set[Node]) -> dict[Node, bool]:
@@ -161,6 +168,20 @@ def _stored_nodes(function: g.Function, enabled: bool) -> set[Node]:
             else:
                 add_use(x, use)
     return stored
+
+
+def _wide_expressions(function: g.Function, stored: set[Node]) -> set[Node]:
+    """The further nodes to store so that no expression reads too many buffers, as a sum over all weights would."""
+    wide: set[Node] = set()
+    reads: dict[Node, set[Node]] = {}  # of each node that is not stored
+    for node in function.nodes:
+        if node not in stored:
+            own = {source for x in node.inputs for source in reads.get(x, (x,))}
+            if len(own) > _WIDEST_EXPRESSION:
+                wide.add(node)
+            else:
+                reads[node] = own
+    return wide
 
 
 def _needs_buffer(node: Node, position: int) -> bool:

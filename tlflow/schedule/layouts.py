@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 
 from tlflow import graph as g
 from tlflow.graph import Node, Shape
+from tlflow.graph.sizes import REMEMBERED_SIZES
 from tlflow.schedule.lowering import axes_over
 
 
@@ -47,7 +48,7 @@ def _same_axes(node: Node) -> Iterator[tuple[int, Node, int]]:
         yield from ((own, node.inputs[0], theirs) for own, theirs in _through(op, node.shape, node.inputs[0].shape))
 
 
-@cache
+@lru_cache(REMEMBERED_SIZES)
 def _through(view: g.View, shape: Shape, source: Shape) -> list[tuple[int, int]]:
     index = axes_over(shape, "i")[1]
     used = [[k for k, i in enumerate(index) if i in g.variables(size)] for size in view.source_index(index, source)]

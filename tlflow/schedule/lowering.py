@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 
 from tlflow import graph as g
 from tlflow.graph import Dim, DType, Node, Shape
+from tlflow.graph.sizes import REMEMBERED_SIZES
 from tlflow.schedule.nest import Apply, Axis, Fold, Guarded, Index, Load, Number, Value, axis, lookup
 from tlflow.schedule.plan import Buffer
 
 
-@cache
+@lru_cache(REMEMBERED_SIZES)
 def axes_over(shape: Shape, prefix: str) -> tuple[tuple[Axis, ...], Shape]:
     """An axis for each size but 1, and the index that they give."""
     axes: list[Axis] = []
@@ -23,13 +24,13 @@ def axes_over(shape: Shape, prefix: str) -> tuple[tuple[Axis, ...], Shape]:
     return tuple(axes), tuple(index)
 
 
-@cache
+@lru_cache(REMEMBERED_SIZES)
 def offset(strides: Shape, shape: Shape, index: Shape) -> Dim:
     moving = [i for i, size in zip(index, shape) if size != 1]
     return sum((stride * i for stride, i in zip(strides, moving, strict=True)), 0)
 
 
-@cache
+@lru_cache(REMEMBERED_SIZES)
 def _through(view: g.View, index: Shape, source: Shape) -> tuple[Shape, Shape]:
     guards = tuple(guard for guard in view.guards(index, source) if not g.is_nonnegative(guard))
     return view.source_index(index, source), guards

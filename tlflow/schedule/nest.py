@@ -7,16 +7,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from tlflow import graph as g
 from tlflow.graph import Dim, DType, Size
+from tlflow.graph.sizes import REMEMBERED_SIZES
+
+LONGEST_RUN = 32  # terms that one accumulator adds before they join a compensated total
+REMEMBERED_NESTS = 2048  # by each function of them that is cached; a large model has some hundred distinct ones
 
 _TYPICAL_SIZE = 64
 
 
-@cache
+@lru_cache(REMEMBERED_SIZES)
 def estimate(size: Dim) -> int:
     """A size's likely value, for choices that only affect speed."""
     typical = {v: int(min(max(_TYPICAL_SIZE, v.bounds[0]), v.bounds[1])) for v in g.variables(size)}
@@ -42,9 +46,9 @@ def looked_up(index: Size) -> int | None:
     return int(name[1:]) if name[0] == "#" else None
 
 
-@cache
+@lru_cache(REMEMBERED_SIZES)
 def _lookups(indices: frozenset[Size]) -> tuple[int, ...]:
-    return tuple(k for k in map(looked_up, indices) if k is not None)
+    return tuple(sorted(k for k in map(looked_up, indices) if k is not None))
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,11 @@ class Value:
     dtype: DType
     operands: tuple[int, ...] = ()
     sizes: tuple[Dim, ...] = ()
+
+    @property
+    def sources(self) -> tuple[int, ...]:
+        """The lines that it rests on: its operands, and those that its sizes look up."""
+        return self.operands + _lookups(g.variables(*self.sizes))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +97,11 @@ class Fold(Value):
     """Its operand, combined over the inner axes."""
 
     monoid: g.Monoid
+
+    @property
+    def drifts(self) -> bool:
+        """Whether rounding errors grow with the number of terms."""
+        return self.dtype.is_float and self.monoid in (g.SUM, g.LOG_SUM_EXP)
 
 
 class Store(NamedTuple):
@@ -147,8 +161,7 @@ class Nest:
         """The variables that each value depends on."""
         found: list[frozenset[Size]] = []
         for value in self.body:
-            direct = g.variables(*value.sizes)
-            found.append(direct.union(*[found[k] for k in _lookups(direct) + value.operands]))
+            found.append(g.variables(*value.sizes).union(*[found[k] for k in value.sources]))
             if isinstance(value, Fold):
                 found[-1] |= {a.variable for a in self.axes + self.inner}
                 found[-1] -= set() if self.stores_inside else {a.variable for a in self.inner}
@@ -169,18 +182,26 @@ class Nest:
         return (*loads, *((store.slot, store.offset) for store in self.stores))
 
     @cached_property
+    def fold(self) -> int | None:
+        """The number of its fold. It has one at most."""
+        return next((number for number, value in enumerate(self.body) if isinstance(value, Fold)), None)
+
+    @cached_property
+    def drifts(self) -> bool:
+        return any(isinstance(value, Fold) and value.drifts for value in self.body)
+
+    @cached_property
     def factors(self) -> tuple[int, int, int] | None:
         """If this is a contraction: its fold, and the two loads that it multiplies."""
-        folds = [k for k, x in enumerate(self.body) if isinstance(x, Fold)]
-        if len(folds) != 1 or self.stores_inside:
+        if self.fold is None or self.stores_inside:
             return None
-        term = self.body[self.body[folds[0]].operands[0]]
+        term = self.body[self.body[self.fold].operands[0]]
         if not isinstance(term, Apply) or len(term.operands) != 2 or term.dtype not in (DType.f32, DType.f64):
             return None
         a, b = term.operands
         plain = all(isinstance(self.body[k], Load) and len(self.body[k].sizes) == 1 for k in (a, b))
         indirect = any(looked_up(v) is not None for k in (a, b) for v in self.depends[k])
-        return (folds[0], a, b) if plain and not indirect and self.body[a].dtype is term.dtype else None
+        return (self.fold, a, b) if plain and not indirect and self.body[a].dtype is term.dtype else None
 
     @cached_property
     def points(self) -> Dim:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tlflow import graph as g
-from tlflow.graph import Dim, Node, Shape
+from tlflow.graph import Dim, DType, Node, Shape
 from tlflow.graph.precision import PAIRED
 from tlflow.schedule.arranging import arrange, turned
 from tlflow.schedule.costs import is_worth_turning
@@ -163,7 +163,12 @@ class _Scheduler:
     def _scan(self, node: Node, along: int) -> None:
         body, buffer = Body(self.memory), self._buffer_for(node)
         axes, index = axes_over(node.shape, "i")
-        value = body.fold(g.SUM, node.dtype, body.read(node.inputs[0], index))
+        term = body.read(node.inputs[0], index)
+        if node.dtype is DType.f32:  # an f32 running total would drift, and at last stand still
+            total = body.fold(g.SUM, DType.f64, body.apply(g.Cast(DType.f64), DType.f64, [term]))
+            value = body.apply(g.Cast(DType.f32), DType.f32, [total])
+        else:
+            value = body.fold(g.SUM, node.dtype, term)
         self._ordered(node, body, buffer, axes, {index[along]}, index, value)
 
     def _scatter(self, node: Node, op: g.Scatter, buffer: Buffer) -> None:

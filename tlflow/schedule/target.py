@@ -17,6 +17,7 @@ class Target(NamedTuple):
     registers: int  # vector registers that a tile may fill
     near_cache: int = 32 << 10  # bytes of the first-level data cache
     own_cache: int = 1 << 20  # bytes of the largest cache that a core has to itself
+    has_fma: bool = True
     pairs_bf16: bool = False  # whether one instruction multiplies pairs of bf16 into f32 sums
     gpu: Gpu | None = None
 

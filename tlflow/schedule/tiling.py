@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from tlflow import graph as g
 from tlflow.graph import Dim
 from tlflow.schedule.costs import access_cycles, body_cycles
-from tlflow.schedule.nest import Apply, Axis, Load, Nest, Tile, Value, estimate
+from tlflow.schedule.nest import REMEMBERED_NESTS, Apply, Axis, Load, Nest, Tile, Value, estimate
 from tlflow.schedule.target import Target
 
 MOST_UNROLLED = 4  # turns of a last inner axis; unrolled, they keep more operands in registers
@@ -18,6 +18,7 @@ _MOST_ROWS = 14
 _MOST_POINTERS = 8  # rows that are not evenly spaced need a general register each
 _MOST_VECTORS = 6
 _ROWS_PER_BLOCK = 512
+_LONGEST_BLOCK = 1024  # terms; the rounding error of a long contraction is that of one block
 _DIVIDING = (g.divide, g.sqrt, g.tanh, g.erf)
 _FMA_LATENCY = 4
 _UNEVEN_PANELS = 1.03  # they take more code, and threads cannot share them equally
@@ -127,7 +128,7 @@ def tiled(nest: Nest, target: Target) -> tuple[Nest, float] | None:
     return replace(nest, tile=tile), outer * cycles
 
 
-@cache
+@lru_cache(REMEMBERED_NESTS)
 def _best_shape(m: int, vectors: int, k: int, run: int, registers: int) -> tuple[float, int, int]:
     """Cycles, rows and vectors. Only rows within one `run` are evenly spaced; a run of 0 has no end."""
 
@@ -149,11 +150,11 @@ def _best_shape(m: int, vectors: int, k: int, run: int, registers: int) -> tuple
 
 
 def _depth(nest: Nest, most: int) -> int:
-    """Steps of the first inner axis in a block: all if `most` terms hold them, else equal blocks of half that."""
-    first, most = nest.inner[0].extent, most // estimate(extent(nest.inner[1:]))
-    if isinstance(first, int) and first <= most:
+    """Steps of the first inner axis in a block: all if `most` terms hold them, else equal blocks of at most half."""
+    first, terms_in_a_step = nest.inner[0].extent, estimate(extent(nest.inner[1:]))
+    if isinstance(first, int) and first <= most // terms_in_a_step:
         return first
-    most = max(1, most // 2)
+    most = max(1, min(most // 2, _LONGEST_BLOCK) // terms_in_a_step)
     return -(-first // -(-first // most)) if isinstance(first, int) else int(min(most, g.bounds(first)[1]))
 
 

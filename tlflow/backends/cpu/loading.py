@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
@@ -38,7 +38,7 @@ def _sched_yield() -> int | None:
     return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
 
 
-@cache
+@lru_cache(256)
 def load(path: Path, name: str) -> EntryPoint:
     """A function of a shared library, or of an object file, which LLVM links in memory."""
     owner: Any

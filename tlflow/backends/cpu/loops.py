@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from tlflow import graph as g
 from tlflow.backends.cpu.sharing import Span, share
 from tlflow.backends.ir import Register
 from tlflow.backends.point import Point
-from tlflow.schedule.nest import Axis, Fold, estimate
+from tlflow.schedule.nest import LONGEST_RUN, Axis, estimate
 from tlflow.schedule.tiling import MOST_UNROLLED, ceil_div
 
 Turn = Callable[[Point, list[Register]], list[Register]]
@@ -73,25 +74,62 @@ def sweep(
 
 
 def _at_result(point: Point, _: list[Register]) -> list[Register]:
-    nest, b = point.nest, point.builder
-    folds = [number for number, value in enumerate(nest.body) if isinstance(value, Fold)]
-    folds_lanes = nest.along in nest.inner
-
-    def accumulate(inside: Point, totals: list[Register]) -> list[Register]:
-        for k, number in enumerate(folds):
-            total = inside.combine(number, totals[k], inside.value(nest.body[number].operands[0]))
-            inside.values[number] = b.select(inside.mask, total, totals[k]) if folds_lanes and inside.mask else total
-        if nest.stores_inside:
-            inside.store(nest.stores)
-        return [inside.values[number] for number in folds]
-
-    if folds or nest.stores_inside:
-        totals = sweep(point, nest.inner, accumulate, [point.identity(number, nest.lanes) for number in folds])
-        for number, total in zip(folds, totals):
-            while folds_lanes and (half := total.type.lanes // 2):
-                halves = (b.shuffle(total, total, range(first, first + half)) for first in (0, half))
-                total = point.combine(number, *halves)
-            point.values[number] = total
-    if not nest.stores_inside:
-        point.store(nest.stores)
+    nest = point.nest
+    if nest.stores_inside:
+        sweep(point, nest.inner, _store_inside, [] if nest.fold is None else [point.identity(nest.fold, nest.lanes)])
+        return []
+    if nest.fold is not None:
+        total = _fold(point, nest.fold)
+        while nest.along in nest.inner and (half := total.type.lanes // 2):
+            halves = (point.builder.shuffle(total, total, range(first, first + half)) for first in (0, half))
+            total = point.combine(nest.fold, *halves)
+        point.values[nest.fold] = total
+    point.store(nest.stores)
     return []
+
+
+def _store_inside(point: Point, totals: list[Register]) -> list[Register]:
+    """One step of a scan, which has a running total, or of a scatter, which has none."""
+    if (fold := point.nest.fold) is not None:
+        totals = [point.accumulate(fold, *totals)]
+        point.values[fold] = totals[0]
+    point.store(point.nest.stores)
+    return totals
+
+
+def _fold(point: Point, fold: int) -> Register:
+    """The total in each lane. A sum that may be long is added in runs, as `Point.end_run` explains."""
+    nest, b = point.nest, point.builder
+    identity = point.identity(fold, nest.lanes)
+
+    def add_term(inside: Point, totals: list[Register]) -> list[Register]:
+        total = inside.accumulate(fold, *totals)
+        return [b.select(inside.mask, total, *totals) if nest.along in nest.inner and inside.mask else total]
+
+    if not nest.drifts or (cut := _cut_into_runs(point)) is None:
+        return sweep(point, nest.inner, add_term, [identity])[0]
+    position, length = cut
+    long = nest.inner[position]
+
+    def add_runs(outside: Point, carried: list[Register]) -> list[Register]:
+        end = outside.size(long.extent)
+        outside.hoist()
+        with b.loop(0, end, length, carried) as loop:
+            total, start = loop.carried
+            span = loop.index, b.intrinsic("smin", loop.index + length, end)
+            [run] = sweep(outside, nest.inner[position:], add_term, [start], {long: span})
+            loop.carried = outside.end_run(fold, total, run)
+        return loop.carried
+
+    return sweep(point, nest.inner[:position], add_runs, [identity, identity], unrolls=False)[0]
+
+
+def _cut_into_runs(point: Point) -> tuple[int, int] | None:
+    """The position of the inner axis that runs divide, and a run's length along it. None if one run holds all."""
+    terms = 1
+    for position, a in reversed(list(enumerate(point.nest.inner))):
+        steps = g.bounds(ceil_div(a.extent, _step(point, a)))[1]
+        if terms * steps > LONGEST_RUN:
+            return position, LONGEST_RUN // terms * _step(point, a)
+        terms *= max(1, int(steps))
+    return None

@@ -85,7 +85,7 @@ class Module:
         return self._functions[nest]
 
     def _stage(self, name: str, nest: Nest) -> str:
-        b = Builder()
+        b = Builder(self.cpu.target.has_fma)
         frame, rows = b.parameter("frame", POINTER), b.parameter("rows", POINTER)
 
         def read(key: Hashable, type: Type = I64) -> Register:

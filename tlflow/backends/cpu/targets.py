@@ -35,7 +35,7 @@ CPUS = {
         Cpu(Target("avx512", 64, 32), "x86_64", "x86-64-v4", "", _AVX512),
         Cpu(Target("avx2", 32, 16, own_cache=512 << 10), "x86_64", "x86-64-v3", "", _AVX2),
         Cpu(Target("neon", 16, 32, own_cache=512 << 10), "aarch64", "generic", "+neon"),
-        Cpu(Target("generic", 16, 15, own_cache=256 << 10), "x86_64", "x86-64"),
+        Cpu(Target("generic", 16, 15, own_cache=256 << 10, has_fma=False), "x86_64", "x86-64"),
     )
 }
 

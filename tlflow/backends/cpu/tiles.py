@@ -148,11 +148,12 @@ class Product:
                 offsets = [row * self.width + k * lanes for row in range(self.tile.rows) for k in range(count)]
                 cells = [b.at(sums, self.vector.element, offset) for offset in offsets]
                 totals = [block.point.identity(self.roles.fold, lanes)] * len(cells)
-                if block.stretch:
-                    with b.when(start > 0, totals) as resumed:
-                        resumed.carried = [b.load(self.vector, cell) for cell in cells]
-                    totals = resumed.carried
                 totals = self._multiply(block, spot, last, sources, totals, (start, stop))
+                if block.stretch:  # each block is summed from zero, so that a long sum does not drift
+                    with b.when(start > 0, totals) as joined:
+                        earlier = [b.load(self.vector, cell) for cell in cells]
+                        joined.carried = [block.point.combine(self.roles.fold, *pair) for pair in zip(earlier, totals)]
+                    totals = joined.carried
                 if in_registers:
                     self._finish_from_registers(block, spot, totals)
                     continue

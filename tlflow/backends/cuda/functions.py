@@ -22,7 +22,7 @@ _ERF_TERMS = 110
 
 
 def _fma(x: Register, y: Operand, z: Operand) -> Register:
-    return x.builder.intrinsic("fma", x, y, z)
+    return x.multiply_add(y, z)
 
 
 def _series(x: Register, coefficients: Iterable[float]) -> Register:
@@ -100,7 +100,7 @@ def log1p(x: Register) -> Register:
 def power(x: Register, y: Register) -> Register:
     b = x.builder
     high, low = _logarithm(_magnitude(x))
-    product = _fma(y, high, 0)
+    product = y * high
     result = exp(product, b.select(_magnitude(product) < 750, _fma(y, low, _fma(y, high, 0 - product)), 0))
     result = b.select(_magnitude(x).equals(1) & y.equals(y), 1, result)
     is_whole, is_even = (b.intrinsic("floor", z).equals(z) for z in (y, y * 0.5))
@@ -117,7 +117,7 @@ def tanh(x: Register) -> Register:
 def erf(x: Register) -> Register:
     """By the series for `erf(x) * exp(x^2)`, whose terms never cancel."""
     b, z = x.builder, _at_most(_magnitude(x), 6)
-    square = _fma(z, z, 0)
+    square = z * z
     with b.loop(0, _ERF_TERMS, carried=[b.constant(1, x.type)]) as loop:
         odd = (2 * _ERF_TERMS + 1 - loop.index * 2).convert("sitofp", "double")
         loop.carried = [_fma(square * 2 / odd, loop.carried[0], 1)]

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from tlflow import graph as g
 from tlflow.backends import arithmetic
 from tlflow.backends.cuda.functions import LIBM
-from tlflow.backends.ir import I32, I64, POINTER, Builder, Register, Type
+from tlflow.backends.ir import I32, I64, POINTER, Builder, Operand, Register, Type
 from tlflow.backends.point import Point, fits_32_bits
 from tlflow.graph import Dim, Size
 from tlflow.graph.sizes import terms
 from tlflow.schedule.axes import unravel
 from tlflow.schedule.gpu.plan import LARGEST_BLOCK, WARP, extent, groups
-from tlflow.schedule.nest import Axis, Fold, Load, Nest, axis, looked_up
+from tlflow.schedule.nest import LONGEST_RUN, Axis, Load, Nest, axis, looked_up
 
 # Denormal f32 count as zero, as they do on the CPU.
 PRELUDE = f"""@totals = internal addrspace(3) global [{LARGEST_BLOCK} x i64] undef, align 8
@@ -101,47 +101,59 @@ class _Group:
         position = group * width + place
         self.has_result = position < point.size(results)
         self.point = _unravelled(point, position, self.nest.axes)
-        self.folds = [number for number, value in enumerate(self.nest.body) if isinstance(value, Fold)]
 
     def emit(self) -> None:
-        b, point = self.b, self.point
-        with b.when(self.has_result, [point.identity(number, 1) for number in self.folds]) as folding:
-            if self.folds or self.nest.stores_inside:
-                folding.carried = (
-                    self._in_order(folding.carried) if self.nest.stores_inside else self._fold(folding.carried)
-                )
-        if not self.nest.stores_inside:
-            point.values |= {number: self._join(number, total) for number, total in zip(self.folds, folding.carried)}
-            with b.when(self.has_result & self.lane.equals(0)):
-                point.store(self.nest.stores)
+        b, point, fold = self.b, self.point, self.nest.fold
+        if self.nest.stores_inside:
+            with b.when(self.has_result):
+                self._in_order()
+            return
+        if fold is not None:
+            with b.when(self.has_result, [point.identity(fold, 1)]) as folding:
+                folding.carried = [self._fold(fold)]
+            point.values[fold] = self._join(fold, *folding.carried)
+        with b.when(self.has_result & self.lane.equals(0)):
+            point.store(self.nest.stores)
 
-    def _turn(self, point: Point, totals: Sequence[Register]) -> list[Register]:
-        for number, total in zip(self.folds, totals):
-            point.values[number] = point.combine(number, total, point.value(self.nest.body[number].operands[0]))
-        return [point.values[number] for number in self.folds]
-
-    def _fold(self, totals: list[Register]) -> list[Register]:
+    def _fold(self, fold: int) -> Register:
         """A lane takes every `lanes`-th term. Whole rounds need no test, so that their loads can overlap."""
         b, lanes, count = self.b, self.nest.lanes, extent(self.nest.inner)
-        rounds = self.point.size(count // lanes)
-        with b.loop(0, rounds, carried=totals) as loop:
-            position = loop.index * lanes + self.lane
-            loop.carried = self._turn(_unravelled(self.point, position, self.nest.inner), loop.carried)
-        if count % lanes == 0:
-            return loop.carried
-        position = rounds * lanes + self.lane
-        with b.when(position < self.point.size(count), loop.carried) as rest:
-            rest.carried = self._turn(_unravelled(self.point, position, self.nest.inner), rest.carried)
-        return rest.carried
+        rounds, identity = self.point.size(count // lanes), self.point.identity(fold, 1)
 
-    def _in_order(self, totals: list[Register]) -> list[Register]:
+        def add_term(position: Register, total: Register) -> Register:
+            return _unravelled(self.point, position, self.nest.inner).accumulate(fold, total)
+
+        def add_rounds(first: Operand, end: Register, total: Register) -> Register:
+            with b.loop(first, end, carried=[total]) as loop:
+                loop.carried = [add_term(loop.index * lanes + self.lane, *loop.carried)]
+            return loop.carried[0]
+
+        if self.nest.drifts and g.bounds(count // lanes)[1] > LONGEST_RUN:
+            with b.loop(0, rounds, LONGEST_RUN, [identity, identity]) as runs:
+                total, start = runs.carried
+                run = add_rounds(runs.index, b.intrinsic("smin", runs.index + LONGEST_RUN, rounds), start)
+                runs.carried = self.point.end_run(fold, total, run)
+            total = runs.carried[0]
+        else:
+            total = add_rounds(0, rounds, identity)
+        if count % lanes == 0:
+            return total
+        position = rounds * lanes + self.lane
+        with b.when(position < self.point.size(count), [total]) as rest:
+            rest.carried = [add_term(position, total)]
+        return rest.carried[0]
+
+    def _in_order(self) -> None:
         """A scan or a scatter. Each lane reads all of a scatter's indices, and serves the places that it owns."""
+        fold = self.nest.fold
+        totals = [] if fold is None else [self.point.identity(fold, 1)]
         with self.b.loop(0, self.point.size(extent(self.nest.inner)), carried=totals) as loop:
             point = _unravelled(self.point, loop.index, self.nest.inner)
-            loop.carried = self._turn(point, loop.carried)
+            if fold is not None:
+                point.values[fold] = point.accumulate(fold, *loop.carried)
+                loop.carried = [point.values[fold]]
             with self.b.when((point.size(self._destination()) % self.nest.lanes).equals(self.lane)):
                 point.store(self.nest.stores)
-        return loop.carried
 
     def _destination(self) -> Dim:
         """A number for the place that is written, which is the same for neighbouring results."""

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 
 from tlflow import graph as g
 from tlflow.graph import Dim
 from tlflow.schedule.arranging import Arrangement
 from tlflow.schedule.axes import merge_neighbours, split_divisions
 from tlflow.schedule.gpu.plan import extent
-from tlflow.schedule.nest import Apply, Axis, Fold, Load, Nest, Store, estimate
+from tlflow.schedule.nest import REMEMBERED_NESTS, Apply, Axis, Fold, Load, Nest, Store, estimate
 from tlflow.schedule.target import Gpu, Target
 
 Axes = tuple[Axis, ...]
 
 
-@cache
+@lru_cache(REMEMBERED_NESTS)
 def lay_out(nest: Nest, free: tuple[tuple[int, int], ...], target: Target) -> Arrangement:
     """As `arrange` for a CPU. Threads are assigned later, once it is known which stages share a launch."""
     assert target.gpu

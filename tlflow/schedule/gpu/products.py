@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from tlflow import graph as g
 from tlflow.graph import Dim
 from tlflow.schedule.gpu.layout import Axes, by_stride, matrix_roles, packed, tidied
 from tlflow.schedule.gpu.plan import Matrix, MatrixProduct, derived, extent
-from tlflow.schedule.nest import Load, Nest, Store, estimate
+from tlflow.schedule.nest import REMEMBERED_NESTS, Load, Nest, Store, estimate
 from tlflow.schedule.plan import Buffer, Stage
 from tlflow.schedule.target import Gpu
 
@@ -71,7 +71,7 @@ def split_product(stage: Stage, gpu: Gpu) -> list[Stage | MatrixProduct]:
     return [*before, MatrixProduct([bare], extents=form.extents, batch=form.batch, operands=operands), *after]
 
 
-@cache
+@lru_cache(REMEMBERED_NESTS)
 def _best_form(nest: Nest, gpu: Gpu) -> _Form | None:
     """The order of the axes within rows, columns and sum that leaves the least to copy."""
     if not nest.factors or not (roles := matrix_roles(nest, gpu)):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import lru_cache
 
 from tlflow import graph as g
 from tlflow.graph import Dim, Size
@@ -18,7 +18,7 @@ from tlflow.schedule.axes import substituted, unravel
 from tlflow.schedule.gpu.layout import scattered
 from tlflow.schedule.gpu.plan import LARGEST_BLOCK, WARP, Launch, extent
 from tlflow.schedule.gpu.threads import launch_alone, power_of_two, with_lanes
-from tlflow.schedule.nest import Nest, axis, estimate
+from tlflow.schedule.nest import REMEMBERED_NESTS, Nest, axis, estimate
 from tlflow.schedule.plan import Buffer, Stage, Step, flattened
 from tlflow.schedule.target import Gpu
 
@@ -107,7 +107,7 @@ def _row(rows: Dim) -> Size:
     return axis("row", rows).variable
 
 
-@cache
+@lru_cache(REMEMBERED_NESTS)
 def _one_row(nest: Nest, rows: Dim) -> Nest | None:
     """The nest for one of that many rows, if its first axes can count them."""
     if rows == 1:
@@ -125,7 +125,7 @@ def _one_row(nest: Nest, rows: Dim) -> Nest | None:
     return None
 
 
-@cache
+@lru_cache(REMEMBERED_NESTS)
 def _region(offset: Dim, row: Size) -> tuple[Dim, Dim] | None:
     """Stride and start, if each row's accesses stay between `start + stride * row` and the next row's."""
     if (parts := g.linear_in(offset, row)) is None:
