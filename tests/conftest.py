@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+os.environ["TLFLOW_VERIFY"] = "1"  # for the commands that tests start too
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):

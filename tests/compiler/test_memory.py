@@ -11,7 +11,7 @@ from tlflow import graph as g
 from tlflow.compiler import Options
 from tlflow.compiler.cache import plan_function
 from tlflow.schedule.memory import ALIGNMENT, Block, pack
-from tlflow.schedule.plan import Repeat
+from tlflow.schedule.verify import verify_memory
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -25,22 +25,11 @@ def test_blocks_that_live_at_once_never_overlap(seed):
         assert a.last < b.first or b.last < a.first or a.start + a.size <= b.start or b.start + b.size <= a.start
 
 
-def unrolled(steps):
-    for step in steps:
-        yield from [*unrolled(step.steps), *unrolled(step.steps)] if isinstance(step, Repeat) else [step]
-
-
 @pytest.mark.parametrize("seed", range(60))
-def test_no_step_reads_what_another_buffer_has_overwritten(seed):
+def test_a_random_graphs_plan_is_aligned_and_valid(seed):
     schedule = plan_function(random_function(seed), sizes={"B": 7} if seed % 2 else {}).schedule
-    slots, intact = schedule.arena.slots, set()
-    assert all(slot.start % ALIGNMENT == 0 for slot in slots.values())
-    for step in unrolled(schedule.steps):
-        assert {x for x in step.buffers if x in slots and x not in step.writes} <= intact
-        for written in filter(slots.__contains__, step.writes):
-            unit, start, end = slots[written]
-            intact = {x for x in intact if slots[x].unit != unit or slots[x].end <= start or end <= slots[x].start}
-            intact.add(written)
+    assert all(slot.start % ALIGNMENT == 0 for slot in schedule.arena.slots.values())
+    verify_memory(schedule)
 
 
 @pytest.mark.parametrize("name", REFERENCE_STEPS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,13 +19,15 @@ from tlflow.graph import Dim, Size, rules
 from tlflow.graph.planes import split_complex
 from tlflow.graph.precision import contract_pairs
 from tlflow.graph.pruning import infer_shapes, record_histories, remove_dead_code
-from tlflow.graph.rewriting import merge_equal, rewrite, verify
+from tlflow.graph.rewriting import merge_equal, rewrite
 from tlflow.graph.splitting import SPLITTING
+from tlflow.graph.verify import verify
 from tlflow.schedule.barriers import place_barriers
 from tlflow.schedule.memory import plan_memory
 from tlflow.schedule.plan import Buffer, Step, dense
 from tlflow.schedule.scheduler import Settings, schedule
 from tlflow.schedule.target import Target
+from tlflow.schedule.verify import verify_barriers, verify_memory
 from tlflow.schedule.whole import Schedule, formula
 
 if TYPE_CHECKING:
@@ -75,6 +78,8 @@ class Plan:
             if g.bounds(g.substitute(requirement.condition.slack, self._known))[1] < 0:
                 values = ", ".join(f"{size} = {value}" for size, value in self._known.items())
                 raise TlflowError(requirement.message, requirement.place, [f"with {values}"])
+        with self._timing("entry"):
+            verify(function)
         for name, run in self._passes():
             with self._timing(name):
                 since, function = g.next_serial(), run(function)
@@ -129,7 +134,15 @@ class Plan:
             slack: r._replace(condition=g.Condition(slack)) for r, slack in slacks[::-1] if not g.is_nonnegative(slack)
         }
         variables = sorted(self._declared.variables - self._substituted.keys(), key=str)
-        return Schedule([*inputs.values(), *outputs.values()], variables, list(open_ones.values())[::-1], steps, arena)
+        whole = Schedule([*inputs.values(), *outputs.values()], variables, list(open_ones.values())[::-1], steps, arena)
+        if os.environ.get("TLFLOW_VERIFY") == "1":
+            self._verify(whole)
+        return whole
+
+    def _verify(self, whole: Schedule) -> None:
+        verify_memory(whole)
+        if not self.target.gpu:
+            verify_barriers(whole.steps, whole.arena)
 
     @property
     def kernels(self) -> int:

@@ -1,4 +1,4 @@
-"""One driver for all rewrites, and the verifier that follows each."""
+"""One driver for all rewrites."""
 
 from __future__ import annotations
 
@@ -88,32 +88,3 @@ def merge_equal(function: Function, kinds: tuple[type[Primitive], ...] = (Primit
         return seen.setdefault((op, inputs), node)
 
     return transform(function, visit, lambda body: merge_equal(body, kinds))
-
-
-def verify(function: Function, since: int = 0) -> None:
-    """Assert that the nodes made since a serial number are well typed."""
-    for node in function.nodes:
-        op, inputs = node.op, node.inputs
-        if node.serial < since:
-            continue
-        if isinstance(op, g.Elementwise):
-            assert all(x.shape == node.shape for x in inputs), f"{node} mixes shapes: {inputs}"
-            assert all(x.dtype is inputs[-1].dtype for x in inputs[op is g.SELECT :]), f"{node} mixes types: {inputs}"
-            assert op is not g.SELECT or inputs[0].dtype is g.DType.bool, f"{node} selects by {inputs[0]}"
-        elif isinstance(op, g.Contract):
-            extents = op.extents(*inputs)
-            for x, letters in zip(inputs, (op.left, op.right)):
-                assert x.shape == tuple(extents[c] for c in letters) and x.dtype is node.dtype, f"{node} from {inputs}"
-        elif isinstance(op, g.Broadcast):
-            assert all(n in (1, op.shape[k]) for n, k in zip(inputs[0].shape, op.axes, strict=True)), (
-                f"{node} from {inputs}"
-            )
-        elif isinstance(op, g.Scatter):
-            assert inputs[2].shape == op.selected_shape(node.shape, inputs[1].shape), f"{node} from {inputs}"
-        elif isinstance(op, g.Loop):
-            verify(op.body, since)
-            outer = {g.operand_name(k): (x.shape, x.dtype) for k, x in enumerate(inputs)}
-            assert all(outer[name] == (x.shape, x.dtype) for name, x in op.body.inputs.items()), f"{node} from {inputs}"
-    for name, value in function.updates.items():
-        declared = function.inputs[name]
-        assert (value.shape, value.dtype) == (declared.shape, declared.dtype), f"{value} cannot update {declared}"

@@ -42,8 +42,11 @@ class Stage:
     @property
     def traffic(self) -> Dim:
         """Bytes read and written, each once, roughly."""
-        read = [self.buffers[slot] for slot in {x.slot for x in self.nest.body if isinstance(x, Load)}]
-        return sum((g.smallest(x.count, self.nest.points) * x.dtype.bytes for x in read + self.writes), 0)
+        return sum((g.smallest(x.count, self.nest.points) * x.dtype.bytes for x in self.reads + self.writes), 0)
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.buffers[slot] for slot in dict.fromkeys(x.slot for x in self.nest.body if isinstance(x, Load))]
 
     @property
     def writes(self) -> list[Buffer]:

@@ -1,0 +1,155 @@
+"""Each verifier rejects what it should. Every other test shows that it accepts what is right."""
+
+from dataclasses import replace
+
+import pytest
+
+from tlflow import graph as g
+from tlflow.compiler import plan_function
+from tlflow.graph import DType, Node
+from tlflow.graph.verify import InvalidGraph
+from tlflow.schedule.nest import Load
+from tlflow.schedule.plan import Kernel, Repeat, flattened, stages_of
+from tlflow.schedule.verify import InvalidSchedule, verify_barriers, verify_memory
+
+
+def tensor(*shape, dtype=DType.f32):
+    return g.input(f"{dtype}{list(shape)}", shape, dtype)
+
+
+def loop_over(body_input, operand):
+    body = g.Function({}, {g.operand_name(0): g.input(g.operand_name(0), body_input) + 1})
+    return g.Result(0)(g.Loop(g.variable("turn0", 0, 2), 3, body)(operand))
+
+
+BAD_NODES = [
+    ("mixes shapes", lambda: Node(g.add, (tensor(4), tensor(4000)))),
+    ("mixes shapes", lambda: Node(g.add, (tensor(g.variable("M")), tensor(g.variable("N"))))),
+    ("mixes types", lambda: Node(g.add, (tensor(4), tensor(4, dtype=DType.f64)))),
+    ("not bool", lambda: Node(g.SELECT, (tensor(4), tensor(4), tensor(4)))),
+    ("two sizes", lambda: g.Contract("ik", "kj", "ij")(tensor(2, 3), tensor(4, 5))),
+    ("has axes", lambda: g.Reduce(g.SUM, (2,))(tensor(2, 3))),
+    ("do not fit", lambda: g.Concat(0)(tensor(2, 3), tensor(2, 4))),
+    ("not i64", lambda: g.Take(0, 0)(tensor(5), tensor(2))),
+    ("whose batch", lambda: g.Take(1, 1)(tensor(5, 3), tensor(4, dtype=DType.i64))),
+    ("do not match", lambda: g.Scatter(0, 0, True)(tensor(5), tensor(2, dtype=DType.i64), tensor(3))),
+    ("number of elements", lambda: g.Reshape((7,))(tensor(2, 3))),
+    ("each axis once", lambda: g.Transpose((0, 0))(tensor(2, 3))),
+    ("stretches", lambda: g.Broadcast((4, 3), (0, 1))(tensor(2, 3))),
+    ("reaches outside", lambda: g.Slice((4,), (3,), (1,))(tensor(6))),
+    ("no room", lambda: g.Pad((6,), (3,), (1,))(tensor(4), g.constant(0.0))),
+    ("does not give its body", lambda: loop_over([4], tensor(5))),
+    ("two types", lambda: g.Concat(0)(g.input("x", [2]), g.input("x", [3]))),
+]
+
+
+@pytest.mark.parametrize(("problem", "build"), BAD_NODES, ids=[problem for problem, _ in BAD_NODES])
+def test_a_bad_graph_is_rejected_on_entry(problem, build):
+    function = g.Function({"y": build()})
+    with pytest.raises(InvalidGraph, match=problem):
+        plan_function(function)
+
+
+def test_an_update_must_have_its_inputs_type():
+    with pytest.raises(InvalidGraph, match="cannot update"):
+        plan_function(g.Function({}, {"x": g.reduce(g.SUM, g.input("x", [4]))}))
+
+
+def network(rows=300):
+    """Three products, each needing the last, and a first result that is needed until the end."""
+    x, w = g.input("x", [rows, 300]), g.input("w", [300, 300])
+    first = g.contract("bi,io->bo", g.pad(x, 1, 1, 0), g.input("first", [301, 300]))
+    last = g.contract("bi,io->bo", g.contract("bi,io->bo", first, w), w)
+    return plan_function(g.Function({"y": last + first})).schedule
+
+
+def with_each_load_changed(schedule, change):
+    """Yields after changing one load at a time."""
+    for stage, _ in stages_of(schedule.steps):
+        nest = stage.nest
+        for number, value in enumerate(nest.body):
+            if isinstance(value, Load) and (changed := change(value)) != value:
+                stage.nest = replace(nest, body=(*nest.body[:number], changed, *nest.body[number + 1 :]))
+                yield
+        stage.nest = nest
+
+
+def shifted_by(elements):
+    return lambda load: load if load.sizes[1:] else replace(load, sizes=(load.sizes[0] + elements,))
+
+
+def unguarded(load):
+    return replace(load, sizes=load.sizes[:1])
+
+
+@pytest.mark.parametrize("rows", [300, g.variable("B")])
+@pytest.mark.parametrize("change", [shifted_by(1), shifted_by(-1), unguarded])
+def test_a_load_out_of_bounds_is_rejected(change, rows):
+    schedule, tried = network(rows), 0
+    for _ in with_each_load_changed(schedule, change):
+        with pytest.raises(InvalidSchedule, match="is outside"):
+            verify_memory(schedule)
+        tried += 1
+    assert tried
+
+
+def test_a_store_out_of_bounds_is_rejected():
+    schedule = network()
+    schedule.arguments[-1].count -= 1
+    with pytest.raises(InvalidSchedule, match="is outside"):
+        verify_memory(schedule)
+
+
+def test_live_buffers_that_overlap_are_rejected():
+    schedule = network()
+    *_, first, second, _ = (stage.writes[0] for stage, _ in stages_of(schedule.steps))
+    schedule.arena.slots[second] = schedule.arena.slots[first]
+    with pytest.raises(InvalidSchedule, match="writes over"):
+        verify_memory(schedule)
+
+
+def test_a_buffer_that_is_overwritten_before_its_last_use_is_rejected():
+    x, y = g.input("x", [50, 50]), g.input("y", [50, 50])
+    product = g.contract("ik,kj->ij", g.exp(x), g.tanh(y))
+    schedule = plan_function(g.Function({"y": g.contract("ik,kj->ij", product, g.sin(x))})).schedule
+    slots = schedule.arena.slots
+    first, second = (stage.writes[0] for stage, _ in list(stages_of(schedule.steps))[:2])
+    slots[second] = slots[first]
+    with pytest.raises(InvalidSchedule, match="was overwritten"):
+        verify_memory(schedule)
+
+
+def test_a_loop_that_overwrites_what_its_next_iteration_reads_is_rejected():
+    x, count = g.input("x", [50, 50]), g.variable("T")
+    weights = g.exp(x)
+
+    def body(_, carried):
+        hidden = g.tanh(g.contract("ik,kj->ij", carried[0], weights))
+        return [g.contract("ik,kj->ij", g.contract("ik,kj->ij", hidden, hidden), hidden)]
+
+    schedule = plan_function(g.Function({"y": g.loop(count, [x], body)[0]})).schedule
+    [repeat] = [step for step in schedule.steps if isinstance(step, Repeat)]
+    slots, inside = schedule.arena.slots, [stage for stage, _ in stages_of(repeat.steps)]
+    [invariant] = [buffer for buffer in inside[0].reads if buffer in slots]
+    slots[inside[1].writes[0]] = slots[invariant]
+    with pytest.raises(InvalidSchedule, match="was overwritten"):
+        verify_memory(schedule)
+
+
+def test_a_slot_that_is_too_small_is_rejected():
+    schedule = network()
+    buffer, slot = next(iter(schedule.arena.slots.items()))
+    schedule.arena.slots[buffer] = slot._replace(end=slot.start + 64)
+    with pytest.raises(InvalidSchedule, match="does not fit"):
+        verify_memory(schedule)
+
+
+def test_each_missing_barrier_is_rejected():
+    schedule = network()
+    waiting = [step for step, _ in flattened(schedule.steps) if isinstance(step, Kernel) and step.waits]
+    assert len(waiting) >= 2
+    for kernel in waiting:
+        kernel.waits = False
+        with pytest.raises(InvalidSchedule, match="barrier is missing"):
+            verify_barriers(schedule.steps, schedule.arena)
+        kernel.waits = True
