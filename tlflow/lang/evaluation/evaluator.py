@@ -295,7 +295,7 @@ class Evaluator(ABC):
         return self.compute(stack, [*map(as_tensor, tensors)])
 
     def copy(self, tensor: Tensor) -> Any:
-        return self.compute(_same, tensor) if tensor.history else self.detach(tensor)
+        return self.compute(_same, tensor)
 
     def overwrite(self, tensor: Tensor, new: Tensor) -> None:
         """Point a handle at a new value. A leaf stays a leaf."""

@@ -98,6 +98,9 @@ class Heap:
                 is_cell = a.original is b.original and id(a.original) in self._identities
                 if (is_cell and len(route) > 1) or (is_cell and route == (len(self.cells),)):
                     return
+                if isinstance(a.original, Tensor) and a.original is not b.original:
+                    yield (*route, 0)  # even with one value, as after `clone()`, an update reaches only one of them
+                    return
                 if len(a.parts) != len(b.parts):
                     if isinstance(a.original, Logs):
                         raise NotStatic(f"`Param::log` reports once in every step, so it cannot differ between {where}")
