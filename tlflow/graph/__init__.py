@@ -4,8 +4,9 @@ Use it as `from tlflow import graph as g`. The primitives' modules do so too, be
 primitive is built from others.
 """
 
-from tlflow.graph.autodiff import Composite, composite, gradients, recompute, stop_gradient
+from tlflow.graph.autodiff import gradients
 from tlflow.graph.complex import Complex, Imaginary, complex_vjp, conjugate, from_parts, imaginary, real
+from tlflow.graph.composites import Composite, choose, composite, recompute, stop_gradient
 from tlflow.graph.context import Stage, current_stage, staging
 from tlflow.graph.contraction import (
     ARITHMETIC,
@@ -105,6 +106,7 @@ from tlflow.graph.reductions import (
     cumulative_sum,
     reduce,
 )
+from tlflow.graph.reversal import loop_gradients
 from tlflow.graph.shaping import (
     broadcast,
     broadcast_shape,

@@ -1,107 +1,84 @@
-"""Reverse-mode differentiation, from graph to graph."""
+"""Reverse-mode differentiation, from graph to graph. Every gradient in tlflow comes from here."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
 
 from tlflow import graph as g
+from tlflow.graph import masks
+from tlflow.graph.composites import Choice, Recomputed
 from tlflow.graph.context import current_stage, staging
-from tlflow.graph.dtypes import Array
 from tlflow.graph.effects import Result, Several
-from tlflow.graph.node import Gradients, Node, Primitive, Type, next_serial, older_than, replay, topological
-
-Rule = Callable[..., Gradients]
+from tlflow.graph.masks import Masked
+from tlflow.graph.node import Gradients, Node, Primitive, replay, topological
 
 
 def gradients(outputs: Sequence[Node], seeds: Sequence[Node], wrt: Sequence[Node]) -> list[Node | None]:
     """For each node of `wrt`, taken as independent leaves, the outputs' gradient weighted by the seeds; else None."""
+    with staging(current_stage()):
+        spread = [Masked(g.broadcast(seed, y.shape)) for y, seed in zip(outputs, seeds, strict=True)]
+        return [None if found is None else found.cleaned() for found in masked_gradients(outputs, spread, wrt)]
+
+
+def masked_gradients(outputs: Sequence[Node], seeds: Sequence[Masked], wrt: Sequence[Node]) -> list[Masked | None]:
+    """As `gradients`, for a part of a larger graph: the masks come in with the seeds, and go on with the results."""
     leaves = set(wrt)
     order = topological(outputs, leaves.__contains__)
     active = {node for node in leaves if node.dtype.is_float}
     for node in order:
         if node.dtype.is_float and not active.isdisjoint(node.inputs):
             active.add(node)
-    sums: dict[Node, Node] = {}
-    by_result: dict[Node, dict[Primitive, Node]] = {}
+    sums: dict[Node, Masked] = {}
+    by_result: dict[Node, dict[Primitive, Masked]] = {}
 
-    def accumulate(node: Node, grad: Node | None) -> None:
-        if grad is not None and node in active:
-            assert grad.rank == node.rank, f"{node} got the gradient {grad}"
-            grad = g.resize(g.cast(grad, node.dtype), node.shape)
-            sums[node] = sums[node] + grad if node in sums else grad
+    def accumulate(node: Node, gradient: Masked | None) -> None:
+        if gradient is not None and node in active and not gradient.is_nowhere:
+            gradient = gradient.fitted(node)
+            sums[node] = sums[node] + gradient if node in sums else gradient
 
-    with staging(current_stage()) as stage:
-        outer_place = stage.place
-        for output, seed in zip(outputs, seeds, strict=True):
-            accumulate(output, g.broadcast(seed, output.shape))
-        for node in reversed(order):
-            if node in leaves or (node not in sums and node not in by_result):
-                continue
-            stage.place = node.place
-            if isinstance(node.op, Result | g.History):
-                parts = by_result.setdefault(node.inputs[0], {})
-                parts[node.op] = parts[node.op] + sums[node] if node.op in parts else sums[node]
-                continue
-            if isinstance(node.op, Several):
-                found = node.op.vjp_all(by_result[node], node, [x in active for x in node.inputs])
-            elif node.dtype.is_complex:
-                found = g.complex_vjp(sums.pop(node), node)
-            else:
-                found = node.op.vjp(sums.pop(node), node)
-            for source, grad in zip(node.inputs, found, strict=True):
-                accumulate(source, grad)
-        stage.place = outer_place
+    stage = current_stage()
+    outer_place = stage.place
+    for output, seed in zip(outputs, seeds, strict=True):
+        accumulate(output, seed)
+    for node in reversed(order):
+        if node in leaves or (node not in sums and node not in by_result):
+            continue
+        stage.place = node.place
+        if isinstance(node.op, Result | g.History):
+            parts = by_result.setdefault(node.inputs[0], {})
+            parts[node.op] = parts[node.op] + sums[node] if node.op in parts else sums[node]
+            continue
+        found: Sequence[Masked | None]
+        if isinstance(node.op, g.Loop):
+            found = g.loop_gradients(node, by_result[node], [x in active for x in node.inputs])
+        elif isinstance(node.op, Several):
+            continue
+        else:
+            found = _pull_back(node, sums.pop(node))
+        for source, gradient in zip(node.inputs, found, strict=True):
+            accumulate(source, gradient)
+    stage.place = outer_place
     return [sums.get(node) for node in wrt]
 
 
-@dataclass(frozen=True)
-class Composite(Primitive):
-    """Its first input, marked as a named function of the others. Simplification removes the mark."""
-
-    name: str
-    settings: tuple[Any, ...]
-    rule: Rule | None = field(compare=False)
-
-    def infer(self, *inputs: Node) -> Type:
-        return inputs[0].shape, inputs[0].dtype
-
-    def reference(self, *inputs: Array) -> Array:
-        return inputs[0]
-
-    def vjp(self, grad: Node, out: Node) -> Gradients:
-        operands = out.inputs[1:]
-        return [None, *self.rule(grad, out, *operands)] if self.rule else [grad, *[None] * len(operands)]
-
-
-def composite(
-    name: str, value: Node, operands: Sequence[Node], rule: Rule | None = None, settings: Sequence[Any] = ()
-) -> Node:
-    """Name a composition for exporters, and maybe give it its own gradient.
-
-    `rule(grad, value, *operands)` returns the operands' gradients. It must use the nodes that it is given and none
-    from its closure, since loops copy graphs. What it builds again merges with the forward pass's equal nodes.
-    Its `value` carries the mark, so a gradient of the gradient comes back to the rule.
-    """
-    return Composite(name, tuple(settings), rule)(value, *operands)
+def _pull_back(node: Node, gradient: Masked) -> Sequence[Masked | None]:
+    if isinstance(node.op, Choice):
+        condition = masks.fit(node.inputs[1], node.shape)
+        return None, None, gradient.only_where(condition), gradient.only_where(~condition)
+    if isinstance(node.op, Recomputed):
+        value, *operands = node.inputs
+        late = [g.After()(x, gradient.grad) for x in operands]
+        return None, *masked_gradients(replay([value], dict(zip(operands, late))), [gradient], late)
+    if (mask := gradient.mask) is None:
+        return [None if grad is None else Masked(grad) for grad in _vjp(gradient.grad, node)]
+    if not masks.can_stay_dirty(node, mask):
+        gradient = Masked(gradient.cleaned(), mask)
+    found = _vjp(gradient.grad, masks.without_unused(node, mask))
+    reached = {x for x, grad in zip(node.inputs, found) if grad is not None}
+    is_clean = gradient.is_clean and masks.stays_clean(node)
+    pairs = zip(found, masks.of_inputs(node, mask, reached))
+    return [None if grad is None else Masked(grad, own, is_clean) for grad, own in pairs]
 
 
-def stop_gradient(x: Node) -> Node:
-    return composite("stop_gradient", x, [], lambda grad, value: [])
-
-
-def recompute(function: Callable[[], Node]) -> Node:
-    """The function's value. The backward pass computes its intermediate tensors again, and so none is kept."""
-    since = next_serial()
-    value = function()
-    reached = topological([value], older_than(since))
-    outside = [node for node in reached if node.serial < since and not isinstance(node.op, g.Constant)]
-    counters = list(current_stage().counters)
-
-    def rule(grad: Node, _: Node, *operands: Node) -> Gradients:
-        late = [g.After()(x, grad) for x in operands]
-        return gradients(replay([value], dict(zip(outside, late))), [grad], late)
-
-    # A loop's gradient already computes its body again.
-    return value if counters else composite("recompute", value, outside, rule)
+def _vjp(grad: Node, node: Node) -> Gradients:
+    return g.complex_vjp(grad, node) if node.dtype.is_complex else node.op.vjp(grad, node)

@@ -12,7 +12,7 @@ import numpy as np
 from tlflow import graph as g
 from tlflow.graph.context import current_stage
 from tlflow.graph.dtypes import Array, DType
-from tlflow.graph.node import Gradients, Node, Primitive, Type
+from tlflow.graph.node import Node, Primitive, Type
 from tlflow.graph.sizes import Shape, product
 
 
@@ -52,10 +52,6 @@ class Several(Primitive):
 
     def infer(self, *inputs: Node) -> Type:
         return (), DType.f32
-
-    def vjp_all(self, grads: dict[Primitive, Node], out: Node, wanted: Sequence[bool]) -> Gradients:
-        """The gradient of each input, or None. The results' gradients are given by the primitive that picks each."""
-        return [None] * len(out.inputs)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Loops with a symbolic count, and branches on sizes. A loop's gradient is a reversed loop."""
+"""Loops with a symbolic count, and branches on sizes. Their gradient is in `reversal`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tlflow.graph.dtypes import Array
 from tlflow.graph.effects import Result, Several
 from tlflow.graph.facts import Condition
 from tlflow.graph.function import Function
-from tlflow.graph.node import Gradients, Node, Primitive, Type, next_serial, older_than, replay, topological
+from tlflow.graph.node import Node, Primitive, Type, next_serial, older_than, replay, topological
 from tlflow.graph.sizes import Dim, Size, format_shape, largest, substitute, variable, variables
 
 Body = Callable[[Size, list[Node]], Sequence[Node]]
@@ -47,35 +47,6 @@ class Loop(Several):
         new = dict(zip(roots, replay(roots, {}, {**values, self.counter: counter})))
         return Loop(counter, count, self.body.mapped(new.__getitem__))
 
-    def vjp_all(self, grads: dict[Primitive, Node], out: Node, wanted: Sequence[bool]) -> Gradients:
-        carried = len(self.body.updates)
-        tracked = [k for k, x in enumerate(out.inputs) if x.dtype.is_float and (k < carried or wanted[k])]
-        histories = [History(k)(out) for k in range(carried)]
-
-        def backward(counter: Size, sums: list[Node]) -> list[Node]:
-            turn = self.count - 1 - counter
-            then = [g.Take(0, 0)(history, g.size_value(turn)) for history in histories]
-            # A fresh node for each operand, in case one tensor came in twice.
-            operands = [g.Reshape(x.shape)(x) for x in (*then, *out.inputs[carried:])]
-            results = self.turn(turn, operands)
-            seeded = [(results[k], seed) for k, seed in zip(tracked, sums) if k < carried]
-            found = g.gradients([y for y, _ in seeded], [seed for _, seed in seeded], [operands[k] for k in tracked])
-            return [passed_on(k, total, grad, turn) for k, total, grad in zip(tracked, sums, found)]
-
-        def passed_on(k: int, total: Node, grad: Node | None, turn: Dim) -> Node:
-            if k >= carried:
-                return total if grad is None else total + grad
-            grad = g.zeros_like(total) if grad is None else grad
-            if History(k) in grads:  # in a gradient of a gradient
-                return grad + g.Take(0, 0)(grads[History(k)], g.size_value(turn))
-            return grad
-
-        initial = [grads[Result(k)] if Result(k) in grads else g.zeros_like(out.inputs[k]) for k in tracked]
-        with staging() as stage:  # the forward loop has made every check
-            stage.place = out.place
-            totals = dict(zip(tracked, _trace(self.count, initial, backward, hoists=False)))
-        return [totals.get(k) for k in range(len(out.inputs))]
-
     def turn(self, number: Dim, operands: Sequence[Node]) -> list[Node]:
         """The body's new values, built on these operands."""
         by_name = {operand_name(k): x for k, x in enumerate(operands)}
@@ -88,14 +59,16 @@ class History(Primitive):
     """A carried value at the start of every turn, along a new first axis."""
 
     position: int
+    length: Dim  # at least the count, which may itself change with the counter of a loop around
 
     def infer(self, *inputs: Node) -> Type:
-        op, source = inputs[0].op, inputs[0].inputs[self.position]
-        assert isinstance(op, Loop)
-        return (op.count, *source.shape), source.dtype
+        source = inputs[0].inputs[self.position]
+        return (self.length, *source.shape), source.dtype
 
     def reference(self, *inputs: Sequence[Array]) -> Array:
-        return np.asarray(inputs[0][len(inputs[0]) // 2 + self.position])
+        rows = inputs[0][len(inputs[0]) // 2 + self.position]
+        spare = np.zeros((*g.concrete([self.length - len(rows)]), *rows.shape[1:]), rows.dtype)
+        return np.concatenate([rows, spare])
 
 
 def loop(count: Dim, initial: Sequence[Node], body: Body, hoists: bool = True) -> list[Node]:
@@ -104,7 +77,11 @@ def loop(count: Dim, initial: Sequence[Node], body: Body, hoists: bool = True) -
     The counter is a size: `narrow` at it reads a turn's part, and `scatter` at `size_value(counter)` writes one.
     If it `hoists`, what is the same in every turn is computed before the loop, and stored.
     """
-    return _trace(largest(count, 0), initial, body, hoists)
+    with Trace(largest(count, 0)) as trace:
+        carried = [trace.carry(x) for x in initial]
+        for old, new in zip(carried, body(trace.counter, list(carried)), strict=True):
+            trace.update(old, _like(new, trace.carried[old], "every turn of a loop"))
+    return list(trace.close(hoists).values())
 
 
 def branch(
@@ -143,29 +120,51 @@ def _like(value: Node, model: Node, where: str) -> Node:
     return g.expect_shape(value, model.shape, f"in {where}, this tensor")
 
 
-def _trace(count: Dim, initial: Sequence[Node], body: Body, hoists: bool) -> list[Node]:
-    stage = current_stage()
-    counter = variable(f"turn{next(_loop_numbers)}", 0, count - 1)
-    since, checks = next_serial(), len(stage.checks)
-    carried = [g.input(operand_name(k), x.shape, x.dtype) for k, x in enumerate(initial)]
-    stage.counters[counter] = count
-    try:
-        with staging(stage):
-            values = body(counter, list(carried))
-            values = [_like(y, x, "every turn of a loop") for x, y in zip(initial, values, strict=True)]
-    finally:
-        del stage.counters[counter]
-    own_checks, stage.checks[checks:] = stage.checks[checks:], []
-    varying = {*carried, *own_checks}
-    for node in topological([*values, *own_checks], older_than(since)):
-        if counter in variables(*node.shape):
-            stage.place = node.place
-            raise stage.error("a tensor's shape must stay the same in every turn of a loop")
-        if counter in variables(*node.op.sizes()) or not varying.isdisjoint(node.inputs):
-            varying.add(node)
+class Trace:
+    """A loop that is being built. Its body is what is built inside the `with`."""
 
-    is_outside = (lambda node: node not in varying) if hoists else older_than(since)
-    return _close(counter, count, initial, carried, values, own_checks, is_outside)
+    def __init__(self, count: Dim) -> None:
+        self.counter = variable(f"turn{next(_loop_numbers)}", 0, count - 1)
+        self.carried: dict[Node, Node] = {}  # each value at the start of a turn, with its value before the loop
+        self._count, self._stage = count, current_stage()
+        self._staging = staging(self._stage)
+        self._updates: dict[Node, Node] = {}
+        self._since, self._earlier_checks = next_serial(), len(self._stage.checks)
+
+    def __enter__(self) -> Trace:
+        self._staging.__enter__()
+        self._stage.counters[self.counter] = self._count
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        del self._stage.counters[self.counter]
+        self._staging.__exit__(None, None, None)
+
+    def carry(self, initial: Node) -> Node:
+        """A new carried value, as a turn finds it."""
+        node = g.input(operand_name(len(self.carried)), initial.shape, initial.dtype)
+        self.carried[node] = initial
+        return node
+
+    def update(self, carried: Node, new: Node) -> None:
+        self._updates[carried] = new
+
+    def close(self, hoists: bool) -> dict[Node, Node]:
+        """Each carried value after the last turn."""
+        stage, counter = self._stage, self.counter
+        checks = stage.checks[self._earlier_checks :]
+        del stage.checks[self._earlier_checks :]
+        values = [self._updates[x] for x in self.carried]
+        varying = {*self.carried, *checks}
+        for node in topological([*values, *checks], older_than(self._since)):
+            if counter in variables(*node.shape):
+                stage.place = node.place
+                raise stage.error("a tensor's shape must stay the same in every turn of a loop")
+            if counter in variables(*node.op.sizes()) or not varying.isdisjoint(node.inputs):
+                varying.add(node)
+        is_outside = (lambda node: node not in varying) if hoists else older_than(self._since)
+        initial, carried = list(self.carried.values()), list(self.carried)
+        return dict(zip(carried, _close(counter, self._count, initial, carried, values, checks, is_outside)))
 
 
 def _close(

@@ -83,35 +83,34 @@ def _renumbered(body: Function, positions: Sequence[int]) -> Function:
 
 def record_histories(function: Function) -> Function:
     """Each history that is used becomes one more carried value, to which every turn writes a row."""
-    recorded: dict[Node, list[int]] = {}
+    recorded: dict[Node, list[g.History]] = {}
     for node in function.nodes:
-        if type(node.op) is g.History and node.op.position not in recorded.setdefault(node.inputs[0], []):
-            recorded[node.inputs[0]].append(node.op.position)
+        if type(node.op) is g.History and node.op not in recorded.setdefault(node.inputs[0], []):
+            recorded[node.inputs[0]].append(node.op)
 
     def visit(node: Node, original: Node) -> Node:
         if isinstance(node.op, g.History):
-            loop, positions = node.inputs[0].op, recorded[original.inputs[0]]
+            loop, histories = node.inputs[0].op, recorded[original.inputs[0]]
             assert isinstance(loop, g.Loop)
-            return node.rebuilt(
-                node.inputs, g.Result(len(loop.body.updates) - len(positions) + positions.index(node.op.position))
-            )
+            position = len(loop.body.updates) - len(histories) + histories.index(node.op)
+            return node.rebuilt(node.inputs, g.Result(position))
         return _recording(node, recorded[original]) if original in recorded else node
 
     return transform(function, visit, record_histories)
 
 
-def _recording(node: Node, positions: Sequence[int]) -> Node:
+def _recording(node: Node, histories: Sequence[g.History]) -> Node:
     op = node.op
     assert isinstance(op, g.Loop)
     carried, operands = len(op.body.updates), len(node.inputs)
     updates, stacks = dict(op.body.updates), []
     with g.staging() as stage:
         stage.place = node.place
-        for k, position in enumerate(positions, operands):
-            x = node.inputs[position]
-            stacks.append(g.constant(0, (op.count, *x.shape), x.dtype))
+        for k, history in enumerate(histories, operands):
+            x = node.inputs[history.position]
+            stacks.append(g.constant(0, (history.length, *x.shape), x.dtype))
             stack = g.input(g.operand_name(k), stacks[-1].shape, x.dtype)
-            value = g.input(g.operand_name(position), x.shape, x.dtype)
+            value = g.input(g.operand_name(history.position), x.shape, x.dtype)
             updates[g.operand_name(k)] = g.Scatter(0, 0, False)(stack, g.size_value(op.counter), value)
     order = [*range(carried), *range(operands, operands + len(stacks)), *range(carried, operands)]
     inputs = (*node.inputs[:carried], *stacks, *node.inputs[carried:])

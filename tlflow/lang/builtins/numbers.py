@@ -52,7 +52,7 @@ def _asinh(x: g.Node) -> g.Node:
 
 
 def _ignoring_nan(extreme: Callable[..., g.Node]) -> Callable[..., g.Node]:
-    return lambda a, b: g.select(g.not_equal(a, a), b, g.select(g.not_equal(b, b), a, extreme(a, b)))
+    return lambda a, b: g.choose(g.not_equal(a, a), b, g.choose(g.not_equal(b, b), a, extreme(a, b)))
 
 
 def _clamp(x: Any, low: Any, high: Any) -> Any:

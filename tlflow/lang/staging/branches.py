@@ -29,16 +29,15 @@ def heap_of(stager: Stager, *values: Any) -> Heap:
 
 
 @contextlib.contextmanager
-def only_where(stager: Stager, holds: g.Node) -> Iterator[None]:
-    """Checks and gradients inside count only where this holds."""
+def only_where(holds: g.Node) -> Iterator[None]:
+    """Checks inside count only where this holds."""
     stage = g.current_stage()
-    outer = stage.predicate, stager.guarded_since
-    stage.predicate = holds if stage.predicate is None else stage.predicate & holds
-    stager.guarded_since = g.next_serial()
+    outer = stage.predicate
+    stage.predicate = holds if outer is None else outer & holds
     try:
         yield
     finally:
-        stage.predicate, stager.guarded_since = outer
+        stage.predicate = outer
 
 
 def branch(stager: Stager, test: Any, then: Side, otherwise: Side, assigned: Sequence[Any], read: Sequence[Any]) -> Any:
@@ -83,7 +82,7 @@ def _either(stager: Stager, condition: Any, sides: tuple[Side, Side], assigned: 
     states: list[Frozen] = []
     for number, holds in enumerate((condition, stager.unary("!", condition))):
         try:
-            with stager.tentatively(), only_where(stager, node_of(holds)) if on_data else _rehearsing(stager, holds):
+            with stager.tentatively(), only_where(node_of(holds)) if on_data else _rehearsing(stager, holds):
                 states.append(outcome(number))
         except Panic as panic:
             _rule_out(stager, holds, panic)
@@ -115,10 +114,10 @@ def _rule_out(stager: Stager, condition: Any, panic: Panic) -> None:
 def _select(condition: Any, a: Any, b: Any) -> Any:
     holds = node_of(condition)
     if not isinstance(a, g.Node):
-        return Scalar(g.select(holds, node_of(a), node_of(b)))
+        return Scalar(g.choose(holds, node_of(a), node_of(b)))
     if holds.rank:
         raise NotStatic("a whole tensor cannot depend on the index of a comprehension", condition)
-    return g.select(holds, a, g.expect_shape(b, a.shape, "as in the other side of this `if`, the tensor"))
+    return g.choose(holds, a, g.expect_shape(b, a.shape, "as in the other side of this `if`, the tensor"))
 
 
 def _by_sizes(

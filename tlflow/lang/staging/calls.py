@@ -41,7 +41,7 @@ def _scalar_method(stager: Stager, name: str, arguments: Sequence[Any]) -> Any:
     on_sizes = SIZE_METHODS.get(name) if all(map(is_size, arguments)) else None
     if on_sizes and (result := on_sizes(*arguments)) is not None:
         return result
-    nodes: list[Any] = [stager.guarded(node_of(value), is_scalar=True) for value in arguments]
+    nodes: list[Any] = [node_of(value) for value in arguments]
     if name.startswith("Float.pow") and not isinstance(arguments[1], SYMBOLIC):
         nodes[1] = float(arguments[1])
     return Scalar(ON_NODES[name](*nodes))

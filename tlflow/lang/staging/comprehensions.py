@@ -110,7 +110,7 @@ def _evaluate(stager: Stager, node: Any, title: str, captured: list[Any], indice
     elif condition is False:
         result = g.constant(False), 0
     else:
-        with only_where(stager, holds := node_of(condition)):
+        with only_where(holds := node_of(condition)):
             result = holds, value()
     if heap.differences(before, heap.freeze(None), "the elements of a comprehension") or stager.printed[printed:]:
         raise NotStatic("a comprehension cannot print, or change anything outside it")
@@ -145,11 +145,11 @@ def _tensor(stager: Stager, node: tree.Comprehension, title: str, sources: list[
         mask = None if holds is None else _padded(holds, rank)
         is_plain_sum = summed and (mask is None or all(size == 1 for size in mask.shape[:summed]))
         if is_plain_sum and (product := _contraction(_factors(value), lengths[:summed], rank)) is not None:
-            product = product if mask is None else g.select(g.reshape(mask, mask.shape[summed:]), product, 0)
+            product = product if mask is None else g.choose(g.reshape(mask, mask.shape[summed:]), product, 0)
             return _spread(g.cast(product, F32), lengths[summed:], rank - summed)
         terms = node_of(value)
         terms = g.cast(terms, g.promote(terms.dtype, F32))
-        terms = _spread(terms if mask is None else g.select(mask, terms, 0), lengths, rank)
+        terms = _spread(terms if mask is None else g.choose(mask, terms, 0), lengths, rank)
         return g.cast(g.reduce(g.SUM, terms, range(summed)), F32)
 
     if node.body is not None or len(outputs) == 1:
@@ -193,5 +193,5 @@ def _aggregate(stager: Stager, node: tree.Aggregate, title: str, sources: list[A
     if node.kind == "count":
         return count
     monoid = {"max": g.MAX, "min": g.MIN}.get(node.kind, g.SUM)
-    result = g.reduce(monoid, g.select(mask, g.cast(node_of(value), F32), monoid.identity(F32)), [0])
+    result = g.reduce(monoid, g.choose(mask, g.cast(node_of(value), F32), monoid.identity(F32)), [0])
     return result / count if node.kind == "avg" else result

@@ -19,9 +19,6 @@ class SymbolicEvaluator(Evaluator):
     @abstractmethod
     def stage(self) -> g.Stage: ...
 
-    @abstractmethod
-    def guarded(self, node: g.Node, is_scalar: bool) -> g.Node: ...
-
     def binary(self, symbol: str, a: Any, b: Any) -> Any:
         if type(a) is Tensor or type(b) is Tensor or not (isinstance(a, SYMBOLIC) or isinstance(b, SYMBOLIC)):
             if isinstance(a, list | tuple | Struct) and (
@@ -37,7 +34,7 @@ class SymbolicEvaluator(Evaluator):
             result = symbolic.on_conditions(symbol, a, b)
         if result is not None:
             return result
-        nodes = [x if type(x) is float else self.guarded(node_of(x), is_scalar=True) for x in (a, b)]
+        nodes = [x if type(x) is float else node_of(x) for x in (a, b)]
         # A scalar's type is its own, even beside one that has an axis for an index.
         dtype = g.common_type(nodes[:1] if symbol in ("<<", ">>") else nodes)
         if symbol in ("<<", ">>"):

@@ -69,7 +69,6 @@ class Stager(SymbolicEvaluator):
         self.can_unroll = False  # inside a loop of constant length that is being tried as a loop node
         self.is_rehearsal = False  # only the types of what is being staged will be used
         self.open_branches = 0  # whose conditions are not known
-        self.guarded_since = 0  # the first serial of the innermost branch on data
         self._leaves: dict[g.Node, Leaf] = {}  # each value that a leaf of this graph has had
         self._first_serial = g.next_serial()
         self._turns = self._depth = 0
@@ -109,17 +108,6 @@ class Stager(SymbolicEvaluator):
                     del record[length:]
                 vars(stage.facts).update(facts)
                 stage.draws = draws
-
-    def guarded(self, node: g.Node, is_scalar: bool) -> g.Node:
-        """The node as a branch on data uses it: where the branch is not taken, its gradient is 0 and never NaN."""
-        predicate = g.current_stage().predicate
-        if predicate is None or not node.dtype.is_float or isinstance(node.op, g.Constant):
-            return node
-        if predicate.rank and is_scalar:
-            node, predicate = g.broadcast_together([node, predicate])
-        elif predicate.rank or node.serial >= self.guarded_since:
-            return node
-        return g.composite("guard", node, [node, predicate], lambda grad, _, x, holds: [g.select(holds, grad, 0), None])
 
     # Calls
 
@@ -189,7 +177,7 @@ class Stager(SymbolicEvaluator):
             self.aliases.require_current(argument)
             if argument.history:
                 tracked.add(argument.value)
-            return self.guarded(argument.value, is_scalar=False)
+            return argument.value
 
         def wrapped(node: g.Node) -> Tensor:
             within_limits(node.shape)

@@ -77,7 +77,7 @@ def _own(model: ConfiguredModel, batch: Batch, step: Step) -> Objective:
     match staged.result:
         case (g.Node() as terms, g.Node() as mask):
             counted = g.not_equal(aligned(mask, terms), 0)
-            total, count = g.reduce(g.SUM, g.select(counted, terms, 0)), g.reduce(g.SUM, counted)
+            total, count = g.reduce(g.SUM, g.choose(counted, terms, 0)), g.reduce(g.SUM, counted)
         case _:
             terms = staged.output
             count = g.size_value(terms.count if terms.count != 1 else batch_size(model.config))
