@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from tlflow.compiler import cache
+
 os.environ["TLFLOW_VERIFY"] = "1"  # for the commands that tests start too
 
 
@@ -12,4 +14,20 @@ def _private_cache(tmp_path_factory):
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TLFLOW_CACHE", str(shared / "cache"))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _restage_each_hit():
+    """A program from the cache must be the one that its spec would build now."""
+    find = cache._find
+
+    def find_and_compare(spec, options):
+        program = find(spec, options)
+        if program is not None:
+            assert program.manifest["fingerprint"] == spec.build().fingerprint, f"a stale program for {spec}"
+        return program
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cache, "_find", find_and_compare)
         yield

@@ -10,7 +10,6 @@ import pytest
 import tlflow
 from tests.training.project import SMALL
 from tlflow.training import memory, state, trainer
-from tlflow.training.recipe import Recipe
 
 
 def test_the_layer_tree_and_the_counts(project):
@@ -42,7 +41,7 @@ def test_one_library_serves_every_batch_size(project, monkeypatch):
         np.savez("train.npz", x=x[: 8 + rows], y=y[: 8 + rows])
         with monkeypatch.context() as patch:
             if rows > 1:
-                patch.setattr(Recipe, "build", lambda *_, **__: pytest.fail("compiled again"))
+                patch.setattr("tlflow.compiler.cache.plan_function", lambda *_: pytest.fail("compiled again"))
             project.train(*settings)
         results[rows] = project.weights()
 

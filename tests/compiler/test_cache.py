@@ -2,15 +2,18 @@
 
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from tlflow import graph as g
 from tlflow.backends.cpu import targets
-from tlflow.compiler import Options, compile_function, machine
+from tlflow.compiler import Options, cache, compile_function, machine
 from tlflow.compiler.cache import Build, cached_program
+from tlflow.dependencies import Dependencies
 from tlflow.errors import TlflowError
 
 X = np.arange(5, dtype=np.float32)
@@ -22,28 +25,75 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "programs"
 
 
-def builds(files=()):
-    """Whether a request had to build. Its result is right either way."""
-    built = []
+@dataclass(frozen=True)
+class Scaling:
+    factor: object = 2
+    file: str = "absent.txt"  # whose text, if it exists, is a further factor
 
-    def build():
-        built.append(Build(g.Function({"y": g.input("x", [5]) * 2}), files=files))
-        return built[0]
+    def build(self):
+        dependencies = Dependencies()
+        dependencies.add(path := Path(self.file))
+        factor = self.factor * (int(path.read_text()) if path.exists() else 1)
+        return Build(g.Function({"y": g.input("x", [5]) * factor}), dependencies=dependencies)
 
-    assert cached_program("double", Options(), build)({"x": X})["y"].tolist() == [0, 2, 4, 6, 8]
-    return bool(built)
+
+def builds(spec=None, factor=2):
+    """Whether a request had to compile. Its result is right either way."""
+    with mock.patch.object(cache, "plan_function", wraps=cache.plan_function) as planning:
+        assert cached_program(spec or Scaling(), Options())({"x": X})["y"].tolist() == (factor * X).tolist()
+    return planning.called
 
 
 def test_a_second_request_does_not_build():
     assert [builds(), builds()] == [True, False]
 
 
-def test_a_changed_file_builds_again(tmp_path):
-    source = tmp_path / "model.tl"
-    source.write_text("one")
-    assert [builds([source]), builds([source])] == [True, False]
-    source.write_text("two")
-    assert builds([source])
+def test_the_spec_is_the_key():
+    assert [builds(Scaling(factor), factor) for factor in (2, 3, 2, 3)] == [True, True, False, False]
+
+
+@dataclass
+class Mutable:
+    factor: int = 2
+
+
+@pytest.mark.parametrize("part", [Mutable(), lambda: 2, X])
+def test_a_spec_cannot_hide_state(part):
+    with pytest.raises(TypeError, match="a spec cannot hold"):
+        cached_program(Scaling(part), Options())
+
+
+def test_the_tests_notice_a_builder_that_reads_beyond_its_spec(monkeypatch):
+    builds()
+    monkeypatch.setattr(Scaling, "build", lambda self: Build(g.Function({"y": g.input("x", [5]) * 3})))
+    with pytest.raises(AssertionError, match="a stale program"):
+        builds()
+
+
+def test_a_file_that_appears_changes_or_goes_builds_again(tmp_path):
+    file = tmp_path / "factor.txt"
+    spec = Scaling(1, str(file))
+    assert builds(spec, 1)
+    for factor in (3, 4):
+        file.write_text(str(factor))
+        assert [builds(spec, factor), builds(spec, factor)] == [True, False]
+    file.unlink()
+    assert builds(spec, 1)
+
+
+def test_a_file_that_changes_during_the_build_leaves_no_entry(tmp_path, monkeypatch):
+    file, add = tmp_path / "factor.txt", Dependencies.add
+    file.write_text("3")
+
+    def add_and_edit(dependencies, path):
+        add(dependencies, path)
+        file.write_text("4")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Dependencies, "add", add_and_edit)
+        builds(Scaling(1, str(file)), 4)
+    file.write_text("3")
+    assert builds(Scaling(1, str(file)), 3)
 
 
 @pytest.mark.parametrize("pattern", ["*.json", "*o"])

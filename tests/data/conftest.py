@@ -14,7 +14,7 @@ def _batch(split, rows=None, key=None):
             for number, (name, array) in enumerate(split.arrays.items())
         }
         chosen = g.input("rows", [g.variable("B", 1)], g.DType.i64)
-        batch = split.batch(nodes, chosen, None if key is None else g.constant(key))
+        batch = split.spec.batch(nodes, chosen, None if key is None else g.constant(key))
         outputs = dict(batch.inputs)
         if batch.target is not None:
             in_units, raw = split.preprocessing.unscale(batch.target), split.preprocessing.raw_target()

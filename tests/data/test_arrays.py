@@ -95,7 +95,7 @@ def test_augmentation_draws_every_flip_and_crop_and_only_in_training(npz, batch)
 def test_a_resumed_run_takes_new_augmentation_but_not_another_kind_of_target(npz):
     fitted = load_dataset(DataConfig(npz(x=PIXELS, y=Y)), "classes").preprocessing
     config = DataConfig(npz(x=PIXELS, y=Y), augment=AugmentConfig(flip=True))
-    assert load_dataset(config, "classes", 0, fitted).train.description["augment"]["flip"]
+    assert load_dataset(config, "classes", 0, fitted).train.spec.preprocessing.augment.flip
     with pytest.raises(TlflowError, match="`loss` needs other targets"):
         load_dataset(config, "numbers", 0, fitted)
 
@@ -118,7 +118,7 @@ def test_the_fingerprint_follows_the_content_and_the_description_does_not(npz):
 
     first, edited, shorter = load("a.npz", X), load("a.npz", X + (X == 7)), load("b.npz", X[:8])
     assert first.fingerprint != edited.fingerprint
-    assert first.description == edited.description == shorter.description
+    assert first.spec == edited.spec == shorter.spec
 
 
 @pytest.mark.parametrize(

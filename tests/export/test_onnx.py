@@ -38,7 +38,7 @@ def exported(project):
 
 def own_forward(x):
     model = TrainedModel(Run.open(Path("runs/c")))
-    configured = model.recipe.model
+    configured = model.recipe.model.staged
     with g.staging():
         inputs = model.run.preprocessing.scale({"x": g.input("x", x.shape, g.DType(x.dtype.name))})
         output = configured.forward(inputs, configured.evaluation_step()).output

@@ -2,14 +2,15 @@
 
 import gzip
 import struct
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from tests.training.project import ROOT
 from tlflow import graph as g
-from tlflow.training.recipe import Order
 from tlflow.training.run import Run
+from tlflow.training.specs import ModelSpec
 from tlflow.training.trained import TrainedModel
 
 CONFIGS = ROOT / "configs"
@@ -19,17 +20,22 @@ def trained(run):
     return TrainedModel(Run.open(Path(run)))
 
 
+@dataclass(frozen=True)
+class _ForwardSpec:
+    model: ModelSpec
+    shape: tuple[int, ...]
+    dtype: str
+
+    def build(self):
+        model = self.model.staged
+        with g.staging() as stage:
+            output = model.forward({"x": g.input("x", self.shape, g.DType(self.dtype))}, model.evaluation_step()).output
+        return model.build(g.Function({"output": output}, {}, stage.checks, stage.requirements))
+
+
 def forward(model, x):
     """What a trained model's `forward` returns for one batch."""
-    recipe = model.recipe
-
-    def build():
-        with g.staging() as stage:
-            inputs = {"x": g.input("x", x.shape, g.DType(x.dtype.name))}
-            output = recipe.model.forward(inputs, recipe.model.evaluation_step()).output
-        return recipe.build(g.Function({"output": output}, {}, stage.checks, stage.requirements))
-
-    program = recipe.compile(Order(recipe.key("forward", shape=x.shape), build))
+    program = model.recipe.compile(_ForwardSpec(model.recipe.model, x.shape, x.dtype.name))
     return program(model.arrays | {"x": x}, program.useful_threads)["output"]
 
 

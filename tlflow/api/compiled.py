@@ -13,7 +13,7 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.api.arrays import by_name, converted
-from tlflow.compiler import Program, cache_folder, compile_function
+from tlflow.compiler import Program, cache_folder, compile_function, eviction, store
 from tlflow.errors import TlflowError, did_you_mean
 from tlflow.files import explained
 from tlflow.lang.checker import load_program
@@ -54,12 +54,11 @@ def _saved(text: str) -> Path:
     """Diagnostics name a file and a line, so text gets a file."""
     content = text.encode()
     path = cache_folder() / "sources" / f"{hashlib.sha256(content).hexdigest()[:16]}.tl"
-    if not path.exists():
-        own = path.with_suffix(f".{os.getpid()}")  # another process may be saving the same text
+    if path.exists():
+        eviction.record_use(path)
+    else:
         with explained(f"cannot write to {path.parent}"):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            own.write_bytes(content)
-            own.replace(path)
+            store(path, content)
     return path
 
 

@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tlflow.api.arrays import by_name, converted
-from tlflow.compiler import Build, Program
+from tlflow.compiler import Program
 from tlflow.errors import CheckFailed, TlflowError
 from tlflow.tensorfile import as_numbers
 from tlflow.training import names
 from tlflow.training.metrics import Evaluation
 from tlflow.training.observer import Observer
 from tlflow.training.programs import threads_for
-from tlflow.training.recipe import Order
 from tlflow.training.run import Run
+from tlflow.training.specs import ForwardSpec
 from tlflow.training.trained import TrainedModel
 
 
@@ -126,24 +126,5 @@ class Model:
     @cached_property
     def _program(self) -> Program:
         recipe = self._trained.recipe
-        key = recipe.key("call", data=self._preprocessing.to_json(), batch_size=recipe.config.train.batch_size)
-        return recipe.compile(Order(key, self._build))
-
-    def _build(self) -> Build:
-        from tlflow import graph as g
-        from tlflow.training.staging.model import batch_size, scalar
-
-        recipe, preprocessing = self._trained.recipe, self._preprocessing
-        model, rows = recipe.model, batch_size(recipe.config)
-        with g.staging() as stage:
-            raw = {}
-            for name, spec in self._inputs.items():
-                row: g.Shape = (g.variable("T", 1, spec.shape[0]),) if preprocessing.kind == "text" else spec.shape
-                raw[name] = g.input(names.DATA + name, (rows, *row), g.DType(spec.dtype))
-            output = model.forward(preprocessing.scale(raw), model.evaluation_step(scalar(names.FIRST_ROW))).output
-            if output.shape[:1] != (rows,):
-                raise TlflowError(f"`forward` must return a row for each input, not {g.format_shape(output.shape)}")
-            output = preprocessing.unscale(g.cast(output, g.DType.f32) if output.dtype.is_half else output)
-        declared = [each.name for each in model.model.methods["forward"].parameters if each.name in raw]
-        function = g.Function({"output": output}, {}, stage.checks, stage.requirements)
-        return recipe.build(function, parameters=declared if len(raw) > 1 else list(raw))
+        preprocessing = self._preprocessing.without_counts()
+        return recipe.compile(ForwardSpec(recipe.model, preprocessing, recipe.config.train.batch_size))

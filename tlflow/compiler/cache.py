@@ -1,4 +1,7 @@
-"""The compile cache. An entry is a manifest, named by its key, and a library, named by its contents."""
+"""The compile cache. An entry is a manifest, named by its key, and a library, named by its contents.
+
+The key is the spec from which the function is built, so no caller lists what its function depends on.
+"""
 
 from __future__ import annotations
 
@@ -6,16 +9,18 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tlflow.backends.cpu.targets import find_cpu
+from tlflow.compiler import eviction
 from tlflow.compiler.options import Options
 from tlflow.compiler.program import Program
+from tlflow.dependencies import Dependencies
 from tlflow.errors import Place, TlflowError
 
 if TYPE_CHECKING:
@@ -30,7 +35,30 @@ class Build:
     function: Function
     sizes: Mapping[str, int] = field(default_factory=dict)  # the others stay run-time sizes
     metadata: Any = None  # JSON
-    files: Sequence[Path | str] = ()  # whose contents the function rests on
+    dependencies: Dependencies = field(default_factory=Dependencies)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for builds that give the same program."""
+        return _digest(json.dumps([self.function.fingerprint(), self.sizes, self.metadata]).encode())
+
+
+class Spec(Protocol):
+    """A frozen dataclass of JSON values, sets of them, and further frozen dataclasses."""
+
+    def build(self) -> Build:
+        """Reads nothing but the spec's own fields, and the files that it lists in the result."""
+
+
+@dataclass(frozen=True)
+class _Built:
+    """The spec of a function that exists already."""
+
+    fingerprint: str
+    built: Build = field(compare=False)
+
+    def build(self) -> Build:
+        return self.built
 
 
 def cache_folder() -> Path:
@@ -53,15 +81,28 @@ def compile_function(
     function: Function, options: Options | None = None, sizes: Mapping[str, int] | None = None
 ) -> Program:
     """Cached by the function's structure."""
-    return cached_program([function.fingerprint(), sizes], options or Options(), lambda: Build(function, sizes or {}))
+    build = Build(function, dict(sizes or {}))
+    return cached_program(_Built(build.fingerprint, build), options or Options())
 
 
-def cached_program(key: Any, options: Options, build: Callable[[], Build]) -> Program:
-    """The key, which is JSON, and the build's files must together decide the function."""
-    settings = {**vars(options), "target": find_cpu(options.target).target.name, "disabled": sorted(options.disabled)}
-    whole_key = json.dumps([key, settings, sys.platform, _compiler_digest()], sort_keys=True, default=str)
-    path = cache_folder() / "programs" / f"{_digest(whole_key.encode())}.json"
-    return _read(path) or _write(path, build(), options)
+def cached_program(spec: Spec, options: Options) -> Program:
+    return _find(spec, options) or _compile(spec, options)
+
+
+def _manifest_path(spec: Spec, options: Options) -> Path:
+    resolved = replace(options, target=find_cpu(options.target).target.name)
+    key = json.dumps([spec, resolved, sys.platform, _compiler_digest()], default=_as_json)
+    return cache_folder() / "programs" / f"{_digest(key.encode())}.json"
+
+
+def _as_json(part: Any) -> Any:
+    """A part of a key. Anything that could hide state from the key is refused."""
+    if isinstance(part, frozenset):
+        return sorted(part)
+    kind = type(part)
+    if not (is_dataclass(part) and kind.__dataclass_params__.frozen):
+        raise TypeError(f"a spec cannot hold a {kind.__name__}")
+    return [kind.__module__, kind.__qualname__, *(getattr(part, each.name) for each in fields(part) if each.compare)]
 
 
 def _digest(data: bytes) -> str:
@@ -81,42 +122,58 @@ def _compiler_digest() -> str:
     return _digest(b"\0".join(path.read_bytes() for path in sorted(paths, key=str)))
 
 
-def _read(path: Path) -> Program | None:
-    """None unless the entry is whole and its files are unchanged."""
+def _find(spec: Spec, options: Options) -> Program | None:
+    """None unless the entry is whole and the files that it rests on are unchanged."""
+    path = _manifest_path(spec, options)
     try:
         digest, _, text = path.read_bytes().partition(b"\n")
         if digest.decode() != _digest(text):
             return None
         manifest = json.loads(text)
-        library = path.with_name(manifest["library"])
-        expected = {**manifest["files"], library: library.stem}
-        return (
-            Program(manifest, library) if all(_digest(Path(x).read_bytes()) == d for x, d in expected.items()) else None
-        )
+        if not Dependencies(manifest["dependencies"]).are_unchanged:
+            return None
+        program = _pinned(manifest, path.with_name(manifest["library"]))
+        if _digest(program.path.read_bytes()) != program.path.stem:
+            return None
     except (OSError, ValueError):
         return None
+    eviction.record_use(path)
+    eviction.record_use(program.path)
+    return program
 
 
-def _write(path: Path, build: Build, options: Options) -> Program:
-    files = {str(Path(file).absolute()): _digest(Path(file).read_bytes()) for file in build.files}
+def _compile(spec: Spec, options: Options) -> Program:
+    path, build = _manifest_path(spec, options), spec.build()
     manifest, code, suffix = plan_function(build.function, options, build.sizes).compiled()
     library = path.with_name(_digest(code) + suffix)
-    text = json.dumps({**manifest, "metadata": build.metadata, "files": files, "library": library.name}).encode()
+    origin = {"fingerprint": build.fingerprint, "dependencies": build.dependencies}
+    text = json.dumps({**manifest, **origin, "metadata": build.metadata, "library": library.name}).encode()
+    program = _pinned(json.loads(text), library)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _replace(library, code)
-        _replace(path, _digest(text).encode() + b"\n" + text)
+        store(library, code)
+        if build.dependencies.are_unchanged:  # otherwise nobody knows which version staging has read
+            store(path, _digest(text).encode() + b"\n" + text)
     except OSError as error:
         message = f"cannot write to the compile cache: {error.strerror}"
         raise TlflowError(message, Place(str(path.parent)), ["set TLFLOW_CACHE to a folder with room"]) from error
-    return Program(json.loads(text), library)
+    return program
 
 
-def _replace(path: Path, data: bytes) -> None:
-    """Atomically, so that two processes may fill one cache."""
-    partial = path.with_name(f"{os.urandom(8).hex()}.partial")
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def _pinned(manifest: Mapping[str, Any], library: Path) -> Program:
+    """A program loads its library only when it is first called, so that must stay for as long as the program does."""
+    program = Program(manifest, library)
+    eviction.pin(library, program)
+    return program
+
+
+def store(entry: Path, data: bytes) -> None:
+    """Write a file of the cache, and make room for it. Atomically, so that two processes may fill one cache."""
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    partial = entry.with_suffix(f".{os.urandom(8).hex()}.partial")
+    with eviction.using(entry):
+        try:
+            partial.write_bytes(data)
+            partial.replace(entry)
+        finally:
+            partial.unlink(missing_ok=True)
+        eviction.record_write(entry)

@@ -2,7 +2,7 @@
 
     dataset = load_dataset(config, task, seed)          # reads `train` and `val`, and fits the preprocessing
     dataset.train.arrays, dataset.train.rows            # bind the arrays as inputs of the step
-    dataset.train.batch(nodes, rows, key)               # the graph of one batch
+    dataset.train.spec.batch(nodes, rows, key)          # the graph of one batch
     row_order(dataset.train.rows, seed, start, stop)    # the rows that training takes, across epochs
     dataset.preprocessing.save(run)                     # and later:
     load_preprocessing(run).read(source)                # any further file, encoded the same way
@@ -11,7 +11,7 @@ Importing this package loads NumPy and nothing heavier.
 """
 
 from tlflow.data.config import AugmentConfig, CsvConfig, DataConfig, ImageConfig, Location, SettingError, Source
-from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task
+from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, SplitSpec, Task
 from tlflow.data.fetch import fetch
 from tlflow.data.load import load_dataset, load_preprocessing, load_split
 from tlflow.data.order import row_order
@@ -29,6 +29,7 @@ __all__ = [
     "SettingError",
     "Source",
     "Split",
+    "SplitSpec",
     "Task",
     "fetch",
     "load_dataset",

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tlflow.compiler import cache_folder
+from tlflow.compiler import cache_folder, eviction
 from tlflow.data.dataset import Array
 from tlflow.errors import Place, TlflowError
 
@@ -54,16 +54,19 @@ class Writer:
 def cached(key: Any, convert: Callable[[Writer], Any]) -> Entry:
     """The entry for a JSON key. One that is absent or cut short is made by `convert`, which returns its facts."""
     folder = cache_folder() / "data" / digest_of([_code_digest(), key])
-    if entry := _open(folder):
-        return entry
-    with building(folder) as scratch:
-        if entry := _open(folder):  # another process made it while this one waited
+    with eviction.using(folder):
+        if entry := _open(folder):
+            eviction.record_use(folder)
             return entry
-        writer = Writer(scratch)
-        writer.finish(convert(writer))
-        _remove(folder)
-        scratch.rename(folder)
-    entry = _open(folder)
+        with building(folder) as scratch:
+            if entry := _open(folder):  # another process made it while this one waited
+                return entry
+            writer = Writer(scratch)
+            writer.finish(convert(writer))
+            eviction.remove(folder)
+            scratch.rename(folder)
+        eviction.record_write(folder)
+        entry = _open(folder)
     assert entry is not None
     return entry
 
@@ -77,12 +80,12 @@ def building(folder: Path) -> Iterator[Path]:
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
-            _remove(scratch)
+            eviction.remove(scratch)
             scratch.mkdir()
             try:
                 yield scratch
             finally:
-                _remove(scratch)
+                eviction.remove(scratch)
     except OSError as error:
         raise TlflowError(
             f"cannot write to the data cache: {error.strerror or error}",
@@ -141,13 +144,9 @@ def _open(folder: Path) -> Entry | None:
 def _map(folder: Path, file: str, dtype: str, shape: list[int]) -> Array:
     if math.prod(shape) == 0:
         return np.empty(shape, dtype)
-    return np.asarray(np.memmap(folder / file, dtype, "r", shape=tuple(shape)))
-
-
-def _remove(folder: Path) -> None:
-    import shutil
-
-    shutil.rmtree(folder, ignore_errors=True)
+    mapped = np.memmap(folder / file, dtype, "r", shape=tuple(shape))
+    eviction.pin(folder, mapped.base)  # the mapping itself, which every view keeps alive
+    return np.asarray(mapped)
 
 
 @functools.cache

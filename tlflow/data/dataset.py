@@ -81,6 +81,10 @@ class Preprocessing(ABC):
         chosen: dict[str, Any] = {name: getattr(config, name) for name in ("csv", "augment") if name in self.settings}
         return replace(self, **chosen)
 
+    def without_counts(self) -> Self:
+        """With the number of classes but not their sizes, so that more rows are no reason to compile."""
+        return replace(self, class_counts=[0] * len(self.class_counts))
+
     def read(self, source: Source, labelled: bool = True) -> Split:
         """Another file's rows, in order. Targets are required if `labelled` and training had them, else left out."""
         return self.divide(source, None, labelled).train
@@ -134,6 +138,25 @@ class Preprocessing(ABC):
 
 
 @dataclass(frozen=True)
+class SplitSpec:
+    """All that a graph may know of a split. Its number of rows is no part of that."""
+
+    preprocessing: Preprocessing
+    arrays: dict[str, RawInput]  # a row of each
+
+    def batch(self, arrays: Mapping[str, Node], rows: Node, key: Node | None = None) -> Batch:
+        """The graph of a batch, from a node for each of `self.arrays` and a vector of the split's row numbers.
+
+        Training passes a random `key` that differs at each step; without one, nothing is augmented. A row's draws
+        depend on the key and the row's number alone. Inputs and targets come out as f32 or i64.
+        """
+        from tlflow.data import graphs
+
+        positions = graphs.take_rows(arrays["index"], rows) if "index" in arrays else rows
+        return self.preprocessing.gather(arrays, positions, key)
+
+
+@dataclass(frozen=True)
 class Split:
     """Rows to train or evaluate on.
 
@@ -155,21 +178,9 @@ class Split:
             raise TlflowError(f"there are {self.rows:,} rows; the limit is {MOST_ROWS:,}", Place(self.source))
 
     @property
-    def description(self) -> dict[str, Any]:
-        """As JSON, all that `batch` depends on but the arrays' first sizes."""
-        fitted = {name: value for name, value in self.preprocessing.to_json().items() if name != "class_counts"}
-        return {**fitted, "arrays": {name: [array.dtype.name, *array.shape[1:]] for name, array in self.arrays.items()}}
-
-    def batch(self, arrays: Mapping[str, Node], rows: Node, key: Node | None = None) -> Batch:
-        """The graph of a batch, from a node for each of `self.arrays` and a vector of row numbers below `self.rows`.
-
-        Training passes a random `key` that differs at each step; without one, nothing is augmented. A row's draws
-        depend on the key and the row's number alone. Inputs and targets come out as f32 or i64.
-        """
-        from tlflow.data import graphs
-
-        positions = graphs.take_rows(arrays["index"], rows) if "index" in arrays else rows
-        return self.preprocessing.gather(arrays, positions, key)
+    def spec(self) -> SplitSpec:
+        rows = {name: RawInput(array.shape[1:], array.dtype.name) for name, array in self.arrays.items()}
+        return SplitSpec(self.preprocessing.without_counts(), rows)
 
     def position(self, row: int) -> int:
         """Where a row is in the arrays; for array files, that is its index in the user's file."""

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from tlflow.dependencies import Dependencies
 from tlflow.errors import Place
 from tlflow.lang.types import UNIT, Type, TypeParameter
 
@@ -185,6 +186,7 @@ class Program:
     modules: list[Module] = field(default_factory=list)  # each after those that it imports
     functions: list[Function] = field(default_factory=list)
     methods: dict[Any, dict[str, Function]] = field(default_factory=dict)  # by the key of their type
+    dependencies: Dependencies = field(default_factory=Dependencies)  # its sources, and the files that staging reads
 
     @property
     def root(self) -> Module:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tlflow import graph as g
+from tlflow.dependencies import Dependencies
 from tlflow.errors import Place, TlflowError, did_you_mean
 from tlflow.lang.checker import load_program
 from tlflow.lang.checker.declarations import STANDARD_LIBRARY
@@ -163,9 +164,9 @@ class _Source:
         return [path for path in paths if path.parent != STANDARD_LIBRARY]
 
     @property
-    def files(self) -> list[Path]:
+    def dependencies(self) -> Dependencies:
         """All that the graphs so far rest on, apart from tlflow itself."""
-        return list(dict.fromkeys([*self.user_files, *self._stager.files.values()]))
+        return Dependencies(self._stager.program.dependencies)
 
     @property
     def inputs(self) -> list[str]:

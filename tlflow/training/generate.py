@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tlflow.compiler import Build, Program, zeros
+from tlflow.compiler import Program, zeros
 from tlflow.data.text import Text
 from tlflow.data.tokenizers import Tokenizer
 from tlflow.errors import TlflowError
 from tlflow.tensorfile import Array
 from tlflow.training import names
 from tlflow.training.programs import threads_for
-from tlflow.training.recipe import Order
+from tlflow.training.specs import DecodingSpec, NewCacheSpec
 from tlflow.training.trained import TrainedModel
 
 _MOST_HELD_TOKENS = 8  # no character takes more, so a longer run of U+FFFD is the text itself
@@ -89,7 +89,7 @@ class Decoder:
         self._model, self._recipe = model, model.recipe
         self._arrays = dict(model.arrays)
         self._arena = zeros(0, np.uint8)
-        self._many_tokens = self._compile_step({})
+        self._many_tokens = self._recipe.compile(DecodingSpec(self._recipe.model, context, length=None))
         self.has_cache: bool = self._many_tokens.metadata["has_cache"]
 
     def logits(self, window: Sequence[int], known: int = 0) -> Array:
@@ -108,22 +108,8 @@ class Decoder:
 
     @cached_property
     def _one_token(self) -> Program:
-        return self._compile_step({names.LENGTH: 1})
+        return self._recipe.compile(DecodingSpec(self._recipe.model, self.context, length=1))
 
     @cached_property
     def _new_cache(self) -> Program:
-        def build() -> Build:
-            from tlflow.training.staging.decoding import new_cache
-
-            return self._recipe.build(new_cache(self._recipe.model))
-
-        return self._recipe.compile(Order(self._recipe.key("new cache"), build))
-
-    def _compile_step(self, sizes: dict[str, int]) -> Program:
-        def build() -> Build:
-            from tlflow.training.staging.decoding import decoding_step, has_cache
-
-            model = self._recipe.model
-            return self._recipe.build(decoding_step(model, self.context), sizes, has_cache=has_cache(model))
-
-        return self._recipe.compile(Order(self._recipe.key("decoding", context=self.context, sizes=sizes), build))
+        return self._recipe.compile(NewCacheSpec(self._recipe.model))

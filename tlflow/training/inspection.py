@@ -18,6 +18,7 @@ from tlflow.training.pretrained import Pretrained
 from tlflow.training.programs import Programs, threads_for
 from tlflow.training.ranks import Ranks
 from tlflow.training.recipe import Recipe
+from tlflow.training.specs import StepSpec
 from tlflow.training.timeline import Timeline
 from tlflow.training.trainer import describe_data, describe_host_work, read_dataset
 
@@ -68,7 +69,7 @@ class Inspection:
     def memory_formula(self) -> str:
         """The bytes of a training step for a batch of `B` rows."""
         programs = self.programs
-        planned = programs.short_step or self.recipe.plan(self.recipe.step(self.dataset.train, None, self._in_phases))
+        planned = programs.short_step or self.recipe.plan(StepSpec(programs.graph, None))
         return str(self.memory.fixed + planned.arena_formula(threads_for(self.recipe.config, programs.step)))
 
     @property
@@ -88,12 +89,8 @@ class Inspection:
 
     @property
     def layers(self) -> LayerSummary:
-        root = self.recipe.staged_step(self.dataset.train, self._in_phases).objective.staged.layers
+        root = self.programs.graph.staged.objective.staged.layers
         return _summary(root, self.programs.manifest, self.programs.batch_rows)
-
-    @property
-    def _in_phases(self) -> bool:
-        return self.programs.update is not None
 
 
 def _summary(layer: Layer, manifest: Manifest, rows: int) -> LayerSummary:

@@ -6,13 +6,15 @@ No figure is an average of batches, so none depends on the batch size.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from tlflow.errors import TlflowError
 from tlflow.tensorfile import Array
+from tlflow.training.config import Places
 from tlflow.training.config.schema import TOP_K
 
 MOST_CLASSES_IN_A_MATRIX = 100
@@ -22,6 +24,13 @@ _LOWER_IS_BETTER = ("loss", "perplexity", "mae", "rmse")
 
 def is_better(figure: str, value: float, than: float) -> bool:
     return value < than if figure.removeprefix("val_") in _LOWER_IS_BETTER else value > than
+
+
+def refuse_logged_metrics(logged: Iterable[str], metrics: Collection[str], places: Places) -> None:
+    """The two would share one name in the log."""
+    for name in logged:
+        if name in metrics:
+            raise TlflowError(f"`Param::log` cannot use the name `{name}`, which is a metric", places.of("metrics"))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 A model's tensors are `weight/PATH` and `buffer/PATH`; the optimiser's are `ROLE/PATH`.
 """
 
-OPTIMIZER_ROLES = ("velocity", "first_moment", "second_moment", "average")
+OPTIMIZER_ROLES = ("velocity", "first_moment", "second_moment", "average", "master")
 
 DATA = "data/"  # and the name of a split's array
 GRADIENT = "gradient/"  # and a path: its sum over the batches of a step
@@ -15,6 +15,7 @@ SEED = "seed"
 FIRST_STEP = "first_step"  # the steps before this call
 CURSOR = "cursor"  # the steps of this call so far
 RATES = "rates"  # [step of the call, parameter group]
+HYPERPARAMETERS = "hyperparameters"  # [parameter group, field of `Hyperparameters`]
 ORDER = "order"  # the rows to visit
 ROWS = "rows"  # the rows of one batch, where the caller chooses them
 POSITION = "position"  # where in the order the step begins

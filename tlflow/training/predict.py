@@ -10,14 +10,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from tlflow.compiler import Build, keep
-from tlflow.data import Preprocessing, Source, Split
+from tlflow.compiler import keep
+from tlflow.data import Preprocessing, Source
 from tlflow.errors import CheckFailed, TlflowError
 from tlflow.tensorfile import Array
 from tlflow.training import names
 from tlflow.training.evaluator import data_arrays, in_data_terms
 from tlflow.training.programs import threads_for
-from tlflow.training.recipe import Order, Recipe
+from tlflow.training.specs import PredictionSpec
 from tlflow.training.trained import TrainedModel
 
 _ROWS_IN_A_PIECE = 4096
@@ -35,8 +35,7 @@ class Predictions:
             raise TlflowError("this run models a text, which has no rows to predict; use `tlflow generate`")
         self.split = self._preprocessing.read(source, labelled=False)
         recipe = model.recipe
-        key = recipe.key("prediction", data=self.split.description, batch_size=recipe.config.train.batch_size)
-        self._program = recipe.compile(Order(key, lambda: _build(recipe, self.split)))
+        self._program = recipe.compile(PredictionSpec(recipe.model, self.split.spec, recipe.config.train.batch_size))
         self._kept = keep(self.split.arrays.values(), self._program.gpu)
 
     def csv(self) -> Iterator[bytes]:
@@ -117,35 +116,3 @@ def _placed(values: Array, origins: Array) -> Iterator[Sequence[str]]:
         yield _spelt(values[index : index + 1])[0]
         row = origins[index] + 1
     yield from itertools.repeat(blank)
-
-
-def _build(recipe: Recipe, split: Split) -> Build:
-    from tlflow import graph as g
-    from tlflow.training.staging.model import batch_size, data_nodes, scalar
-
-    preprocessing, size = split.preprocessing, batch_size(recipe.config)
-    with g.staging() as stage:
-        batch = split.batch(data_nodes(split), g.input(names.ROWS, (size,), g.DType.i64))
-        output = recipe.model.forward(batch.inputs, recipe.model.evaluation_step(scalar(names.FIRST_ROW))).output
-        if output.shape[:1] != (size,):
-            shape = g.format_shape(output.shape)
-            raise TlflowError(f"to predict, `forward` must return a row for each of its {size} inputs, not {shape}")
-        own_loss_classifies = preprocessing.task == "any" and bool(preprocessing.class_counts)
-        scores_classes = output.rank > 1 and output.shape[-1] == len(preprocessing.class_counts)
-        if not output.dtype.is_float:
-            found = {"label" if own_loss_classifies else "value": g.cast(output, g.DType.i64)}
-        elif preprocessing.task == "classes" or (own_loss_classifies and scores_classes):
-            logits, last = g.cast(output, g.DType.f32), [output.rank - 1]
-            is_largest = g.equal(logits, g.reduce(g.MAX, logits, last, keep=True))
-            found = {"label": g.reduce(g.MIN, g.select(is_largest, g.iota(logits.shape, -1), logits.shape[-1]), last)}
-            if logits.rank == 2:
-                found["probability"] = g.exp(logits - g.reduce(g.LOG_SUM_EXP, logits, last, keep=True))
-        elif preprocessing.task == "binary":
-            logits = g.reshape(g.cast(output, g.DType.f32), (size, -1))
-            both = g.concat([-logits, logits], 1) if logits.shape[1] == 1 else logits
-            found = {"label": g.cast(logits > 0, g.DType.i64), "probability": 1 / (1 + g.exp(-both))}
-        else:
-            found = {"value": preprocessing.unscale(g.cast(output, g.promote(output.dtype, g.DType.f32)))}
-        outputs = {name: g.reshape(node, (size, g.product(node.shape[1:]))) for name, node in found.items()}
-    widths = {name: node.shape[1] for name, node in outputs.items()}
-    return recipe.build(g.Function(outputs, {}, stage.checks, stage.requirements), widths=widths)

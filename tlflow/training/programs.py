@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from tlflow.compiler import Program, TensorSpec
+from tlflow.compiler import Program, Spec, TensorSpec
 from tlflow.data import Dataset
 from tlflow.training import names
 from tlflow.training.config import Config
 from tlflow.training.manifest import Manifest
+from tlflow.training.metrics import refuse_logged_metrics
 from tlflow.training.ranks import Ranks
-from tlflow.training.recipe import Order, Recipe
+from tlflow.training.recipe import Recipe
+from tlflow.training.specs import StepGraphSpec, StepSpec, UpdateSpec
 from tlflow.training.timeline import Timeline
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ def threads_for(config: Config, program: Program | Planned) -> int:
 
 @dataclass(frozen=True)
 class Programs(Generic[P]):
+    graph: StepGraphSpec
     step: P  # for a whole batch: the whole step, or with `update` its gradient phase
     short_step: P | None  # the same for a batch of any size
     update: P | None
@@ -39,19 +42,23 @@ class Programs(Generic[P]):
 
     @classmethod
     def make(
-        cls, recipe: Recipe, dataset: Dataset, timeline: Timeline, make: Callable[[Order], P], ranks: Ranks
+        cls, recipe: Recipe, dataset: Dataset, timeline: Timeline, make: Callable[[Spec], P], ranks: Ranks
     ) -> Programs[P]:
         train, val, rows = dataset.train, dataset.val, ranks.largest_share(timeline.batch_size)
         in_phases = timeline.step_rows > timeline.batch_size or ranks.count > 1
-        step = make(recipe.step(train, rows, in_phases))
+        graph = recipe.step(train, in_phases)
+        step = make(StepSpec(graph, rows))
+        learning, figures = tuple(step.metadata["learning"]), tuple(step.metadata["figures"])
+        refuse_logged_metrics(figures, recipe.config.metric_names, recipe.config.places)
         if logits := step.metadata["logits"]:
             for split in dataset.splits.values():
                 split.check_labels(logits)
         short_rows = frozenset(len(ranks.share(size)) % rows for size in timeline.step_sizes) - {0}
         return cls(
+            graph,
             step,
-            make(recipe.step(train, None, in_phases)) if short_rows else None,
-            make(recipe.update(step.metadata["learning"], step.metadata["figures"])) if in_phases else None,
+            make(StepSpec(graph, None)) if short_rows else None,
+            make(UpdateSpec(recipe.model, recipe.optimizer, learning, figures)) if in_phases else None,
             make(recipe.evaluation(val)) if val else None,
             rows,
             short_rows,

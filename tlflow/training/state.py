@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
 
 from tlflow.compiler import TensorSpec, zeros
-from tlflow.tensorfile import Array
+from tlflow.tensorfile import Array, as_numbers
 from tlflow.training import names
 from tlflow.training.checkpoints import Checkpoint
 from tlflow.training.manifest import Manifest
@@ -37,22 +37,27 @@ class State:
     @property
     def evaluated(self) -> dict[str, Array]:
         """The model as evaluation sees it: a weight's moving average, if it has one, stands in for it."""
-        return self.model | {_weight_of(name): average for name, average in self._averages().items()}
+        averages = {_weight_of(name): x for name, x in self.optimizer.items() if name.startswith("average/")}
+        return self.model | averages
 
-    def start_averages(self, unless_in: Mapping[str, object] = {}) -> None:
-        for name, average in self._averages().items():
-            if name not in unless_in:
-                average[...] = self.model[_weight_of(name)]
 
-    def restore(self, checkpoint: Checkpoint) -> None:
-        """Optimiser state that the checkpoint lacks, after a change of optimiser or of `freeze`, starts afresh."""
-        for name, array in (self.model | self.optimizer).items():
-            if name in self.model or name in checkpoint.tensors:
-                checkpoint.read_into(name, array)
-        self.start_averages(unless_in=checkpoint.tensors)
+def start_copies(arrays: Mapping[str, Array], unless_in: Container[str] = ()) -> None:
+    """Moving averages and master copies start from their weights."""
+    for name, array in arrays.items():
+        if name.startswith(("average/", "master/")) and name not in unless_in:
+            array[...] = as_numbers(arrays[_weight_of(name)])
 
-    def _averages(self) -> dict[str, Array]:
-        return {name: array for name, array in self.optimizer.items() if name.startswith("average/")}
+
+def restore(arrays: Mapping[str, Array], checkpoint: Checkpoint) -> None:
+    """Fill a model's and its optimiser's arrays, which are zero.
+
+    Optimiser state that the checkpoint lacks starts afresh. The optimiser or `freeze` may have changed, and an old
+    checkpoint may have no master copies.
+    """
+    for name, array in arrays.items():
+        if name in checkpoint.tensors or name.partition("/")[0] not in names.OPTIMIZER_ROLES:
+            checkpoint.read_into(name, array)
+    start_copies(arrays, unless_in=checkpoint.tensors)
 
 
 def _weight_of(name: str) -> str:

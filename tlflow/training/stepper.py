@@ -14,6 +14,7 @@ from tlflow.tensorfile import Array
 from tlflow.training import names
 from tlflow.training.config import Config
 from tlflow.training.evaluator import data_arrays, in_data_terms
+from tlflow.training.hyperparameters import hyperparameters, peak_rates
 from tlflow.training.programs import Programs, threads_for
 from tlflow.training.ranks import Ranks
 from tlflow.training.state import State
@@ -36,8 +37,8 @@ class Stepper:
         self._timeline, self._split, self._state, self._ranks = timeline, split, state, ranks
         self._batch_rows = programs.batch_rows
         self._order = _Order(config, timeline)
-        peak = config.optimizer.lr
-        self._peaks = np.array([*(peak if group.lr is None else group.lr for group in config.optimizer.groups), peak])
+        self._peaks = np.array(peak_rates(config))
+        table = np.array(hyperparameters(config), programs.inputs(names.HYPERPARAMETERS)[names.HYPERPARAMETERS].dtype)
         self._rates = zeros((names.MOST_STEPS_IN_A_CALL, len(self._peaks)), "float32")
         self._history = {name: zeros(self._rates.shape[:1], "float32") for name in programs.step.metadata["figures"]}
         counters = (names.FIRST_STEP, names.CURSOR, names.POSITION, names.FIRST_ROW)
@@ -51,6 +52,7 @@ class Stepper:
             **{names.HISTORY + name: history for name, history in self._history.items()},
             names.SEED: np.array(config.train.seed, np.int64),
             names.RATES: self._rates,
+            names.HYPERPARAMETERS: table,
             names.ORDER: self._order.rows,
         }
 
@@ -64,7 +66,7 @@ class Stepper:
         if programs.short_step:
             self._batches |= {rows: bound(programs.short_step, rows) for rows in programs.short_rows}
         self._update = bound(programs.update, programs.batch_rows) if programs.update else None
-        resident = state.model | state.optimizer | state.sums | data_arrays(split)
+        resident = {names.HYPERPARAMETERS: table} | state.model | state.optimizer | state.sums | data_arrays(split)
         exchanged = {*state.sums, *programs.shared_buffers} if ranks.count > 1 else {names.FAILURES}  # by the host
         self.kept = keep([x for name, x in resident.items() if name not in exchanged], programs.step.gpu)
 

@@ -23,15 +23,7 @@ SplitName = Literal["train", "val", "test"]
 class TrainedModel:
     """Where the run kept a moving average, that stands in for each weight, unless `raw`.
 
-    To run a program of your own, stage it on `recipe.model`, whose `tensors` are the inputs that `arrays` fills:
-
-        def build():
-            with g.staging() as stage:
-                output = recipe.model.forward(inputs, recipe.model.evaluation_step()).output
-            return recipe.build(g.Function({"output": output}, {}, stage.checks, stage.requirements))
-
-        program = recipe.compile(Order(recipe.key("mine", data=split.description), build))
-        program.bind({**trained.arrays, ...})
+    `arrays` fills the model's inputs in any program whose spec holds `recipe.model`.
     """
 
     def __init__(self, run: Run, checkpoint: str | None = None, raw: bool = False, device: str = "cpu") -> None:

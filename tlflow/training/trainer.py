@@ -25,7 +25,8 @@ from tlflow.training.programs import Programs, threads_for
 from tlflow.training.progress import Progress
 from tlflow.training.ranks import Ranks
 from tlflow.training.recipe import Recipe
-from tlflow.training.state import State
+from tlflow.training.specs import InitialisationSpec
+from tlflow.training.state import State, restore, start_copies
 from tlflow.training.stepper import Stepper
 from tlflow.training.timeline import Timeline
 
@@ -67,7 +68,7 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
 
         state = State(programs)
         if keeper and keeper.checkpoint:
-            state.restore(keeper.checkpoint)
+            restore(state.model | state.optimizer, keeper.checkpoint)
         elif keeper:
             initialise(state, recipe, programs, observer)
         for block in state.blocks:
@@ -121,9 +122,9 @@ def initialise(state: State, recipe: Recipe, programs: Programs[Program], observ
     with config.blame("model.init_from"):
         pretrained = Pretrained(config.model, programs.manifest)
         if not pretrained.is_complete:
-            program = recipe.compile(recipe.initialisation())
+            program = recipe.compile(InitialisationSpec(recipe.model))
             seed = {names.SEED: np.array(config.train.seed, np.int64)}
             program.bind(state.model | seed, threads=threads_for(config, program)).run()
         pretrained.read_into(state.model)
     pretrained.report_unused(observer)
-    state.start_averages()
+    start_copies(state.model | state.optimizer)

@@ -26,6 +26,7 @@ from tlflow.export.library.winograd import with_fast_convolutions
 from tlflow.files import explained, write_atomically
 from tlflow.schedule.target import Target
 from tlflow.training.names import OPTIMIZER_ROLES
+from tlflow.training.state import restore
 from tlflow.training.trained import TrainedModel
 
 _THREADS_HEADER = "tlflow_threads.h"
@@ -109,8 +110,7 @@ def _trainable(
     optimizer = {name: x for name, x in inputs.items() if name.partition("/")[0] in OPTIMIZER_ROLES}
     arrays = {name: np.zeros_like(array) for name, array in trained.arrays.items()}
     arrays |= {name: np.zeros(g.concrete(x.shape), x.dtype.storage) for name, x in optimizer.items()}
-    for name, array in arrays.items():
-        checkpoint.read_into(name, array)
+    restore(arrays, checkpoint)
     arrays[STEP] = np.array(checkpoint.progress.step, np.int64)
     arrays[SEED] = np.array(trained.run.config.train.seed, np.int64)
 

@@ -11,10 +11,11 @@ from tlflow.errors import TlflowError, did_you_mean
 from tlflow.export.library.inputs import MOST_ROWS, Inputs, argument_names, with_open_sizes
 from tlflow.export.library.routines import LEARNING_RATE, Answer, Argument, Routine
 from tlflow.lang.model import Method, Step
+from tlflow.training.hyperparameters import hyperparameters, peak_rates
 from tlflow.training.recipe import Recipe
 from tlflow.training.staging.model import batch_size, scalar
 from tlflow.training.staging.objective import stage_objective
-from tlflow.training.staging.optimizers import optimizer_updates
+from tlflow.training.staging.optimizers import master_weights, optimizer_updates
 from tlflow.training.trained import TrainedModel
 
 STEP, SEED = "step", "seed"
@@ -23,13 +24,12 @@ STEP, SEED = "step", "seed"
 class Stager:
     def __init__(self, trained: TrainedModel) -> None:
         config, self._preprocessing = trained.run.config, trained.run.preprocessing
-        self._config = replace(config, device="cpu", train=replace(config.train, batch_size=MOST_ROWS))
-        self.recipe = Recipe(self._config, self._preprocessing)
-        self.model = self.recipe.model
-        self._batch = batch_size(self._config)
-        optimizer = config.optimizer
-        self._rates = [optimizer.lr if group.lr is None else group.lr for group in optimizer.groups] + [optimizer.lr]
-        self.learning_rate = optimizer.lr or max(self._rates)
+        self.recipe = Recipe(replace(config, device="cpu"), self._preprocessing)
+        self.model = self.recipe.model.staged
+        self._objective = replace(self.recipe.objective, batch_size=MOST_ROWS)
+        self._batch = batch_size(MOST_ROWS)
+        self._rates, self._hyperparameters = peak_rates(config), hyperparameters(config)
+        self.learning_rate = config.optimizer.lr or max(self._rates)
 
     def method(self, name: str, tensors: Mapping[str, g.Node]) -> Routine:
         """The method in evaluation mode, on these parameters and buffers."""
@@ -108,12 +108,14 @@ class Stager:
             step, rate = scalar(STEP), g.input(LEARNING_RATE, ())
             g.check((rate >= 0) & _is_finite(rate), rate, "the learning rate cannot be {value}")
             now = Step(training=True, seed=scalar(SEED), step=step, first_row=0, frozen=set(manifest.frozen))
-            objective = stage_objective(model, batch, now, self.recipe.class_weights)
+            objective = stage_objective(model, batch, now, self._objective)
             scale = 1 / g.maximum(objective.count, 1)
             found = g.gradients([objective.total], [scale], [model.tensors[path] for path in manifest.trained])
             gradients = {path: x for path, x in zip(manifest.trained, found) if x is not None}
             rates = rate * g.literal([own / (self.learning_rate or 1) for own in self._rates], g.DType.f32)
-            updates = optimizer_updates(self._config, manifest, model.tensors, gradients, rates, step)
+            table = g.literal(self._hyperparameters, model.precision)
+            masters = {path: _in_step_with(model.tensors[path], x) for path, x in master_weights(model).items()}
+            updates = optimizer_updates(self.recipe.optimizer, model, masters, gradients, rates, table, step)
             updates |= {manifest.state_name(path): x for path, x in objective.staged.updates.items()} | {STEP: step + 1}
             first_pass = g.Function({}, {}, tuple(stage.checks), stage.requirements)
         with g.staging() as last:
@@ -125,6 +127,13 @@ class Stager:
         second_pass = g.Function({"loss": loss}, guarded, last.checks, stage.requirements)
         inputs.arguments.append(Argument("loss", (), g.DType.f32, "the batch's mean loss, before the step", True))
         return Routine("train", [*inputs.extents.values()], inputs.arguments, [first_pass, second_pass], trains=True)
+
+
+def _in_step_with(weight: g.Node, master: g.Node) -> g.Node:
+    """A caller may write a 16-bit weight and leave its master copy alone. The next step then starts from the weight."""
+    if master is weight:
+        return weight
+    return g.select(g.equal(g.cast(master, weight.dtype), weight), master, g.cast(weight, master.dtype))
 
 
 def _is_finite(x: g.Node) -> g.Node:

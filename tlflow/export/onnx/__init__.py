@@ -20,7 +20,7 @@ def export_onnx(model: TrainedModel, path: Path) -> None:
     from tlflow.export.onnx.document import write_onnx
 
     function, arguments = _forward(model)
-    weights = {name: (node, model.tensor(name)) for name, node in model.recipe.model.tensors.items()}
+    weights = {name: (node, model.tensor(name)) for name, node in model.recipe.model.staged.tensors.items()}
     write_onnx(path, model.run.manifest.struct, function, arguments, weights, _metadata(model))
 
 
@@ -36,7 +36,7 @@ def _forward(model: TrainedModel) -> tuple[g.Function, dict[str, g.Node]]:
 
 
 def _staged(model: TrainedModel, shapes: dict[str, g.Shape]) -> tuple[g.Function, dict[str, g.Node]]:
-    preprocessing, configured = model.run.preprocessing, model.recipe.model
+    preprocessing, configured = model.run.preprocessing, model.recipe.model.staged
     with g.staging() as stage:
         arguments = {
             name: g.input(f"raw/{name}", shapes[name], g.DType(raw.dtype))

@@ -49,6 +49,8 @@ class Loader:
         if len(self._loading) > _MOST_IMPORTS_DEEP:
             raise TlflowError(f"imports are nested more than {_MOST_IMPORTS_DEEP} deep", place)
         if identity not in self._loaded:
+            if path.parent != STANDARD_LIBRARY:
+                self.program.dependencies.add(path)
             module = Module(path, parse(read_source(path, place), str(path)))
             self._loading.append(identity)
             for item in module.syntax.items:
@@ -63,6 +65,7 @@ class Loader:
     def _import(self, module: Module, item: tree.Import) -> None:
         folders = (module.path.parent, STANDARD_LIBRARY)
         candidates = [folder / f"{item.module[:200]}.tl" for folder in folders]
+        self.program.dependencies.add(candidates[0])  # even if absent: it would hide the standard library's module
         path = next((path for path in candidates if path.is_file()), None)
         if path is None:
             known = [file.stem for folder in folders for file in folder.glob("*.tl")]

@@ -347,6 +347,9 @@ class Stager(SymbolicEvaluator):
         raise NotStatic(f"`{builtin}` works only under `tlflow run`")
 
     def input_file(self, path: str) -> Path:
-        if not os.path.isfile(found := inputs.locate(path, self.program.root.path)):
+        source, dependencies = self.program.root.path, self.program.dependencies
+        dependencies.add(inputs.copy_of(path, source))
+        dependencies.add(found := inputs.locate(path, source))
+        if not os.path.isfile(found):
             raise NotStatic(f"cannot read {path}: there is no such file")
         return self.files.setdefault(path, found)

@@ -15,6 +15,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 from tlflow.data.config import Location, SettingError
 from tlflow.errors import Place, TlflowError, did_you_mean
 from tlflow.training.config.document import Item
+from tlflow.training.config.places import Places
 from tlflow.training.config.schema import Argument
 
 BOUNDS = {
@@ -87,7 +88,7 @@ class Converter:
     """Converts one config, and remembers where each dotted key was set."""
 
     def __init__(self) -> None:
-        self.places: dict[str, Place] = {}
+        self.places = Places()
 
     def section(self, item: Item, section: type, path: str, **extra: Any) -> Any:
         entries = expand_short_form(item, section).value

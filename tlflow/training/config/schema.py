@@ -17,6 +17,7 @@ from typing import Any, Literal
 from tlflow.compiler.options import device_problem
 from tlflow.data.config import DataConfig, Location, SettingError
 from tlflow.errors import Place, TlflowError, did_you_mean
+from tlflow.training.config.places import Places
 
 CLASS_METRICS = ("accuracy", "precision", "recall", "f1", "auc")
 VALUE_METRICS = ("mae", "rmse", "r2")
@@ -195,7 +196,7 @@ class Config:
 
     name: str = field(default="run", compare=False)
     """The config file's name without its suffix. Like `places`, it is not a key."""
-    places: dict[str, Place] = field(default_factory=dict, compare=False, repr=False)
+    places: Places = field(default_factory=Places, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if problem := device_problem(self.device):
@@ -240,18 +241,15 @@ class Config:
         return ("accuracy",) if self.loss.classifies else ()
 
     def place(self, key: str) -> Place | None:
-        """Where a dotted key was set, or else the nearest section around it."""
-        while key and key not in self.places:
-            key = key.rpartition(".")[0]
-        return self.places.get(key)
+        return self.places.of(key)
 
     @contextmanager
     def blame(self, key: str) -> Iterator[None]:
-        """Give the key's place to any error inside that has none of its own."""
+        """As `Places.blame`. An error about a data file that is missing also says which key names it."""
         try:
-            yield
+            with self.places.blame(key):
+                yield
         except TlflowError as error:
-            error.place = error.place or self.place(error.key if isinstance(error, SettingError) else key)
             if error.place and not os.path.exists(file := error.place.file):
                 error.notes += [
                     f"`data.{split}` names it, at {self.place(f'data.{split}')}"

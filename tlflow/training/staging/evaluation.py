@@ -2,49 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 from tlflow import graph as g
-from tlflow.data import Preprocessing, Split
+from tlflow.compiler import Build
+from tlflow.data import Preprocessing
 from tlflow.errors import TlflowError
 from tlflow.training import names
 from tlflow.training.config.schema import CLASS_METRICS, TOP_K, VALUE_METRICS
-from tlflow.training.metrics import MOST_CLASSES_IN_A_MATRIX
-from tlflow.training.staging.model import ConfiguredModel, batch_size, data_nodes, scalar
+from tlflow.training.metrics import MOST_CLASSES_IN_A_MATRIX, refuse_logged_metrics
+from tlflow.training.specs import EvaluationSpec
+from tlflow.training.staging.model import batch_size, data_nodes, scalar
 from tlflow.training.staging.objective import aligned, labels_for, plain_cross_entropy, stage_objective
 
 
-class StagedEvaluation(NamedTuple):
-    function: g.Function
-    classes: int  # that its predictions range over, or 0 if it makes none
-    logits: int  # as in `Objective`
-
-
-def evaluation(model: ConfiguredModel, split: Split, class_weights: Sequence[float] | None) -> StagedEvaluation:
-    config, metrics = model.config, model.config.metric_names
+def evaluation(spec: EvaluationSpec) -> Build:
+    """Its metadata has `logits`, as in `Objective`, and `classes`: how many its predictions range over, or 0."""
+    model, split, loss, metrics = spec.model.staged, spec.data, spec.objective.loss, spec.metrics
     with g.staging() as stage:
         first_row = scalar(names.FIRST_ROW)
-        batch = split.batch(data_nodes(split), g.iota([batch_size(config)]) + first_row)
+        batch = split.batch(data_nodes(split), g.iota([batch_size(spec.objective.batch_size)]) + first_row)
         step = model.evaluation_step(first_row)
-        objective = stage_objective(model, batch, step, class_weights)
+        objective = stage_objective(model, batch, step, spec.objective)
+        refuse_logged_metrics(objective.totals, metrics, model.places)
         outputs = {names.TOTAL + name: total for name, total in objective.totals.items()}
         wants_values = any(metric in VALUE_METRICS for metric in metrics)
         wants_classes = any(metric in CLASS_METRICS or TOP_K.fullmatch(metric) for metric in metrics)
         classes = 0
-        if wants_values or wants_classes or config.loss.classifies:
+        if wants_values or wants_classes or loss.classifies:
             if batch.target is None:
-                raise TlflowError("these metrics need a target, and the data has none", config.place("metrics"))
+                raise TlflowError("these metrics need a target, and the data has none", model.places.of("metrics"))
             output = model.forward(batch.inputs, step).output if objective.output is None else objective.output
             stage.place = objective.place
-            if "perplexity" in metrics and config.loss.name == "cross_entropy":
+            if "perplexity" in metrics and loss.name == "cross_entropy":
                 outputs["surprise"] = plain_cross_entropy(output, batch.target)
             if wants_values:
                 outputs |= _values(output, batch.target, split.preprocessing)
-            if wants_classes or (config.loss.classifies and output.shape[-1:] <= (MOST_CLASSES_IN_A_MATRIX,)):
-                found, classes = _classes(model, output, batch.target, split.preprocessing)
+            if wants_classes or (loss.classifies and output.shape[-1:] <= (MOST_CLASSES_IN_A_MATRIX,)):
+                found, classes = _classes(spec, output, batch.target)
                 outputs |= found
-    return StagedEvaluation(g.Function(outputs, {}, stage.checks, stage.requirements), classes, objective.logits)
+    function = g.Function(outputs, {}, stage.checks, stage.requirements)
+    return model.build(function, classes=classes, logits=objective.logits)
 
 
 def _values(output: g.Node, target: g.Node, preprocessing: Preprocessing) -> dict[str, g.Node]:
@@ -55,19 +51,19 @@ def _values(output: g.Node, target: g.Node, preprocessing: Preprocessing) -> dic
     return {"prediction": output, "target": target, "counted": g.equal(target, target)}
 
 
-def _classes(
-    model: ConfiguredModel, output: g.Node, target: g.Node, preprocessing: Preprocessing
-) -> tuple[dict[str, g.Node], int]:
-    metrics = model.config.metric_names
+def _classes(spec: EvaluationSpec, output: g.Node, target: g.Node) -> tuple[dict[str, g.Node], int]:
+    metrics, preprocessing = spec.metrics, spec.data.preprocessing
     needs_ranks = any(map(TOP_K.fullmatch, metrics))
     if not output.dtype.is_float:
         if needs_ranks or "auc" in metrics:
-            raise TlflowError("top-k and AUC need scores, but `forward` returns labels", model.config.place("metrics"))
+            raise TlflowError(
+                "top-k and AUC need scores, but `forward` returns labels", spec.model.places.of("metrics")
+            )
         labels, predicted = (g.reshape(g.cast(x, g.DType.i64), (-1,)) for x in (target, aligned(output, target)))
         classes = preprocessing.variables().get("classes", 0)
         g.check_range(predicted, classes, "the predicted class")
         return {"label": labels, "predicted": predicted}, classes
-    if model.config.loss.name == "binary_cross_entropy" or output.count == target.count:
+    if spec.objective.loss.name == "binary_cross_entropy" or output.count == target.count:
         logit, target = (g.reshape(x, (-1, 1)) for x in (aligned(output, target), target))
         output = g.concat([g.zeros_like(logit), logit], 1)
         target = g.select(target >= 0, g.cast(target >= 0.5, g.DType.i64), -1)

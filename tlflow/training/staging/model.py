@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tlflow import graph as g
-from tlflow.data import Batch, Split
+from tlflow.compiler import Build
+from tlflow.data import Batch, SplitSpec
 from tlflow.errors import TlflowError, did_you_mean
 from tlflow.lang.model import Staged, Step, load_model
 from tlflow.training import names
-from tlflow.training.config import Config, ModelConfig
 from tlflow.training.manifest import Manifest, Stored, matching
+from tlflow.training.specs import ModelSpec
 
 
 class ConfiguredModel:
-    def __init__(self, config: Config, arguments: Mapping[str, Any]) -> None:
-        self.config = config
-        with g.staging() as stage, config.blame("model.struct" if config.model.struct else "model.source"):
-            self.model = model = load_model(
-                Path(config.model.source), config.model.struct, arguments, config.place("model.args")
-            )
-            frozen = _frozen_paths(config.model, list(model.tensors), model.ties)
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec, self.places = spec, spec.places
+        with g.staging() as stage, self.places.blame("model.struct" if spec.struct else "model.source"):
+            model = load_model(Path(spec.source), spec.struct, spec.arguments, self.places.of("model.args"))
+            frozen = _frozen_paths(spec, list(model.tensors), model.ties)
+        self.model = model
         stored = {
             path: Stored(x.shape, x.dtype.storage.name, "weight" if x.trainable else "buffer", path in frozen)
             for path, x in model.tensors.items()
@@ -34,6 +35,16 @@ class ConfiguredModel:
         initial = {state_name(path): x.initial for path, x in model.tensors.items()}
         self.initialisation = g.Function({}, initial, stage.checks, stage.requirements)
 
+    def build(self, function: g.Function, sizes: Mapping[str, int] | None = None, **facts: Any) -> Build:
+        """A program of this model. Its metadata holds the facts, and the model's `manifest`."""
+        return Build(function, sizes or {}, {"manifest": self.manifest.to_json(), **facts}, self.model.dependencies)
+
+    @cached_property
+    def precision(self) -> g.DType:
+        """Of a step's sums and hyperparameters: f64 if any trained weight is."""
+        is_wide = any(self.tensors[path].dtype.real is g.DType.f64 for path in self.manifest.trained)
+        return g.DType.f64 if is_wide else g.DType.f32
+
     def forward(self, inputs: Mapping[str, g.Node], step: Step) -> Staged:
         return self.model.stage("forward", self._arguments("forward", inputs), self.tensors, step=step)
 
@@ -41,7 +52,7 @@ class ConfiguredModel:
         """The struct's `loss` method. The first argument that no input fills takes the target."""
         if "loss" not in self.model.methods:
             message = f"`loss: model` needs `fn loss(self, x, y)` or `fn loss(self, x)` in `{self.model.name}`"
-            raise TlflowError(message, self.config.place("loss"))
+            raise TlflowError(message, self.places.of("loss"))
         method, arguments = self.model.methods["loss"], self._arguments("loss", batch.inputs)
         if unfilled := [each.name for each in method.parameters if each.required and each.name not in arguments]:
             if batch.target is None:
@@ -51,7 +62,7 @@ class ConfiguredModel:
 
     def _arguments(self, name: str, inputs: Mapping[str, g.Node]) -> dict[str, g.Node]:
         if name not in self.model.methods:
-            raise TlflowError(f"`{self.model.name}` has no `{name}` method", self.config.place("model.struct"))
+            raise TlflowError(f"`{self.model.name}` has no `{name}` method", self.places.of("model.struct"))
         method = self.model.methods[name]
         known = [parameter.name for parameter in method.parameters]
         if len(inputs) == 1 and known:
@@ -67,23 +78,23 @@ class ConfiguredModel:
         return Step(training=False, seed=0, step=0, first_row=first_row)
 
 
-def _frozen_paths(config: ModelConfig, paths: list[str], ties: Mapping[str, str]) -> set[str]:
-    if config.trainable is None:
-        return matching(config.freeze, paths, ties, "model.freeze")
-    return set(paths) - matching(config.trainable, paths, ties, "model.trainable")
+def _frozen_paths(spec: ModelSpec, paths: list[str], ties: Mapping[str, str]) -> set[str]:
+    if spec.trainable is None:
+        return matching(spec.freeze, paths, ties, "model.freeze")
+    return set(paths) - matching(spec.trainable, paths, ties, "model.trainable")
 
 
 def scalar(name: str) -> g.Node:
     return g.input(name, (), g.DType.i64)
 
 
-def batch_size(config: Config) -> g.Size:
-    return g.variable(names.BATCH, 1, config.train.batch_size)
+def batch_size(largest: int) -> g.Size:
+    return g.variable(names.BATCH, 1, largest)
 
 
-def data_nodes(split: Split) -> dict[str, g.Node]:
+def data_nodes(split: SplitSpec) -> dict[str, g.Node]:
     """An input for each array. Their lengths are run-time sizes, so more rows are no reason to compile."""
     return {
-        name: g.input(names.DATA + name, (g.variable(f"rows{index}"), *array.shape[1:]), g.DType(array.dtype.name))
-        for index, (name, array) in enumerate(split.arrays.items())
+        name: g.input(names.DATA + name, (g.variable(f"rows{index}"), *row.shape), g.DType(row.dtype))
+        for index, (name, row) in enumerate(split.arrays.items())
     }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tlflow import graph as g
@@ -10,7 +9,7 @@ from tlflow.data import Batch
 from tlflow.errors import Place, TlflowError
 from tlflow.lang.model import Staged, Step
 from tlflow.ops import losses
-from tlflow.training.config import Config
+from tlflow.training.specs import ObjectiveSpec
 from tlflow.training.staging.model import ConfiguredModel, batch_size
 
 # What the log and the results of `eval` already use.
@@ -33,19 +32,18 @@ class Objective:
         return {"count": self.count, "train_loss": self.total, **logs}
 
 
-def stage_objective(model: ConfiguredModel, batch: Batch, step: Step, weights: Sequence[float] | None) -> Objective:
-    config = model.config
-    objective = _own(model, batch, step) if config.loss.name == "model" else _standard(model, batch, step, weights)
+def stage_objective(model: ConfiguredModel, batch: Batch, step: Step, spec: ObjectiveSpec) -> Objective:
+    objective = _own(model, batch, step, spec) if spec.loss.name == "model" else _standard(model, batch, step, spec)
     for name in objective.staged.logs:
-        if name in (*_RESERVED, *config.metric_names) or name.startswith(("val_", "best_")):
+        if name in _RESERVED or name.startswith(("val_", "best_")):
             raise TlflowError(f"`Param::log` cannot use the name `{name}`, which a run has already", objective.place)
     return objective
 
 
-def _standard(model: ConfiguredModel, batch: Batch, step: Step, weights: Sequence[float] | None) -> Objective:
-    config, settings = model.config, model.config.loss
+def _standard(model: ConfiguredModel, batch: Batch, step: Step, spec: ObjectiveSpec) -> Objective:
+    settings = spec.loss
     if batch.target is None:
-        raise TlflowError(f"`{settings.name}` needs a target, and the data has none", config.place("data.train"))
+        raise TlflowError(f"`{settings.name}` needs a target, and the data has none", model.places.of("data.train"))
     staged = model.forward(batch.inputs, step)
     output, target = staged.output, batch.target
     place = g.current_stage().place = model.model.methods["forward"].place
@@ -58,9 +56,9 @@ def _standard(model: ConfiguredModel, batch: Batch, step: Step, weights: Sequenc
         if logits < 2:
             notes = ["give the model `$classes` outputs, or use `loss: binary_cross_entropy` or `loss: mse`"]
             raise TlflowError("`forward` returns one logit, whose cross-entropy is always 0", place, notes)
-        loss = losses.cross_entropy(output, labels, _weights(config, weights, logits), settings.label_smoothing)
+        loss = losses.cross_entropy(output, labels, _weights(model, spec, logits), settings.label_smoothing)
     elif settings.name == "binary_cross_entropy":
-        class_weights = _weights(config, weights, 2)
+        class_weights = _weights(model, spec, 2)
         loss = losses.binary_cross_entropy(aligned(output, target), target, class_weights, settings.label_smoothing)
     elif settings.name == "huber":
         loss = losses.huber(aligned(output, target), target, g.equal(target, target), settings.delta)
@@ -70,7 +68,7 @@ def _standard(model: ConfiguredModel, batch: Batch, step: Step, weights: Sequenc
     return Objective(loss.total, g.cast(loss.count, loss.total.dtype), staged, place, output, logits)
 
 
-def _own(model: ConfiguredModel, batch: Batch, step: Step) -> Objective:
+def _own(model: ConfiguredModel, batch: Batch, step: Step, spec: ObjectiveSpec) -> Objective:
     """The method returns the losses, or those and a mask of the ones that count. One number is a mean over the rows."""
     staged = model.own_loss(batch, step)
     place = g.current_stage().place = model.model.methods["loss"].place
@@ -80,20 +78,20 @@ def _own(model: ConfiguredModel, batch: Batch, step: Step) -> Objective:
             total, count = g.reduce(g.SUM, g.choose(counted, terms, 0)), g.reduce(g.SUM, counted)
         case _:
             terms = staged.output
-            count = g.size_value(terms.count if terms.count != 1 else batch_size(model.config))
+            count = g.size_value(terms.count if terms.count != 1 else batch_size(spec.batch_size))
             total = g.reduce(g.SUM, terms) * (count if terms.count == 1 else 1)
     if not terms.dtype.is_float or terms.dtype.is_complex:
         raise TlflowError(f"`loss` must return real floats, not {terms.dtype}", place)
     return Objective(total, g.cast(count, g.promote(total.dtype, g.DType.f32)), staged, place)
 
 
-def _weights(config: Config, weights: Sequence[float] | None, classes: int) -> g.Node | None:
+def _weights(model: ConfiguredModel, spec: ObjectiveSpec, classes: int) -> g.Node | None:
     """Weights by name or by count cover the data's classes; the model may have outputs to spare."""
-    if weights is None:
+    if (weights := spec.class_weights) is None:
         return None
-    if isinstance(config.loss.class_weights, tuple) and len(weights) != classes:
+    if isinstance(spec.loss.class_weights, tuple) and len(weights) != classes:
         message = f"`loss.class_weights` has {len(weights)} weights for {classes} classes"
-        raise TlflowError(message, config.place("loss.class_weights"))
+        raise TlflowError(message, model.places.of("loss.class_weights"))
     return g.literal([*weights, *[1.0] * classes][:classes], g.DType.f32)
 
 

@@ -1,0 +1,168 @@
+"""What each program of a model depends on. A spec is all that its builder sees, and is its key in the compile cache.
+
+To make a graph depend on another setting, add a field here. Numbers that the graph can read as it runs belong in
+`hyperparameters.py` instead, where changing them compiles nothing. Only a miss in the cache imports the builders.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tlflow.compiler import Build
+from tlflow.data import Preprocessing, SplitSpec
+from tlflow.training import names
+from tlflow.training.config import LossConfig, Places
+
+if TYPE_CHECKING:
+    from tlflow.training.staging.model import ConfiguredModel
+    from tlflow.training.staging.step import StagedStep
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    source: str
+    struct: str | None
+    arguments: dict[str, Any]
+    freeze: tuple[str, ...]
+    trainable: tuple[str, ...] | None
+    places: Places = field(compare=False, repr=False)  # for errors, which are never cached
+
+    @cached_property
+    def staged(self) -> ConfiguredModel:
+        """Parses the TL source and stages `new`, once for all of the model's programs."""
+        from tlflow.training.staging.model import ConfiguredModel
+
+        return ConfiguredModel(self)
+
+
+@dataclass(frozen=True)
+class ObjectiveSpec:
+    loss: LossConfig
+    class_weights: tuple[float, ...] | None  # in the order of the classes
+    batch_size: int  # the largest
+
+
+@dataclass(frozen=True)
+class OptimizerSpec:
+    name: str
+    groups: tuple[tuple[str, ...], ...]  # the patterns of each
+    has_momentum: bool
+    clips: bool
+    averages: bool
+
+
+@dataclass(frozen=True)
+class InitialisationSpec:
+    model: ModelSpec
+
+    def build(self) -> Build:
+        return self.model.staged.build(self.model.staged.initialisation)
+
+
+@dataclass(frozen=True)
+class StepGraphSpec:
+    """A whole step, or without an optimiser its gradient phase. It is staged once for all batch sizes."""
+
+    model: ModelSpec
+    data: SplitSpec
+    objective: ObjectiveSpec
+    optimizer: OptimizerSpec | None
+
+    @cached_property
+    def staged(self) -> StagedStep:
+        from tlflow.training.staging.step import gradient_phase, whole_step
+
+        return gradient_phase(self) if self.optimizer is None else whole_step(self, self.optimizer)
+
+
+@dataclass(frozen=True)
+class StepSpec:
+    graph: StepGraphSpec
+    rows: int | None  # of a batch, or None for any number
+
+    def build(self) -> Build:
+        function, objective, learning = self.graph.staged
+        sizes = {names.BATCH: self.rows} if self.rows else {}
+        facts = {"learning": learning, "figures": list(objective.totals), "logits": objective.logits}
+        return self.graph.model.staged.build(function, sizes, **facts)
+
+
+@dataclass(frozen=True)
+class UpdateSpec:
+    """The second phase of a step."""
+
+    model: ModelSpec
+    optimizer: OptimizerSpec
+    learning: tuple[str, ...]  # the paths that have a gradient
+    figures: tuple[str, ...]
+
+    def build(self) -> Build:
+        from tlflow.training.staging.step import update_phase
+
+        return self.model.staged.build(update_phase(self))
+
+
+@dataclass(frozen=True)
+class EvaluationSpec:
+    model: ModelSpec
+    data: SplitSpec
+    objective: ObjectiveSpec
+    metrics: tuple[str, ...]
+
+    def build(self) -> Build:
+        from tlflow.training.staging.evaluation import evaluation
+
+        return evaluation(self)
+
+
+@dataclass(frozen=True)
+class PredictionSpec:
+    """The answers for some rows of a split."""
+
+    model: ModelSpec
+    data: SplitSpec
+    batch_size: int
+
+    def build(self) -> Build:
+        from tlflow.training.staging.prediction import prediction
+
+        return prediction(self)
+
+
+@dataclass(frozen=True)
+class ForwardSpec:
+    """`forward`, from raw inputs to outputs in the data's own units."""
+
+    model: ModelSpec
+    preprocessing: Preprocessing
+    batch_size: int
+
+    def build(self) -> Build:
+        from tlflow.training.staging.prediction import raw_forward
+
+        return raw_forward(self)
+
+
+@dataclass(frozen=True)
+class NewCacheSpec:
+    model: ModelSpec
+
+    def build(self) -> Build:
+        from tlflow.training.staging.decoding import new_cache
+
+        return self.model.staged.build(new_cache(self.model.staged))
+
+
+@dataclass(frozen=True)
+class DecodingSpec:
+    model: ModelSpec
+    context: int
+    length: int | None  # of the new tokens, or None for any number
+
+    def build(self) -> Build:
+        from tlflow.training.staging.decoding import decoding_step, has_cache
+
+        model, sizes = self.model.staged, {names.LENGTH: self.length} if self.length else {}
+        return model.build(decoding_step(model, self.context), sizes, has_cache=has_cache(model))
