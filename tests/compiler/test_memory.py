@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from tests.compiler.networks import REFERENCE_STEPS, training_step
 from tests.compiler.random_graphs import random_function
+from tests.compiler.steps import REFERENCE_STEPS, mlp, planned
 from tlflow import graph as g
 from tlflow.compiler import Options
 from tlflow.compiler.cache import plan_function
@@ -34,7 +34,7 @@ def test_a_random_graphs_plan_is_aligned_and_valid(seed):
 
 @pytest.mark.parametrize("name", REFERENCE_STEPS)
 def test_the_arena_is_within_a_tenth_of_the_live_bytes(name):
-    arena = plan_function(training_step(*REFERENCE_STEPS[name]), Options("avx512")).schedule.arena
+    arena = planned(name).schedule.arena
     assert arena.live_bytes <= arena.bytes <= 1.1 * arena.live_bytes
 
 
@@ -50,7 +50,7 @@ def test_a_chain_of_elementwise_work_reuses_one_buffer():
 
 
 def test_a_run_time_batch_gives_a_formula():
-    plan = plan_function(training_step("mlp", g.variable("B"), [20, 30]))
-    assert g.variables(plan.arena_formula) == {g.variable("B")}
+    plan = mlp(300, 20, 30).plan(any_batch=True)
+    assert g.variables(plan.arena_formula) == {g.variable("B", 1, 300)}
     one, two, three = (plan.arena_bytes({"B": batch}) for batch in (100, 200, 300))
     assert three - two == two - one >= 100 * 30 * 4

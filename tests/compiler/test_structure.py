@@ -1,28 +1,21 @@
 """What makes a step fast, guarded without a stopwatch."""
 
 import re
-from functools import cache
 
 import pytest
 
-from tests.compiler.networks import REFERENCE_STEPS, training_step
+from tests.compiler.steps import REFERENCE_STEPS, gpt, planned
 from tlflow import graph as g
-from tlflow.compiler import Options
 from tlflow.compiler.cache import plan_function
 from tlflow.schedule.nest import Load
 from tlflow.schedule.plan import stages_of
-
-
-@cache
-def planned(name, target="avx512"):
-    return plan_function(training_step(*REFERENCE_STEPS[name]), Options(target))
 
 
 def stages(plan):
     return [stage for stage, _ in stages_of(plan.schedule.steps)]
 
 
-@pytest.mark.parametrize(("name", "most"), [("tiny", 19), ("mlp", 19), ("wide", 23), ("cnn", 40), ("gpt", 252)])
+@pytest.mark.parametrize(("name", "most"), [("tiny", 24), ("mlp", 24), ("wide", 28), ("cnn", 44), ("gpt", 260)])
 def test_kernel_count(name, most):
     assert planned(name).kernels <= most
 
@@ -40,9 +33,9 @@ def test_every_contraction_is_tiled_and_walks_its_results_densely(name, target):
 
 def test_the_update_is_the_epilogue_of_the_weights_gradient():
     writers = {x.name: stage for stage in stages(planned("wide")) for x in stage.writes}
-    for name in ("w0", "w2", "w4"):
-        assert writers[name].flops
-        assert writers[name] is writers[f"v{name}"]
+    for path in ("hidden.0.weight", "hidden.1.weight", "output.weight"):
+        assert writers[f"weight/{path}"].flops
+        assert writers[f"weight/{path}"] is writers[f"first_moment/{path}"] is writers[f"second_moment/{path}"]
 
 
 def test_images_lie_channels_last():
@@ -54,7 +47,7 @@ def test_images_lie_channels_last():
 
 
 def test_equal_layers_share_their_code():
-    few, many = (plan_function(training_step("transformer", 4, layers, 16, 32)) for layers in (3, 9))
+    few, many = (gpt(4, layers, 16, 32).plan() for layers in (3, 9))
     assert many.kernels > 2 * few.kernels
     assert many.emit("llvm").count("\ndefine") == few.emit("llvm").count("\ndefine")
 

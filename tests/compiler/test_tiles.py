@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.compiler.engine import assert_close, assert_matches_oracle, random_arrays, run_compiled, with_gradients
-from tests.compiler.networks import training_step
+from tests.compiler.steps import cnn, gpt
 from tests.compiler.test_random_graphs import SEEDS
 from tlflow import graph as g
 from tlflow.backends.cpu.targets import runnable
@@ -15,6 +15,9 @@ from tlflow.compiler.cache import plan_function
 from tlflow.graph.oracle import interpret
 from tlflow.ops.convolution import convolve
 from tlflow.schedule.plan import stages_of
+from tlflow.training import names
+from tlflow.training.evaluator import data_arrays
+from tlflow.training.hyperparameters import hyperparameters
 
 EPILOGUES = {
     "light": lambda x: g.maximum(x + g.input("bias", x.shape[-1:], x.dtype), 0),
@@ -69,16 +72,33 @@ def test_convolutions_of_odd_shapes(seed):
     assert_matches_oracle(with_gradients(y, [x, weight]), options=Options(rng.choice(runnable())), threads=2)
 
 
-def small_weights(function):
-    return {name: x * 0.1 if name[0] == "w" else x for name, x in random_arrays(function).items()}
+def step_arrays(training, function, sizes):
+    """The middle of a run, where the second moments are large enough not to magnify a gradient's rounding."""
+    arrays = random_arrays(function, sizes)
+    for name, x in arrays.items():
+        if name.startswith("weight/"):
+            arrays[name] = x * 0.1
+        elif name.startswith("first_moment/"):
+            arrays[name] = x * 1e-3
+        elif name.startswith("second_moment/"):
+            arrays[name] = 1e-3 * (1 + np.abs(x))
+    return arrays | {
+        **data_arrays(training.split),
+        names.ORDER: np.arange(training.rows, dtype=np.int32),
+        names.POSITION: np.array(0),
+        names.FIRST_STEP: np.array(5000),
+        names.RATES: np.ones_like(arrays[names.RATES]),
+        names.HYPERPARAMETERS: np.array(hyperparameters(training.config), np.float32),
+    }
 
 
-@pytest.mark.parametrize("step", [("cnn", 24, 12, (16, 32)), ("transformer", 4, 1, 24, 64)])
-def test_a_whole_step_has_the_oracles_result_and_the_same_bits_on_any_threads(step):
-    function = training_step(*step)
-    arrays = small_weights(function)
-    one, *others = (run_compiled(function, arrays, threads=threads) for threads in (1, 2, 3, 6))
-    assert_close(one, interpret(function, arrays))
+@pytest.mark.parametrize("training", [cnn(24, 12, 16), gpt(4, 1, 24, 64)], ids=["cnn", "gpt"])
+def test_a_whole_step_has_the_oracles_result_and_the_same_bits_on_any_threads(training):
+    function, batch = training.graph.staged.function, {names.BATCH: training.rows}
+    sizes = {str(size): training.rows for size in function.variables}  # the data is one batch
+    arrays = step_arrays(training, function, sizes)
+    one, *others = (run_compiled(function, arrays, threads=threads, fixed=batch) for threads in (1, 2, 3, 6))
+    assert_close(one, interpret(function, arrays, sizes))
     for other in others:
         np.testing.assert_equal(other, one)
 
