@@ -19,6 +19,7 @@ from tests.export.library.host import (
     needs_cc,
     train,
 )
+from tests.training.project import ROOT
 from tlflow import load
 
 X = np.random.default_rng(0).standard_normal((21, 4), np.float32)
@@ -135,6 +136,27 @@ def test_targets_are_given_in_the_datas_own_units(tmp_path):
         checkpoint={"every": 1},
     )
     assert_takes_the_second_step(run, 8, 0.1, table[:, :2].copy(), table[:, 2].copy())
+
+
+def test_16_bit_weights_learn_through_master_copies_and_can_be_written(tmp_path):
+    """The stored run has no master copies, so they start from its weights."""
+    library = Library(export(ROOT / "tests/cli/format1-half/run", tmp_path, "--train"))
+    state, x, loss = library.state(), np.ones((2, 2), np.float32), np.zeros((), np.float32)
+
+    def read(name, dtype):
+        return library.read(state, name, np.zeros(1, dtype)).item()
+
+    start = read("half", np.float16)
+    assert read("master/half", np.float32) == start
+    library("state_write", state, b"velocity/half", np.float32([2 * start]), 4)  # where momentum settles
+    for _ in range(100):
+        library("train", state, 2, 1e-5, x, 0 * x, loss)
+    assert read("master/half", np.float32) == pytest.approx(start * (1 - 2e-5) ** 100, rel=1e-5)
+    assert read("half", np.float16) == np.float16(read("master/half", np.float32)) < start
+
+    library("state_write", state, b"half", np.float16([3]), 2)
+    library("train", state, 2, 0.0, x, 0 * x, loss)
+    assert read("half", np.float16) == read("master/half", np.float32) == 3
 
 
 @pytest.mark.slow

@@ -69,3 +69,18 @@ impl Pair {
 
     fn forward(self, slope: Tensor, offset: Tensor) -> Tensor { slope * self.w + offset }
 }
+
+// Many weights of one element, which all have the same gradient.
+struct Many { weights: Vec<Tensor> }
+
+impl Many {
+    fn new(count: i64) -> Many {
+        let mut weights: Vec<Tensor> = Vec::new();
+        for k in 0..count {
+            weights.push(Tensor::ones([1], true));
+        }
+        Many(weights)
+    }
+
+    fn forward(self, x: Tensor) -> Tensor { x * Tensor::cat(self.weights, 0).sum() }
+}
