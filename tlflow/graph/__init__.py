@@ -6,7 +6,7 @@ primitive is built from others.
 
 from tlflow.graph.autodiff import gradients
 from tlflow.graph.complex import Complex, Imaginary, complex_vjp, conjugate, from_parts, imaginary, real
-from tlflow.graph.composites import Composite, choose, composite, recompute, stop_gradient
+from tlflow.graph.composites import Composite, choose, composite, recompute, shortcut, stop_gradient
 from tlflow.graph.context import Stage, current_stage, staging
 from tlflow.graph.contraction import (
     ARITHMETIC,

@@ -51,9 +51,8 @@ def masked_gradients(outputs: Sequence[Node], seeds: Sequence[Masked], wrt: Sequ
         found: Sequence[Masked | None]
         if isinstance(node.op, g.Loop):
             found = g.loop_gradients(node, by_result[node], [x in active for x in node.inputs])
-        elif isinstance(node.op, Several):
-            continue
         else:
+            assert not isinstance(node.op, Several), f"a result of {node} is differentiated without a rule"
             found = _pull_back(node, sums.pop(node))
         for source, gradient in zip(node.inputs, found, strict=True):
             accumulate(source, gradient)

@@ -65,6 +65,16 @@ def choose(condition: Node, if_true: Operand, if_false: Operand) -> Node:
     return Choice("choice")(value, g.cast(condition, DType.bool), *value.inputs[1:])
 
 
+def shortcut(value: Node, definition: Callable[..., Node], operands: Sequence[Node]) -> Node:
+    """`value`, which is a better way to compute `definition(*operands)`, with the gradients of that definition."""
+
+    def rule(grad: Node, _: Node, *operands: Node) -> Gradients:
+        leaves = [g.Reshape(x.shape)(x) for x in operands]  # fresh nodes, in case one tensor came in twice
+        return g.gradients([definition(*leaves)], [grad], leaves)
+
+    return composite("shortcut", value, operands, rule)
+
+
 def recompute(function: Callable[[], Node]) -> Node:
     """The function's value. The backward pass computes its intermediate tensors again, and so none is kept."""
     since = next_serial()
