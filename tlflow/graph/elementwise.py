@@ -118,8 +118,24 @@ def _share(wins: Node, tied: Node, grad: Node) -> Node:
     return select(wins, grad, select(tied, 0.5 * grad, 0))
 
 
+# A select sends zeros back into the side that it drops, and zero times infinity is NaN. So the rules below replace an
+# operand at a singular point before they use it, which keeps the gradients of their gradients finite too.
+
+
 def _power_gradient(grad: Node, out: Node, x: Node, y: Node) -> Gradients:
-    return select(equal(y, 0), 0, grad * y * x ** (y - 1)), select(equal(x, 0), 0, grad * out * log(x))
+    is_zero = equal(x, 0)
+    base = select(equal(y, 0), select(is_zero | not_equal(x, x), 1, x), x)
+    return grad * y * base ** (y - 1), select(is_zero, 0, grad * out * log(select(is_zero, 1, x)))
+
+
+def _atan2_gradient(grad: Node, out: Node, y: Node, x: Node) -> Gradients:
+    """It is 0 at the origin and at infinity. The point is scaled first, so that its squares stay in range."""
+    scale = g.stop_gradient(maximum(absolute(y), absolute(x)))
+    is_singular = equal(scale, 0) | equal(scale, math.inf)
+    y, x, scale = (select(is_singular, 1, part) for part in (y, x, scale))
+    y, x = y / scale, x / scale
+    slope = select(is_singular, 0, grad / (scale * (x * x + y * y)))
+    return slope * x, -(slope * y)
 
 
 def _remainder_gradient(grad: Node, out: Node, x: Node, y: Node) -> Gradients:
@@ -127,8 +143,10 @@ def _remainder_gradient(grad: Node, out: Node, x: Node, y: Node) -> Gradients:
     return grad, -(grad * floor((x - out) / y + 0.5))
 
 
-def _log_add_exp_gradient(grad: Node, out: Node, *inputs: Node) -> Gradients:
-    return [select(equal(x, -math.inf), 0, grad * exp(x - out)) for x in inputs]
+def softmax_share(grad: Node, log_total: Node, term: Node) -> Node:
+    """A term's share of the gradient of a log-sum-exp. A term of -inf gets none, even if all are."""
+    shift = select(equal(log_total, -math.inf), 0, log_total)
+    return select(equal(term, -math.inf), 0, grad * exp(term - shift))
 
 
 def _float(name: str, meaning: Callable[..., Any], gradient: Callable[..., Gradients] | None, cost: int) -> Elementwise:
@@ -157,9 +175,9 @@ erf = _float(
     lambda grad, out, x: [grad * (2 / math.sqrt(math.pi)) * exp(-(x * x))],
     20,
 )
-atan2 = _float("atan2", np.arctan2, lambda grad, out, y, x: [grad * d / (x * x + y * y) for d in (x, -y)], 50)
+atan2 = _float("atan2", np.arctan2, _atan2_gradient, 50)
 floor = _float("floor", np.floor, None, 1)
-log_add_exp = _float("log_add_exp", np.logaddexp, _log_add_exp_gradient, 40)
+log_add_exp = _float("log_add_exp", np.logaddexp, lambda grad, out, *xs: [softmax_share(grad, out, x) for x in xs], 40)
 
 # NaN wins, and a tie shares the gradient.
 maximum = Elementwise(

@@ -14,6 +14,7 @@ from tlflow.graph.context import current_stage
 from tlflow.graph.dtypes import Array, DType, Number
 from tlflow.graph.elementwise import Elementwise
 from tlflow.graph.node import Gradients, Node, Primitive, Type
+from tlflow.graph.sizes import Size
 
 Axes = tuple[int, ...]
 
@@ -42,11 +43,31 @@ def _times_the_others(grad: Node, out: Node, terms: Node, axes: Axes) -> Node:
     is_zero = g.equal(terms, 0)
     nonzero = g.select(is_zero, 1, terms)
     other_zeros = _over(SUM, g.cast(is_zero, DType.i32), axes) - g.cast(is_zero, DType.i32)
-    return g.select(other_zeros > 0, 0, grad * _over(PRODUCT, nonzero, axes) / nonzero)
+    divided = g.select(other_zeros > 0, 0, grad * _over(PRODUCT, nonzero, axes) / nonzero)
+    # Dividing is quick, but its selects hide how the result depends on a term that is zero.
+    return g.shortcut(divided, lambda grad, terms: grad * _product_of_others(terms, axes), [grad, terms])
+
+
+def _product_of_others(terms: Node, axes: Axes) -> Node:
+    """For each term, the product of those before it times the product of those after it."""
+    order = [*axes, *(axis for axis in range(terms.rank) if axis not in axes)]
+    moved = g.transpose(terms, order)
+    rows = g.reshape(moved, (g.product(moved.shape[: len(axes)]), *moved.shape[len(axes) :]))
+    others = _product_before(rows) * g.flip(_product_before(g.flip(rows, 0)), 0)
+    return g.transpose(g.reshape(others, moved.shape), [order.index(axis) for axis in range(terms.rank)])
+
+
+def _product_before(rows: Node) -> Node:
+    def step(counter: Size, carried: list[Node]) -> list[Node]:
+        running, found = carried
+        at = g.size_value(counter)
+        return [running * g.Take(0, 0)(rows, at), g.Scatter(0, 0, False)(found, at, running)]
+
+    return g.loop(rows.shape[0], [g.constant(1, rows.shape[1:], rows.dtype), g.zeros_like(rows)], step)[1]
 
 
 def _by_softmax(grad: Node, out: Node, terms: Node, axes: Axes) -> Node:
-    return g.select(g.equal(terms, -math.inf), 0, grad * g.exp(terms - out))
+    return elementwise.softmax_share(grad, out, terms)
 
 
 SUM = Monoid("sum", elementwise.add, lambda dtype: 0, lambda grad, out, terms, axes: grad)

@@ -17,10 +17,6 @@ def _with_slope(name: str, value: Node, x: Node, slope: Node) -> Node:
     return g.composite(name, value, [x, slope], lambda grad, value, x, slope: [grad * g.conjugate(slope), None])
 
 
-def _logistic(x: Node) -> Node:
-    return 1 / (1 + g.exp(-x))
-
-
 def relu(x: Node) -> Node:
     return g.composite("relu", g.maximum(x, 0), [x], lambda grad, value, x: [g.select(value > 0, grad, 0)])
 
@@ -37,18 +33,19 @@ def elu(x: Node, alpha: Operand = 1.0) -> Node:
 
 @in_full_precision
 def sigmoid(x: Node) -> Node:
-    return g.composite("sigmoid", _logistic(x), [x], lambda grad, value, x: [grad * g.conjugate(value * (1 - value))])
+    value = 1 / (1 + g.exp(-x))
+    return g.composite("sigmoid", value, [x], lambda grad, value, x: [grad * g.conjugate(value * (1 - value))])
 
 
 @in_full_precision
 def softplus(x: Node) -> Node:
     value = g.maximum(x, 0) + g.log1p(g.exp(-g.absolute(x)))
-    return _with_slope("softplus", value, x, _logistic(x))
+    return _with_slope("softplus", value, x, sigmoid(x))
 
 
 @in_full_precision
 def silu(x: Node) -> Node:
-    gate = _logistic(x)
+    gate = sigmoid(x)
     value = x * gate
     return _with_slope("silu", value, x, gate + value * (1 - gate))
 
@@ -57,7 +54,7 @@ def silu(x: Node) -> Node:
 def gelu(x: Node) -> Node:
     """The tanh form."""
     square = x * x
-    gate = _logistic(x * (_GELU_SCALE + _GELU_SCALE * _GELU_CUBIC * square))
+    gate = sigmoid(x * (_GELU_SCALE + _GELU_SCALE * _GELU_CUBIC * square))
     value = x * gate
     slope = gate + value * (1 - gate) * (_GELU_SCALE + 3 * _GELU_SCALE * _GELU_CUBIC * square)
     return _with_slope("gelu", value, x, slope)

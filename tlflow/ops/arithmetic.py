@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tlflow import graph as g
-from tlflow.graph import DType, Node, Operand
+from tlflow.graph import DType, Gradients, Node, Operand
 from tlflow.graph.planes import hypotenuse
 from tlflow.ops.common import in_full_precision
 
@@ -95,9 +95,17 @@ def power(x: Node, exponent: Operand) -> Node:
             return g.sqrt(x)
         if abs(exponent) <= _MOST_MULTIPLIED_POWER and exponent == int(exponent):
             base = g.cast(x, g.common_type([x, exponent]))
-            result = _repeated_product(base, abs(int(exponent)))
-            return 1 / result if exponent < 0 else result
+            times = int(exponent)
+            return _negative_power(base, times) if times < 0 else _repeated_product(base, times)
     return g.power(x, adapted(exponent, x))
+
+
+def _negative_power(x: Node, exponent: int) -> Node:
+    def rule(grad: Node, value: Node, x: Node) -> Gradients:
+        # The quotient's own rule would square the product, which overflows long before the gradient does.
+        return [grad * g.conjugate(exponent * (value / x))]
+
+    return g.composite("negative_power", 1 / _repeated_product(x, -exponent), [x], rule, [exponent])
 
 
 def _repeated_product(x: Node, times: int) -> Node:

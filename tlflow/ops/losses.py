@@ -107,8 +107,11 @@ def absolute_error(predictions: Node, targets: Node, counted: Node | None = None
 
 def huber(predictions: Node, targets: Node, counted: Node | None = None, delta: float = 1.0) -> Loss:
     predictions, targets, counted = _paired(predictions, targets, counted)
-    distance = g.absolute(predictions - targets)
-    return Loss(g.select(distance < delta, 0.5 * distance * distance, delta * (distance - 0.5 * delta)), counted)
+    difference = predictions - targets
+    distance = g.absolute(difference)
+    # The square of the distance would have no curvature at 0, and the square of an infinity would poison the gradient.
+    near = g.select(distance < delta, difference, 0)
+    return Loss(g.select(distance < delta, 0.5 * near * near, delta * (distance - 0.5 * delta)), counted)
 
 
 def binary_cross_entropy(
