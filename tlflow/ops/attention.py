@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tlflow import graph as g
 from tlflow.graph import Dim, DType, Gradients, Node, Size
-from tlflow.ops.common import as_float, expect_rank, in_full_precision, require, shown
+from tlflow.ops.common import as_float, expect_rank, in_full_precision, require, shown, with_rules
 from tlflow.ops.products import batch_letters
 from tlflow.ops.reductions import softmax, total
 
@@ -38,8 +38,8 @@ def attention(q: Node, k: Node, v: Node, causal: bool = False) -> Node:
     if g.bounds(q.shape[-2])[1] <= MOST_QUERIES_AT_ONCE:
         value, weights = attend_at_once(q, k, v, causal)
         return g.composite("attention", value, [q, k, v, weights], _whole_rule, [causal])
-    value, log_totals = _in_blocks(q, k, v, causal)
-    return g.composite("attention", value, [q, k, v, log_totals], partial(_block_rule, causal), [causal])
+    rules = {"attention": partial(_block_rule, causal), "attention_log_totals": partial(_log_totals_rule, causal)}
+    return with_rules(rules, _in_blocks(q, k, v, causal), [q, k, v], [causal])[0]
 
 
 def attend_at_once(q: Node, k: Node, v: Node, causal: bool) -> tuple[Node, Node]:
@@ -130,7 +130,19 @@ def _in_blocks(q: Node, k: Node, v: Node, causal: bool) -> list[Node]:
     return results
 
 
-def _block_rule(causal: bool, grad: Node, out: Node, q: Node, k: Node, v: Node, log_totals: Node) -> Gradients:
+def _block_rule(causal: bool, grad: Node, out: Node, log_totals: Node, q: Node, k: Node, v: Node) -> Gradients:
+    return _block_gradients(causal, grad, _baseline(grad, out), log_totals, q, k, v)
+
+
+def _log_totals_rule(causal: bool, grad: Node, out: Node, log_totals: Node, q: Node, k: Node, v: Node) -> Gradients:
+    """Only a gradient of a gradient needs it. Each score gets its weight's share, as it does of a baseline."""
+    of_q, of_k, _ = _block_gradients(causal, g.zeros_like(out), -grad, log_totals, q, k, v)
+    return of_q, of_k, None
+
+
+def _block_gradients(
+    causal: bool, grad: Node, baseline: Node, log_totals: Node, q: Node, k: Node, v: Node
+) -> list[Node]:
     def attend(part: _Part, turn: Size, sums: list[Node]) -> list[Node]:
         rows, queries, scores = part.block(turn, q, k, causal)
         weights = g.exp(scores - g.take(log_totals, rows, -2))
@@ -139,9 +151,9 @@ def _block_rule(causal: bool, grad: Node, out: Node, q: Node, k: Node, v: Node, 
         of_q, of_k, of_v = _gradients(own[0], own[1], queries, part.visible(k), part.visible(v), weights)
         return [g.scatter(sums[0], rows, of_q, -2), sums[1] + of_k, sums[2] + of_v]
 
-    baseline, parts = _baseline(grad, out), _parts(q, k, causal)
+    parts = _parts(q, k, causal)
     of_q, *of_seen = (g.zeros_like(x) for x in (q, parts[0].visible(k), parts[0].visible(v)))
     for part in parts:
         of_seen = [g.pad(x, -2, 0, part.seen - x.shape[-2]) for x in of_seen]
         of_q, *of_seen = g.loop(part.blocks, [of_q, *of_seen], partial(attend, part), hoists=False)
-    return of_q, *of_seen, None
+    return [of_q, *of_seen]

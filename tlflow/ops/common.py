@@ -1,14 +1,14 @@
-"""What the compositions share: errors, working precision, ids, and the gradient of a rebuilt part."""
+"""What the compositions share: errors, working precision, ids, and helpers for their own gradient rules."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import wraps
-from typing import Concatenate, ParamSpec
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec
 
 from tlflow import graph as g
 from tlflow.errors import NotStatic, TlflowError
-from tlflow.graph import Dim, DType, Node
+from tlflow.graph import Dim, DType, Gradients, Node
 
 Rest = ParamSpec("Rest")
 
@@ -76,3 +76,27 @@ def pull_back(function: Callable[[Node], Node], x: Node, grad: Node) -> Node:
     (found,) = g.gradients([function(leaf)], [grad], [leaf])
     assert found is not None
     return found
+
+
+def with_rules(
+    rules: Mapping[str, Callable[..., Gradients]],
+    results: Sequence[Node],
+    operands: Sequence[Node],
+    settings: Sequence[Any] = (),
+) -> list[Node]:
+    """Results that were computed together, each under its own name and rule, so that an unused one costs nothing.
+
+    `rule(grad, *results, *operands)` returns the operands' gradients. The results that it gets carry these rules
+    again, and so what it builds can be differentiated, to any order.
+    """
+    count = len(operands)
+
+    def pull(rule: Callable[..., Gradients], grad: Node, _: Node, *inputs: Node) -> Gradients:
+        own_operands, own_results = inputs[:count], inputs[count:]
+        found = rule(grad, *with_rules(rules, own_results, own_operands, settings), *own_operands)
+        return [*found, *[None] * len(own_results)]
+
+    return [
+        g.composite(name, result, [*operands, *results], partial(pull, rule), settings)
+        for (name, rule), result in zip(rules.items(), results, strict=True)
+    ]

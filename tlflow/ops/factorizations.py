@@ -1,4 +1,5 @@
 """Matrix factorisations with their gradients. Each factor has its own rule, so an unused one costs nothing.
+A rule reaches LAPACK only through operations that have rules themselves, so there are gradients of any order.
 
 Vectors are fixed only up to a sign or phase, and their gradients suit losses that do not depend on it.
 """
@@ -9,17 +10,18 @@ from tlflow import graph as g
 from tlflow.graph import Gradients, Node
 from tlflow.ops import lapack
 from tlflow.ops.arithmetic import squared_magnitude
-from tlflow.ops.common import error
+from tlflow.ops.common import error, with_rules
 from tlflow.ops.matrices import adjoint, as_column, as_matrix, as_row, as_square, on_diagonal
 from tlflow.ops.products import matmul
 from tlflow.ops.shapes import diag_embed, diagonal, pad_to, tril, triu
+from tlflow.ops.solvers import solve_factored, solve_triangle
 
 DEFAULT_EPS = 1e-12
 
 
 def _divide_left(a: Node, b: Node, lower: bool) -> Node:
     """The inverse of a triangle's adjoint, times `b`."""
-    x, status = lapack.triangular_solve(adjoint(a), b, not lower)
+    x, status = solve_triangle(adjoint(a), b, not lower)
     lapack.expect_success(status, "the factorisation has no gradient, since the matrix lacks full rank")
     return x
 
@@ -85,18 +87,17 @@ def lu(a: Node) -> tuple[Node, Node, Node]:
 def qr(a: Node) -> tuple[Node, Node]:
     """The reduced form: Q has as many columns as the shorter side."""
 
-    def q_rule(grad: Node, q: Node, a: Node, r: Node) -> Gradients:
-        return _divide_right(grad - matmul(q, _mirrored(triu(matmul(adjoint(q), grad)))), r, False), None
+    def q_rule(grad: Node, q: Node, r: Node, a: Node) -> Gradients:
+        return [_divide_right(grad - matmul(q, _mirrored(triu(matmul(adjoint(q), grad)))), r, False)]
 
-    def r_rule(grad: Node, r: Node, a: Node, q: Node) -> Gradients:
-        return _divide_right(matmul(q, _mirrored(triu(matmul(grad, adjoint(r))))), r, False), None
+    def r_rule(grad: Node, q: Node, r: Node, a: Node) -> Gradients:
+        return [_divide_right(matmul(q, _mirrored(triu(matmul(grad, adjoint(r))))), r, False)]
 
     a = as_matrix(a, "qr")
     m, k = a.shape[-2], g.smallest(*a.shape[-2:])
     tall = _corner(a, m, k)
     q, packed = lapack.qr(tall)
-    r = triu(_corner(packed, k, k))
-    q, r = g.composite("qr_q", q, [tall, r], q_rule), g.composite("qr_r", r, [tall, q], r_rule)
+    q, r = with_rules({"qr_q": q_rule, "qr_r": r_rule}, [q, triu(_corner(packed, k, k))], [tall])
     return q, r if k == a.shape[-1] else g.concat([r, matmul(adjoint(q), _from(a, -1, k))], -1)
 
 
@@ -108,11 +109,14 @@ def _expect_eps(eps: float) -> None:
 def _damped_inverse(x: Node, values: Node, eps: float) -> Node:
     """`1 / x`, fading to 0 where `x` is below `sqrt(eps)` times the largest of the values."""
     denominator = squared_magnitude(x) + eps * g.reduce(g.MAX, squared_magnitude(as_row(values)), [-1], keep=True)
-    return g.select(g.equal(denominator, 0), 0, g.conjugate(x) / denominator)
+    is_zero = g.equal(denominator, 0)
+    return g.select(is_zero, 0, g.conjugate(x) / g.select(is_zero, 1, denominator))
 
 
 def _inverse_gaps(values: Node, eps: float) -> Node:
-    return _damped_inverse(as_row(values) - as_column(values), values, eps)
+    gaps = as_row(values) - as_column(values)
+    # The fading is steepest at 0, where it would blow up the rounding errors of a second gradient.
+    return g.select(on_diagonal(gaps), 0, _damped_inverse(gaps, values, eps))
 
 
 def svd(a: Node, eps: float = DEFAULT_EPS) -> tuple[Node, Node, Node]:
@@ -121,48 +125,43 @@ def svd(a: Node, eps: float = DEFAULT_EPS) -> tuple[Node, Node, Node]:
     def through_left(grad: Node, u: Node, s: Node, vh: Node) -> Node:
         within = matmul(adjoint(u), grad)
         inverse_sums = _damped_inverse(as_row(s) + as_column(s), s, eps)
+        # In these partial fractions only the gaps fade, so `u vh` keeps its gradient where values are equal.
         # The diagonal turns the phases of complex vectors, half in U and half in V.
-        weights = g.select(on_diagonal(within), 0.5, as_row(s) * _inverse_gaps(s, eps)) * inverse_sums
+        weights = 0.5 * (_inverse_gaps(s, eps) + inverse_sums)
         outside = (grad - matmul(u, within)) * _damped_inverse(as_row(s), s, eps)
         return matmul(matmul(u, weights * (within - adjoint(within))) + outside, vh)
 
-    def u_rule(grad: Node, u: Node, a: Node, s: Node, vh: Node) -> Gradients:
-        return through_left(grad, u, s, vh), None, None
+    def u_rule(grad: Node, u: Node, s: Node, vh: Node, a: Node) -> Gradients:
+        return [through_left(grad, u, s, vh)]
 
-    def s_rule(grad: Node, s: Node, a: Node, u: Node, vh: Node) -> Gradients:
-        return matmul(u * as_row(grad), vh), None, None
+    def s_rule(grad: Node, u: Node, s: Node, vh: Node, a: Node) -> Gradients:
+        return [matmul(u * as_row(grad), vh)]
 
-    def vh_rule(grad: Node, vh: Node, a: Node, u: Node, s: Node) -> Gradients:
-        return adjoint(through_left(adjoint(grad), adjoint(vh), s, adjoint(u))), None, None
+    def vh_rule(grad: Node, u: Node, s: Node, vh: Node, a: Node) -> Gradients:
+        return [adjoint(through_left(adjoint(grad), adjoint(vh), s, adjoint(u)))]
 
     _expect_eps(eps)
     a = as_matrix(a, "svd")
-    u, s, vh = lapack.svd(a)
-    return (
-        g.composite("svd_u", u, [a, s, vh], u_rule),
-        g.composite("svd_s", s, [a, u, vh], s_rule),
-        g.composite("svd_vh", vh, [a, u, s], vh_rule),
-    )
+    u, s, vh = with_rules({"svd_u": u_rule, "svd_s": s_rule, "svd_vh": vh_rule}, lapack.svd(a), [a], [eps])
+    return u, s, vh
 
 
 def eigh(a: Node, eps: float = DEFAULT_EPS) -> tuple[Node, Node]:
     """Ascending values, and the vectors as columns. Reads the lower triangle. The gradient is symmetric."""
 
-    def values_rule(grad: Node, values: Node, a: Node, vectors: Node) -> Gradients:
-        return matmul(vectors * as_row(grad), adjoint(vectors)), None
+    def values_rule(grad: Node, values: Node, vectors: Node, a: Node) -> Gradients:
+        return [matmul(vectors * as_row(grad), adjoint(vectors))]
 
-    def vectors_rule(grad: Node, vectors: Node, a: Node, values: Node) -> Gradients:
+    def vectors_rule(grad: Node, values: Node, vectors: Node, a: Node) -> Gradients:
         within = matmul(adjoint(vectors), grad)
         middle = 0.5 * _inverse_gaps(values, eps) * (within - adjoint(within))
-        return matmul(matmul(vectors, middle), adjoint(vectors)), None
+        return [matmul(matmul(vectors, middle), adjoint(vectors))]
 
     _expect_eps(eps)
     a = as_square(a, "eigh")
-    values, vectors = lapack.eigh(a)
-    return (
-        g.composite("eigh_values", values, [a, vectors], values_rule),
-        g.composite("eigh_vectors", vectors, [a, values], vectors_rule),
-    )
+    rules = {"eigh_values": values_rule, "eigh_vectors": vectors_rule}
+    values, vectors = with_rules(rules, lapack.eigh(a), [a], [eps])
+    return values, vectors
 
 
 def eig(a: Node, eps: float = DEFAULT_EPS) -> tuple[Node, Node]:
@@ -171,20 +170,18 @@ def eig(a: Node, eps: float = DEFAULT_EPS) -> tuple[Node, Node]:
     def from_eigenbasis(middle: Node, vectors: Node) -> Node:
         packed, pivots, status = lapack.lu(vectors)
         lapack.expect_success(status, "`eig` has no gradient, since the eigenvectors are not independent")
-        return lapack.lu_solve(packed, pivots, matmul(middle, adjoint(vectors)), adjoint=True)
+        return solve_factored(vectors, matmul(middle, adjoint(vectors)), packed, pivots, is_adjoint=True)
 
-    def values_rule(grad: Node, values: Node, a: Node, vectors: Node) -> Gradients:
-        return from_eigenbasis(diag_embed(grad), vectors), None
+    def values_rule(grad: Node, values: Node, vectors: Node, a: Node) -> Gradients:
+        return [from_eigenbasis(diag_embed(grad), vectors)]
 
-    def vectors_rule(grad: Node, vectors: Node, a: Node, values: Node) -> Gradients:
+    def vectors_rule(grad: Node, values: Node, vectors: Node, a: Node) -> Gradients:
         stretch = g.real(diagonal(matmul(adjoint(vectors), grad), -2, -1))  # which the fixed length undoes
         within = matmul(adjoint(vectors), grad - vectors * as_row(stretch))
-        return from_eigenbasis(within * g.conjugate(_inverse_gaps(values, eps)), vectors), None
+        return [from_eigenbasis(within * g.conjugate(_inverse_gaps(values, eps)), vectors)]
 
     _expect_eps(eps)
     a = as_square(a, "eig")
-    values, vectors = lapack.eig(a)
-    return (
-        g.composite("eig_values", values, [a, vectors], values_rule),
-        g.composite("eig_vectors", vectors, [a, values], vectors_rule),
-    )
+    rules = {"eig_values": values_rule, "eig_vectors": vectors_rule}
+    values, vectors = with_rules(rules, lapack.eig(a), [a], [eps])
+    return values, vectors

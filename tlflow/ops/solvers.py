@@ -1,20 +1,17 @@
-"""Linear systems, inverses and determinants. Each gradient reuses the forward pass's factors."""
+"""Linear systems and inverses. Each gradient reuses the forward pass's factors, and is such a system itself."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
 from tlflow import graph as g
 from tlflow.graph import Gradients, Node
 from tlflow.ops import lapack
-from tlflow.ops.arithmetic import absolute
 from tlflow.ops.common import as_float, expect_rank, shown
 from tlflow.ops.creation import eye
-from tlflow.ops.matrices import adjoint, as_column, as_square, on_diagonal
+from tlflow.ops.matrices import adjoint, as_column, as_square
 from tlflow.ops.products import matmul
-from tlflow.ops.shapes import diagonal, squeeze, swap_axes, tril, triu
+from tlflow.ops.shapes import squeeze, swap_axes, tril, triu
 
 _SINGULAR = "the matrix is singular"
 
@@ -33,15 +30,34 @@ def _system(a: Node, b: Node, solver: Callable[[Node, Node], Node], left: bool =
     return squeeze(x, -1) if b.rank == 1 else x if left else swap_axes(x)
 
 
-def solve(a: Node, b: Node) -> Node:
-    def rule(grad: Node, x: Node, a: Node, b: Node, packed: Node, pivots: Node) -> Gradients:
-        of_b = lapack.lu_solve(packed, pivots, grad, adjoint=True)
-        return -matmul(of_b, adjoint(x)), of_b, None, None
+def solve_factored(a: Node, b: Node, packed: Node, pivots: Node, is_adjoint: bool = False) -> Node:
+    """The `x` of `a x = b`, or with the adjoint of `a`, for operands of one type and batch and the LU factors."""
 
+    def rule(grad: Node, x: Node, a: Node, b: Node, packed: Node, pivots: Node) -> Gradients:
+        of_b = solve_factored(a, grad, packed, pivots, not is_adjoint)
+        of_a = matmul(x, adjoint(of_b)) if is_adjoint else matmul(of_b, adjoint(x))
+        return -of_a, of_b, None, None
+
+    return g.composite("solve", lapack.lu_solve(packed, pivots, b, is_adjoint), [a, b, packed, pivots], rule)
+
+
+def solve_triangle(a: Node, b: Node, lower: bool, unit: bool = False) -> tuple[Node, Node]:
+    """For operands of one type and batch: the `x` of `a x = b`, and a status that is not 0 if `a` is singular."""
+
+    def rule(grad: Node, x: Node, a: Node, b: Node) -> Gradients:
+        of_b, _ = solve_triangle(adjoint(a), grad, not lower, unit)
+        of_a, skipped = -matmul(of_b, adjoint(x)), 1 if unit else 0
+        return tril(of_a, -skipped) if lower else triu(of_a, skipped), of_b
+
+    x, status = lapack.triangular_solve(a, b, lower, unit)
+    return g.composite("triangular_solve", x, [a, b], rule), status
+
+
+def solve(a: Node, b: Node) -> Node:
     def solver(a: Node, b: Node) -> Node:
         packed, pivots, status = lapack.lu(a)
         lapack.expect_success(status, _SINGULAR)
-        return g.composite("solve", lapack.lu_solve(packed, pivots, b), [a, b, packed, pivots], rule)
+        return solve_factored(a, b, packed, pivots)
 
     return _system(as_square(a, "solve"), b, solver)
 
@@ -53,15 +69,10 @@ def triangular_solve(
     a = as_square(a, "triangular_solve")
     is_lower = lower ^ transpose ^ (not left)
 
-    def rule(grad: Node, x: Node, a: Node, b: Node) -> Gradients:
-        of_b, _ = lapack.triangular_solve(adjoint(a), grad, not is_lower, unit_diagonal)
-        of_a, skipped = -matmul(of_b, adjoint(x)), int(unit_diagonal)
-        return tril(of_a, -skipped) if is_lower else triu(of_a, skipped), of_b
-
     def solver(a: Node, b: Node) -> Node:
-        x, status = lapack.triangular_solve(a, b, is_lower, unit_diagonal)
+        x, status = solve_triangle(a, b, is_lower, unit_diagonal)
         lapack.expect_success(status, _SINGULAR)
-        return g.composite("triangular_solve", x, [a, b], rule)
+        return x
 
     return _system(swap_axes(a) if transpose else a, b, solver, left)
 
@@ -69,22 +80,3 @@ def triangular_solve(
 def inverse(a: Node) -> Node:
     a = as_square(a, "inverse")
     return solve(a, eye(a.shape[-1], a.dtype))
-
-
-def determinant(a: Node) -> Node:
-    def from_factors(packed: Node, pivots: Node) -> Node:
-        factors = diagonal(packed, -2, -1)
-        is_swap = g.not_equal(pivots, g.iota(pivots.shape, -1) + 1)
-        return g.reduce(g.PRODUCT, g.select(is_swap, -factors, factors), [-1])
-
-    def rule(grad: Node, value: Node, a: Node, packed: Node, pivots: Node) -> Gradients:
-        # The gradient is continuous, so a singular matrix may give way to one within its rounding error.
-        largest = g.reduce(g.MAX, absolute(packed), [-2, -1], keep=True)
-        tiny = float(np.finfo(a.dtype.storage).eps) * g.select(largest > 0, largest, 1)
-        packed = g.select(on_diagonal(a) & g.equal(packed, 0), tiny, packed)
-        scale = as_column(as_column(grad * g.conjugate(from_factors(packed, pivots))))
-        return lapack.lu_solve(packed, pivots, scale * eye(a.shape[-1], a.dtype), adjoint=True), None, None
-
-    a = as_square(a, "det")
-    packed, pivots, _ = lapack.lu(a)
-    return g.composite("determinant", from_factors(packed, pivots), [a, packed, pivots], rule)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tlflow.lang.builtins.table import Group
-from tlflow.ops import einsum, factorizations, products, solvers
+from tlflow.ops import determinants, einsum, factorizations, products, solvers
 
 contract = Group("Contract")
 
@@ -47,4 +47,4 @@ linear(
     "The `x` of `a x = b`, or of `x a = b`, for one triangle of `a`.",
 )(solvers.triangular_solve)
 linear("Tensor.inverse() -> Tensor", "The inverse.")(solvers.inverse)
-linear("Tensor.det() -> Tensor", "The determinant.")(solvers.determinant)
+linear("Tensor.det() -> Tensor", "The determinant.")(determinants.determinant)
