@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tlflow import graph as g
 from tlflow.graph import Gradients, Node
 from tlflow.ops.common import as_float, error, expect_rank, in_full_precision, shown
-from tlflow.ops.reductions import mean
+from tlflow.ops.reductions import mean, mean_and_centred
 
 
 def _standardized(x: Node, centred: Node, spread: Node, axes: Sequence[int], eps: float) -> Node:
@@ -33,7 +33,7 @@ def _along(x: Node, axis: int, values: Node, what: str) -> Node:
 @in_full_precision
 def layer_norm(x: Node, gain: Node, bias: Node, eps: float = 1e-5) -> Node:
     expect_rank(x, 1, "the input of `layer_norm`")
-    centred = x - mean(x, -1, keep=True)
+    _, centred = mean_and_centred(x, -1)
     unit = _standardized(x, centred, mean(centred * centred, -1, keep=True), [-1], eps)
     value = unit * _along(x, -1, gain, "gain") + _along(x, -1, bias, "bias")
     return g.composite("layer_norm", value, [x, gain, bias], settings=[eps])
@@ -62,8 +62,7 @@ def batch_norm(
     gains, biases = _along(x, 1, gain, "gain"), _along(x, 1, bias, "bias")
     if training:
         axes = [0, *range(2, x.rank)]
-        centre = mean(wide, axes, keep=True)
-        centred = wide - centre
+        centre, centred = mean_and_centred(wide, axes)
         spread = mean(centred * centred, axes, keep=True)
         value = _standardized(wide, centred, spread, axes, eps) * gains + biases
         # One value says nothing of the variance, so a last batch of one row leaves it as it is.

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from tlflow import graph as g
 from tlflow.graph import Dim, DType, Gradients, Node
+from tlflow.graph.elementwise import softmax_share
 from tlflow.ops.arithmetic import squared_magnitude
 from tlflow.ops.common import axis_of, in_full_precision, require, shown
 
@@ -50,9 +51,23 @@ def mean(x: Node, axes: Axes = None, keep: bool = False) -> Node:
     return total(x, axes, keep) / _count(x, axes)
 
 
+def mean_and_centred(x: Node, axes: Axes) -> tuple[Node, Node]:
+    """The mean, with its axes kept, and the tensor less the mean. Equal elements give exactly 0.
+
+    A norm divides by the spread, which blows up any rounding error in the mean. So the mean is subtracted in two
+    parts: a rounded one, then the rest. A sum in f64 gives both parts of an f32 mean in one pass; f64 takes two.
+    """
+    wide = g.cast(x, g.promote(x.dtype, DType.f64))
+    wide_mean = mean(wide, axes, keep=True)
+    rounded = g.stop_gradient(g.cast(wide_mean, x.dtype))
+    shifted = x - rounded
+    rest = mean(shifted, axes, keep=True) if wide is x else g.cast(wide_mean - rounded, x.dtype)
+    return rounded + rest, shifted - rest
+
+
 @in_full_precision
 def variance(x: Node, axes: Axes = None, keep: bool = False, correction: Dim = 1) -> Node:
-    centred = x - mean(x, axes, keep=True)
+    _, centred = mean_and_centred(x, axes)
     return total(squared_magnitude(centred), axes, keep) / g.largest(_count(x, axes) - correction, 0)
 
 
@@ -60,7 +75,8 @@ def variance(x: Node, axes: Axes = None, keep: bool = False, correction: Dim = 1
 def deviation(x: Node, axes: Axes = None, keep: bool = False, correction: Dim = 1) -> Node:
     """Equal elements get the gradient 0, and not NaN."""
     spread = variance(x, axes, keep, correction)
-    return g.sqrt(g.select(g.equal(spread, 0), 0, spread))
+    is_zero = g.equal(spread, 0)
+    return g.select(is_zero, 0, g.sqrt(g.select(is_zero, 1, spread)))
 
 
 def _first_extreme(monoid: g.Monoid, x: Node, axis: Dim | None, keep: bool) -> Node:
@@ -95,7 +111,7 @@ def log_sum_exp(x: Node, axes: Axes = None, keep: bool = False) -> Node:
     value = shift + g.log(total(g.exp(x - shift), chosen, keep=True))
 
     def rule(grad: Node, value: Node, x: Node) -> Gradients:
-        return [g.select(g.equal(x, -math.inf), 0, grad * g.exp(x - value))]
+        return [softmax_share(grad, value, x)]
 
     kept = g.composite("log_sum_exp", value, [x], rule, [tuple(chosen)])
     return kept if keep else g.reshape(kept, [size for axis, size in enumerate(x.shape) if axis not in chosen])
