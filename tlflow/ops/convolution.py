@@ -111,10 +111,14 @@ def _pooling(x: Node, rank: int, kernel: Setting, stride: Setting | None, paddin
 
 def max_pool(x: Node, rank: int, kernel: Setting, stride: Setting | None = None, padding: Setting = 0) -> Node:
     """Over the last `rank` axes. The first of a window's largest elements gets the gradient."""
+    sliding = _pooling(x, rank, kernel, stride, padding)
     if isinstance(x.op, g.Composite) and x.op.name == "relu":
         # The two commute, and so the gradient needs nothing of the larger tensor.
-        return relu(max_pool(x.inputs[1], rank, kernel, stride, padding))
-    sliding = _pooling(x, rank, kernel, stride, padding)
+        return relu(_largest_in_windows(x.inputs[1], sliding))
+    return _largest_in_windows(x, sliding)
+
+
+def _largest_in_windows(x: Node, sliding: Sliding) -> Node:
     windows = sliding.windows(x, x.dtype.lowest)
     value = g.reduce(g.MAX, windows, sliding.last_axes)
     taps = g.product(sliding.kernel)
