@@ -14,9 +14,10 @@ from tlflow import graph as g
 from tlflow.errors import TlflowError
 from tlflow.export.onnx import document
 from tlflow.graph.oracle import interpret
-from tlflow.ops import arithmetic, creation, factorizations, indexing, normalization, reductions, solvers
+from tlflow.ops import arithmetic, creation, factorizations, indexing, normalization, reductions
 from tlflow.ops.attention import attention
 from tlflow.ops.convolution import average_pool, convolve, max_pool
+from tlflow.ops.determinants import determinant
 from tlflow.ops.einsum import SEMIRINGS, einsum
 from tlflow.ops.products import linear
 
@@ -94,6 +95,7 @@ OTHERS = {
     "long attention": (lambda x: attention(x, x, x, True), [normal(3, 300, 4)]),
     "pooled matrix": (lambda x: (max_pool(x, 2, 3, 2, 1), average_pool(x, 1, 2, 1, 1)), [normal(7, 6)]),
     "convolution in f64": (lambda x, w: convolve(g.cast(x, g.DType.f64), w, 1, 2), [IMAGES, normal(2, 4, 2, 2)]),
+    "equal values": (lambda x: reductions.deviation(x, 1), [np.full((2, 250), 1234.1)]),
     "rms_norm": (normalization.rms_norm, [normal(3, 4), normal(4)]),
     "reductions": (
         lambda x: [f(x, 1) for f in (reductions.argmax, reductions.product, reductions.log_sum_exp, g.cumulative_sum)],
@@ -107,7 +109,7 @@ OTHERS = {
     "random": (lambda key: creation.uniform(g.fold_key(key, 1), [2, 9]), [-5]),
     "complex": (lambda x: arithmetic.absolute(einsum("bij,bkj", [g.exp(g.from_parts(x, 2 * x))] * 2)), [X / 4]),
     "halves": (lambda x: [g.cast(g.cast(x, half), x.dtype) for half in (g.DType.f16, g.DType.bf16)], [X]),
-    "determinant": (solvers.determinant, [normal(3, 4, 4)]),
+    "determinant": (determinant, [normal(3, 4, 4)]),
     "loop": (lambda x: g.loop(x.shape[0], [x], lambda t, c: [g.sin(c[0]) + indexing.select(x, 0, t)]), [X]),
     "loop that fills rows": (lambda x: g.loop(x.shape[0], [x, x, indexing.select(x, 0, 0)], filling_rows), [X]),
     "branch": (lambda x: g.branch(g.at_most(x.shape[0], x.shape[2]), lambda: [x + 1], lambda: [-x]), [X]),
@@ -149,6 +151,21 @@ def test_random_graph_with_its_gradients(seed, runtime):
     found = runtime(function)(arrays)
     for name, expected in interpret(function, arrays).items():
         np.testing.assert_allclose(found[name], expected, rtol=1e-9, atol=1e-9, err_msg=name)
+
+
+def test_a_graph_far_deeper_than_pythons_stack(runtime):
+    def chain(x):
+        for _ in range(1500):
+            x = g.transpose(g.sin(x) + x, [1, 0])
+        return x
+
+    assert_agrees(runtime, chain, [normal(3, 4)])
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_a_remainder_is_exact(dtype, runtime):
+    x, y = np.array([[1, 6, -6e4, 5], [0.1, 0.6, 6.2831855, np.inf]], dtype)
+    np.testing.assert_array_equal(evaluate(g.remainder, x, y, engine=runtime), np.fmod(x, y), strict=True)
 
 
 @pytest.mark.parametrize("wrong", [-1, 3])

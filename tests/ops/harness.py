@@ -1,8 +1,10 @@
-"""Holds an operation to its NumPy twin, and its gradient to finite differences in float64."""
+"""Holds an operation to its NumPy twin, and its gradients to finite differences in float64."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
+import pytest
 
 from tlflow import graph as g
 from tlflow.graph.oracle import interpret
@@ -43,6 +45,10 @@ def compiled(function):
     return run
 
 
+def variant(*values):
+    return pytest.param(*values, marks=pytest.mark.variant)
+
+
 def listed(result):
     return list(result) if isinstance(result, tuple | list) else [result]
 
@@ -71,7 +77,12 @@ def evaluate(operation, *arrays, engine=interpreted, symbolic=()):
 
 def gradient(operation, *arrays, engine=interpreted):
     """Of the result's sum, for the first array."""
-    return evaluate(lambda *xs: g.gradients([operation(*xs)], [g.constant(1.0)], xs[:1])[0], *arrays, engine=engine)
+    return evaluate(differentiated(operation), *arrays, engine=engine)
+
+
+def differentiated(operation, by=0):
+    """The operation that gives the gradient of this one's sum, for one operand."""
+    return lambda *xs: _gradients([operation(*xs)], [g.constant(1.0)], [xs[by]])[0]
 
 
 @dataclass
@@ -83,34 +94,60 @@ class Case:
     symbolic: tuple = ()
     tolerance: float = 1e-10
 
-    def check(self, engine):
+    def check(self, engine, orders=None):
+        """Higher orders are made of the same primitives as the first, so by default only the oracle takes them."""
         arrays = [np.asarray(x) for x in self.arrays]
-        floats = [k for k, x in enumerate(arrays) if x.dtype.kind in "fc" and self.differentiable]
         expected = [np.asarray(y) for y in listed(self.reference(*arrays))]
-        seeds = [_direction(y, 50 + k) for k, y in enumerate(expected)]
-        with g.staging() as stage:
-            inputs = _inputs(arrays, self.symbolic)
-            results = listed(self.operation(*inputs))
-            weights = [g.input(f"seed{k}", y.shape, y.dtype) for k, y in enumerate(results)]
-            found = g.gradients(results, weights, [inputs[k] for k in floats])
-        outputs = _named("y", results) | {f"grad{k}": x for k, x in zip(floats, found) if x is not None}
-        outputs |= _named("x", inputs)  # so that an input that only lends its shape is still bound
-        run = engine(g.Function(outputs, {}, stage.checks, stage.requirements))
-        given = _named("x", arrays) | _named("seed", [w.dtype.convert(s) for w, s in zip(weights, seeds, strict=True)])
-        values = run(given)
-        for k, y in enumerate(expected):
-            assert (values[f"y{k}"].shape, values[f"y{k}"].dtype.kind) == (y.shape, y.dtype.kind)
-            np.testing.assert_allclose(values[f"y{k}"], y, rtol=self.tolerance, atol=self.tolerance)
+        orders = orders or (2 if engine is interpreted else 1)
+        values = check_gradients(self.operation, arrays, engine, orders if self.differentiable else 0, self.symbolic)
+        for value, y in zip(values, expected, strict=True):
+            assert (value.shape, value.dtype.kind) == (y.shape, y.dtype.kind)
+            np.testing.assert_allclose(value, y, rtol=self.tolerance, atol=self.tolerance)
 
-        def objective(moved):
-            ys = run(given | moved)
-            return sum(np.vdot(seed, ys[f"y{k}"]).real for k, seed in enumerate(seeds))
 
-        for k in floats:
-            direction = _direction(arrays[k], 20 + k)
-            ahead, behind = (objective({f"x{k}": arrays[k] + sign * STEP * direction}) for sign in (1, -1))
-            slope = np.vdot(values[f"grad{k}"], direction).real if f"grad{k}" in values else 0
-            np.testing.assert_allclose(slope, (ahead - behind) / (2 * STEP), rtol=1e-6, atol=1e-7, err_msg=f"input {k}")
+def check_gradients(operation, arrays, engine=interpreted, orders=2, symbolic=()):
+    """Holds each order's gradients to finite differences of the order before, and returns the operation's results.
+
+    A gradient is a function of the operands and of its seeds, and the next order differentiates it by both.
+    """
+    given = _named("x", arrays)
+    with g.staging() as stage:
+        inputs = _inputs(arrays, symbolic)
+        results = _named("y", listed(operation(*inputs)))
+        sizes = {size: n for x, array in zip(inputs, arrays) for size, n in zip(x.shape, array.shape)}
+        sizes = {size: n for size, n in sizes.items() if isinstance(size, g.Size)}
+        leaves, levels = _floats(_named("x", inputs)), [_floats(results)]
+        for order in range(1, orders + 1):
+            seeds = {f"seed of {name}": g.input(f"seed of {name}", y.shape, y.dtype) for name, y in levels[-1].items()}
+            for name, seed in seeds.items():
+                like = np.zeros([g.substitute(size, sizes) for size in seed.shape], seed.dtype.storage)
+                given[name] = _direction(like, 50 + len(given)).astype(like.dtype)
+            found = _gradients(levels[-1].values(), seeds.values(), leaves.values())
+            levels.append({f"gradient {order} of {name}": grad for name, grad in zip(leaves, found)})
+            leaves = leaves | seeds
+    outputs = results | {name: y for level in levels for name, y in level.items()}
+    outputs |= _named("x", inputs)  # so that an input that only lends its shape is still bound
+    values = engine(g.Function(outputs, {}, stage.checks, stage.requirements))(given)
+    lower = g.Function({name: y for name, y in outputs.items() if name not in levels[-1]})
+    directions = {name: _direction(given[name], 20 + k) for k, name in enumerate(leaves)}
+    ahead, behind = (
+        interpret(lower, given | {name: given[name] + step * way for name, way in directions.items()})
+        for step in (STEP, -STEP)
+    )
+    for order, (level, grads) in enumerate(pairwise(levels), 1):
+        change = sum(np.vdot(given[f"seed of {name}"], ahead[name] - behind[name]).real for name in level)
+        slope = sum(np.vdot(values[name], way).real for name, way in zip(grads, directions.values()))
+        np.testing.assert_allclose(slope, change / (2 * STEP), 1e-6, 1e-7, equal_nan=False, err_msg=f"order {order}")
+    return [values[name] for name in results]
+
+
+def _floats(nodes):
+    return {name: x for name, x in nodes.items() if x.dtype.is_float}
+
+
+def _gradients(outputs, seeds, leaves):
+    found = g.gradients(list(outputs), list(seeds), list(leaves))
+    return [g.zeros_like(x) if grad is None else grad for x, grad in zip(leaves, found)]
 
 
 def _direction(like, seed):

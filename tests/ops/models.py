@@ -22,6 +22,10 @@ class Model:
         initial = g.Function({name: x.initial for name, x in self.model.tensors.items()})
         return interpret(initial, dict.fromkeys(initial.inputs, 0))
 
+    def staged(self, method, arguments, training=True):
+        step = Step(training=training, seed=0, step=0, first_row=0)
+        return self.model.stage(method, arguments, self.tensors, step=step)
+
     def function(self, arrays, method="forward", training=True, symbolic=(), differentiated=True):
         """Gives `output`, `d NAME` for each parameter and float argument, and `new NAME` for each changed buffer.
 
@@ -29,8 +33,7 @@ class Model:
         """
         with g.staging() as stage:
             arguments = {name: _argument(name, np.asarray(x), symbolic) for name, x in arrays.items()}
-            step = Step(training=training, seed=0, step=0, first_row=0)
-            staged = self.model.stage(method, arguments, self.tensors, step=step)
+            staged = self.staged(method, arguments, training)
             outputs = {"output": staged.output} | {f"new {name}": x for name, x in staged.updates.items()}
             if differentiated:
                 leaves = {name: self.tensors[name] for name in self.parameters} | arguments

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from scipy import linalg, special
 
-from tests.ops.harness import interpreted, normal
+from tests.ops.harness import check_gradients, interpreted, normal
 from tests.ops.models import Model
+from tlflow import graph as g
 from tlflow.lang.builtins import algebra, network, tensors
 from tlflow.lang.builtins.table import BUILTINS
 
@@ -128,7 +129,7 @@ EXPRESSIONS = {
     "s.cholesky()": np.linalg.cholesky(S),
     "x.lu().0.matmul(x.lu().1).matmul(x.lu().2)": X,
     "x.qr().0.matmul(x.qr().1)": X,
-    "x.svd(eps = 1e-6).1": linalg.svdvals(X),
+    "x.svd(eps = 1e-13).1": linalg.svdvals(X),
     "s.eigh().0": linalg.eigvalsh(S),
     "x.eig().0.prod()": np.linalg.det(X) + 0j,
     "s.solve(x)": np.linalg.solve(S, X),
@@ -136,10 +137,27 @@ EXPRESSIONS = {
     "s.inverse() * s.det()": np.linalg.inv(S) * np.linalg.det(S),
 }
 
+# For builtins whose gradient the expressions above never use, or undo.
+DIFFERENTIATED = [
+    *EXPRESSIONS,
+    "x.relu().sumall().sin()",
+    "x.dropout(0.3)",
+    "x.pad_to_match(1, x.cat(x, 1))",
+    "x.select(1, 2).reshape([3, 1]).transpose()",
+    "x.lu().1 * x.lu().2",
+    "x.qr().0 * x.qr().1",
+    "x.svd().0.abs() * x.svd().2.abs()",
+    "s.eigh().1.abs()",
+    "x.eig().1.abs()",
+]
+CREATING = "zeros zeros_like ones ones_like full full_like rand rand_like randn randn_like eye arange linspace"
+STEPPING = "sign floor ceil trunc round argmax argmin eq ne lt le gt ge logical_and logical_or logical_xor logical_not"
+WITHOUT_GRADIENT = {f"Tensor::{name}" for name in CREATING.split()} | {f"Tensor.{name}" for name in STEPPING.split()}
+
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    methods = [f"fn case{k}(self, x: Tensor) -> Tensor {{ {PRELUDE} {text} }}" for k, text in enumerate(EXPRESSIONS)]
+    methods = [f"fn case{k}(self, x: Tensor) -> Tensor {{ {PRELUDE} {text} }}" for k, text in enumerate(DIFFERENTIATED)]
     path = tmp_path_factory.mktemp("builtins") / "cases.tl"
     path.write_text("struct Cases { n: i64 } impl Cases { fn new() -> Cases { Cases(0) } " + "\n".join(methods) + "}")
     return Model(path, "Cases")
@@ -161,9 +179,32 @@ def test_every_expression_in_a_program(project):
         np.testing.assert_allclose(re_part + 1j * im_part, expected, rtol=1e-5, atol=1e-5, err_msg=text)
 
 
-def test_no_builtin_is_left_out():
+@pytest.mark.parametrize(("number", "text"), list(enumerate(DIFFERENTIATED)))
+def test_gradients_to_the_second_order(number, text, model):
+    check_gradients(lambda x: model.staged(f"case{number}", {"x": x}).output, [X.astype(np.float64)])
+
+
+def declared():
     groups = (tensors.create, tensors.elementwise, tensors.reduce, tensors.shape, network.network)
     groups += (algebra.contract, algebra.linear)
-    declared = {each.name for found in BUILTINS.values() for each in found if any(each.group is x for x in groups)}
-    calls = re.findall(r"(Tensor::|\.|\b)(\w+)\(", PRELUDE + " ".join(EXPRESSIONS))
-    assert declared <= {f"Tensor.{name}" if how == "." else how + name for how, name in calls}
+    return {each.name for found in BUILTINS.values() for each in found if any(each.group is x for x in groups)}
+
+
+def called(texts):
+    calls = re.findall(r"(Tensor::|\.|\b)(\w+)\(", " ".join(texts))
+    return {f"Tensor.{name}" if how == "." else how + name for how, name in calls}
+
+
+def test_no_builtin_is_left_out():
+    assert declared() <= called([PRELUDE, *EXPRESSIONS])
+
+
+def test_no_builtins_gradient_is_left_out(model):
+    def has_gradient(number):
+        with g.staging():
+            x = g.input("x", X.shape, g.DType.f64)
+            output = model.staged(f"case{number}", {"x": x}).output
+            return g.gradients([output], [g.constant(1.0)], [x])[0] is not None
+
+    texts = [text for number, text in enumerate(DIFFERENTIATED) if has_gradient(number)]
+    assert declared() - called(texts) <= WITHOUT_GRADIENT

@@ -6,19 +6,22 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from tests.ops.harness import Case, complex_normal, evaluate, gradient, normal
+from tests.ops.harness import Case, complex_normal, evaluate, gradient, normal, variant
 from tlflow import graph as g
 from tlflow.errors import TlflowError
 from tlflow.ops import factorizations, lapack, solvers
 from tlflow.ops.arithmetic import absolute, sign
+from tlflow.ops.determinants import determinant
 from tlflow.ops.matrices import adjoint, as_column, as_row
 from tlflow.ops.products import matmul
 from tlflow.ops.reductions import total
 from tlflow.ops.shapes import diagonal
 
-SQUARE = [(4, 4), (1, 1), (0, 0), (2, 3, 3), (0, 2, 2)]
-ANY = [*SQUARE, (5, 3), (2, 3, 5), (3, 0), (0, 3)]
-REAL_AND_COMPLEX = pytest.mark.parametrize("sample", [normal, complex_normal])
+SMALL_OR_EMPTY = [*map(variant, [(1, 1), (0, 0), (2, 3, 3), (0, 2, 2)])]
+SQUARE = [(4, 4), *SMALL_OR_EMPTY]
+ANY = [(2, 3, 5), *map(variant, [(4, 4), (5, 3), (3, 0), (0, 3)]), *SMALL_OR_EMPTY]
+REAL_AND_COMPLEX = pytest.mark.parametrize("sample", [normal, variant(complex_normal)])
+FIRST_FORM, *OTHER_FORMS = itertools.product([True, False], repeat=4)
 
 
 def check(engine, ours, twin, *arrays):
@@ -44,7 +47,7 @@ class TestSquare:
         check(engine, solvers.inverse, np.linalg.inv, sample(*shape))
 
     def test_determinant(self, shape, sample, engine):
-        check(engine, solvers.determinant, np.linalg.det, sample(*shape))
+        check(engine, determinant, np.linalg.det, sample(*shape))
 
     def test_eigh(self, shape, sample, engine):
         def ours(a):
@@ -111,7 +114,7 @@ class TestRectangular:
 
 
 @REAL_AND_COMPLEX
-@pytest.mark.parametrize("form", list(itertools.product([True, False], repeat=4)), ids=str)
+@pytest.mark.parametrize("form", [FIRST_FORM, *map(variant, OTHER_FORMS)], ids=str)
 def test_triangular_solve(form, sample, engine):
     lower, left, transpose, unit = form
 
@@ -125,7 +128,7 @@ def test_triangular_solve(form, sample, engine):
     check(engine, lambda a, b: solvers.triangular_solve(a, b, *form), twin, sample(2, 3, 3) + 3 * np.eye(3), b)
 
 
-@pytest.mark.parametrize("size", [0, 1, 3])
+@pytest.mark.parametrize("size", [0, variant(1), 3])
 def test_a_vector_is_a_right_hand_side(size, engine):
     a, b = np.tril(normal(2, size, size)), normal(size)
     check(engine, solvers.solve, np.linalg.solve, a, b)
@@ -133,7 +136,7 @@ def test_a_vector_is_a_right_hand_side(size, engine):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64])
-@pytest.mark.parametrize("shape", [(150, 70), (70, 150), (300, 20)], ids=str)
+@pytest.mark.parametrize("shape", [(150, 70), variant((70, 150)), variant((300, 20))], ids=str)
 def test_larger_factors_in_single_precision_give_the_matrix_back(shape, dtype, engine):
     def products(a):
         (p, lower, upper), (u, s, vh) = factorizations.lu(a), factorizations.svd(a)
@@ -150,20 +153,24 @@ def test_larger_factors_in_single_precision_give_the_matrix_back(shape, dtype, e
     [([[1.0, 2], [2, 4]], [[4, -2], [-2, 1]]), ([[0.0]], [[1]]), (np.zeros((3, 3)), np.zeros((3, 3)))],
 )
 def test_a_singular_matrix_has_a_determinant_with_a_gradient(a, cofactors, engine):
-    assert evaluate(solvers.determinant, a, engine=engine) == 0
-    np.testing.assert_allclose(gradient(solvers.determinant, a, engine=engine), cofactors, atol=1e-12)
+    assert evaluate(determinant, a, engine=engine) == 0
+    np.testing.assert_allclose(gradient(determinant, a, engine=engine), cofactors, atol=1e-12)
 
 
 @pytest.mark.parametrize(
-    "vectors", [lambda a, eps: factorizations.eigh(a, eps)[1], lambda a, eps: factorizations.svd(a, eps)[0]]
+    ("vectors", "without_gaps"),
+    [
+        (lambda a, eps: factorizations.eigh(a, eps)[1], [0, 0]),
+        (lambda a, eps: factorizations.svd(a, eps)[0], [1, 0.25]),
+    ],
 )
-def test_eps_bounds_the_gradient_at_close_values(vectors):
+def test_eps_bounds_the_gradient_at_close_values(vectors, without_gaps):
     def steepest(gap, eps, scale=1.0):
         weights = g.literal([[1.0, 2], [3, 5]])
         return scale * abs(gradient(lambda a: vectors(a, eps) * weights, scale * np.diag([1, 1 + gap]))).max()
 
     assert steepest(1e-9, 0) > 1e8
-    assert steepest(1e-9, 1e-6) < 1 and steepest(0, 0) < 1
+    assert [steepest(1e-9, 1e-6), steepest(0, 0)] == pytest.approx(without_gaps, abs=0.01)
     assert steepest(0.5, 1e-12, scale=1e-9) == pytest.approx(steepest(0.5, 0))
 
 
@@ -181,7 +188,7 @@ SINGULAR = np.array([np.eye(2), [[1, 2], [2, 4]]])
             (operation, [[[1, 0], [np.nan, 1]]], "holds NaN or infinity")
             for operation in (factorizations.cholesky, factorizations.svd, factorizations.eigh, factorizations.eig)
         ),
-        (solvers.determinant, [normal(2, 3)], r"`det` needs square matrices, but gets \[2, 3\]"),
+        (determinant, [normal(2, 3)], r"`det` needs square matrices, but gets \[2, 3\]"),
         (factorizations.qr, [normal(3)], "must have rank 2 or more"),
         (solvers.solve, [normal(3, 3), normal(2, 3)], r"for a right-hand side of shape \[2, 3\]"),
         (lambda a: factorizations.svd(a, -1), [normal(2, 2)], "must not be negative"),

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy import special
 
-from tests.ops.harness import Case, evaluate, gradient, normal, positive
+from tests.ops.harness import Case, evaluate, gradient, normal, positive, variant
 from tlflow import graph as g
 from tlflow.compiler import Options, plan_function
 from tlflow.errors import TlflowError
-from tlflow.ops import attention, normalization, products, relu
+from tlflow.ops import attention, normalization, products, reductions, relu
 from tlflow.ops.convolution import average_pool, convolve, max_pool
 
 
@@ -40,10 +40,28 @@ def test_layer_norm(engine):
     Case(normalization.layer_norm, lambda x, a, b: standardized(x, -1) * a + b, arrays, symbolic=(3, 5)).check(engine)
 
 
-def test_layer_norm_keeps_its_digits_far_from_zero(engine):
-    arrays = [x.astype(np.float32) for x in (normal(64) + 1000, np.ones(64), np.zeros(64))]
-    expected = standardized(arrays[0].astype(float), -1)
-    assert evaluate(normalization.layer_norm, *arrays, engine=engine) == pytest.approx(expected, abs=1e-3)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_norms_of_equal_values_are_zero(dtype, engine):
+    def norms(x, ones, zeros):
+        rows = g.transpose(x, [1, 0])
+        of_batch = normalization.batch_norm(rows, *(g.narrow(v, 0, 0, 4) for v in (ones, zeros, zeros, ones)), True)
+        return normalization.layer_norm(x, ones, zeros), of_batch[0], reductions.deviation(x, 1)
+
+    x = np.repeat([[1234.1], [-0.1], [7e20], [3e38]], 250, 1)
+    for found in evaluate(norms, *(v.astype(dtype) for v in (x, np.ones(250), np.zeros(250))), engine=engine):
+        assert not found.any()
+
+
+def test_norms_keep_their_digits_far_from_zero(engine):
+    def norms(x, gain, bias):
+        return normalization.layer_norm(x, gain, bias), reductions.variance(x, 1)
+
+    x = normal(3, 250) + np.array([[1e3], [1e7], [0]])
+    x[2, 0] = 1e6
+    arrays = [v.astype(np.float32) for v in (x, np.ones(250), np.zeros(250))]
+    unit, variance = evaluate(norms, *arrays, engine=engine)
+    np.testing.assert_allclose(unit, standardized(arrays[0].astype(float), -1), rtol=1e-6, atol=1e-7)
+    np.testing.assert_allclose(variance, arrays[0].astype(float).var(1, ddof=1), rtol=1e-6)
 
 
 def test_rms_norm(engine):
@@ -106,7 +124,7 @@ def windows(x, kernel, stride, padding, dilation=1, fill=0):
         ((5, 4, 7), (4, 2, 4), 1, 3, 1, 2),
     ],
 )
-@pytest.mark.parametrize("symbolic", [(), (5, 7)], ids=["static", "symbolic"])
+@pytest.mark.parametrize("symbolic", [(), variant((5, 7))], ids=["static", "symbolic"])
 def test_convolution(image, weight, padding, stride, dilation, groups, symbolic, engine):
     def twin(x, w):
         patches = np.split(windows(x, w.shape[2:], stride, padding, dilation), groups, 1)
@@ -144,7 +162,16 @@ def test_the_first_largest_element_gets_the_gradient(engine):
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize(
     ("queries", "keys", "symbolic"),
-    [(7, 7, ()), (1, 7, (7,)), (7, 9, (7, 9)), (300, 300, ()), (260, 290, (260, 290)), (530, 540, (540,))],
+    [
+        (7, 7, ()),
+        (1, 7, (7,)),
+        variant(7, 9, (7, 9)),
+        variant(256, 256, ()),  # the most queries that are taken at once
+        (257, 257, ()),
+        variant(384, 384, ()),  # whole blocks
+        variant(260, 290, (260, 290)),
+        variant(530, 540, (540,)),  # more blocks than causal parts
+    ],
 )
 def test_attention(queries, keys, symbolic, causal, engine):
     def twin(q, k, v):

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.ops.harness import Case, evaluate, integers, normal
+from tests.ops.harness import Case, evaluate, integers, normal, variant
 from tlflow import graph as g
 from tlflow.errors import TlflowError
 from tlflow.ops import indexing, shapes
@@ -80,7 +80,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("symbolic", [(), (3, 5)], ids=["static", "symbolic"])
+@pytest.mark.parametrize("symbolic", [variant(()), (3, 5)], ids=["static", "symbolic"])
 @pytest.mark.parametrize("name", CASES)
 def test_value_and_gradient(name, symbolic, engine):
     Case(*CASES[name], symbolic=symbolic).check(engine)
