@@ -14,7 +14,7 @@ from tlflow.backends.cpu import targets
 from tlflow.compiler import Options, cache, compile_function, machine
 from tlflow.compiler.cache import Build, cached_program
 from tlflow.dependencies import Dependencies
-from tlflow.errors import TlflowError
+from tlflow.errors import Place, TlflowError
 
 X = np.arange(5, dtype=np.float32)
 
@@ -94,6 +94,29 @@ def test_a_file_that_changes_during_the_build_leaves_no_entry(tmp_path, monkeypa
         builds(Scaling(1, str(file)), 4)
     file.write_text("3")
     assert builds(Scaling(1, str(file)), 3)
+
+
+def checked_in_a_loop(line):
+    def body(counter, carried):
+        stage.place = Place("model.tl", line)
+        g.check(carried[0] > 0, carried[0], "{value} is too small")
+        stage.place = None
+        return [carried[0] - 1]
+
+    with g.staging() as stage:
+        [x] = g.loop(3, [g.input("x", [])], body)
+    return g.Function({"y": x}, {}, stage.checks)
+
+
+def test_equal_graphs_keep_the_places_of_the_checks_in_their_loops():
+    for line in (1, 2):
+        with pytest.raises(TlflowError, match=f"model.tl:{line}: 0 is too small"):
+            compile_function(checked_in_a_loop(line))({"x": np.array(1, np.float32)})
+
+
+def test_equal_graphs_keep_names_that_look_like_a_loops_counter():
+    for name in ("turn1", "turn2"):
+        assert list(compile_function(g.Function({"y": g.input(name, [5]) * 2})).inputs) == [name]
 
 
 @pytest.mark.parametrize("pattern", ["*.json", "*o"])

@@ -67,5 +67,11 @@ class Function:
         counters: dict[str, str] = {}
         text = re.sub(r"\bturn\d+\b", lambda match: counters.setdefault(match[0], f"turn{len(counters)}"), repr(self))
         limits = sorted((str(size), size.bounds) for size in self.variables)
-        places = [check.place for check in self.checks], [r[1:] for r in self.requirements]
-        return hashlib.sha256(f"{text}{limits}{places}".encode()).hexdigest()
+        names = [*self.inputs, *self.outputs]  # again, since one may look like a counter
+        return hashlib.sha256(f"{text}{limits}{names}{self._places()}".encode()).hexdigest()
+
+    def _places(self) -> list[object]:
+        """What a failure can report, inside loops too."""
+        attributes = (value for check in self.checks for value in vars(check.op).values())
+        inner = [body._places() for body in attributes if isinstance(body, Function)]
+        return [[check.place for check in self.checks], [r[1:] for r in self.requirements], inner]
