@@ -15,11 +15,11 @@ from tlflow.compiler import Program
 from tlflow.errors import CheckFailed, TlflowError
 from tlflow.tensorfile import as_numbers
 from tlflow.training import names
+from tlflow.training.inference_specs import ForwardSpec
 from tlflow.training.metrics import Evaluation
 from tlflow.training.observer import Observer
 from tlflow.training.programs import threads_for
 from tlflow.training.run import Run
-from tlflow.training.specs import ForwardSpec
 from tlflow.training.trained import TrainedModel
 
 

@@ -111,15 +111,15 @@ def _digest(data: bytes) -> str:
 
 @cache
 def _compiler_digest() -> str:
-    trees = (os.walk(folder) for folder in (str(Path(__file__).parents[1]), *import_module("tlflow.runtime").__path__))
-    paths = {
-        Path(folder, name)
-        for tree in trees
-        for folder, _, names in tree
-        for name in names
-        if name.endswith(_SOURCE_SUFFIXES)
-    }
-    return _digest(b"\0".join(path.read_bytes() for path in sorted(paths, key=str)))
+    """Every start pays for this, and `pathlib` would double its time."""
+    digest = hashlib.sha256()
+    for root in (str(Path(__file__).parents[1]), *import_module("tlflow.runtime").__path__):
+        for folder, _, names in sorted(os.walk(root)):
+            for name in sorted(names):
+                if name.endswith(_SOURCE_SUFFIXES):
+                    with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                        digest.update(file.read() + b"\0")
+    return digest.hexdigest()
 
 
 def _find(spec: Spec, options: Options) -> Program | None:

@@ -15,8 +15,8 @@ from tlflow.data.tokenizers import Tokenizer
 from tlflow.errors import TlflowError
 from tlflow.tensorfile import Array
 from tlflow.training import names
+from tlflow.training.inference_specs import DecodingSpec, NewCacheSpec
 from tlflow.training.programs import threads_for
-from tlflow.training.specs import DecodingSpec, NewCacheSpec
 from tlflow.training.trained import TrainedModel
 
 _MOST_HELD_TOKENS = 8  # no character takes more, so a longer run of U+FFFD is the text itself

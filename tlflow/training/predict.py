@@ -16,8 +16,8 @@ from tlflow.errors import CheckFailed, TlflowError
 from tlflow.tensorfile import Array
 from tlflow.training import names
 from tlflow.training.evaluator import data_arrays, in_data_terms
+from tlflow.training.inference_specs import PredictionSpec
 from tlflow.training.programs import threads_for
-from tlflow.training.specs import PredictionSpec
 from tlflow.training.trained import TrainedModel
 
 _ROWS_IN_A_PIECE = 4096

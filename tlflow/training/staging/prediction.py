@@ -6,7 +6,7 @@ from tlflow import graph as g
 from tlflow.compiler import Build
 from tlflow.errors import TlflowError
 from tlflow.training import names
-from tlflow.training.specs import ForwardSpec, PredictionSpec
+from tlflow.training.inference_specs import ForwardSpec, PredictionSpec
 from tlflow.training.staging.model import batch_size, data_nodes, scalar
 
 
