@@ -25,7 +25,7 @@ def _restage_each_hit():
     def find_and_compare(spec, options):
         program = find(spec, options)
         if program is not None:
-            assert program.manifest["fingerprint"] == spec.build().fingerprint, f"a stale program for {spec}"
+            assert program.fields["fingerprint"] == spec.build().fingerprint, f"a stale program for {spec}"
         return program
 
     with pytest.MonkeyPatch.context() as patch:

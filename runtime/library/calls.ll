@@ -74,13 +74,13 @@ define internal i32 @tl.enter(ptr %workspace, ptr %entry_point, ptr %arguments, 
                               ptr %describe, ptr %given_sizes) noinline nounwind {
 entry:
   %job = alloca %job
-  %team = alloca [192 x i8], align 64 ; as in team.ll
+  %team = alloca [192 x i8], align 64 ; as in threads.ll
   %row_text = alloca [32 x i8]
   %value_text = alloca [32 x i8]
   %sizes_text = alloca [256 x i8]
   call void @llvm.memset(ptr %team, i8 0, i64 192, i1 false)
-  %give_way = getelementptr i8, ptr %team, i64 160
-  store ptr @sched_yield, ptr %give_way
+  %yield = getelementptr i8, ptr %team, i64 160
+  store ptr @sched_yield, ptr %yield
   %memory = call ptr @tl.memory(ptr %workspace)
   %beyond = getelementptr i8, ptr %memory, i64 63
   %arena = call ptr @llvm.ptrmask(ptr %beyond, i64 -64)

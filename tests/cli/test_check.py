@@ -9,7 +9,8 @@ import pytest
 
 import tlflow
 from tests.training.project import SMALL
-from tlflow.training import memory, state, trainer
+from tlflow.backends.cpu import backend
+from tlflow.training import memory, state
 
 
 def test_the_layer_tree_and_the_counts(project):
@@ -70,7 +71,7 @@ def test_memory_bytes_is_what_training_allocates(project, monkeypatch, overrides
         allocated.append(zeros(*arguments))
         return allocated[-1]
 
-    for module in (state, trainer):
+    for module in (state, backend):
         monkeypatch.setattr(module, "zeros", counted)
     project.train(*overrides)
     assert planned["memory_bytes"] == sum(array.nbytes for array in allocated)

@@ -24,7 +24,8 @@ def run_compiled(function, arrays, options=None, threads=1, sizes=None, fixed=No
     program = compile_function(function, options or Options(), fixed)
     stored = {name: np.array(op.dtype.encode(arrays[name]), order="C") for name, op in function.inputs.items()}
     call = program.bind(stored, threads, sizes=sizes)
-    call.arena[...] = 0xFF  # NaN, so that a read of what was never written shows
+    if call.arena is not None:
+        call.arena[...] = 0xFF  # NaN, so that a read of what was never written shows
     call.run()
     results = {**{name: stored[name] for name in function.updates}, **call.outputs}
     return {name: {**function.updates, **function.outputs}[name].dtype.decode(x) for name, x in results.items()}

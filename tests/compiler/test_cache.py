@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from tlflow import graph as g
+from tlflow.backends import machine
 from tlflow.backends.cpu import targets
-from tlflow.compiler import Options, cache, compile_function, machine
+from tlflow.compiler import Options, cache, compile_function
 from tlflow.compiler.cache import Build, cached_program
 from tlflow.dependencies import Dependencies
 from tlflow.errors import Place, TlflowError

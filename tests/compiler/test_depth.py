@@ -10,7 +10,7 @@ import pytest
 from tests.compiler.engine import random_arrays, run_compiled
 from tlflow import graph as g
 from tlflow.compiler import Options, plan_function
-from tlflow.schedule.plan import flattened
+from tlflow.schedule.commands import flattened
 
 MOST_GPU_PARAMETERS = 4096 // 8
 
@@ -40,7 +40,7 @@ def test_a_sum_of_many_tensors(total, shape, shallow_stack):
     function = g.Function({"y": total([g.input(f"x{k}", shape) for k in range(700)])})
     arrays = random_arrays(function)
     np.testing.assert_allclose(run_compiled(function, arrays)["y"], sum(arrays.values()), atol=2e-4)
-    launches = plan_function(function, Options(device="cuda")).schedule.steps
+    launches = plan_function(function, Options(device="cuda")).schedule.commands
     assert max(len(launch.buffers) for launch, _ in flattened(launches)) < MOST_GPU_PARAMETERS
 
 

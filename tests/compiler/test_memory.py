@@ -10,8 +10,8 @@ from tests.compiler.steps import REFERENCE_STEPS, mlp, planned
 from tlflow import graph as g
 from tlflow.compiler import Options
 from tlflow.compiler.cache import plan_function
+from tlflow.schedule import verify
 from tlflow.schedule.memory import ALIGNMENT, Block, pack
-from tlflow.schedule.verify import verify_memory
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -29,7 +29,7 @@ def test_blocks_that_live_at_once_never_overlap(seed):
 def test_a_random_graphs_plan_is_aligned_and_valid(seed):
     schedule = plan_function(random_function(seed), sizes={"B": 7} if seed % 2 else {}).schedule
     assert all(slot.start % ALIGNMENT == 0 for slot in schedule.arena.slots.values())
-    verify_memory(schedule)
+    verify.memory(schedule)
 
 
 @pytest.mark.parametrize("name", REFERENCE_STEPS)
@@ -51,6 +51,6 @@ def test_a_chain_of_elementwise_work_reuses_one_buffer():
 
 def test_a_run_time_batch_gives_a_formula():
     plan = mlp(300, 20, 30).plan(any_batch=True)
-    assert g.variables(plan.arena_formula) == {g.variable("B", 1, 300)}
+    assert g.variables(plan.arena_formula(1)) == {g.variable("B", 1, 300)}
     one, two, three = (plan.arena_bytes({"B": batch}) for batch in (100, 200, 300))
     assert three - two == two - one >= 100 * 30 * 4

@@ -7,12 +7,13 @@ import pytest
 from tests.compiler.steps import REFERENCE_STEPS, gpt, planned
 from tlflow import graph as g
 from tlflow.compiler.cache import plan_function
+from tlflow.compiler.pipeline import listing
+from tlflow.schedule.commands import stages_of
 from tlflow.schedule.nest import Load
-from tlflow.schedule.plan import stages_of
 
 
 def stages(plan):
-    return [stage for stage, _ in stages_of(plan.schedule.steps)]
+    return [stage for stage, _ in stages_of(plan.schedule.commands)]
 
 
 @pytest.mark.parametrize(("name", "most"), [("tiny", 24), ("mlp", 24), ("wide", 28), ("cnn", 44), ("gpt", 260)])
@@ -49,7 +50,7 @@ def test_images_lie_channels_last():
 def test_equal_layers_share_their_code():
     few, many = (gpt(4, layers, 16, 32).plan() for layers in (3, 9))
     assert many.kernels > 2 * few.kernels
-    assert many.emit("llvm").count("\ndefine") == few.emit("llvm").count("\ndefine")
+    assert listing([many], "llvm").count("\ndefine") == listing([few], "llvm").count("\ndefine")
 
 
 def innermost_loops(assembly):
@@ -62,7 +63,7 @@ def innermost_loops(assembly):
 
 @pytest.mark.parametrize(("name", "target"), [("gpt", "avx512"), ("cnn", "avx512"), ("mlp", "avx2")])
 def test_no_libm_call_and_no_spill_in_a_tile(name, target):
-    assembly = planned(name, target).emit("asm")
+    assembly = listing([planned(name, target)], "asm")
     assert set(re.findall(r"(\w+)@PLT", assembly)) <= {"memset", "memcpy"}
     hot = [loop for loop in innermost_loops(assembly) if loop.count("vfmadd231ps") >= 8 and "vdiv" not in loop]
     assert len(hot) >= 3

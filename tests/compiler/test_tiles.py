@@ -14,7 +14,7 @@ from tlflow.compiler import Options
 from tlflow.compiler.cache import plan_function
 from tlflow.graph.oracle import interpret
 from tlflow.ops.convolution import convolve
-from tlflow.schedule.plan import stages_of
+from tlflow.schedule.commands import stages_of
 from tlflow.training import names
 from tlflow.training.evaluator import data_arrays
 from tlflow.training.hyperparameters import hyperparameters
@@ -26,7 +26,7 @@ EPILOGUES = {
 
 
 def tiles(function, options=None, sizes=None):
-    stages = stages_of(plan_function(function, options, sizes).schedule.steps)
+    stages = stages_of(plan_function(function, options, sizes).schedule.commands)
     return [stage.nest.tile for stage, _ in stages if stage.nest.tile]
 
 
@@ -39,7 +39,7 @@ CASES = {
     "in place": (product("ik,kj->ij", i=24, j=64, k=20), lambda t: not t.packs),
     "transposed": (product("ik,jk->ij", i=50, j=112, k=45), lambda t: t.packs),
     "ragged": (product("ki,kj->ij", i=37, j=101, k=33), lambda t: t.packs),
-    "in blocks of depth": (product("ik,jk->ij", i=530, j=64, k=9001), lambda t: t.depth < 9001),
+    "in blocks of depth": (product("ik,jk->ij", i=530, j=64, k=9001), lambda t: t.kc < 9001),
     "deferred": (product("bik,bkj->bij", "dividing", b=3, i=41, j=203, k=70), lambda t: t.defers),
     "prefetched": (product("ik,kj->ij", "dividing", i=301, j=1100, k=130), lambda t: t.prefetches),
     "f64": (product("ik,jk->ij", "dividing", g.DType.f64, i=67, j=45, k=90), lambda t: t.packs),
@@ -106,7 +106,7 @@ def test_a_whole_step_has_the_oracles_result_and_the_same_bits_on_any_threads(tr
 @pytest.mark.parametrize("monoid", [g.SUM, g.MAX])
 def test_a_long_reduction_is_shared_out(monoid):
     function = g.Function({"y": g.reduce(monoid, g.input("x", [48, 300, 7]), [0, 1])})
-    assert [stage.label for stage, _ in stages_of(plan_function(function).schedule.steps)] == [
+    assert [stage.label for stage, _ in stages_of(plan_function(function).schedule.commands)] == [
         "reduce[16, 7]",
         "reduce[7]",
     ]

@@ -5,12 +5,14 @@ from dataclasses import replace
 import pytest
 
 from tlflow import graph as g
+from tlflow.backends.cpu import generator
 from tlflow.compiler import plan_function
 from tlflow.graph import DType, Node
 from tlflow.graph.verify import InvalidGraph
+from tlflow.schedule import verify
+from tlflow.schedule.commands import Kernel, Repeat, flattened, stages_of
 from tlflow.schedule.nest import Load
-from tlflow.schedule.plan import Kernel, Repeat, flattened, stages_of
-from tlflow.schedule.verify import InvalidSchedule, verify_barriers, verify_memory
+from tlflow.schedule.verify import InvalidSchedule
 
 
 def tensor(*shape, dtype=DType.f32):
@@ -65,11 +67,11 @@ def network(rows=300):
 
 def with_each_load_changed(schedule, change):
     """Yields after changing one load at a time."""
-    for stage, _ in stages_of(schedule.steps):
+    for stage, _ in stages_of(schedule.commands):
         nest = stage.nest
         for number, value in enumerate(nest.body):
             if isinstance(value, Load) and (changed := change(value)) != value:
-                stage.nest = replace(nest, body=(*nest.body[:number], changed, *nest.body[number + 1 :]))
+                stage.nest = nest.with_value(number, changed)
                 yield
         stage.nest = nest
 
@@ -88,24 +90,24 @@ def test_a_load_out_of_bounds_is_rejected(change, rows):
     schedule, tried = network(rows), 0
     for _ in with_each_load_changed(schedule, change):
         with pytest.raises(InvalidSchedule, match="is outside"):
-            verify_memory(schedule)
+            verify.bounds(schedule)
         tried += 1
     assert tried
 
 
 def test_a_store_out_of_bounds_is_rejected():
     schedule = network()
-    schedule.arguments[-1].count -= 1
+    schedule.commands[-1].writes[0].count -= 1
     with pytest.raises(InvalidSchedule, match="is outside"):
-        verify_memory(schedule)
+        verify.bounds(schedule)
 
 
 def test_live_buffers_that_overlap_are_rejected():
     schedule = network()
-    *_, first, second, _ = (stage.writes[0] for stage, _ in stages_of(schedule.steps))
+    *_, first, second, _ = (stage.writes[0] for stage, _ in stages_of(schedule.commands))
     schedule.arena.slots[second] = schedule.arena.slots[first]
     with pytest.raises(InvalidSchedule, match="writes over"):
-        verify_memory(schedule)
+        verify.memory(schedule)
 
 
 def test_a_buffer_that_is_overwritten_before_its_last_use_is_rejected():
@@ -113,10 +115,10 @@ def test_a_buffer_that_is_overwritten_before_its_last_use_is_rejected():
     product = g.contract("ik,kj->ij", g.exp(x), g.tanh(y))
     schedule = plan_function(g.Function({"y": g.contract("ik,kj->ij", product, g.sin(x))})).schedule
     slots = schedule.arena.slots
-    first, second = (stage.writes[0] for stage, _ in list(stages_of(schedule.steps))[:2])
+    first, second = (stage.writes[0] for stage, _ in list(stages_of(schedule.commands))[:2])
     slots[second] = slots[first]
     with pytest.raises(InvalidSchedule, match="was overwritten"):
-        verify_memory(schedule)
+        verify.memory(schedule)
 
 
 def test_a_loop_that_overwrites_what_its_next_iteration_reads_is_rejected():
@@ -128,12 +130,12 @@ def test_a_loop_that_overwrites_what_its_next_iteration_reads_is_rejected():
         return [g.contract("ik,kj->ij", g.contract("ik,kj->ij", hidden, hidden), hidden)]
 
     schedule = plan_function(g.Function({"y": g.loop(count, [x], body)[0]})).schedule
-    [repeat] = [step for step in schedule.steps if isinstance(step, Repeat)]
-    slots, inside = schedule.arena.slots, [stage for stage, _ in stages_of(repeat.steps)]
+    [repeat] = [command for command in schedule.commands if isinstance(command, Repeat)]
+    slots, inside = schedule.arena.slots, [stage for stage, _ in stages_of(repeat.commands)]
     [invariant] = [buffer for buffer in inside[0].reads if buffer in slots]
     slots[inside[1].writes[0]] = slots[invariant]
     with pytest.raises(InvalidSchedule, match="was overwritten"):
-        verify_memory(schedule)
+        verify.memory(schedule)
 
 
 def test_a_slot_that_is_too_small_is_rejected():
@@ -141,15 +143,44 @@ def test_a_slot_that_is_too_small_is_rejected():
     buffer, slot = next(iter(schedule.arena.slots.items()))
     schedule.arena.slots[buffer] = slot._replace(end=slot.start + 64)
     with pytest.raises(InvalidSchedule, match="does not fit"):
-        verify_memory(schedule)
+        verify.memory(schedule)
 
 
 def test_each_missing_barrier_is_rejected():
     schedule = network()
-    waiting = [step for step, _ in flattened(schedule.steps) if isinstance(step, Kernel) and step.waits]
+    waiting = [
+        command for command, _ in flattened(schedule.commands) if isinstance(command, Kernel) and command.has_barrier
+    ]
     assert len(waiting) >= 2
     for kernel in waiting:
-        kernel.waits = False
+        kernel.has_barrier = False
         with pytest.raises(InvalidSchedule, match="barrier is missing"):
-            verify_barriers(schedule.steps, schedule.arena)
-        kernel.waits = True
+            verify.barriers(schedule)
+        kernel.has_barrier = True
+
+
+def test_a_node_that_no_group_computes_is_rejected():
+    schedule = network()
+    del schedule.region.groups[0]
+    with pytest.raises(InvalidSchedule, match="computed 0 times"):
+        verify.groups(schedule)
+
+
+def test_a_group_before_its_producer_is_rejected():
+    schedule = network()
+    schedule.region.groups.reverse()
+    with pytest.raises(InvalidSchedule, match="comes before"):
+        verify.order(schedule)
+
+
+def test_a_shared_kernel_with_one_result_is_rejected():
+    schedule = plan_function(g.Function({"y": g.reduce(g.SUM, g.input("x", [50]))})).schedule
+    schedule.commands[0].is_parallel = True
+    with pytest.raises(InvalidSchedule, match="cannot share"):
+        verify.sharing(schedule)
+
+
+def test_a_pass_that_breaks_the_schedule_is_blamed(monkeypatch):
+    monkeypatch.setattr(generator, "place_barriers", lambda schedule: None)
+    with pytest.raises(InvalidSchedule, match="in the pass `barriers`"):
+        network()

@@ -8,8 +8,8 @@ from contextlib import suppress
 import pytest
 
 from tests.training.project import project  # noqa: F401
-from tlflow.compiler import gpu_plan
-from tlflow.schedule.target import Gpu
+from tlflow.backends.cuda import generator
+from tlflow.backends.cuda.targets import Gpu
 
 ON_HARDWARE = os.environ.get("TLFLOW_TEST_GPU") == "1"
 
@@ -50,7 +50,7 @@ def gpu(request):
 @pytest.fixture
 def used_bytes(driver):
     """What is allocated on the emulated GPU, once all garbage is gone."""
-    from tlflow.backends.cuda.driver import open_device
+    from tlflow.backends.cuda.loading.driver import open_device
 
     def measure():
         gc.collect()
@@ -62,5 +62,5 @@ def used_bytes(driver):
 
 @pytest.fixture
 def miniature(monkeypatch, tmp_path):
-    monkeypatch.setattr(gpu_plan, "GPU", gpu_plan.GPU._replace(gpu=MINIATURE))
+    monkeypatch.setattr(generator, "GPU", MINIATURE)
     monkeypatch.setenv("TLFLOW_CACHE", str(tmp_path / "cache"))

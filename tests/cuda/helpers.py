@@ -1,8 +1,8 @@
 from tests.compiler import engine
 from tlflow import graph as g
+from tlflow.backends.cuda.arranging.commands import MatrixProduct
 from tlflow.compiler import Options, plan_function
-from tlflow.schedule.gpu.plan import MatrixProduct
-from tlflow.schedule.plan import flattened
+from tlflow.schedule.commands import flattened
 
 CUDA = Options(device="cuda")
 
@@ -13,12 +13,12 @@ def assert_matches_oracle(function, arrays=None, **sizes):
 
 def launches(function, **sizes):
     """For each launch, `library` or the first words of its stages' labels."""
-    steps = [step for step, _ in flattened(plan_function(function, CUDA, sizes).schedule.steps)]
+    commands = [command for command, _ in flattened(plan_function(function, CUDA, sizes).schedule.commands)]
     return [
         "library"
-        if isinstance(step, MatrixProduct)
-        else " ".join(x.label.split()[0].split("[")[0] for x in step.stages)
-        for step in steps
+        if isinstance(command, MatrixProduct)
+        else " ".join(x.label.split()[0].split("[")[0] for x in command.stages)
+        for command in commands
     ]
 
 

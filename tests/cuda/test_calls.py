@@ -9,14 +9,12 @@ from tests.compiler.engine import assert_close, random_arrays
 from tests.compiler.random_graphs import random_function
 from tests.cuda.helpers import CUDA, assert_matches_oracle, outputs
 from tlflow import graph as g
-from tlflow.compiler import compile_function, keep, plan_function
+from tlflow.compiler import compile_function, plan_function
 from tlflow.errors import CheckFailed, TlflowError
 from tlflow.graph import DType
 from tlflow.graph.oracle import interpret
 from tlflow.ops import factorizations
-from tlflow.schedule.barriers import overlap
-from tlflow.schedule.gpu.streams import assign_streams
-from tlflow.schedule.plan import flattened
+from tlflow.schedule import verify
 
 
 def descent(layers=3):
@@ -37,7 +35,7 @@ def counter():
 def test_repeats_on_several_streams_equal_the_oracle(gpu):
     function = descent()
     program, arrays = compile_function(function, CUDA), random_arrays(function)
-    assert len({launch["stream"] for launch in program.manifest["launches"]}) > 1
+    assert len({launch["stream"] for launch in program.entry["launches"]}) > 1
     wanted = {}
     for _ in range(3):
         wanted = interpret(function, arrays | wanted)
@@ -49,7 +47,7 @@ def test_repeats_on_several_streams_equal_the_oracle(gpu):
 def test_a_step_is_one_launch_and_copies_nothing_that_is_kept(driver):
     function = descent()
     arrays = random_arrays(function)
-    call, kept = compile_function(function, CUDA).bind(arrays), keep(arrays.values(), 0)
+    call, kept = compile_function(function, CUDA).bind(arrays), CUDA.backend.keep(arrays.values())
     call.run(2)
     driver.counts.clear()
     call.run(3)
@@ -64,7 +62,7 @@ def test_kept_arrays_come_back_when_they_are_fetched(gpu):
     x = np.zeros(5, np.float32)
     first, second = (counter().bind({"x": x}) for _ in range(2))
     first.run(2)
-    kept = keep([x], 0)
+    kept = CUDA.backend.keep([x])
     first.run(2), second.run(3)
     assert x[0] == 2
     kept.fetch()
@@ -118,7 +116,7 @@ def test_lapack_runs_on_the_host_and_is_named(gpu):
         a = g.input("a", [3, 6, 6], DType.f64)
         square = g.contract("bik,bjk->bij", a, a)
         function = g.Function({"y": g.sin(factorizations.cholesky(square))}, {}, stage.checks)
-    assert [name for name, _ in compile_function(function, CUDA).on_host] == ["dpotrf"]
+    assert [name for name, _ in compile_function(function, CUDA).host_operations] == ["dpotrf"]
     assert_matches_oracle(function)
 
 
@@ -138,7 +136,7 @@ def test_calls_share_one_arena_and_all_is_freed(used_bytes):
 def test_what_does_not_fit_is_read_from_the_hosts_memory(driver, used_bytes):
     table, ids = np.arange(1 << 20, dtype=np.float32), np.array([5, 1 << 19])
     driver.memory_bytes = used_bytes() + (513 << 20)
-    kept = keep([ids, table], 0)
+    kept = CUDA.backend.keep([ids, table])
     assert kept.bytes_on_host == table.nbytes
     program = compile_function(outputs(g.take(g.input("table", table.shape), g.input("ids", [2], DType.i64))), CUDA)
     assert program({"table": table, "ids": ids})["y0"].tolist() == ids.tolist()
@@ -153,18 +151,16 @@ def test_a_full_gpu_is_an_error_that_it_survives(driver, used_bytes):
 
 
 @pytest.mark.parametrize("function", [descent(40), *(random_function(seed, steps=20) for seed in (0, 2, 3, 5, 8))])
-def test_streams_keep_every_pair_of_steps_that_share_memory_in_order(function, miniature):
-    schedule = plan_function(function, CUDA, {"B": 40}).schedule
-    insides = [[inner for inner, _ in flattened([step])] for step in schedule.steps]
-    touched, written = (
-        [[x for step in inside for x in getattr(step, side)] for inside in insides] for side in ("buffers", "writes")
-    )
-    before, last = [], {}
-    for k, turn in enumerate(assign_streams(schedule.steps, schedule.arena, 4)):
-        direct = [*turn.after, *last.get(turn.stream, [])]
-        before.append(set(direct).union(*(before[j] for j in direct)))
-        last[turn.stream] = [k]
-        for j in set(range(k)) - before[k]:
-            assert not overlap(written[k], touched[j], schedule.arena) and not overlap(
-                touched[k], written[j], schedule.arena
-            )
+def test_streams_keep_commands_that_share_memory_in_order(function, miniature):
+    verify.streams(plan_function(function, CUDA, {"B": 40}).schedule)
+
+
+def test_each_missing_wait_between_streams_is_rejected():
+    schedule = plan_function(descent(), CUDA).schedule
+    waiting = [command for command in schedule.commands if command.after]
+    assert waiting
+    for command in waiting:
+        after, command.after = command.after, []
+        with pytest.raises(verify.InvalidSchedule, match="does not wait"):
+            verify.streams(schedule)
+        command.after = after

@@ -61,7 +61,7 @@ def test_a_missing_wait_between_streams_changes_the_result(driver):
     function = descent()
     program, right, wrong = compile_function(function, CUDA), random_arrays(function), random_arrays(function)
     program(right)
-    for launch in program.manifest["launches"]:
+    for launch in program.entry["launches"]:
         launch["after"] = []
     program(wrong)
     assert not all(np.allclose(wrong[name], right[name]) for name in right)

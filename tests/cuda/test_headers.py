@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.cuda.emulator import blas, driver, functions
-from tlflow.backends.cuda.blas import CONSTANTS, SIGNATURES
+from tlflow.backends.cuda.loading.blas import CONSTANTS, SIGNATURES
 
 # What the headers call a pointer, or an integer of 8 bytes or 1. Everything else is an `int` or an enum.
 POINTERS = r"\*|\[\]|CU(context|stream|event|module|function|graph|graphExec)\b|cublasHandle_t|cudaStream_t"
@@ -60,5 +60,7 @@ def test_the_emulated_cublas_takes_what_the_product_passes():
 @pytest.mark.slow
 def test_the_real_cublas_has_every_function():
     headers("cublas", "cublas_api.h")
-    script = "from tlflow.backends.cuda.blas import _library; print(_library().cublasGetStatusString(7).decode())"
+    script = (
+        "from tlflow.backends.cuda.loading.blas import _library; print(_library().cublasGetStatusString(7).decode())"
+    )
     assert "unsupported value" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout

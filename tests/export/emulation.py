@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tlflow.backends.cpu import linking, targets
-from tlflow.backends.cpu.loading import Team
-from tlflow.compiler import program
+from tlflow.backends.cpu import loading, targets
+from tlflow.backends.cpu.emitting import linking
+from tlflow.backends.cpu.loading import SharedState
 from tlflow.export.library.platforms import Linker, find_platform
 
 PLATFORM = "aarch64-linux-gnu"
@@ -36,11 +36,19 @@ def emulating(folder):
     host = folder / "enter"
     subprocess.run([*CROSS_CC, Path(__file__).with_name("enter.c"), "-o", host], check=True)
 
-    def enter(library, arrays, sizes, arena, team, threads, repeats):
-        blocks = [np.frombuffer(team, np.uint8), np.array(sizes, np.int64), arena, *arrays]
+    def enter(library, arrays, sizes, arena, shared, threads, repeats):
+        blocks = [np.frombuffer(shared, np.uint8), np.array(sizes, np.int64), arena, *arrays]
         ends = np.cumsum([-(-size // 64) * 64 for size in (64 + 8 * len(arrays), *(x.nbytes for x in blocks))])
         starts = ends[:-1].tolist()
-        fields = [0, threads, repeats, starts[0] + Team.give_way.offset, *starts[:3], len(arrays), *starts[3:]]
+        fields = [
+            0,
+            threads,
+            repeats,
+            starts[0] + SharedState.yield_function.offset,
+            *starts[:3],
+            len(arrays),
+            *starts[3:],
+        ]
         memory = np.memmap(folder / "memory", np.uint8, "w+", shape=ends[-1])
         for start, block in zip([0, *starts], [np.array(fields, np.int64), *blocks]):
             memory[start : start + block.nbytes] = block.reshape(-1).view(np.uint8)
@@ -50,21 +58,19 @@ def emulating(folder):
                 block.reshape(-1).view(np.uint8)[:] = memory[start : start + block.nbytes]
         return int(memory[:8].view(np.int64)[0])
 
-    def load(library, _):
-        return lambda _, sizes, *__: enter(library, [], list(sizes), np.zeros(0), Team(), 1, 0)
-
-    def run(call, repeat=1):
-        if call.program.manifest["routines"]:
+    def run(self, repeats, inputs, outputs):
+        if self.program.entry["routines"]:
             pytest.skip("calls a library of this machine")
-        arrays, sizes = [*call.inputs.values(), *call.outputs.values()], list(call.sizes.values())
-        call._raise_if(enter(call.program.path, arrays, sizes, call.arena, call._team, call.threads, repeat))
+        arrays = [*inputs.values(), *outputs.values()]
+        if status := enter(self.code, arrays, list(self.sizes), self.arena, self.shared, self.threads, repeats):
+            self.raise_failure(status)
 
     linker = Linker(find_platform(PLATFORM))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(targets, "host_architecture", lambda: "aarch64")
         patch.setattr(linking, "link", lambda code: linker.shared_library([code], "model.so"))
-        patch.setattr(program, "load", load)
-        patch.setattr(program.Call, "run", run)
+        patch.setattr(loading, "load", lambda *_: None)
+        patch.setattr(loading.CpuExecutable, "run", run)
         yield
 
 

@@ -9,7 +9,7 @@ import weakref
 import pytest
 
 from tlflow import graph as g
-from tlflow.compiler.program import evaluate
+from tlflow.backends.descriptor import evaluate
 from tlflow.errors import TlflowError
 from tlflow.graph.sizes import REMEMBERED_SIZES, variable
 

@@ -1,1 +1,1 @@
-"""From kernels to machine code, through LLVM IR."""
+"""From a schedule to code that runs. `protocol.py` says what a back end is; `cpu/` and `cuda/` are the two."""

@@ -9,7 +9,7 @@ from tlflow.cli.text import console, note, print_json, table
 def devices(as_json: JsonOption = False) -> None:
     """List the CPU and the GPUs, or say why no GPU can be used."""
     from tlflow.backends.cpu.targets import CPUS, runnable
-    from tlflow.backends.cuda.driver import NoGpu, gpus
+    from tlflow.backends.cuda.loading.driver import NoGpu, gpus
     from tlflow.compiler import Options, usable_cores
     from tlflow.training.memory import available_bytes, size_text
 

@@ -1,4 +1,4 @@
-"""The compile cache. An entry is a manifest, named by its key, and a library, named by its contents.
+"""The compile cache. An entry is a descriptor, named by its key, and a library, named by its contents.
 
 The key is the spec from which the function is built, so no caller lists what its function depends on.
 """
@@ -69,12 +69,13 @@ def cache_folder() -> Path:
     return user_cache_path("tlflow")
 
 
-def plan_function(function: Function, options: Options | None = None, sizes: Mapping[str, int] | None = None) -> Plan:
+def plan_function(
+    function: Function, options: Options | None = None, sizes: Mapping[str, int] | None = None, metadata: Any = None
+) -> Plan:
     """Everything short of code generation."""
-    from tlflow.compiler.gpu_plan import GpuPlan
     from tlflow.compiler.pipeline import Plan
 
-    return (GpuPlan if options and options.gpu is not None else Plan)(function, options or Options(), sizes or {})
+    return Plan(function, options or Options(), sizes or {}, metadata)
 
 
 def compile_function(
@@ -89,7 +90,7 @@ def cached_program(spec: Spec, options: Options) -> Program:
     return _find(spec, options) or _compile(spec, options)
 
 
-def _manifest_path(spec: Spec, options: Options) -> Path:
+def _descriptor_path(spec: Spec, options: Options) -> Path:
     resolved = replace(options, target=find_cpu(options.target).target.name)
     key = json.dumps([spec, resolved, sys.platform, _compiler_digest()], default=_as_json)
     return cache_folder() / "programs" / f"{_digest(key.encode())}.json"
@@ -124,15 +125,15 @@ def _compiler_digest() -> str:
 
 def _find(spec: Spec, options: Options) -> Program | None:
     """None unless the entry is whole and the files that it rests on are unchanged."""
-    path = _manifest_path(spec, options)
+    path = _descriptor_path(spec, options)
     try:
         digest, _, text = path.read_bytes().partition(b"\n")
         if digest.decode() != _digest(text):
             return None
-        manifest = json.loads(text)
-        if not Dependencies(manifest["dependencies"]).are_unchanged:
+        descriptor = json.loads(text)
+        if not Dependencies(descriptor["dependencies"]).are_unchanged:
             return None
-        program = _pinned(manifest, path.with_name(manifest["library"]))
+        program = _pinned(descriptor, path.with_name(descriptor["library"]))
         if _digest(program.path.read_bytes()) != program.path.stem:
             return None
     except (OSError, ValueError):
@@ -143,11 +144,12 @@ def _find(spec: Spec, options: Options) -> Program | None:
 
 
 def _compile(spec: Spec, options: Options) -> Program:
-    path, build = _manifest_path(spec, options), spec.build()
-    manifest, code, suffix = plan_function(build.function, options, build.sizes).compiled()
+    path, build = _descriptor_path(spec, options), spec.build()
+    plan = plan_function(build.function, options, build.sizes, build.metadata)
+    code, suffix, entry = plan.code()
     library = path.with_name(_digest(code) + suffix)
     origin = {"fingerprint": build.fingerprint, "dependencies": build.dependencies}
-    text = json.dumps({**manifest, **origin, "metadata": build.metadata, "library": library.name}).encode()
+    text = json.dumps({**plan.fields, **origin, "entry": entry, "library": library.name}).encode()
     program = _pinned(json.loads(text), library)
     try:
         store(library, code)
@@ -159,9 +161,9 @@ def _compile(spec: Spec, options: Options) -> Program:
     return program
 
 
-def _pinned(manifest: Mapping[str, Any], library: Path) -> Program:
+def _pinned(descriptor: Mapping[str, Any], library: Path) -> Program:
     """A program loads its library only when it is first called, so that must stay for as long as the program does."""
-    program = Program(manifest, library)
+    program = Program(descriptor, library)
     eviction.pin(library, program)
     return program
 

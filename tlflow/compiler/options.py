@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import dataclass, field
 
+from tlflow.backends.devices import backend_for
+from tlflow.backends.protocol import Backend
 from tlflow.errors import TlflowError, did_you_mean
 
 # Those that can be switched off, in the order in which they run.
@@ -27,15 +28,6 @@ def _disabled_by_environment() -> frozenset[str]:
     return frozenset(os.environ.get("TLFLOW_DISABLE", "").replace(",", " ").split())
 
 
-def device_problem(name: str) -> str | None:
-    """What is wrong with a device's name, as the rest of a sentence about it."""
-    if name in ("metal", "mps"):
-        return f"is `{name}`, but Apple GPUs are not supported; use `cpu`"
-    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", name):
-        return f"is `auto`, `cpu`, `cuda` or `cuda:N`, not `{name}`{did_you_mean(name, ['auto', 'cpu', 'cuda'])}"
-    return None
-
-
 @dataclass(frozen=True)
 class Options:
     target: str = field(default_factory=lambda: os.environ.get("TLFLOW_TARGET") or "native")
@@ -45,13 +37,10 @@ class Options:
     timed: bool = False  # count each stage's clock ticks
 
     @property
-    def gpu(self) -> int | None:
-        """The number of the GPU, if the device is one."""
-        return int(self.device.partition(":")[2] or 0) if self.device.startswith("cuda") else None
+    def backend(self) -> Backend:
+        return backend_for(self.device)
 
     def __post_init__(self) -> None:
-        if problem := device_problem(self.device):
-            raise TlflowError(f"the device {problem}")
         for name in sorted(self.disabled.difference(PASSES)):
             raise TlflowError(
                 f"there is no pass `{name}`{did_you_mean(name, PASSES)}", notes=[f"known: {', '.join(PASSES)}"]

@@ -6,8 +6,8 @@ import timeit
 from typing import NamedTuple
 
 from tlflow import graph as g
+from tlflow.backends.machine import zeros
 from tlflow.compiler.cache import compile_function
-from tlflow.compiler.machine import zeros
 from tlflow.compiler.options import Options
 
 _STREAMED_FLOATS = 1 << 25  # beyond any cache

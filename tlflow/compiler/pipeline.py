@@ -1,103 +1,111 @@
-"""The pipeline: one checked list of graph passes, then the schedule, the memory plan and the code."""
+"""The pipeline: the graph's passes, then the scheduler's, then the back end's code. Each pass is checked."""
 
 from __future__ import annotations
 
 import gc
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from tlflow import graph as g
-from tlflow.backends.cpu.targets import find_cpu
+from tlflow.backends.descriptor import Descriptor, formula
+from tlflow.backends.protocol import Code, Generator
 from tlflow.compiler.options import Options
-from tlflow.compiler.program import ENTRY, Formula
-from tlflow.errors import Place, TlflowError
+from tlflow.errors import TlflowError
 from tlflow.graph import Dim, Size, rules
 from tlflow.graph.planes import split_complex
-from tlflow.graph.precision import contract_pairs
 from tlflow.graph.pruning import infer_shapes, record_histories, remove_dead_code
-from tlflow.graph.rewriting import merge_equal, rewrite
-from tlflow.graph.splitting import SPLITTING
+from tlflow.graph.rewriting import GraphPass, merge_equal, rewrite
 from tlflow.graph.verify import verify
-from tlflow.schedule.barriers import place_barriers
-from tlflow.schedule.memory import plan_memory
-from tlflow.schedule.plan import Buffer, Step, dense
-from tlflow.schedule.scheduler import Settings, schedule
-from tlflow.schedule.target import Target
-from tlflow.schedule.verify import verify_barriers, verify_memory
-from tlflow.schedule.whole import Schedule, formula
+from tlflow.schedule.commands import stages_of
+from tlflow.schedule.passes import schedule_passes
+from tlflow.schedule.schedule import Schedule
 
-if TYPE_CHECKING:
-    from tlflow.backends.cpu.module import Entry
-
-Pass = Callable[[g.Function], g.Function]
-
-STAGES = ("graph", "kernels", "llvm", "asm")
+# Rules feed each other, so all these sets run in the one pass `rules`.
+RULE_SETS = {
+    "constant-folding": rules.CONSTANT_FOLDING,
+    "algebra": rules.ALGEBRA,
+    "fold-transposes": rules.TRANSPOSE_FOLDING,
+    "sort-contractions": (rules.sort_contraction,),
+}
 
 
-def graph_passes(options: Options, known: Mapping[Size, Dim], pairs_bf16: bool = False) -> list[tuple[str, Pass]]:
-    """Rules that feed each other run in one sweep. A name that is not in `PASSES` is not optional."""
-    rule_sets = {
-        "unmark": (rules.unmark,),
-        "constant-folding": rules.CONSTANT_FOLDING,
-        "algebra": rules.ALGEBRA,
-        "fold-transposes": rules.TRANSPOSE_FOLDING,
-        "sort-contractions": (rules.sort_contraction,),
-    }
-    chosen = [rule for name, some in rule_sets.items() if name not in options.disabled for rule in some]
-    passes: list[tuple[str, Pass]] = [
-        ("split-complex", split_complex),
-        ("shape-inference", partial(infer_shapes, known=known)),
-        ("rules", partial(rewrite, rules=chosen)),
-        ("split-reductions", partial(rewrite, rules=SPLITTING)),
-        *[("bf16", partial(rewrite, rules=[contract_pairs]))] * (options.precision == "bf16" and pairs_bf16),
-        ("dead-code", remove_dead_code),
-        ("histories", record_histories),
-        ("common-subexpressions", merge_equal),
+def graph_passes(generator: Generator, known: Mapping[Size, Dim], disabled: Set[str]) -> list[GraphPass]:
+    chosen = [rule for name, rule_set in RULE_SETS.items() if name not in disabled for rule in rule_set]
+    passes = [
+        GraphPass("split-complex", split_complex),
+        GraphPass("shape-inference", partial(infer_shapes, known=known)),
+        GraphPass("rules", partial(rewrite, rules=[rules.unmark, *chosen])),
+        *generator.graph_passes(),
+        GraphPass("dead-code", remove_dead_code),
+        GraphPass("histories", record_histories),
+        GraphPass("common-subexpressions", merge_equal),
     ]
-    if "common-subexpressions" in options.disabled:
-        passes.append(("one-node-a-buffer", partial(merge_equal, kinds=(g.Input, g.Result))))
-    return [(name, run) for name, run in passes if name not in options.disabled]
+    if "common-subexpressions" in disabled:  # the scheduler still needs one node for each buffer
+        passes.append(GraphPass("merge-buffers", partial(merge_equal, kinds=(g.Input, g.Result))))
+    return [each for each in passes if each.name not in disabled]
 
 
-class Plan:
-    """A function, compiled as far as is asked for."""
+class Plan(Descriptor):
+    """A function that has been through every pass. It answers what a compiled program does, and has no code yet."""
 
-    def __init__(self, function: g.Function, options: Options, sizes: Mapping[str, int]) -> None:
-        self.options, self.cpu = options, find_cpu(options.target)
+    def __init__(self, function: g.Function, options: Options, sizes: Mapping[str, int], metadata: Any = None) -> None:
+        self.options, self.generator = options, options.backend.generator(options.target, options.precision)
         self.seconds: dict[str, float] = {}
-        names = [str(size) for size in function.variables]
-        assert len(set(names)) == len(names), f"two sizes share a name: {sorted(names)}"
-        self._known = g.bind(function.variables, sizes)
-        self._substituted = {} if "shape-inference" in options.disabled else self._known
-        self._declared = function
-        for requirement in function.requirements:
-            if g.bounds(g.substitute(requirement.condition.slack, self._known))[1] < 0:
-                values = ", ".join(f"{size} = {value}" for size, value in self._known.items())
-                raise TlflowError(requirement.message, requirement.place, [f"with {values}"])
-        with self._timing("entry"):
+        known = _known_sizes(function, sizes)
+        substituted = {} if "shape-inference" in options.disabled else known
+        self.function = self._optimised(function, known)
+        self.schedule = self._scheduled(Schedule.of(self.function, function, substituted))
+        self._shared_bytes = g.substitute(self.schedule.arena.bytes, known)
+        fields = {
+            "device": options.backend.device,
+            "inputs": _declared_types(function.inputs, substituted),
+            "outputs": _declared_types(function.outputs, substituted),
+            "variables": [str(size) for size in self.schedule.variables],
+            "requirements": [(formula(x.condition.slack), x.message, x.place) for x in self.schedule.size_checks()],
+            "fixed_sizes": {str(size): value for size, value in known.items()},
+            "updated": list(self.function.updates),
+            "arena_bytes": formula(self._shared_bytes),
+            "thread_bytes": self.schedule.thread_bytes,
+            "is_worth_threads": self.schedule.is_worth_threads,
+            "kernels": self.schedule.kernels,
+            "stages": _stage_figures(self.schedule) if options.timed else [],
+            "flops": formula(g.substitute(self.schedule.flops, known)),
+            "host_operations": self.generator.host_operations(self.schedule),
+            "metadata": metadata,
+        }
+        super().__init__(fields)
+
+    def arena_formula(self, threads: int) -> Dim:
+        """The bytes, in the run-time sizes."""
+        return self._shared_bytes + threads * self.schedule.thread_bytes
+
+    def code(self) -> Code:
+        with self._running("emit"):
+            return self.generator.emit(self.schedule, self.options.timed)
+
+    def _optimised(self, function: g.Function, known: Mapping[Size, Dim]) -> g.Function:
+        with self._running("entry"):
             verify(function)
-        for name, run in self._passes():
-            with self._timing(name):
+        for name, run in graph_passes(self.generator, known, self.options.disabled):
+            with self._running(name):
                 since, function = g.next_serial(), run(function)
                 verify(function, since)
-        self.function = function
+        return function
 
-    @property
-    def target(self) -> Target:
-        return self.cpu.target
-
-    def _passes(self) -> list[tuple[str, Pass]]:
-        return graph_passes(self.options, self._known, self.target.pairs_bf16)
-
-    def _for_target(self, steps: list[Step], settings: Settings) -> list[Step]:
-        return steps
+    def _scheduled(self, schedule: Schedule) -> Schedule:
+        for name, run, check in schedule_passes(self.generator, self.options.disabled):
+            with self._running(name):
+                run(schedule)
+                if os.environ.get("TLFLOW_VERIFY") == "1":
+                    check(schedule)
+        return schedule
 
     @contextmanager
-    def _timing(self, name: str) -> Iterator[None]:
+    def _running(self, name: str) -> Iterator[None]:
         """A pass frees little, and collections of a growing heap would make its time more than linear."""
         start, collects = time.perf_counter(), gc.isenabled()
         gc.disable()
@@ -111,108 +119,44 @@ class Plan:
                 gc.enable()
         self.seconds[name] = time.perf_counter() - start
 
-    def _declared_shape(self, shape: g.Shape) -> g.Shape:
-        """As the caller sees it: sizes that were found equal keep their own names, so that they can be checked."""
-        return tuple(g.substitute(size, self._substituted) for size in shape)
 
-    @cached_property
-    def schedule(self) -> Schedule:
-        function, disabled = self.function, self.options.disabled
-        inputs, outputs = (
-            {name: Buffer("argument", x.dtype, g.product(x.shape), dense(x.shape), name) for name, x in side.items()}
-            for side in ({**self._declared.inputs, **function.inputs}, function.outputs)
-        )
-        with self._timing("fusion"):
-            settings = Settings(self.target, "fusion" not in disabled)
-            steps = self._for_target(schedule(function, inputs, outputs, settings), settings)
-        with self._timing("last-use"):
-            arena = plan_memory(steps, in_place="last-use" not in disabled)
-            if not self.target.gpu:
-                place_barriers(steps, arena)
-        slacks = [(r, g.substitute(r.condition.slack, self._substituted)) for r in self._declared.requirements]
-        open_ones = {
-            slack: r._replace(condition=g.Condition(slack)) for r, slack in slacks[::-1] if not g.is_nonnegative(slack)
+def listing(plans: Sequence[Plan], form: str) -> str:
+    """The plans as `graph`, `kernels`, `llvm` or `asm`."""
+    if form == "graph":
+        return "\n".join(repr(plan.function) for plan in plans)
+    if form == "kernels":
+        return "\n".join(str(plan.schedule) for plan in plans)
+    return plans[0].generator.listing([plan.schedule for plan in plans], is_assembly=form == "asm")
+
+
+def _known_sizes(function: g.Function, sizes: Mapping[str, int]) -> dict[Size, Dim]:
+    """The function's variables that have values, which must not break any of its requirements."""
+    names = [str(size) for size in function.variables]
+    assert len(set(names)) == len(names), f"two sizes share a name: {sorted(names)}"
+    known = g.bind(function.variables, sizes)
+    for requirement in function.requirements:
+        if g.bounds(g.substitute(requirement.condition.slack, known))[1] < 0:
+            values = ", ".join(f"{size} = {value}" for size, value in known.items())
+            raise TlflowError(requirement.message, requirement.place, [f"with {values}"])
+    return known
+
+
+def _declared_types(tensors: Mapping[str, g.Node | g.Input], known: Mapping[Size, Dim]) -> dict[str, Any]:
+    """As the caller sees them: sizes that were found equal keep their own names, so that they can be checked."""
+    return {
+        name: ([formula(g.substitute(size, known)) for size in x.shape], x.dtype.storage.name)
+        for name, x in tensors.items()
+    }
+
+
+def _stage_figures(schedule: Schedule) -> list[dict[str, Any]]:
+    """For each stage in order: its label and place, and its FLOPs and bytes in one call."""
+    return [
+        {
+            "label": stage.label,
+            "place": stage.place,
+            "flops": formula(stage.flops * times),
+            "bytes": formula(stage.traffic * times),
         }
-        variables = sorted(self._declared.variables - self._substituted.keys(), key=str)
-        whole = Schedule([*inputs.values(), *outputs.values()], variables, list(open_ones.values())[::-1], steps, arena)
-        if os.environ.get("TLFLOW_VERIFY") == "1":
-            self._verify(whole)
-        return whole
-
-    def _verify(self, whole: Schedule) -> None:
-        verify_memory(whole)
-        if not self.target.gpu:
-            verify_barriers(whole.steps, whole.arena)
-
-    @property
-    def kernels(self) -> int:
-        return self.schedule.kernels
-
-    @property
-    def flops(self) -> Formula:
-        return formula(g.substitute(self.schedule.flops, self._known))
-
-    @property
-    def arena_formula(self) -> Dim:
-        """The bytes that the threads share, in the run-time sizes."""
-        return g.substitute(self.schedule.arena.bytes, self._known)
-
-    def arena_bytes(self, sizes: Mapping[str, int] | None = None, threads: int = 1) -> int:
-        shared = g.substitute(self.arena_formula, g.bind(self.schedule.variables, sizes or {}))
-        return g.concrete([shared])[0] + threads * self.schedule.arena.thread_bytes
-
-    @property
-    def on_host(self) -> list[tuple[str, Place | None]]:
-        """The operations that have no form for the device, and so run on the CPU."""
-        return []
-
-    def emit(self, stage: str, others: Sequence[Plan] = ()) -> str:
-        """One of `STAGES` as text, of this plan and then of the others."""
-        if others:
-            return "\n".join(plan.emit(stage) for plan in (self, *others))
-        if stage == "asm":
-            from tlflow.backends.cpu.linking import Assembler
-
-            return Assembler(self._code[0], self.cpu).assembly()
-        return repr(self.function) if stage == "graph" else str(self.schedule) if stage == "kernels" else self._code[0]
-
-    @cached_property
-    def _code(self) -> tuple[str, Entry]:
-        from tlflow.backends.cpu.module import Module
-
-        whole, module = self.schedule, Module(self.cpu)
-        with self._timing("emit"):
-            entry = module.add(ENTRY, whole, self.options.timed)
-        return str(module), entry
-
-    def _generated(self) -> tuple[dict[str, Any], bytes, str]:
-        from tlflow.backends.cpu.linking import Assembler, link
-
-        source, entry = self._code
-        with self._timing("llvm"):
-            code = Assembler(source, self.cpu).object()
-            library = link(code)
-        return entry._asdict(), library or code, ".so" if library else ".o"
-
-    def compiled(self) -> tuple[dict[str, Any], bytes, str]:
-        """The manifest, the code, and the suffix of the code's file."""
-        entry, code, suffix = self._generated()
-        inputs, outputs = (
-            {name: ([*map(formula, self._declared_shape(x.shape))], x.dtype.storage.name) for name, x in side.items()}
-            for side in (self._declared.inputs, self._declared.outputs)
-        )
-        manifest = {
-            "inputs": inputs,
-            "outputs": outputs,
-            "updated": list(self.function.updates),
-            "variables": [str(size) for size in self.schedule.variables],
-            "fixed_sizes": {str(size): value for size, value in self._known.items()},
-            "arena_bytes": formula(self.arena_formula),
-            "thread_bytes": self.schedule.arena.thread_bytes,
-            "kernels": self.kernels,
-            "flops": self.flops,
-            "is_worth_threads": self.schedule.is_worth_threads,
-            "stages": self.schedule.profile() if self.options.timed else [],
-            **entry,
-        }
-        return manifest, code, suffix
+        for stage, times in stages_of(schedule.commands)
+    ]

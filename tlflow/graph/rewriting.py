@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tlflow import graph as g
 from tlflow.graph.function import Function
 from tlflow.graph.node import Node, Primitive
 
 _MOST_STEPS = 100
+
+
+class GraphPass(NamedTuple):
+    name: str
+    run: Callable[[Function], Function]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from tlflow.errors import TlflowError
@@ -20,6 +20,7 @@ Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 Interval = tuple[float, float]
+D = TypeVar("D", bound=Dim)
 
 REMEMBERED_SIZES = 1 << 14  # by each function of them that is cached
 
@@ -154,6 +155,14 @@ def product(sizes: Iterable[Dim]) -> Dim:
     for size in sizes:
         count = count * size
     return count
+
+
+def ceil_div(size: D, step: int) -> D:
+    return (size + step - 1) // step  # type: ignore[return-value]
+
+
+def power_of_two(least: int) -> int:
+    return 1 << max(0, least - 1).bit_length()
 
 
 def from_terms(parts: Iterable[tuple[Monomial, int]]) -> Dim:

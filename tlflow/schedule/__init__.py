@@ -1,1 +1,1 @@
-"""From a graph to kernels in one arena. It knows a target only as a record of numbers, and nothing of LLVM."""
+"""From a graph to kernels in one arena: what every target shares. `passes.py` is the place to start."""

@@ -9,7 +9,7 @@ from functools import lru_cache
 from tlflow import graph as g
 from tlflow.graph import Dim, Size
 from tlflow.graph.sizes import terms
-from tlflow.schedule.nest import REMEMBERED_NESTS, Axis, Guarded, Load, Nest, axis
+from tlflow.schedule.nest import REMEMBERED_NESTS, Axis, Guarded, Load, Nest, axis, extent
 
 
 def substituted(nest: Nest, values: Mapping[Size, Dim], axes: tuple[Axis, ...], inner: tuple[Axis, ...]) -> Nest:
@@ -30,17 +30,25 @@ def split_divisions(nest: Nest) -> Nest:
 
 
 def _divided(nest: Nest) -> Iterator[tuple[Axis, Dim]]:
-    pending = list(nest.sizes())
+    """The axes that some index divides by a factor of their extent, each with that factor."""
+    for dividend, divisor in _divisions(*nest.sizes()):
+        for a in nest.axes + nest.inner:
+            slope, _ = g.linear_in(dividend, a.variable) or (0, 0)
+            if slope != 0 and divisor % slope == 0:
+                factor = divisor // slope
+                if factor not in (1, a.extent) and g.bounds(factor)[0] > 0 and a.extent % factor == 0:
+                    yield a, factor
+
+
+def _divisions(*sizes: Dim) -> Iterator[tuple[Dim, ...]]:
+    pending = list(sizes)
     while pending:
         size = pending.pop()
         for atom in size.atoms if isinstance(size, Size) else ():
-            pending += atom.operands if atom.kind != "variable" else ()
-            for a in nest.axes + nest.inner if atom.kind == "floor" else ():
-                slope = (g.linear_in(atom.operands[0], a.variable) or (0, 0))[0]
-                if slope != 0 and atom.operands[1] % slope == 0:
-                    factor = atom.operands[1] // slope
-                    if factor not in (1, a.extent) and g.bounds(factor)[0] > 0 and a.extent % factor == 0:
-                        yield a, factor
+            if atom.kind != "variable":
+                pending += atom.operands
+            if atom.kind == "floor":
+                yield atom.operands
 
 
 def _coarse_guards(value: Load | Guarded) -> Load | Guarded:
@@ -48,9 +56,9 @@ def _coarse_guards(value: Load | Guarded) -> Load | Guarded:
 
     def coarse(guard: Dim) -> Dim:
         options = [guard // abs(factor) for monomial, factor in terms(guard) if monomial]
-        return min([guard, *options], key=lambda size: len(g.variables(size)) + 9 * ("//" in str(size)))
+        return min([guard, *options], key=lambda size: (any(_divisions(size)), len(g.variables(size))))
 
-    first = isinstance(value, Load)
+    first = 1 if isinstance(value, Load) else 0  # a load's first size is its offset
     guards = dict.fromkeys(coarse(guard) for guard in value.sizes[first:] if not g.is_nonnegative(guard))
     return replace(value, sizes=(*value.sizes[:first], *guards))
 
@@ -86,7 +94,7 @@ def merge_columns(nest: Nest, operand: int) -> Nest | None:
     if count < 2:
         return None
     merged = nest.axes[-count:]
-    whole = axis(str(merged[0].variable)[1:], g.product(a.extent for a in merged))
+    whole = axis(str(merged[0].variable)[1:], extent(merged))
     return substituted(nest, unravel(whole.variable, merged), (*nest.axes[:-count], whole), nest.inner)
 
 
@@ -104,13 +112,12 @@ def _continues(size: Dim, outer: Axis, last: Axis) -> bool:
 
 @lru_cache(REMEMBERED_NESTS)
 def without_shifts(nest: Nest) -> tuple[Nest, dict[int, int]]:
-    """The nest with each slot's constant offset taken out, so that the steps of an unrolled loop are equal."""
+    """The nest with each slot's constant offset taken out, so that the iterations of an unrolled loop are equal."""
     shifts: dict[int, int] = {}
     guarded = {x.slot for x in nest.body if isinstance(x, Load) and x.sizes[1:]}  # these fall back on element 0
     for slot, offset in nest.accesses:
-        shifts.setdefault(
-            slot, sum(factor for monomial, factor in terms(offset) if not monomial and slot not in guarded)
-        )
+        constant = sum(factor for monomial, factor in terms(offset) if not monomial)
+        shifts.setdefault(slot, 0 if slot in guarded else constant)
     body = (
         replace(x, sizes=(x.sizes[0] - shifts[x.slot], *x.sizes[1:])) if isinstance(x, Load) else x for x in nest.body
     )

@@ -1,7 +1,9 @@
 """Fusion: which nodes get memory, and which of those one nest computes together.
 
-Any other node is computed where it is used. A stored elementwise node joins the nest of its latest operand if it
-reads that nest's results only at its own position, which is how bias, activation and update become epilogues.
+There are two decisions. The first is which nodes are *stored*. A node that is not is computed again at each use, inside
+its user's nest, so it costs no memory and no kernel. The second is which stored nodes share a nest. A stored
+elementwise node joins the nest of its latest operand if it reads that nest's results only at its own position, which is
+how a bias, an activation and the optimiser's update become epilogues of a matrix product.
 """
 
 from __future__ import annotations
@@ -11,14 +13,18 @@ from typing import NamedTuple
 
 from tlflow import graph as g
 from tlflow.graph import Node
+from tlflow.schedule.commands import squeezed
 from tlflow.schedule.nest import estimate
-from tlflow.schedule.plan import squeezed
 
+# Limits on one nest, which bound its code, the depth of its lowering, and a GPU kernel's parameters.
 _DEEPEST_EXPRESSION = 48
+_WIDEST_EXPRESSION = 24  # stored nodes that an unstored one reads
 _MOST_MEMBERS = 24
-_WIDEST_EXPRESSION = 24  # stored nodes that an unstored one may read
-_MOST_READS = 96  # of one group, whose buffers must fit a GPU kernel's parameters
-_TRIVIAL_COST = 6
+MOST_READS = 96
+
+# Costs are those of the primitives, where an addition is 1.
+_TRIVIAL_COST = 6  # about what a load from memory costs, so storing could not be cheaper
+_MOST_REPEATED_COST = 60  # of an expression that is worth repeating only for the memory that it saves
 _WORTH_REPEATING = 32  # a value this many times larger than its sources is cheaper to compute again than to store
 
 POINTWISE = (g.Elementwise, g.Cast)
@@ -39,12 +45,30 @@ class Group:
     def head(self) -> Node:
         return self.members[0]
 
+    def in_place_results(self) -> list[tuple[Node, Node]]:
+        """Each result that begins as a copy of an input, with that input."""
+        head = self.head
+        if not isinstance(head.op, g.Several):
+            return [(head, head.inputs[k]) for k in overwritten(head)]
+        used = {member.op: member for member in self.members[1:]}
+        return [(used.get(g.Result(k), g.Result(k)(head)), head.inputs[k]) for k in overwritten(head)]
+
 
 class _Use(NamedTuple):
-    site: Node | None  # what decides the index at which the node is read; None if there are several
-    repeated: bool = False  # each element is read many times
-    addressed: bool = False  # it must lie in memory, if only behind views
-    depth: int = 0
+    """How a node is read, by all its users together."""
+
+    site: Node | None  # what decides the index at which it is read; None if there are several
+    is_repeated: bool = False  # each element is read many times
+    is_addressed: bool = False  # it must lie in memory, if only behind views
+    depth: int = 0  # of the deepest expression that it is part of
+
+    def merged(self, other: _Use) -> _Use:
+        return _Use(
+            self.site if self.site is other.site else None,
+            self.is_repeated or other.is_repeated,
+            self.is_addressed or other.is_addressed,
+            max(self.depth, other.depth),
+        )
 
 
 def keeps_position(node: Node) -> bool:
@@ -63,7 +87,7 @@ def fuse(function: g.Function, enabled: bool = True) -> list[Group]:
     stored |= _wide_expressions(function, stored)
     group_of: dict[Node, Group] = {}
     groups: list[Group] = []
-    scalars: dict[int, Group] = {}
+    scalars: dict[int, Group] = {}  # unrelated numbers of one depth share a nest, since a kernel for each costs more
     for node in function.nodes:
         if node not in stored or isinstance(node.op, _IN_MEMORY):
             continue
@@ -105,23 +129,25 @@ def _can_join(node: Node, reads: dict[Node, bool], group: Group) -> bool:
 
 
 def _has_room(group: Group, reads: dict[Node, bool]) -> bool:
-    return len(group.members) < _MOST_MEMBERS and len(group.reads.keys() | reads.keys()) <= _MOST_READS
+    return len(group.members) < _MOST_MEMBERS and len(group.reads.keys() | reads.keys()) <= MOST_READS
 
 
 def _reads(root: Node, stored: set[Node]) -> dict[Node, bool]:
+    """The stored nodes that an expression reads, and whether it reads each only at the root's own position."""
     reads: dict[Node, bool] = {}
     seen: set[tuple[Node, bool]] = set()
     pending = [(root, True)]
     while pending:
-        node, aligned = pending.pop()
-        same = aligned and bool(node.inputs) and keeps_position(node)
+        node, is_aligned = pending.pop()
         for k, x in enumerate(node.inputs):
-            here = (same and not (k and type(node.op) is g.After)) or (node is root and k in overwritten(node))
+            is_start = node is root and k in overwritten(node)
+            is_only_awaited = k > 0 and isinstance(node.op, g.After)
+            stays_aligned = is_start or (is_aligned and keeps_position(node) and not is_only_awaited)
             if x in stored:
-                reads[x] = here and reads.get(x, True)
-            elif (x, here) not in seen:
-                seen.add((x, here))
-                pending.append((x, here))
+                reads[x] = stays_aligned and reads.get(x, True)
+            elif (x, stays_aligned) not in seen:
+                seen.add((x, stays_aligned))
+                pending.append((x, stays_aligned))
     return reads
 
 
@@ -129,45 +155,49 @@ def overwritten(node: Node) -> range:
     """The positions of the inputs that a node starts from a copy of."""
     if isinstance(node.op, g.Several):
         return range(len(node.op.body.updates if isinstance(node.op, g.Loop) else node.inputs))
-    return range(isinstance(node.op, g.Scatter))
+    return range(1 if isinstance(node.op, g.Scatter) else 0)
 
 
 def _stored_nodes(function: g.Function, enabled: bool) -> set[Node]:
+    """Store a node if it must lie in memory, or if computing it at each use would do the same work twice.
+
+    The walk goes from the results back, so a node's users have all said how they read it by the time it is met.
+    """
     cheap = _cheap_nodes(function)
     stored = set(function.roots)
     uses: dict[Node, _Use] = {}
-
-    def add_use(node: Node, use: _Use) -> None:
-        if old := uses.get(node):
-            site = use.site if old.site is use.site else None
-            use = _Use(site, old.repeated or use.repeated, old.addressed or use.addressed, max(old.depth, use.depth))
-        uses[node] = use
-
     for node in reversed(function.nodes):
-        op, use = node.op, uses.get(node) or _Use(node)
-        if not isinstance(op, _FUSIBLE) or (use.depth > _DEEPEST_EXPRESSION and node.inputs):
-            stored.add(node)
-        elif isinstance(op, g.View):
-            if use.addressed and isinstance(op, g.Pad | g.Unwindow):
-                stored.add(node)
-        elif (
-            use.addressed or (node.inputs and not enabled) or (node not in cheap and (use.repeated or use.site is None))
-        ):
+        use = uses.get(node) or _Use(node)
+        if _is_stored(node, use, node in cheap, enabled):
             stored.add(node)
         use = _Use(node) if node in stored else use._replace(depth=use.depth + 1)
         for k, x in enumerate(node.inputs):
             if _needs_buffer(node, k):
                 stored.add(x)
-            elif isinstance(op, g.Contract):
-                add_use(x, _Use(None, True, True))
-            elif keeps_position(node):
-                add_use(x, use)
-            elif isinstance(op, g.View | g.Take | g.Scatter):
-                repeated = use.repeated or _repeats(node, k)
-                add_use(x, _Use(None if use.site is None else node, repeated, use.addressed, use.depth))
             else:
-                add_use(x, use)
+                own = _use_of_input(node, k, use)
+                uses[x] = uses[x].merged(own) if x in uses else own
     return stored
+
+
+def _is_stored(node: Node, use: _Use, is_cheap: bool, fuses: bool) -> bool:
+    if not isinstance(node.op, _FUSIBLE) or (node.inputs and use.depth > _DEEPEST_EXPRESSION):
+        return True
+    if isinstance(node.op, g.View):  # it is only an offset, but padding has no address
+        return use.is_addressed and isinstance(node.op, g.Pad | g.Unwindow)
+    if use.is_addressed or (node.inputs and not fuses):
+        return True
+    return not is_cheap and (use.is_repeated or use.site is None)
+
+
+def _use_of_input(node: Node, position: int, use: _Use) -> _Use:
+    """How a node that is itself used in that way reads one of its inputs."""
+    if isinstance(node.op, g.Contract):
+        return _Use(None, is_repeated=True, is_addressed=True)
+    if isinstance(node.op, g.View | g.Take | g.Scatter) and not keeps_position(node):
+        site = None if use.site is None else node
+        return use._replace(site=site, is_repeated=use.is_repeated or _repeats(node, position))
+    return use
 
 
 def _wide_expressions(function: g.Function, stored: set[Node]) -> set[Node]:
@@ -213,9 +243,11 @@ def _cheap_nodes(function: g.Function) -> set[Node]:
             made_of[node] = 0, estimate(node.inputs[0].count)
         elif isinstance(op, POINTWISE) and all(x in made_of for x in node.inputs):
             costs, sources = zip(*(made_of[x] for x in node.inputs))
-            made_of[node] = min(sum(costs) + getattr(op, "cost", 1), 1000), max(sources)
+            made_of[node] = min(sum(costs) + getattr(op, "cost", 1), _MOST_REPEATED_COST), max(sources)
+
+    def saves_memory(node: Node, cost: int, source: int) -> bool:
+        return cost < _MOST_REPEATED_COST and source > 1 and estimate(node.count) >= _WORTH_REPEATING * source
+
     return {
-        node
-        for node, (cost, source) in made_of.items()
-        if cost <= _TRIVIAL_COST or (cost < 60 and source > 1 and estimate(node.count) >= _WORTH_REPEATING * source)
+        node for node, (cost, source) in made_of.items() if cost <= _TRIVIAL_COST or saves_memory(node, cost, source)
     }

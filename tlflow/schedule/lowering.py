@@ -1,112 +1,172 @@
-"""From nodes to the body of a nest: views turn into indices, and unstored nodes into expressions."""
+"""Turns each group, in order, into commands on buffers. A loop's body is lowered where the loop stands."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from typing import Protocol
 
 from tlflow import graph as g
 from tlflow.graph import Dim, DType, Node, Shape
-from tlflow.graph.sizes import REMEMBERED_SIZES
-from tlflow.schedule.nest import Apply, Axis, Fold, Guarded, Index, Load, Number, Value, axis, lookup
-from tlflow.schedule.plan import Buffer
+from tlflow.graph.precision import PAIRED
+from tlflow.schedule.buffers import Buffers, temporary
+from tlflow.schedule.commands import Assertion, Buffer, Command, ExternalCall, Kernel, Repeat, Stage, squeezed
+from tlflow.schedule.expressions import Body, axes_over, offset
+from tlflow.schedule.fusion import Group
+from tlflow.schedule.nest import Arrangement, Axis, Nest, OpenResults, Store
+from tlflow.schedule.regions import Port, Region
 
 
-@lru_cache(REMEMBERED_SIZES)
-def axes_over(shape: Shape, prefix: str) -> tuple[tuple[Axis, ...], Shape]:
-    """An axis for each size but 1, and the index that they give."""
-    axes: list[Axis] = []
-    index: list[Dim] = []
-    for size in shape:
-        if size != 1:
-            axes.append(axis(f"{prefix}{len(axes)}", size))
-        index.append(axes[-1].variable if size != 1 else 0)
-    return tuple(axes), tuple(index)
+class Arranger(Protocol):
+    def __call__(self, nest: Nest, open_results: OpenResults, node: Node) -> Arrangement:
+        """The best way to run the nest that computes `node`, with stores added for the open results."""
 
 
-@lru_cache(REMEMBERED_SIZES)
-def offset(strides: Shape, shape: Shape, index: Shape) -> Dim:
-    moving = [i for i, size in zip(index, shape) if size != 1]
-    return sum((stride * i for stride, i in zip(strides, moving, strict=True)), 0)
+def lower(
+    region: Region, arguments: Mapping[Port, Buffer], arranger: Callable[[g.Function], Arranger]
+) -> list[Command]:
+    return _Lowering(region, arguments, arranger).run()
 
 
-@lru_cache(REMEMBERED_SIZES)
-def _through(view: g.View, index: Shape, source: Shape) -> tuple[Shape, Shape]:
-    guards = tuple(guard for guard in view.guards(index, source) if not g.is_nonnegative(guard))
-    return view.source_index(index, source), guards
+class _Lowering:
+    def __init__(
+        self, region: Region, arguments: Mapping[Port, Buffer], arranger: Callable[[g.Function], Arranger]
+    ) -> None:
+        self.region, self.arguments, self.arranger = region, arguments, arranger
+        self.arrange = arranger(region.function)
+        self.buffers = Buffers(region, arguments)
+        self.commands: list[Command] = []
+
+    def run(self) -> list[Command]:
+        for group in self.region.groups:
+            self.buffers.begin(group)
+            self._lower(group)
+        for node, port in self.region.results.items():
+            if self.buffers.of[node] is not self.arguments[port]:  # the old value there was needed for too long
+                self._copy(node, self.arguments[port], node)
+        return self.commands
+
+    def _lower(self, group: Group) -> None:
+        head = group.head
+        match head.op:
+            case g.Check(message=message):
+                self.commands.append(Assertion(message, head.place, [self.buffers.of[x] for x in head.inputs]))
+            case g.Loop() as loop:
+                self._loop(head, loop, self._starting_buffers(group))
+            case g.External() as external:
+                self.commands.append(ExternalCall(external, head.place, self._starting_buffers(group)))
+            case g.Scatter() as scatter:
+                self._scatter(head, scatter, *self._starting_buffers(group))
+            case g.Concat() as concat:
+                self._concat(head, concat)
+            case g.CumulativeSum(axis=along):
+                self._scan(head, along)
+            case _:
+                self._fused(group)
+
+    def _starting_buffers(self, group: Group) -> list[Buffer]:
+        """For an operation that works in place: each result's buffer, holding the value that it starts from."""
+        buffers = []
+        for node, start in group.in_place_results():
+            buffer = self.buffers.dense_buffer(node, start)
+            if self.buffers.of.get(start) is not buffer:
+                self._copy(start, buffer, node)
+            self.buffers.place(node, buffer)
+            buffers.append(buffer)
+        return buffers
+
+    def _loop(self, node: Node, loop: g.Loop, carried: list[Buffer]) -> None:
+        operands = carried + [self.buffers.of[x] for x in node.inputs[len(carried) :]]
+        arguments = {Port(g.operand_name(k)): buffer for k, buffer in enumerate(operands)}
+        body = lower(self.region.bodies[node], arguments, self.arranger)
+        self.commands.append(Repeat(loop.counter, loop.count, body))
+
+    def _concat(self, node: Node, concat: g.Concat) -> None:
+        buffer = self.buffers.dense_buffer(node)
+        for part, start in zip(node.inputs, concat.starts(node)):
+            self._copy(part, buffer, node, start)
+        self.buffers.place(node, buffer)
+
+    def _copy(self, node: Node, buffer: Buffer, whole: Node, start: Shape | None = None) -> None:
+        """Write a node to its part of the buffer of `whole`."""
+        body = Body(self.buffers.of)
+        axes, index = axes_over(node.shape, "i")
+        value = body.read(node, index)
+        position = tuple(i + first for i, first in zip(index, start)) if start else index
+        store = Store(body.slot(buffer), offset(buffer.strides, whole.shape, position), value)
+        self._add_kernel(Nest(axes, (), body.values, (store,)), body, "copy", whole)
+
+    def _scan(self, node: Node, along: int) -> None:
+        body, buffer = Body(self.buffers.of), self.buffers.dense_buffer(node)
+        axes, index = axes_over(node.shape, "i")
+        term = body.read(node.inputs[0], index)
+        if node.dtype is DType.f32:  # an f32 running total would drift, and at last stand still
+            total = body.fold(g.SUM, DType.f64, body.apply(g.Cast(DType.f64), DType.f64, [term]))
+            value = body.apply(g.Cast(DType.f32), DType.f32, [total])
+        else:
+            value = body.fold(g.SUM, node.dtype, term)
+        store = Store(body.slot(buffer), offset(buffer.strides, node.shape, index), value)
+        self._add_kernel(_in_order(axes, {index[along]}, body, store), body, node.op.label, node)
+        self.buffers.place(node, buffer)
+
+    def _scatter(self, node: Node, scatter: g.Scatter, buffer: Buffer) -> None:
+        """Threads and lanes share out only the axes that are not indexed, so no two of them write one element."""
+        _, indices, values = node.inputs
+        body = Body(self.buffers.of)
+        axes, index = axes_over(values.shape, "i")
+        position = body.indexed(scatter, node, indices, index)
+        value = body.read(values, index)
+        if scatter.adds:
+            value = body.apply(g.add, node.dtype, [body.load(buffer, node.shape, position), value])
+        store = Store(body.slot(buffer), offset(buffer.strides, node.shape, position), value)
+        within_indices, _, _ = scatter.split(index, indices.rank)
+        self._add_kernel(_in_order(axes, set(within_indices[scatter.batch :]), body, store), body, scatter.label, node)
+
+    def _fused(self, group: Group) -> None:
+        """A map, a reduction or a contraction, and the elementwise members that follow it."""
+        head, body = group.head, Body(self.buffers.of)
+        axes, index = axes_over(head.shape, "i")
+        inner, body.results[head] = body.head(head, index)
+        for node in group.members[1:]:
+            body.results[node] = body.compute(node, axes_over(node.shape, "i")[1])
+
+        stores: list[Store] = []
+        open_results: dict[Buffer, int] = {}
+        placed: dict[Node, Buffer] = {}
+        for node, value in body.results.items():
+            buffer = self.buffers.free_destination(node)
+            if buffer and buffer not in placed.values():
+                position = offset(buffer.strides, node.shape, axes_over(node.shape, "i")[1])
+                stores.append(Store(body.slot(buffer), position, value))
+                placed[node] = buffer
+            elif self.buffers.is_needed_later(node):
+                placed[node] = temporary(node)
+                open_results[placed[node]] = value
+        label = head.op.label if isinstance(head.op, g.Reduce | g.Contract) else "map"
+        self._add_kernel(Nest(axes, inner, body.values, tuple(stores)), body, label, head, open_results)
+        for node, buffer in placed.items():
+            self.buffers.place(node, buffer)
+
+    def _add_kernel(self, nest: Nest, body: Body, label: str, node: Node, results: Mapping[Buffer, int] = {}) -> None:
+        """The back end chooses the layout of `results`, and their readers follow it."""
+        if any(a.extent == 0 for a in nest.axes) or not (nest.stores or results):
+            return
+        arranged = self.arrange(nest, tuple((body.slot(buffer), value) for buffer, value in results.items()), node)
+        for buffer in results:
+            buffer.strides = arranged.strides
+        label += g.format_shape(squeezed(node.shape))
+        stage = Stage(arranged.nest, tuple(body.slots), label, node.place, arranged.cycles, _flops(node, nest))
+        self.commands.append(Kernel([stage]))
 
 
-def _axes_in(*sizes: Dim) -> set[g.Size]:
-    return {variable for variable in g.variables(*sizes) if str(variable)[0] in "$#"}
+def _in_order(axes: tuple[Axis, ...], serial: set[Dim], body: Body, store: Store) -> Nest:
+    """A nest that stores at every point, and takes the points of the `serial` axes one after another."""
+    parallel = tuple(a for a in axes if a.variable not in serial)
+    inner = tuple(a for a in axes if a.variable in serial)
+    return Nest(parallel, inner, body.values, (store,), stores_inside=True)
 
 
-class Body:
-    """Builds the values of one nest."""
-
-    def __init__(self, memory: Mapping[Node, Buffer]) -> None:
-        self._memory = memory
-        self._numbers: dict[Value, int] = {}
-        self._known: dict[tuple[Node, Shape, Shape], int] = {}
-        self.slots: dict[Buffer, int] = {}
-        self.results: dict[Node, int] = {}  # of this nest, which fusion lets it read only at its own position
-
-    @property
-    def values(self) -> tuple[Value, ...]:
-        return tuple(self._numbers)
-
-    def add(self, value: Value) -> int:
-        return self._numbers.setdefault(value, len(self._numbers))
-
-    def slot(self, buffer: Buffer) -> int:
-        return self.slots.setdefault(buffer, len(self.slots))
-
-    def load(self, buffer: Buffer, shape: Shape, index: Shape, guards: Shape = ()) -> int:
-        """A guard on other axes than the index's does not keep it in bounds, and would only slow the load."""
-        at = offset(buffer.strides, shape, index)
-        needed = (x for x in guards if not _axes_in(x) or _axes_in(x) & _axes_in(*index))
-        return self.add(Load(buffer.dtype, sizes=(at, *needed), slot=self.slot(buffer)))
-
-    def apply(self, op: g.Elementwise | g.Cast, dtype: DType, operands: Sequence[int]) -> int:
-        return self.add(Apply(dtype, tuple(operands), op=op))
-
-    def fold(self, monoid: g.Monoid, dtype: DType, term: int) -> int:
-        return self.add(Fold(dtype, (term,), monoid=monoid))
-
-    def read(self, node: Node, index: Shape, guards: Shape = ()) -> int:
-        """A node's element. No memory is touched where a guard is negative."""
-        if node in self.results:
-            return self.results[node]
-        if (key := (node, index, guards)) not in self._known:
-            if node.count == 0:
-                self._known[key] = self.add(Number(node.dtype, text="0"))
-            elif node in self._memory:
-                self._known[key] = self.load(self._memory[node], node.shape, index, guards)
-            else:
-                self._known[key] = self.compute(node, index, guards)
-        return self._known[key]
-
-    def compute(self, node: Node, index: Shape, guards: Shape = ()) -> int:
-        op, inputs = node.op, node.inputs
-        if isinstance(op, g.Elementwise | g.Cast):
-            return self.apply(op, node.dtype, [self.read(x, index, guards) for x in inputs])
-        if isinstance(op, g.Constant):
-            return self.add(Number(node.dtype, text=op.text))
-        if isinstance(op, g.Iota):
-            return self.add(Index(node.dtype, sizes=(sum((s * i for s, i in zip(op.steps, index)), op.start),)))
-        if isinstance(op, g.Take):
-            return self.read(inputs[0], self.indexed(op, inputs[0], inputs[1], index, guards), guards)
-        assert isinstance(op, g.View), f"{node} is neither stored nor fusible"
-        source, own = _through(op, index, inputs[0].shape)
-        inside = self.read(inputs[0], source, guards + own)
-        return self.add(Guarded(node.dtype, (inside, self.read(inputs[1], ())), own)) if own else inside
-
-    def indexed(self, op: g.Take | g.Scatter, table: Node, indices: Node, index: Shape, guards: Shape = ()) -> Shape:
-        """Where in the table a selected element lies."""
-        within, before, after = op.split(index, indices.rank)
-        extent, chosen = table.shape[op.axis], self.read(indices, within, guards)
-        value = self.values[chosen] if isinstance(indices.op, g.Iota) else None
-        if isinstance(value, Index):  # known without data, so neighbours stay neighbours
-            return (*before, g.smallest(g.largest(value.sizes[0], 0), extent - 1), *after)
-        for limit, clamp in ((extent - 1, g.minimum), (0, g.maximum)):
-            chosen = self.apply(clamp, DType.i64, [chosen, self.add(Index(DType.i64, sizes=(limit,)))])
-        return (*before, lookup(chosen, extent), *after)
+def _flops(node: Node, nest: Nest) -> Dim:
+    if not isinstance(node.op, g.Contract):
+        return 0
+    products_in_a_term = 2 if node.op.semiring is PAIRED else 1
+    return 2 * products_in_a_term * nest.points

@@ -1,6 +1,6 @@
 """The memory plan: lifetimes, reuse in place at last use, and offsets in one arena.
 
-Buffers whose sizes are multiples of one symbolic unit share a region, which is packed once, in units. So the
+Buffers whose sizes are multiples of one symbolic unit share a zone, which is packed once, in units. So the
 arena's size is a polynomial, and one plan serves every value of the sizes.
 """
 
@@ -11,21 +11,21 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, chain, product
 from operator import itemgetter
 from typing import NamedTuple
 
 from tlflow import graph as g
 from tlflow.graph import Dim
 from tlflow.graph.sizes import terms
-from tlflow.schedule.nest import Load
-from tlflow.schedule.plan import Buffer, Kernel, Repeat, Stage, Step, stages_of
-from tlflow.schedule.tiling import scratch_bytes
+from tlflow.schedule.commands import Buffer, Command, Kernel, Repeat, Stage
+from tlflow.schedule.nest import Load, extent
 
 ALIGNMENT = 64
 
 
 class Slot(NamedTuple):
-    """Bytes `start * unit` to `end * unit` of the region of that unit."""
+    """Bytes `start * unit` to `end * unit` of the zone of that unit."""
 
     unit: Dim
     start: int
@@ -34,7 +34,7 @@ class Slot(NamedTuple):
 
 @dataclass(eq=False)
 class Block:
-    """Memory that is in use from the step `first` to the step `last`."""
+    """Memory that is in use from the time `first` to the time `last`."""
 
     size: int
     first: int
@@ -42,48 +42,63 @@ class Block:
     buffers: list[Buffer] = field(default_factory=list)
     start: int = 0
 
+    def ends_with(self, buffer: Buffer, time: int) -> bool:
+        return self.last == time and self.buffers[-1] is buffer
+
 
 @dataclass
 class Arena:
-    slots: dict[Buffer, Slot]
-    regions: dict[Dim, int]  # the bytes for each unit
-    thread_bytes: int  # for each thread's panels and sums
-    live_bytes: Dim  # what no packing could go below
-    unshared_bytes: Dim
+    slots: dict[Buffer, Slot] = field(default_factory=dict)
+    zones: dict[Dim, int] = field(default_factory=dict)  # the bytes for each unit
+    live_bytes: Dim = 0  # what no packing could go below
+    unshared_bytes: Dim = 0
 
     @property
     def bytes(self) -> Dim:
-        return sum((unit * size for unit, size in self.regions.items()), 0)
+        return sum((unit * size for unit, size in self.zones.items()), 0)
+
+    def overlap(self, x: Buffer, y: Buffer) -> bool:
+        """Whether two buffers share memory, as any does with itself."""
+        a, b = self.slots.get(x), self.slots.get(y)
+        if a is None or b is None or x is y:
+            return x is y
+        return a.unit == b.unit and a.start < b.end and b.start < a.end
+
+    def conflict(self, a: Command, b: Command) -> bool:
+        """Whether one command writes memory that the other touches."""
+        pairs = chain(product(a.writes, b.buffers), product(b.writes, a.buffers))
+        return any(self.overlap(x, y) for x, y in pairs)
 
 
-def plan_memory(steps: Sequence[Step], in_place: bool = True) -> Arena:
+def plan_memory(commands: Sequence[Command], in_place: bool = True) -> Arena:
+    """With `in_place`, a result takes the block of an operand that dies where the result is born."""
+    arena = Arena()
     by_unit: dict[Dim, list[Block]] = defaultdict(list)
     block_of: dict[Buffer, Block] = {}
-    writers: dict[int, Stage] = {}
-    unshared: Dim = 0
-    for buffer, (first, last) in _lifetimes(steps, writers).items():
+    lifetimes, stage_at = _lifetimes(commands)
+    for buffer, (first, last) in lifetimes.items():
         unit, size = _measure(buffer)
-        unshared += unit * size
-        donors = _overwritable(writers[first], buffer) if in_place and first in writers else []
-        dying = (
-            block_of[x] for x in donors if x in block_of and block_of[x].last == first and block_of[x].buffers[-1] is x
-        )
-        if (block := next(dying, None)) is None:
-            by_unit[unit].append(block := Block(size, first, last))
+        arena.unshared_bytes += unit * size
+        donors = _overwritable(stage_at[first], buffer) if in_place and first in stage_at else []
+        dying = [block_of[x] for x in donors if x in block_of and block_of[x].ends_with(x, first)]
+        if dying:
+            block = dying[0]
+        else:
+            block = Block(size, first, last)
+            by_unit[unit].append(block)
         block.last = last
         block.buffers.append(buffer)
         block_of[buffer] = block
 
-    regions = {unit: pack(blocks) for unit, blocks in by_unit.items()}
-    scratch = max((_aligned(sum(scratch_bytes(stage.nest))) for stage, _ in stages_of(steps)), default=0)
-    slots = {
-        x: Slot(unit, b.start, b.start + b.size) for unit, blocks in by_unit.items() for b in blocks for x in b.buffers
-    }
-    live = sum((unit * max(_loads(by_unit[unit])) for unit in regions), 0)
-    return Arena(slots, regions, scratch, live, unshared)
+    for unit, blocks in by_unit.items():
+        arena.zones[unit] = pack(blocks)
+        arena.live_bytes += unit * _peak(blocks)
+        for block in blocks:
+            arena.slots |= dict.fromkeys(block.buffers, Slot(unit, block.start, block.start + block.size))
+    return arena
 
 
-def _aligned(size: int) -> int:
+def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
@@ -91,14 +106,18 @@ def _measure(buffer: Buffer) -> tuple[Dim, int]:
     """A buffer's unit, and its bytes for each."""
     size = buffer.bytes
     if isinstance(size, int):
-        return 1, _aligned(max(size, 0))
+        return 1, aligned(max(size, 0))
     factor = math.gcd(*(factor for _, factor in terms(size)))
-    return g.largest(size // factor, 0), _aligned(factor)
+    return g.largest(size // factor, 0), aligned(factor)
 
 
-def _lifetimes(steps: Sequence[Step], writers: dict[int, Stage]) -> dict[Buffer, list[int]]:
-    """First and last use, in order of first use. `writers` gets the stage that runs at each time."""
+def _lifetimes(commands: Sequence[Command]) -> tuple[dict[Buffer, list[int]], dict[int, Stage]]:
+    """Each temporary's first and last use, in order of first use, and the stage that runs alone at each time.
+
+    What a loop reads from before it is touched once more at the loop's end, since the next iteration needs it too.
+    """
     lives: dict[Buffer, list[int]] = {}
+    stage_at: dict[int, Stage] = {}
     clock = 0
 
     def touch(buffers: Sequence[Buffer]) -> list[Buffer]:
@@ -109,45 +128,44 @@ def _lifetimes(steps: Sequence[Step], writers: dict[int, Stage]) -> dict[Buffer,
             lives.setdefault(buffer, [clock, clock])[1] = clock
         return planned
 
-    def walk(steps: Sequence[Step]) -> list[Buffer]:
+    def walk(commands: Sequence[Command]) -> list[Buffer]:
         touched: list[Buffer] = []
-        for step in steps:
+        for command in commands:
             start = clock
-            if isinstance(step, Repeat):
-                inside = walk(step.steps)
+            if isinstance(command, Repeat):
+                inside = walk(command.commands)
                 touched += inside + touch([buffer for buffer in inside if lives[buffer][0] <= start])
-            elif isinstance(step, Kernel) and len(step.stages) == 1:
-                touched += touch(step.buffers)
-                writers[clock] = step.stages[0]
+            elif isinstance(command, Kernel) and len(command.stages) == 1:
+                touched += touch(command.buffers)
+                stage_at[clock] = command.stages[0]
             else:
-                touched += touch(step.buffers)
+                touched += touch(command.buffers)
         return touched
 
-    walk(steps)
-    return lives
+    walk(commands)
+    return lives, stage_at
 
 
 def _overwritable(stage: Stage, result: Buffer) -> list[Buffer]:
     """The buffers of which a stage reads each element only to compute the same element of `result`."""
     nest = stage.nest
     written = {store.offset for store in nest.stores if stage.buffers[store.slot] is result}
-    if nest.stores_inside or len(written) != 1 or g.product(a.extent for a in nest.axes) != result.count:
+    if nest.stores_inside or len(written) != 1 or extent(nest.axes) != result.count:
         return []
-    read: dict[int, set[Dim]] = defaultdict(set)
-    for k, value in enumerate(nest.body):
+    read: dict[int, set[Dim | None]] = defaultdict(set)
+    for number, value in enumerate(nest.body):
         if isinstance(value, Load):
-            read[value.slot].add(-1 if nest.factors and k in nest.factors else value.sizes[0])
+            is_factor = nest.factors is not None and number in nest.factors  # a tile reads those in its own order
+            read[value.slot].add(None if is_factor else value.sizes[0])
     same = (stage.buffers[slot] for slot, offsets in read.items() if offsets == written)
     return [x for x in same if (x.kind, x.count, x.dtype.bytes) == (result.kind, result.count, result.dtype.bytes)]
 
 
-def _loads(blocks: Sequence[Block]) -> list[int]:
-    """The bytes in use after each birth and death."""
-    events = sorted([(b.first, b.size) for b in blocks] + [(b.last + 0.5, -b.size) for b in blocks])
-    loads = [0]
-    for _, change in events:
-        loads.append(loads[-1] + change)
-    return loads
+def _peak(blocks: Sequence[Block]) -> int:
+    """The most bytes that are in use at once."""
+    births = [(block.first, block.size) for block in blocks]
+    deaths = [(block.last + 1, -block.size) for block in blocks]
+    return max(accumulate(change for _, change in sorted(births + deaths)))
 
 
 def pack(blocks: Sequence[Block]) -> int:
@@ -179,12 +197,16 @@ def _spans(low: int, high: int) -> list[int]:
     """The fewest nodes of a binary heap whose leaves are `low..high`."""
     spans = []
     while low < high:
-        spans += [low] * (low & 1) + [high - 1] * (high & 1)
+        if low & 1:
+            spans.append(low)
+        if high & 1:
+            spans.append(high - 1)
         low, high = (low + 1) >> 1, high >> 1
     return spans
 
 
 def _take(ranges: list[tuple[int, int]], block: Block) -> None:
+    """Add the block's bytes to sorted ranges, merged with those that they touch."""
     start, end = block.start, block.start + block.size
     first, last = bisect_left(ranges, start, key=itemgetter(1)), bisect_right(ranges, end, key=itemgetter(0))
     if first < last:

@@ -5,13 +5,14 @@ A nest names its buffers by slot, so the nests of equal layers are equal values,
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from tlflow import graph as g
-from tlflow.graph import Dim, DType, Size
+from tlflow.graph import Dim, DType, Shape, Size
 from tlflow.graph.sizes import REMEMBERED_SIZES
 
 LONGEST_RUN = 32  # terms that one accumulator adds before they join a compensated total
@@ -36,9 +37,24 @@ def axis(name: str, extent: Dim) -> Axis:
     return Axis(g.variable(f"${name}", 0, extent - 1), extent)
 
 
+def extent(axes: Sequence[Axis]) -> Dim:
+    return g.product(a.extent for a in axes)
+
+
+def row_major(axes: Sequence[Axis]) -> Dim:
+    """The offset in a dense buffer over these axes."""
+    strides = g.row_major_strides([a.extent for a in axes])
+    return sum((stride * a.variable for stride, a in zip(strides, axes)), 0)
+
+
 def lookup(value: int, extent: Dim) -> Size:
     """An index that is data: the body's value of that number."""
     return g.variable(f"#{value}", 0, extent - 1)
+
+
+def is_index(variable: Size) -> bool:
+    """Whether it changes within a nest, as an axis or a lookup does. The others are run-time sizes and counters."""
+    return str(variable).startswith(("$", "#"))
 
 
 def looked_up(index: Size) -> int | None:
@@ -47,8 +63,8 @@ def looked_up(index: Size) -> int | None:
 
 
 @lru_cache(REMEMBERED_SIZES)
-def _lookups(indices: frozenset[Size]) -> tuple[int, ...]:
-    return tuple(sorted(k for k in map(looked_up, indices) if k is not None))
+def lookups_in(*sizes: Dim) -> tuple[int, ...]:
+    return tuple(sorted(k for k in map(looked_up, g.variables(*sizes)) if k is not None))
 
 
 @dataclass(frozen=True)
@@ -62,7 +78,7 @@ class Value:
     @property
     def sources(self) -> tuple[int, ...]:
         """The lines that it rests on: its operands, and those that its sizes look up."""
-        return self.operands + _lookups(g.variables(*self.sizes))
+        return self.operands + lookups_in(*self.sizes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,13 +127,13 @@ class Store(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """How a contraction fills registers: `rows` scalars of one operand times `vectors` vectors of the other."""
+    """How a contraction is blocked, in BLIS's terms. Registers hold the sums of `rows` by `vectors` vectors."""
 
-    rows: int
-    vectors: int
-    depth: Dim  # steps of the first inner axis between two packings
-    block: Dim  # rows of sums kept meanwhile
-    panels: int  # how many each strip of rows meets in turn
+    rows: int  # MR
+    vectors: int  # NR, in vectors
+    kc: Dim  # steps of the first inner axis in a block of packed panels
+    mc: Dim  # rows whose sums are kept from one such block to the next
+    panels: int  # in a block
     packs: bool  # whether the vector operand is copied to dense panels first
     prefetches: bool  # whether the epilogue's memory is likely to be far away
     defers: bool  # whether the epilogue divides, which a core can do beside the next tile's multiplications
@@ -170,7 +186,7 @@ class Nest:
     def slope(self, size: Dim, index: Size) -> Dim | None:
         """How much a size grows with an index, if that is always the same."""
         direct = g.variables(size)
-        if any(index in self.depends[k] for k in _lookups(direct)):
+        if any(index in self.depends[k] for k in lookups_in(size)):
             return None
         parts = g.linear_in(size, index) if index in direct else (0, size)
         return parts[0] if parts else None
@@ -205,7 +221,36 @@ class Nest:
 
     @cached_property
     def points(self) -> Dim:
-        return g.product(a.extent for a in self.axes + self.inner)
+        return extent(self.axes + self.inner)
+
+    def with_value(self, number: int, value: Value) -> Nest:
+        return replace(self, body=(*self.body[:number], value, *self.body[number + 1 :]))
+
+    def storing(self, results: OpenResults, layout: tuple[Axis, ...]) -> tuple[Nest, Shape]:
+        """With these results stored densely, their axes in that order; and the stride that each axis then has."""
+        strides = dict(zip(layout, g.row_major_strides([a.extent for a in layout])))
+        stores = tuple(Store(slot, row_major(layout), value) for slot, value in results)
+        return replace(self, stores=self.stores + stores), tuple(strides[a] for a in self.axes)
+
+    def by_stride(self, axes: tuple[Axis, ...], offset: Dim) -> tuple[Axis, ...]:
+        """The axes in the order in which they lie in memory at that offset. Those with no stride come first."""
+
+        def stride(a: Axis) -> float:
+            slope = self.slope(offset, a.variable)
+            return max(estimate(slope), estimate(-slope)) if slope else math.inf
+
+        return tuple(sorted(axes, key=stride, reverse=True))
+
+    def in_memory_order(self) -> Nest:
+        """With the axes in the order of the results, and the inner ones in that of the largest operand."""
+
+        def elements(offset: Dim) -> int:
+            return estimate(extent([a for a in self.axes + self.inner if a.variable in g.variables(offset)]))
+
+        inner, loads = self.inner, [value.sizes[0] for value in self.body if isinstance(value, Load)]
+        if loads and not self.stores_inside:
+            inner = self.by_stride(inner, max(loads, key=elements))
+        return replace(self, axes=self.by_stride(self.axes, self.stores[-1].offset), inner=inner)
 
     def __str__(self) -> str:
         spans = (", ".join(f"{a.variable} < {a.extent}" for a in part) for part in (self.axes, self.inner))
@@ -215,6 +260,17 @@ class Nest:
         lines = [f"#{k}: {x.dtype} = {_describe(x)}" for k, x in enumerate(self.body)]
         lines += [f"@{store.slot}[{store.offset}] = #{store.value}" for store in self.stores]
         return "\n  ".join([head, *lines])
+
+
+OpenResults = tuple[tuple[int, int], ...]  # the slot and the value of each result whose layout is still to be chosen
+
+
+class Arrangement(NamedTuple):
+    """A back end's choice for a nest."""
+
+    nest: Nest
+    strides: Shape  # of the open results, along the axes that the nest had
+    cycles: float = 0
 
 
 def _describe(value: Value) -> str:

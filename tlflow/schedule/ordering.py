@@ -1,73 +1,95 @@
-"""The order of the groups: each as late as it is needed, unless running it at once saves memory."""
+"""The order of the groups: each as late as it is needed, unless running it at once saves memory.
+
+This is list scheduling. A group is ready once its producers have run. Of the ready ones, those go first that free at
+least about as much memory as they take, such as an update that consumes a gradient. A group that would overwrite a
+buffer goes last while others still have to read it, since that saves a copy. Ties keep the order of demand.
+"""
 
 from __future__ import annotations
 
 import heapq
 from collections import defaultdict
 from collections.abc import Mapping, Set
+from enum import IntEnum
 
 from tlflow import graph as g
 from tlflow.graph import Node
 from tlflow.schedule.fusion import Group
 from tlflow.schedule.nest import estimate
 
-_NEGLIGIBLE_BYTES = 64
+_NEGLIGIBLE_BYTES = 64  # the least that the arena gives any buffer
 
 
-def readers_of(groups: list[Group]) -> dict[Node, list[Group]]:
-    readers: dict[Node, list[Group]] = defaultdict(list)
-    for group in groups:
+class _Priority(IntEnum):
+    SAVES_MEMORY = 0
+    ON_DEMAND = 1
+    WOULD_NEED_A_COPY = 2
+
+
+def order(groups: list[Group], overwrites: Mapping[Group, list[Node]], in_arguments: Set[Node]) -> list[Group]:
+    return _ListScheduler(groups, overwrites, in_arguments).run()
+
+
+class _ListScheduler:
+    def __init__(self, groups: list[Group], overwrites: Mapping[Group, list[Node]], in_arguments: Set[Node]) -> None:
+        self._groups, self._in_arguments = _on_demand(groups), in_arguments
+        self._positions = {group: position for position, group in enumerate(self._groups)}
+        self._readers: dict[Node, set[Group]] = defaultdict(set)  # that have yet to run, as in the next two
+        for group in groups:
+            for node in group.reads:
+                self._readers[node].add(group)
+        self._producers = {group: set(group.producers) for group in groups}
+        self._earlier_readers = {
+            group: {reader for node in overwrites[group] for reader in self._readers[node]} - {group}
+            for group in groups
+        }
+        self._waiters: dict[Group, list[Group]] = defaultdict(list)
+        for group in groups:
+            for earlier in self._producers[group] | self._earlier_readers[group]:
+                self._waiters[earlier].append(group)
+        self._ready: list[tuple[_Priority, int]] = []  # a group is offered again whenever its priority may have risen
+        self._done: dict[Group, None] = {}
+
+    def run(self) -> list[Group]:
+        for group in self._groups:
+            self._offer(group)
+        while self._ready:
+            _, position = heapq.heappop(self._ready)
+            if self._groups[position] not in self._done:
+                self._take(self._groups[position])
+        assert len(self._done) == len(self._groups), "fusion made a cycle"
+        return list(self._done)
+
+    def _take(self, group: Group) -> None:
+        self._done[group] = None
         for node in group.reads:
-            readers[node].append(group)
-    return readers
+            self._readers[node].discard(group)
+            if len(self._readers[node]) == 1:
+                self._offer(*self._readers[node])
+        for waiter in self._waiters[group]:
+            self._producers[waiter].discard(group)
+            self._earlier_readers[waiter].discard(group)
+            self._offer(waiter)
 
+    def _offer(self, group: Group) -> None:
+        if not self._producers[group] and group not in self._done:
+            heapq.heappush(self._ready, (self._priority(group), self._positions[group]))
 
-def order(groups: list[Group], overwrites: Mapping[Group, list[Node]], kept: Set[Node]) -> list[Group]:
-    """A group waits, if it can, for the other readers of what it would overwrite. `kept` nodes take no arena."""
-    readers = readers_of(groups)
-    unread = {node: set(among) for node, among in readers.items()}
-    position = {group: k for k, group in enumerate(_on_demand(groups))}
-    missing = {group: set(group.producers) for group in groups}
-    preferred = {group: {r for x in overwrites.get(group, ()) for r in readers[x]} - {group} for group in groups}
-    waiters: dict[Group, list[Group]] = defaultdict(list)
-    for group in groups:
-        for earlier in sorted(missing[group] | preferred[group], key=position.__getitem__):
-            waiters[earlier].append(group)
+    def _priority(self, group: Group) -> _Priority:
+        if self._earlier_readers[group]:
+            return _Priority.WOULD_NEED_A_COPY
+        taken = sum(self._bytes(node) for node in group.members if self._readers[node])
+        freed = sum(self._bytes(node) for node in group.reads if len(self._readers[node]) == 1)
+        largest_operand = max(map(self._bytes, group.reads), default=0)
+        # A result that is small beside its operand, as a sum is, brings the operand's end nearer.
+        is_small = taken <= max(largest_operand // 2, _NEGLIGIBLE_BYTES)
+        return _Priority.SAVES_MEMORY if taken <= freed or is_small else _Priority.ON_DEMAND
 
-    def size(node: Node) -> int:
-        return (
-            0 if node in kept or isinstance(node.op, g.Input | g.Literal) else estimate(node.count) * node.dtype.bytes
-        )
-
-    def saves_memory(group: Group) -> bool:
-        taken = sum(size(node) for node in group.members if readers[node])
-        freed = sum(size(node) for node in group.reads if len(unread[node]) == 1)
-        return taken <= max(freed, max(map(size, group.reads), default=0) // 2, _NEGLIGIBLE_BYTES)
-
-    ready: list[tuple[int, int]] = []
-    by_position = list(position)
-    done: dict[Group, None] = {}
-
-    def offer(group: Group) -> None:
-        if not missing[group] and group not in done:
-            heapq.heappush(ready, (2 if preferred[group] else 0 if saves_memory(group) else 1, position[group]))
-
-    for group in groups:
-        offer(group)
-    while ready:
-        if (group := by_position[heapq.heappop(ready)[1]]) in done:
-            continue
-        done[group] = None
-        for node in group.reads:
-            unread[node].discard(group)
-            if len(unread[node]) == 1:
-                offer(*unread[node])
-        for waiter in waiters[group]:
-            missing[waiter].discard(group)
-            preferred[waiter].discard(group)
-            offer(waiter)
-    assert len(done) == len(groups), "fusion made a cycle"
-    return list(done)
+    def _bytes(self, node: Node) -> int:
+        """In the arena."""
+        if node in self._in_arguments or isinstance(node.op, g.Input | g.Literal):
+            return 0
+        return estimate(node.count) * node.dtype.bytes
 
 
 def _on_demand(groups: list[Group]) -> list[Group]:

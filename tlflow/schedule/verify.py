@@ -1,76 +1,116 @@
-"""The schedule's verifier: accesses in bounds, no live buffer overwritten, and no barrier missing.
+"""The schedule's verifier: a check for the result of each pass.
 
-It replays the steps, and shares no reasoning with the passes whose work it checks. The tests run it on everything that
-they compile, and `TLFLOW_VERIFY=1` does so anywhere.
+The tests run it on everything that they compile, and `TLFLOW_VERIFY=1` does so anywhere.
 """
 
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tlflow import graph as g
 from tlflow.graph import Dim
 from tlflow.schedule.bounds import stray_access
+from tlflow.schedule.commands import Buffer, Command, Kernel, Repeat, Stage, flattened
+from tlflow.schedule.fusion import MOST_READS
 from tlflow.schedule.memory import Arena
 from tlflow.schedule.nest import Load
-from tlflow.schedule.plan import Buffer, Call, Kernel, Repeat, Report, Stage, Step
-from tlflow.schedule.whole import Schedule
-
-Simple = Kernel | Report | Call
+from tlflow.schedule.schedule import Schedule
 
 
 class InvalidSchedule(AssertionError):
     pass
 
 
-def verify_memory(schedule: Schedule) -> None:
-    """What holds on every target."""
-    _verify_slots(schedule.arena)
-    _verify_bounds(schedule.steps, tuple(requirement.condition.slack for requirement in schedule.requirements))
-    _verify_lifetimes(schedule.steps, schedule.arena)
+def groups(schedule: Schedule) -> None:
+    """Whatever is read or returned is an input, or is computed by exactly one group."""
+    for region in schedule.region.walk():
+        computed = Counter(node for group in region.groups for node in group.members)
+        needed = [*region.results, *(node for group in region.groups for node in group.reads)]
+        for node in needed:
+            if computed[node] != 1 and not isinstance(node.op, g.Input | g.Literal):
+                raise InvalidSchedule(f"{node} is computed {computed[node]} times")
+        for group in region.groups:
+            is_one_nest = not isinstance(group.head.op, g.Several | g.Concat)
+            if is_one_nest and len(group.reads) > MOST_READS:
+                raise InvalidSchedule(f"the nest of {group.head} reads {len(group.reads)} buffers")
 
 
-def verify_barriers(steps: Sequence[Step], arena: Arena) -> None:
-    """Between two barriers, a step that the threads share must have no conflict with any other."""
-    running: list[Simple] = []
-    for step in steps:
-        if isinstance(step, Repeat):  # the threads meet before a loop, and after each iteration
-            verify_barriers(step.steps, arena)
-            running = []
-            continue
-        if step.waits:
-            running = []
-        for earlier in running:
-            if (step.shared or earlier.shared) and conflict(earlier, step, arena):
-                raise InvalidSchedule(f"a barrier is missing between {_name(earlier)} and {_name(step)}")
-        running.append(step)
+def order(schedule: Schedule) -> None:
+    for region in schedule.region.walk():
+        positions = {group: position for position, group in enumerate(region.groups)}
+        for group, position in positions.items():
+            if any(positions[producer] >= position for producer in group.producers):
+                raise InvalidSchedule(f"{group.head} comes before something that it reads")
 
 
-def conflict(a: Simple, b: Simple, arena: Arena) -> bool:
-    """Whether one step writes memory that the other touches."""
-    pairs = [(x, y) for writer, other in ((a, b), (b, a)) for x in writer.writes for y in other.buffers]
-    return any(x is y or _overlap(x, y, arena) for x, y in pairs)
+def bounds(schedule: Schedule) -> None:
+    """No access lies outside its buffer."""
+    _verify_bounds(schedule.commands, tuple(requirement.condition.slack for requirement in schedule.requirements))
 
 
-def _verify_slots(arena: Arena) -> None:
+def memory(schedule: Schedule) -> None:
+    """Each temporary fits its slot, and is not overwritten while it is needed."""
+    arena = schedule.arena
     for buffer, slot in arena.slots.items():
         has_room = g.bounds(slot.unit * (slot.end - slot.start) - buffer.bytes)[1] >= 0
-        if not (has_room and 0 <= slot.start <= slot.end <= arena.regions[slot.unit]):
+        if not (has_room and 0 <= slot.start <= slot.end <= arena.zones[slot.unit]):
             raise InvalidSchedule(f"a buffer of {buffer.bytes} bytes does not fit {slot} of the arena")
+    _verify_lifetimes(schedule.commands, arena)
 
 
-def _verify_bounds(steps: Sequence[Step], assumed: tuple[Dim, ...]) -> None:
-    for step in steps:
-        if isinstance(step, Repeat):
-            _verify_bounds(step.steps, (*assumed, step.count - 1))
-        elif isinstance(step, Kernel):
-            for stage in step.stages:
+def sharing(schedule: Schedule) -> None:
+    """Threads share only kernels that have several results. Anything else would run once on each."""
+    for command, _ in flattened(schedule.commands):
+        if command.is_parallel and not (isinstance(command, Kernel) and all(x.nest.axes for x in command.stages)):
+            raise InvalidSchedule(f"the threads cannot share {_name(command)}")
+
+
+def barriers(schedule: Schedule) -> None:
+    """Between two barriers, a command that the threads share has no conflict with any other."""
+    _verify_barriers(schedule.commands, schedule.arena)
+
+
+def streams(schedule: Schedule) -> None:
+    """Of two commands that conflict, the later waits for the earlier, directly or through others."""
+    ancestors: list[set[int]] = []
+    last_in_stream: dict[int, list[int]] = {}
+    for position, command in enumerate(schedule.commands):
+        awaited = [*command.after, *last_in_stream.get(command.stream, [])]
+        ancestors.append(set(awaited).union(*(ancestors[k] for k in awaited)))
+        last_in_stream[command.stream] = [position]
+        for earlier in set(range(position)) - ancestors[position]:
+            if schedule.arena.conflict(schedule.commands[earlier], command):
+                raise InvalidSchedule(f"{_name(command)} does not wait for {_name(schedule.commands[earlier])}")
+
+
+def _verify_barriers(commands: Sequence[Command], arena: Arena) -> None:
+    running: list[Command] = []
+    for command in commands:
+        if isinstance(command, Repeat):  # there is a barrier before a loop, and after each iteration
+            _verify_barriers(command.commands, arena)
+            running = []
+            continue
+        if command.has_barrier:
+            running = []
+        for earlier in running:
+            if (command.is_parallel or earlier.is_parallel) and arena.conflict(earlier, command):
+                raise InvalidSchedule(f"a barrier is missing between {_name(earlier)} and {_name(command)}")
+        running.append(command)
+
+
+def _verify_bounds(commands: Sequence[Command], assumed: tuple[Dim, ...]) -> None:
+    for command in commands:
+        if isinstance(command, Repeat):
+            _verify_bounds(command.commands, (*assumed, command.count - 1))
+        elif isinstance(command, Kernel):
+            for stage in command.stages:
                 if problem := stray_access(stage.nest, tuple(buffer.count for buffer in stage.buffers), assumed):
                     raise InvalidSchedule(f"in {stage.label}, {problem}")
 
 
-def _verify_lifetimes(steps: Sequence[Step], arena: Arena) -> None:
+def _verify_lifetimes(commands: Sequence[Command], arena: Arena) -> None:
     """A temporary is intact from when it is written until another that overlaps it is. Only then may it be read."""
     intact: set[Buffer] = set()
 
@@ -81,33 +121,33 @@ def _verify_lifetimes(steps: Sequence[Step], arena: Arena) -> None:
                 raise InvalidSchedule(f"{name} reads a buffer that was overwritten, or never written")
         for buffer in writes:
             if buffer.kind == "temporary" and buffer not in intact:
-                intact = {other for other in intact if not _overlap(buffer, other, arena)} | {buffer}
+                intact = {other for other in intact if not arena.overlap(buffer, other)} | {buffer}
 
-    for step in _two_iterations(steps):
-        _verify_overlaps(step, arena)
-        if isinstance(step, Kernel):
-            for stage in step.stages:
+    for command in _two_iterations(commands):
+        _verify_overlaps(command, arena)
+        if isinstance(command, Kernel):
+            for stage in command.stages:
                 run(stage.label, stage.reads, stage.writes)
         else:
-            run(_name(step), step.buffers, step.writes)
+            run(_name(command), command.buffers, command.writes)
 
 
-def _two_iterations(steps: Sequence[Step]) -> Iterator[Simple]:
+def _two_iterations(commands: Sequence[Command]) -> Iterator[Command]:
     """A loop's second iteration shows whether the first has overwritten what it needs."""
-    for step in steps:
-        if isinstance(step, Repeat):
-            yield from 2 * list(_two_iterations(step.steps))
+    for command in commands:
+        if isinstance(command, Repeat):
+            yield from 2 * list(_two_iterations(command.commands))
         else:
-            yield step
+            yield command
 
 
-def _verify_overlaps(step: Simple, arena: Arena) -> None:
-    stages = step.stages if isinstance(step, Kernel) else []
-    for written, other in itertools.product(step.writes, step.buffers):
-        if other is written or not _overlap(written, other, arena):
+def _verify_overlaps(command: Command, arena: Arena) -> None:
+    stages = command.stages if isinstance(command, Kernel) else []
+    for written, other in itertools.product(command.writes, command.buffers):
+        if other is written or not arena.overlap(written, other):
             continue
         if len(stages) != 1 or not _replaces_in_place(stages[0], written, other, arena):
-            raise InvalidSchedule(f"{_name(step)} writes over another of its buffers")
+            raise InvalidSchedule(f"{_name(command)} writes over another of its buffers")
 
 
 def _replaces_in_place(stage: Stage, result: Buffer, operand: Buffer, arena: Arena) -> bool:
@@ -124,12 +164,5 @@ def _replaces_in_place(stage: Stage, result: Buffer, operand: Buffer, arena: Are
     )
 
 
-def _overlap(x: Buffer, y: Buffer, arena: Arena) -> bool:
-    a, b = arena.slots.get(x), arena.slots.get(y)
-    return a is not None and b is not None and a.unit == b.unit and max(a.start, b.start) < min(a.end, b.end)
-
-
-def _name(step: Simple) -> str:
-    if isinstance(step, Kernel):
-        return step.stages[0].label
-    return f"the call of {step.op.symbol}" if isinstance(step, Call) else f"the check {step.message!r}"
+def _name(command: Command) -> str:
+    return command.stages[0].label if isinstance(command, Kernel) else command.heading

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from tlflow.compiler import Program, keep, zeros
+from tlflow.compiler import Program
 from tlflow.data import Split
 from tlflow.errors import CheckFailed, TlflowError
 from tlflow.tensorfile import Array
@@ -38,15 +38,15 @@ class Evaluator:
         self._share = ranks.share(split.rows)
         self._size = size = ranks.largest_share(min(config.train.batch_size, split.rows))
         threads = threads_for(config, program)
-        if arena is None and program.gpu is None:
-            arena = zeros((program.arena_bytes({names.BATCH: size}, threads),), "uint8")
+        if arena is None:
+            arena = program.backend.new_arena(program.arena_bytes({names.BATCH: size}, threads))
         self._first_row = np.zeros((), np.int64)
         arrays = {**model, **data_arrays(split), names.FIRST_ROW: self._first_row}
         self._calls = {
             rows: program.bind(arrays, threads, arena, {names.BATCH: rows})
             for rows in {size, len(self._share) % size or size}
         }
-        self._kept = keep(split.arrays.values(), program.gpu)
+        self._residency = program.backend.keep(split.arrays.values())
 
     def run(self, should_stop: Callable[[], bool] = lambda: False) -> Evaluation | None:
         """Nothing, if `should_stop` turns true before the end."""

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tlflow import graph as g
+from tlflow.backends.descriptor import evaluate
+from tlflow.compiler.pipeline import Plan, listing
 from tlflow.data import Dataset
 from tlflow.lang.model import Layer
 from tlflow.training import names
@@ -13,7 +15,6 @@ from tlflow.training.config import Config
 from tlflow.training.manifest import Manifest
 from tlflow.training.memory import Memory, require_room
 from tlflow.training.observer import Observer
-from tlflow.training.planning import Planned
 from tlflow.training.pretrained import Pretrained
 from tlflow.training.programs import Programs, threads_for
 from tlflow.training.ranks import Ranks
@@ -39,7 +40,7 @@ class Inspection:
     recipe: Recipe
     dataset: Dataset
     timeline: Timeline
-    programs: Programs[Planned]
+    programs: Programs[Plan]
 
     @classmethod
     def of(cls, config: Config) -> Inspection:
@@ -50,13 +51,12 @@ class Inspection:
     def describe_inputs(self, observer: Observer) -> None:
         """The data, and `init_from`, whose names and shapes are checked here."""
         describe_data(self.recipe.config, self.dataset, observer)
-        describe_host_work(self.programs.step.plan.on_host, observer)
+        describe_host_work(self.programs.step.host_operations, observer)
         with self.recipe.config.blame("model.init_from"):
             Pretrained(self.recipe.config.model, self.programs.manifest).report_unused(observer)
 
-    def emit(self, stage: str) -> str:
-        first, *others = (planned.plan for planned in self.plans)
-        return first.emit(stage, others)
+    def emit(self, form: str) -> str:
+        return listing(self.plans, form)
 
     def require_room(self) -> None:
         require_room(self.memory, self.recipe.config, self.dataset, Ranks())
@@ -75,15 +75,15 @@ class Inspection:
     @property
     def flops_per_step(self) -> int:
         programs = self.programs
-        batches = programs.step.flops * self.timeline.step_rows // programs.batch_rows
-        return batches + (programs.update.flops if programs.update else 0)
+        batches = evaluate(programs.step.flops, {}) * self.timeline.step_rows // programs.batch_rows
+        return batches + (evaluate(programs.update.flops, {}) if programs.update else 0)
 
     @property
     def kernels(self) -> int:
-        return sum(planned.plan.kernels for planned in self.plans)
+        return sum(plan.kernels for plan in self.plans)
 
     @property
-    def plans(self) -> list[Planned]:
+    def plans(self) -> list[Plan]:
         """The step, or its two phases."""
         return [plan for plan in (self.programs.step, self.programs.update) if plan is not None]
 

@@ -184,7 +184,7 @@ class Loop:
 
     def _save(self) -> None:
         if self.keeper and not self._is_saved:
-            self.stepper.kept.fetch()
+            self.stepper.residency.fetch()
             self.keeper.save(self.state, self.progress)
             self._is_saved = True
 
@@ -192,7 +192,7 @@ class Loop:
         if self.progress.best_step != self.progress.step:
             keeper.catch_up()
         elif keeper.should_hold(self.state):
-            self.stepper.kept.fetch()
+            self.stepper.residency.fetch()
             keeper.hold_best(self.state, self.progress)
         else:
             self._save()

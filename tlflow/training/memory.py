@@ -12,7 +12,7 @@ from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tlflow.compiler import Options, TensorSpec, gpu_room
+from tlflow.compiler import TensorSpec, backend_for
 from tlflow.data import Dataset
 from tlflow.errors import TlflowError
 from tlflow.training.config import Config
@@ -57,10 +57,10 @@ def block_bytes(tensors: Iterable[TensorSpec]) -> int:
 
 def require_room(memory: Memory, config: Config, dataset: Dataset, ranks: Ranks) -> None:
     """Refuse a model that cannot fit, and name the largest batch that would."""
+    available: float
     available, kind = available_bytes() // ranks.on_host, "memory"
-    if (gpu := Options(device=config.device).gpu) is not None and memory.fixed <= available:  # the host holds copies
-        room = gpu_room(gpu)
-        available, kind = memory.total if room is None else room, "the GPU's memory"
+    if memory.fixed <= available:  # the host holds the state, wherever the work is done
+        available, kind = backend_for(config.device).working_memory(available)
     if memory.total <= available:
         return
     largest = _largest_batch(memory, available, config, dataset, ranks)
@@ -73,7 +73,7 @@ def require_room(memory: Memory, config: Config, dataset: Dataset, ranks: Ranks)
     raise TlflowError(message, config.place("train.batch_size" if largest else "model"), [parts, advice])
 
 
-def _largest_batch(memory: Memory, available: int, config: Config, dataset: Dataset, ranks: Ranks) -> int:
+def _largest_batch(memory: Memory, available: float, config: Config, dataset: Dataset, ranks: Ranks) -> int:
     """Each guess plans every program. Memory is nearly linear in the batch, so interpolation needs only a few."""
     fits, too_large = (0, memory.fixed), (min(config.train.batch_size, dataset.train.rows), memory.total)
     for guesses in itertools.count():

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from tlflow.compiler import keep
 from tlflow.data import Preprocessing, Source
 from tlflow.errors import CheckFailed, TlflowError
 from tlflow.tensorfile import Array
@@ -36,7 +35,7 @@ class Predictions:
         self.split = self._preprocessing.read(source, labelled=False)
         recipe = model.recipe
         self._program = recipe.compile(PredictionSpec(recipe.model, self.split.spec, recipe.config.train.batch_size))
-        self._kept = keep(self.split.arrays.values(), self._program.gpu)
+        self._residency = self._program.backend.keep(self.split.arrays.values())
 
     def csv(self) -> Iterator[bytes]:
         """The rows as UTF-8, a piece at a time."""

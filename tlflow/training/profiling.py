@@ -6,9 +6,9 @@ import time
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tlflow.compiler import zeros
+from tlflow.backends.descriptor import evaluate, place_from
+from tlflow.compiler import backend_for, zeros
 from tlflow.compiler.peaks import Peaks, measure_peaks
-from tlflow.compiler.program import evaluate, place_from
 from tlflow.errors import Place, TlflowError
 from tlflow.training.config import Config
 from tlflow.training.memory import Memory, require_room
@@ -43,7 +43,7 @@ class Profile(NamedTuple):
 
 def profile(config: Config, seconds: float, observer: Observer) -> Profile:
     """Trains for about that long, and keeps nothing."""
-    if config.device.startswith("cuda"):
+    if not backend_for(config.device).can_time_kernels:
         raise TlflowError("`profile` times kernels on the CPU only", config.place("device"))
     dataset, ranks = read_dataset(config), Ranks()
     config = replace(config, train=replace(config.train, steps=1 << 40, epochs=None))
@@ -58,15 +58,15 @@ def profile(config: Config, seconds: float, observer: Observer) -> Profile:
 
     stepper.run(0, 1)
     for call in stepper.calls:
-        call.ticks[...] = call.repeats = 0
+        call.executable.ticks[...] = call.repeats = 0
     done, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < seconds or not done:
         done += len(stepper.run(1 + done, 2 + done + done // 4)["count"])
 
-    tick = elapsed / done / sum(int(call.ticks[0]) for call in stepper.calls)
+    tick = elapsed / done / sum(int(call.executable.ticks[0]) for call in stepper.calls)
     kernels: dict[tuple[str, str], KernelTime] = {}
     for call in stepper.calls:
-        for stage, ticks in zip(call.program.manifest["stages"], call.ticks[1:].tolist()):
+        for stage, ticks in zip(call.program.stages, call.executable.ticks[1:].tolist()):
             place = place_from(stage["place"])
             kernel = kernels.setdefault((stage["label"], str(place)), KernelTime(stage["label"], place))
             kernel.count += call.repeats / done

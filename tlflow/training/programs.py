@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
-from tlflow.compiler import Program, Spec, TensorSpec
+from tlflow.compiler import Descriptor, Spec, TensorSpec
 from tlflow.data import Dataset
 from tlflow.training import names
 from tlflow.training.config import Config
@@ -18,13 +18,10 @@ from tlflow.training.recipe import Recipe
 from tlflow.training.specs import StepGraphSpec, StepSpec, UpdateSpec
 from tlflow.training.timeline import Timeline
 
-if TYPE_CHECKING:
-    from tlflow.training.planning import Planned
-
-P = TypeVar("P", Program, "Planned")
+P = TypeVar("P", bound=Descriptor)
 
 
-def threads_for(config: Config, program: Program | Planned) -> int:
+def threads_for(config: Config, program: Descriptor) -> int:
     """A step that is too small to gain from more threads stays on one, unless the config insists."""
     return program.useful_threads if config.threads == "auto" else config.threads
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tlflow.compiler import Options, Program, Spec, cached_program
+from tlflow.compiler import Options, Program, Spec, cached_program, plan_function
 from tlflow.data import Preprocessing, SettingError, Split
 from tlflow.errors import TlflowError, did_you_mean
 from tlflow.training.config import Config
 from tlflow.training.specs import EvaluationSpec, ModelSpec, ObjectiveSpec, OptimizerSpec, StepGraphSpec
 
 if TYPE_CHECKING:
-    from tlflow.training.planning import Planned
+    from tlflow.compiler.pipeline import Plan
 
 
 class Recipe:
@@ -33,10 +33,9 @@ class Recipe:
     def compile(self, spec: Spec) -> Program:
         return cached_program(spec, self.options)
 
-    def plan(self, spec: Spec) -> Planned:
-        from tlflow.training.planning import Planned
-
-        return Planned(spec.build(), self.options)
+    def plan(self, spec: Spec) -> Plan:
+        build = spec.build()
+        return plan_function(build.function, self.options, build.sizes, build.metadata)
 
     def step(self, split: Split, in_phases: bool) -> StepGraphSpec:
         return StepGraphSpec(self.model, split.spec, self.objective, None if in_phases else self.optimizer)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tlflow.compiler import Call, Program, keep, zeros
+from tlflow.compiler import BoundProgram, Program, zeros
 from tlflow.data import Split, row_order
 from tlflow.errors import CheckFailed, Place
 from tlflow.tensorfile import Array
@@ -31,7 +31,7 @@ class Stepper:
         state: State,
         split: Split,
         timeline: Timeline,
-        arena: Array,
+        arena: Array | None,
         ranks: Ranks,
     ) -> None:
         self._timeline, self._split, self._state, self._ranks = timeline, split, state, ranks
@@ -56,7 +56,7 @@ class Stepper:
             names.ORDER: self._order.rows,
         }
 
-        self.calls: list[Call] = []
+        self.calls: list[BoundProgram] = []
 
         def bound(program: Program, rows: int) -> Callable[[int], None]:
             self.calls.append(program.bind(arrays, threads_for(config, program), arena, {names.BATCH: rows}))
@@ -68,7 +68,7 @@ class Stepper:
         self._update = bound(programs.update, programs.batch_rows) if programs.update else None
         resident = {names.HYPERPARAMETERS: table} | state.model | state.optimizer | state.sums | data_arrays(split)
         exchanged = {*state.sums, *programs.shared_buffers} if ranks.count > 1 else {names.FAILURES}  # by the host
-        self.kept = keep([x for name, x in resident.items() if name not in exchanged], programs.step.gpu)
+        self.residency = programs.step.backend.keep(x for name, x in resident.items() if name not in exchanged)
 
     def run(self, start: int, stop: int) -> dict[str, Array]:
         """Run from step `start` to `stop`, or as far as the buffers reach. Returns each figure's sum in each step."""

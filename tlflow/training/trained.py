@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
-from tlflow.compiler import Options, claim_device, keep
+from tlflow.compiler import backend_for, claim_device
 from tlflow.data import Split, load_split
 from tlflow.errors import TlflowError
 from tlflow.tensorfile import Array
@@ -36,7 +36,7 @@ class TrainedModel:
         for name, array in self.arrays.items():
             average = "average/" + name.removeprefix("weight/")
             self.checkpoint.read_into(average if self.is_averaged and average in stored else name, array)
-        self._kept = keep(self.arrays.values(), Options(device=self._config.device).gpu)
+        self._residency = backend_for(self._config.device).keep(self.arrays.values())
 
     @cached_property
     def recipe(self) -> Recipe:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tlflow.compiler import Program, claim_device, gpu_name, zeros
+from tlflow.compiler import Program, claim_device
 from tlflow.data import Dataset, Preprocessing, Task, load_dataset
 from tlflow.errors import Place, TlflowError
 from tlflow.training import names
@@ -73,9 +73,9 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
             initialise(state, recipe, programs, observer)
         for block in state.blocks:
             ranks.copy_leaders(block)
-        arena = zeros((memory.activations if programs.step.gpu is None else 0,), "uint8")
+        arena = programs.step.backend.new_arena(memory.activations)
         stepper = Stepper(config, programs, state, dataset.train, timeline, arena, ranks)
-        if spilled := stepper.kept.bytes_on_host:
+        if spilled := stepper.residency.bytes_on_host:
             observer.warn(f"{size_text(spilled)} of data does not fit on the GPU, and is read from the host's memory")
         evaluator = None
         if programs.evaluation and dataset.val:
@@ -109,9 +109,8 @@ def _describe(config: Config, programs: Programs[Program], memory: Memory, ranks
     share = f" ({trained:,} trained)" if trained != total else ""
     observer.note("model", f"{manifest.struct}, {total:,} parameters{share}, {size_text(memory.total)} to train")
     each = f" on each of {ranks.count} ranks" if ranks.count > 1 else ""
-    workers = f"{threads} thread{'s' * (threads != 1)}" if programs.step.gpu is None else gpu_name(programs.step.gpu)
-    observer.note("device", f"{config.device}, {workers}{each}")
-    describe_host_work(programs.step.on_host, observer)
+    observer.note("device", f"{config.device}, {programs.step.backend.workers(threads)}{each}")
+    describe_host_work(programs.step.host_operations, observer)
     learning = set(programs.step.metadata["learning"])
     if idle := [path for path in manifest.trained if path not in learning]:
         observer.warn(f"the loss does not depend on {', '.join(shortened(idle))}; these keep their first values")

@@ -183,6 +183,10 @@ class Driver:
         self.outside_capture()
         self.new(module, self.machine.load(image.decode()))
 
+    def cuModuleUnload(self, module: c_void_p):
+        self.outside_capture()
+        del self.objects[module]
+
     def cuModuleGetFunction(self, function: c_void_p, module: c_void_p, name: c_char_p):
         self.new(function, self.objects[module][name.decode()])
 

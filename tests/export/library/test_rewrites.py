@@ -49,7 +49,7 @@ def test_no_call_transposes_a_weight(in_a_loop):
         [y] = g.loop(3, [x], lambda _, h: [linear(h[0], weight)]) if in_a_loop else [linear(x, weight)]
     function = g.Function({"y": y})
     for each, packs in ((function, True), (rewritten(function), False)):
-        assert ("packs=True" in plan_function(each, Options("avx512")).emit("kernels")) == packs
+        assert ("packs=True" in str(plan_function(each, Options("avx512")).schedule)) == packs
 
 
 @needs_cc

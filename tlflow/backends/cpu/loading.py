@@ -1,23 +1,29 @@
-"""Loading compiled code, and entering it with a team of threads."""
+"""Loading a library, and calling its entry point as `emitting/module.py` describes it."""
 
 from __future__ import annotations
 
 import ctypes
-import os
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import cache, lru_cache
 from pathlib import Path
-from queue import SimpleQueue
-from threading import Thread
 from typing import Any
 
-EntryPoint = Callable[..., int]
+import numpy as np
+
+from tlflow.backends.cpu.threads import EntryPoint, enter
+from tlflow.backends.descriptor import Descriptor
+from tlflow.backends.machine import zeros
+from tlflow.backends.protocol import Binding
+from tlflow.errors import CheckFailed
+from tlflow.tensorfile import Array
+
+ENTRY = "tlflow_entry"
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 3)
 
 
-class Team(ctypes.Structure):
-    """As in runtime/team.ll."""
+class SharedState(ctypes.Structure):
+    """What the threads of one call share, as runtime/threads.ll lays it out."""
 
     _fields_ = (
         ("barrier", ctypes.c_char * 128),
@@ -25,12 +31,44 @@ class Team(ctypes.Structure):
         ("site", ctypes.c_int64),
         ("row", ctypes.c_int64),
         ("value", ctypes.c_double),
-        ("give_way", ctypes.c_void_p),
+        ("yield_function", ctypes.c_void_p),
         ("ticks", ctypes.c_void_p),
     )
 
-    def __init__(self) -> None:
-        super().__init__(give_way=_sched_yield())
+
+class CpuExecutable:
+    """Running it allocates nothing."""
+
+    def __init__(self, program: Descriptor, code: Path, binding: Binding) -> None:
+        self.program, self.code, self.threads = program, code, binding.threads
+        needed = program.arena_bytes(binding.sizes, binding.threads)
+        arena = zeros(needed, np.uint8) if binding.arena is None else binding.arena
+        if arena.nbytes < needed:
+            raise ValueError(f"the arena has {arena.nbytes} bytes of the {needed} that are needed")
+        self.arena: Array | None = arena
+        self.ticks = np.zeros(1 + len(program.stages), np.int64)
+        self.shared = SharedState(yield_function=_sched_yield(), ticks=self.ticks.ctypes.data)
+        addresses = [array.ctypes.data for array in binding.arrays] + program.routines
+        self._arguments = (ctypes.c_void_p * len(addresses))(*addresses)
+        self.sizes = (ctypes.c_int64 * len(binding.sizes))(*binding.sizes.values())
+        self._pointers = self._arguments, self.sizes, arena.ctypes.data, ctypes.byref(self.shared)
+        self._entry = load(code, ENTRY)
+
+    def point(self, position: int, array: Array) -> None:
+        self._arguments[position] = array.ctypes.data
+
+    def resize(self, name: str, value: int) -> None:
+        self.sizes[self.program.variables.index(name)] = value
+
+    def run(self, repeats: int, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        """A failed check ends the call once its repeat is complete."""
+        if status := enter(self._entry, self._pointers, self.threads, repeats):
+            self.raise_failure(status)
+
+    def raise_failure(self, status: int) -> None:
+        self.program.require_sizes(dict(zip(self.program.variables, self.sizes)))
+        repeats, self.shared.failed_after = self.shared.failed_after, 0
+        raise CheckFailed(*self.program.site(status - 1), self.shared.row, self.shared.value, repeats - 1)
 
 
 @cache
@@ -56,40 +94,3 @@ def load(path: Path, name: str) -> EntryPoint:
         entry = _SIGNATURE(owner[1][name])
     entry.owner = owner  # type: ignore[attr-defined]
     return entry
-
-
-class _Worker:
-    def __init__(self) -> None:
-        self.jobs: SimpleQueue[tuple[EntryPoint, tuple[Any, ...]]] = SimpleQueue()
-        self.results: SimpleQueue[int] = SimpleQueue()
-        Thread(target=self._serve, daemon=True, name="tlflow").start()
-
-    def _serve(self) -> None:
-        while True:
-            entry, arguments = self.jobs.get()
-            self.results.put(entry(*arguments))
-
-
-_idle: list[_Worker] = []
-os.register_at_fork(after_in_child=_idle.clear)
-
-
-def _worker() -> _Worker:
-    try:
-        return _idle.pop()
-    except IndexError:
-        return _Worker()
-
-
-def enter(entry: EntryPoint, pointers: tuple[Any, ...], threads: int, repeats: int) -> int:
-    """Call an entry point on this thread and `threads - 1` others, and wait for all."""
-    if threads == 1:
-        return entry(*pointers, 0, 1, repeats)
-    workers = [_worker() for _ in range(threads - 1)]
-    for thread, worker in enumerate(workers, 1):
-        worker.jobs.put((entry, (*pointers, thread, threads, repeats)))
-    status = entry(*pointers, 0, threads, repeats)
-    for worker in workers:
-        worker.results.get()
-    _idle.extend(workers)
-    return status

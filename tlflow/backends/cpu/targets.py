@@ -7,7 +7,23 @@ import sys
 from typing import NamedTuple
 
 from tlflow.errors import TlflowError, did_you_mean
-from tlflow.schedule.target import Target
+
+
+class Target(NamedTuple):
+    """What decides the shape of a kernel."""
+
+    name: str
+    vector_bytes: int
+    registers: int  # vector registers that a tile may fill
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 1 << 20
+    has_fma: bool = True
+    pairs_bf16: bool = False  # whether one instruction multiplies pairs of bf16 into f32 sums
+
+    @property
+    def lanes(self) -> int:
+        """Of f32."""
+        return self.vector_bytes // 4
 
 
 class Cpu(NamedTuple):
@@ -33,9 +49,9 @@ CPUS = {
             (*_AVX512, "AVX512BF16"),
         ),
         Cpu(Target("avx512", 64, 32), "x86_64", "x86-64-v4", "", _AVX512),
-        Cpu(Target("avx2", 32, 16, own_cache=512 << 10), "x86_64", "x86-64-v3", "", _AVX2),
-        Cpu(Target("neon", 16, 32, own_cache=512 << 10), "aarch64", "generic", "+neon"),
-        Cpu(Target("generic", 16, 15, own_cache=256 << 10, has_fma=False), "x86_64", "x86-64"),
+        Cpu(Target("avx2", 32, 16, l2_bytes=512 << 10), "x86_64", "x86-64-v3", "", _AVX2),
+        Cpu(Target("neon", 16, 32, l2_bytes=512 << 10), "aarch64", "generic", "+neon"),
+        Cpu(Target("generic", 16, 15, l2_bytes=256 << 10, has_fma=False), "x86_64", "x86-64"),
     )
 }
 

@@ -1,10 +1,19 @@
 """The GPUs that the back end compiles for. One module serves them all, so compiling needs no GPU."""
 
-from tlflow.schedule.target import Gpu, Target
+from typing import NamedTuple
 
 OLDEST_CAPABILITY = (7, 5)  # as for CUDA 13 itself
 ARCHITECTURE = "sm_{}{}".format(*OLDEST_CAPABILITY)
 STREAMS = 4
 RECORD_BYTES = 24  # of each check
 
-GPU = Target("cuda", vector_bytes=4, registers=0, gpu=Gpu())
+
+class Gpu(NamedTuple):
+    threads: int = 1 << 17  # that keep it busy
+    block_points: int = 8192  # the most work that one block does sooner than another launch would
+    longest_fold: int = 32  # terms for each thread, beyond which a fold is worth a second launch
+    library_points: int = 1 << 21  # the least multiplications that are worth a call of the matrix library,
+    library_extent: int = 16  # and the least rows, columns and terms
+
+
+GPU = Gpu()

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.backends.cpu.linking import Assembler
+from tlflow.backends.cpu.emitting.linking import Assembler
+from tlflow.backends.cpu.targets import Target
 from tlflow.errors import TlflowError
 from tlflow.export.library import c_text
 from tlflow.export.library.example import example
@@ -24,7 +25,6 @@ from tlflow.export.library.routines import Routine
 from tlflow.export.library.staging import SEED, STEP, Stager
 from tlflow.export.library.winograd import with_fast_convolutions
 from tlflow.files import explained, write_atomically
-from tlflow.schedule.target import Target
 from tlflow.training.names import OPTIMIZER_ROLES
 from tlflow.training.state import restore
 from tlflow.training.trained import TrainedModel

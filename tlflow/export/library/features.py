@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tlflow.backends.cpu.targets import Cpu
-from tlflow.backends.ir import I1, I32, I64, Builder, Type
+from tlflow.backends.llvm.builder import I1, I32, I64, Builder, Type
 
 _EAX, _EBX, _ECX = range(3)
 

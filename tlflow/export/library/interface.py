@@ -12,8 +12,8 @@ from importlib import resources
 from pathlib import PurePath
 
 from tlflow.backends.cpu.targets import Cpu
-from tlflow.backends.ir import I1, I32, I64, POINTER, Builder, Register, Type
-from tlflow.backends.point import Sizes
+from tlflow.backends.llvm.builder import I1, I32, I64, POINTER, Builder, Register, Type
+from tlflow.backends.llvm.point import Sizes
 from tlflow.errors import Place
 from tlflow.export.library import features
 from tlflow.export.library.image import Image
@@ -136,8 +136,8 @@ class Interface:
             b.leave_if((value < extent.low) | (value > extent.high), "i64 0")
         b.leave_if((threads < 1) | (threads > _MOST_THREADS), "i64 0")
         sizes = Sizes(b, {extent.size: value for value, extent in zip(given, extents)})
-        arenas = [entry.schedule.arena for entry in compiled.any_batch + compiled.one_row]
-        needs = [sizes.size(arena.bytes) + threads * arena.thread_bytes for arena in arenas]
+        schedules = [entry.schedule for entry in compiled.any_batch + compiled.one_row]
+        needs = [sizes.size(each.arena.bytes) + threads * each.thread_bytes for each in schedules]
         b.do(f"ret {reduce(lambda x, y: b.intrinsic('smax', x, y), needs) + ALIGNMENT}")
         self._define(b, f"i64 @{symbol}_bytes", *map(str, given), "i32 %threads")
 
@@ -168,7 +168,7 @@ class Interface:
         def run(entry_points: list[EntryPoint]) -> None:
             for entry in entry_points:
                 schedule = entry.schedule
-                arguments = b.vector([addresses[buffer.name] for buffer in schedule.arguments])
+                arguments = b.vector([addresses[buffer.name] for buffer in schedule.arguments.values()])
                 sizes = b.vector([given[size] for size in schedule.variables])
                 is_large = Sizes(b, given).size(schedule.flops) > _WORTH_A_TEAM_FLOPS
                 team = threads if schedule.is_worth_threads else b.select(is_large, threads, 1)

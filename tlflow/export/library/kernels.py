@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tlflow import graph as g
-from tlflow.backends.cpu.module import Module
+from tlflow.backends.cpu.emitting.module import CpuModule
 from tlflow.backends.cpu.targets import find_cpu
 from tlflow.compiler import Options, plan_function
 from tlflow.errors import Place, TlflowError
 from tlflow.export.library.routines import Extent, Routine
-from tlflow.schedule.plan import Call, flattened
-from tlflow.schedule.whole import Schedule
+from tlflow.schedule.commands import ExternalCall, flattened
+from tlflow.schedule.schedule import Schedule
 
 
 class EntryPoint(NamedTuple):
@@ -32,7 +32,7 @@ class Compiled(NamedTuple):
 class Kernels:
     def __init__(self, options: Options) -> None:
         self._options = options
-        self.module = Module(find_cpu(options.target))
+        self.module = CpuModule(find_cpu(options.target))
         self.symbols: list[str] = []
 
     def add(self, routine: Routine) -> Compiled:
@@ -47,10 +47,10 @@ class Kernels:
 
     def _entry_point(self, function: g.Function, options: Options, sizes: Mapping[str, int]) -> EntryPoint:
         schedule = plan_function(function, options, sizes).schedule
-        for step, _ in flattened(schedule.steps):
-            if isinstance(step, Call):
+        for command, _ in flattened(schedule.commands):
+            if isinstance(command, ExternalCall):
                 message = "this operation calls LAPACK, and an exported library may need only libc and libm"
-                raise TlflowError(message, step.place)
+                raise TlflowError(message, command.place)
         self.symbols.append(symbol := f"tl.entry{len(self.symbols)}")
         return EntryPoint(symbol, schedule, self.module.add(symbol, schedule, linkage="hidden").sites)
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tlflow.backends.cpu.linking import Assembler
+from tlflow.backends.cpu.emitting.linking import Assembler
 from tlflow.backends.cpu.targets import CPUS, Cpu, find_cpu, host_architecture
 from tlflow.errors import TlflowError, did_you_mean
 

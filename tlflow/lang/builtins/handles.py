@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.compiler.options import device_problem
+from tlflow.backends.devices import device_problem
 from tlflow.errors import TlflowError
 from tlflow.lang.builtins.table import Group
 from tlflow.lang.definitions import Variant

@@ -15,7 +15,7 @@ from weakref import ref
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.compiler import Call, Options, compile_function, zeros
+from tlflow.compiler import BoundProgram, Options, compile_function, zeros
 from tlflow.errors import Place, TlflowError
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.running.memory import Pool, Storage, Value
@@ -50,7 +50,7 @@ class Trace:
         self.program = program = compile_function(g.Function(outputs, updates, checks), Options(device=device))
         self.arrays = [(name, at) for at, name in enumerate(self.names) if name in program.inputs]
         self.offsets = [(name, at) for at, name in enumerate(self.names) if name in program.variables]
-        self.call: Call | None = None
+        self.call: BoundProgram | None = None
 
 
 def _build(entries: Sequence[Entry], inputs: Sequence[Any]) -> tuple[list[g.Node], list[int | None], list[g.Node]]:
@@ -150,7 +150,7 @@ class Tape:
         call.run()
         call.inputs, call.outputs = idle
 
-    def _bind(self, trace: Trace, inputs: list[Storage]) -> Call:
+    def _bind(self, trace: Trace, inputs: list[Storage]) -> BoundProgram:
         """All calls share one arena, and between runs they hold no arrays."""
         program = trace.program
         sizes = {name: inputs[at].array for name, at in trace.offsets}

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tlflow.compiler.options import device_problem
+from tlflow.backends.devices import device_problem
 from tlflow.data.config import DataConfig, Location, SettingError
 from tlflow.errors import Place, TlflowError, did_you_mean
 from tlflow.training.config.places import Places

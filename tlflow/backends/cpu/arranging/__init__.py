@@ -1,0 +1,1 @@
+"""How a CPU runs a schedule: loop orders, vectors, register tiles and barriers."""

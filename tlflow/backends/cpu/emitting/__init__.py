@@ -1,0 +1,1 @@
+"""From a schedule to LLVM IR, and from that to a library."""

@@ -1,0 +1,265 @@
+"""A module of LLVM IR: one function for each distinct nest, and an entry point for each schedule.
+
+Every thread of a call enters the entry point:
+
+    i32 entry(ptr arguments, ptr sizes, ptr arena, ptr shared, i64 thread, i64 threads, i64 repeats)
+
+`arguments` holds the addresses of the caller's arrays and then of the external routines, `sizes` the run-time
+sizes as i64, and `shared` is laid out in runtime/threads.ll. On the first thread the result is 0, or one more than the
+number of the site that failed. With no repeats it only checks the sizes.
+
+A stage finds its buffers through a row of a constant table, as cells of a frame that each thread fills at entry.
+That is what lets all equal layers share one function.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Hashable, Sequence
+from importlib import resources
+from itertools import groupby
+from typing import NamedTuple
+
+from tlflow import graph as g
+from tlflow.backends.cpu.emitting.loops import emit_loops
+from tlflow.backends.cpu.emitting.packing import transposer
+from tlflow.backends.cpu.emitting.tiles import TiledProduct
+from tlflow.backends.cpu.targets import Cpu
+from tlflow.backends.llvm import arithmetic
+from tlflow.backends.llvm.builder import I32, I64, POINTER, Builder, Register, Type
+from tlflow.backends.llvm.point import Point, Sizes
+from tlflow.errors import Place
+from tlflow.graph import Dim, Size
+from tlflow.schedule.axes import without_shifts
+from tlflow.schedule.commands import Assertion, Buffer, Command, ExternalCall, Kernel, Repeat, flattened
+from tlflow.schedule.nest import Nest, looked_up
+from tlflow.schedule.schedule import Schedule
+
+_ROW = "{ i32, i32, i64, i64 }"  # the cells of a base and of a unit; an offset in units; an offset in bytes
+_KERNEL = "{ ptr, ptr, i8, i8 }"  # as `tl.run_kernels` reads it
+_SCRATCH = ("base", "scratch")  # the cell of a thread's own memory
+
+
+class Entry(NamedTuple):
+    """What a host needs to know of an entry point beyond its schedule."""
+
+    sites: list[tuple[str, Place | None]]
+    routines: list[tuple[str, str]]  # library and symbol
+
+
+class CpuModule:
+    def __init__(self, cpu: Cpu) -> None:
+        self.cpu = cpu
+        self.definitions: list[str] = []
+        self._functions: dict[Nest, str] = {}
+        self._cells: dict[Hashable, int] = {}
+
+    def __str__(self) -> str:
+        runtime = resources.files("tlflow.runtime")
+        common = [(runtime / name).read_text() for name in ("threads.ll", f"{self.cpu.architecture}.ll")]
+        if any("@tl.transpose" in text for text in self.definitions):
+            common.append(transposer(self.cpu.target.lanes))
+        bits = 8 * self.cpu.target.vector_bytes
+        attributes = (
+            f'attributes #0 = {{ noinline nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
+        )
+        return "\n\n".join([*self.definitions, *common, arithmetic.DECLARATIONS, attributes]) + "\n"
+
+    def add(self, name: str, schedule: Schedule, timed: bool = False, linkage: str = "") -> Entry:
+        """With `timed`, the first thread adds its clock ticks, in all and by stage, to the shared counters."""
+        writer = _EntryWriter(self, name, schedule, timed)
+        self.definitions += writer.definitions(linkage)
+        return Entry(writer.sites, writer.routines)
+
+    def cell(self, key: Hashable) -> int:
+        return self._cells.setdefault(key, len(self._cells))
+
+    @property
+    def cells(self) -> int:
+        return len(self._cells)
+
+    def function(self, nest: Nest, label: str) -> str:
+        if nest not in self._functions:
+            self._functions[nest] = name = f"{label.partition('[')[0]}.{len(self._functions)}"
+            self.definitions.append(self._stage(name, nest))
+        return self._functions[nest]
+
+    def _stage(self, name: str, nest: Nest) -> str:
+        b = Builder(self.cpu.target.has_fma)
+        frame, rows = b.parameter("frame", POINTER), b.parameter("rows", POINTER)
+
+        def read(key: Hashable, type: Type = I64) -> Register:
+            return b.load(type, b.at(frame, "i64", self.cell(key)))
+
+        axes = nest.axes + nest.inner
+        free = g.variables(*nest.sizes(), *(a.extent for a in axes)) - {a.variable for a in axes}
+        known = {size: read(str(size)) for size in sorted(free, key=str) if looked_up(size) is None}
+        slots = range(1 + max(slot for slot, _ in nest.accesses))
+        point = Point(b, nest, [b.call(POINTER, "tl.locate", frame, b.at(rows, _ROW, k)) for k in slots], known)
+        for a in nest.axes:
+            if isinstance(a.extent, Size):
+                b.leave_if(point.size(a.extent) < 1)
+        if nest.tile:
+            TiledProduct(point, read(_SCRATCH, POINTER)).emit(b.parameter("part"), b.parameter("parts"))
+        else:
+            emit_loops(point, b.parameter("part"), b.parameter("parts"))
+        b.do("ret void")
+        return b.text(f"internal void @{name}(ptr %frame, ptr %rows, i64 %part, i64 %parts) #0")
+
+
+class _EntryWriter:
+    def __init__(self, module: CpuModule, name: str, schedule: Schedule, timed: bool) -> None:
+        self.module, self.name, self.schedule, self.timed = module, name, schedule, timed
+        self.b = b = Builder()
+        self.frame, self.shared = b.parameter("frame", POINTER), b.parameter("shared", POINTER)
+        self.thread, self.threads = b.parameter("thread"), b.parameter("threads")
+        self.sizes = Sizes(b, {})
+        self.sites: list[tuple[str, Place | None]] = []
+        self.routines: list[tuple[str, str]] = []
+        self.rows: list[bytes] = []
+        self.constants: list[str] = []
+        self.timers = 1  # after the one for the whole function
+
+    def definitions(self, linkage: str) -> list[str]:
+        b = self.b
+        self._check_sizes()
+        b.leave_if(b.parameter("repeats") < 1, "i32 0")
+        self._fill_frame()
+        mode = b.call(I64, "tl.flush_denormals")
+        with b.loop(0, b.parameter("repeats")) as loop:
+            self.repeat = loop.index
+            self._count_ticks(-1)
+            self._commands(self.schedule.commands)
+            self._count_ticks(1)
+            with b.when(b.call(Type("i1"), "tl.has_failed", self.shared, loop.index)):
+                b.run("tl.restore_denormals", mode)
+                b.leave_if(b.constant(1, Type("i1")), b.call(I32, "tl.failed_site", self.shared))
+        b.run("tl.restore_denormals", mode)
+        b.do("ret i32 0")
+        b.lines.insert(1, f"  %frame = alloca i64, i64 {self.module.cells}")
+        self._constant("rows", b"".join(self.rows))
+        parameters = "ptr %arguments, ptr %sizes, ptr %arena, ptr %shared, i64 %thread, i64 %threads, i64 %repeats"
+        # It only calls, so optimising it would cost far more time than it saves.
+        return [*self.constants, b.text(f"{linkage} i32 @{self.name}({parameters}) noinline nounwind optnone")]
+
+    def _site(self, message: str, place: Place | None) -> Register:
+        self.sites.append((message, place))
+        return self.b.constant(len(self.sites), I32)
+
+    def _set(self, key: Hashable, value: Register) -> None:
+        self.b.store(value, self.b.at(self.frame, "i64", self.module.cell(key)))
+
+    def _bind(self, size: Size, value: Register) -> None:
+        self.sizes.known[size] = value
+        self._set(str(size), value)
+
+    def _check_sizes(self) -> None:
+        b = self.b
+        for position, (size, low, high, message) in enumerate(self.schedule.size_ranges()):
+            self._bind(size, value := b.load(I64, b.at(b.parameter("sizes", POINTER), "i64", position)))
+            b.leave_if((value < low) | (value > high), self._site(message, None))
+        for condition, message, place in self.schedule.requirements:
+            b.leave_if(self.sizes.size(condition.slack) < 0, self._site(message, place))
+
+    def _argument(self, position: int) -> Register:
+        return self.b.load(POINTER, self.b.at(self.b.parameter("arguments", POINTER), "ptr", position))
+
+    def _fill_frame(self) -> None:
+        b, arena, free = self.b, self.schedule.arena, self.b.parameter("arena", POINTER)
+        self._set(("unit", 1), b.constant(1))
+        for unit, size in arena.zones.items():
+            self._set(("base", unit), free)
+            self._set(("unit", unit), count := self.sizes.size(unit))
+            free = b.at(free, "i8", count * size)
+        self._set(_SCRATCH, b.at(free, "i8", self.thread * self.schedule.thread_bytes))
+        if cells := [self.module.cell(buffer) for buffer in self.schedule.arguments.values()]:  # new, and so neighbours
+            first, arguments = b.at(self.frame, "i64", cells[0]), b.parameter("arguments", POINTER)
+            b.run("llvm.memcpy", first, arguments, 8 * len(cells), b.constant(0, Type("i1")))
+        for buffer in dict.fromkeys(x for command, _ in flattened(self.schedule.commands) for x in command.buffers):
+            if buffer.array is not None:
+                self._set(buffer, self._constant(f"literal{len(self.constants)}", buffer.array.tobytes()))
+
+    def _constant(self, name: str, data: bytes) -> Register:
+        escaped = "\\" + data.hex("\\") if data else ""
+        self.constants.append(f'@{self.name}.{name} = private constant [{len(data)} x i8] c"{escaped}", align 64')
+        return self.b.symbol(f"{self.name}.{name}")
+
+    def _rows(self, buffers: Sequence[Buffer], shifts: dict[int, int] | None = None) -> Register:
+        first, cell = len(self.rows), self.module.cell
+        for k, buffer in enumerate(buffers):
+            slot = self.schedule.arena.slots.get(buffer)
+            base = cell(("base", slot.unit) if slot else buffer)
+            unit = cell(("unit", slot.unit if slot else 1))
+            shift = (shifts or {}).get(k, 0) * buffer.dtype.bytes
+            self.rows.append(struct.pack("<iiqq", base, unit, slot.start if slot else 0, shift))
+        return Register(self.b, POINTER, f"getelementptr ({_ROW}, ptr @{self.name}.rows, i64 {first})")
+
+    def _addresses(self, buffers: Sequence[Buffer]) -> list[Register]:
+        return [self.b.call(POINTER, "tl.locate", self.frame, self._rows([buffer])) for buffer in buffers]
+
+    def _barrier(self) -> None:
+        self.b.run("tl.barrier", self.shared, self.threads)
+
+    def _commands(self, commands: Sequence[Command]) -> None:
+        for are_kernels, some in groupby(commands, lambda command: isinstance(command, Kernel)):
+            if are_kernels:
+                self._kernels([command for command in some if isinstance(command, Kernel)])
+                continue
+            for command in some:
+                if isinstance(command, Repeat):
+                    self._repeat(command, is_first=command is commands[0])
+                elif isinstance(command, Assertion | ExternalCall):
+                    self._alone(command)
+        self._barrier()
+
+    def _repeat(self, repeat: Repeat, is_first: bool) -> None:
+        if not is_first:
+            self._barrier()
+        with self.b.loop(0, self.sizes.size(repeat.count)) as loop:
+            self._bind(repeat.counter, loop.index)
+            self._commands(repeat.commands)
+
+    def _alone(self, command: Assertion | ExternalCall) -> None:
+        if command.has_barrier:
+            self._barrier()
+        with self.b.when(self.thread.equals(0)):
+            if isinstance(command, ExternalCall):
+                self._call(command)
+            else:
+                site = self._site(command.message, command.place)
+                self.b.run("tl.report", self.shared, site, self.repeat, *self._addresses(command.buffers))
+
+    def _kernels(self, kernels: Sequence[Kernel]) -> None:
+        """As a table, which LLVM takes far less time over than over as many calls."""
+        name, lines = f"{self.name}.kernels{len(self.constants)}", []
+        for kernel in kernels:
+            [stage] = kernel.stages
+            nest, shifts = without_shifts(stage.nest)
+            function, rows = self.module.function(nest, stage.label), self._rows(stage.buffers, shifts)
+            lines.append(
+                f"{_KERNEL} {{ ptr @{function}, {rows}, i8 {kernel.has_barrier:d}, i8 {kernel.is_parallel:d} }}"
+            )
+        self.constants.append(f"@{name} = private constant [{len(lines)} x {_KERNEL}] [{', '.join(lines)}]")
+        timer = self.timers if self.timed else 0
+        self.b.run(
+            "tl.run_kernels", self.b.symbol(name), len(lines), self.frame, self.shared, self.thread, self.threads, timer
+        )
+        self.timers += len(lines)
+
+    def _count_ticks(self, sign: int) -> None:
+        if self.timed:
+            self.b.run("tl.count_ticks", self.shared, self.thread, 0, sign)
+
+    def _call(self, call: ExternalCall) -> None:
+        b, op = self.b, call.op
+        if (op.library, op.symbol) not in self.routines:
+            self.routines.append((op.library, op.symbol))
+        routine = self._argument(len(self.schedule.arguments) + self.routines.index((op.library, op.symbol)))
+        count: Dim = g.product(op.batch)
+        starts = self._addresses(call.buffers)
+        with b.loop(0, self.sizes.size(count)) as loop:
+            parts = [
+                b.at(x, "i8", loop.index * self.sizes.size(buffer.bytes // count if count != 0 else 0))
+                for x, buffer in zip(starts, call.buffers)
+            ]
+            b.do(f"call void {routine.name}({', '.join([*map(str, parts), *['i64 1'] * op.strings])})")

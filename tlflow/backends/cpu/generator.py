@@ -1,0 +1,77 @@
+"""The CPU's half of the compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Set
+from functools import partial
+
+from tlflow import graph as g
+from tlflow.backends.cpu.arranging.barriers import place_barriers, share_out
+from tlflow.backends.cpu.arranging.copies import add_transposed_copies
+from tlflow.backends.cpu.arranging.search import arrange
+from tlflow.backends.cpu.arranging.sliding import sliding_axes
+from tlflow.backends.cpu.loading import ENTRY
+from tlflow.backends.cpu.targets import Cpu
+from tlflow.backends.protocol import Code
+from tlflow.errors import Place
+from tlflow.graph.precision import contract_pairs
+from tlflow.graph.rewriting import GraphPass, rewrite
+from tlflow.graph.splitting import SPLITTING
+from tlflow.schedule import verify
+from tlflow.schedule.lowering import Arranger
+from tlflow.schedule.nest import Arrangement, Nest, OpenResults
+from tlflow.schedule.passes import Pass
+from tlflow.schedule.schedule import Schedule
+
+
+class CpuGenerator:
+    def __init__(self, cpu: Cpu, precision: str) -> None:
+        self.cpu, self.precision = cpu, precision
+
+    def graph_passes(self) -> list[GraphPass]:
+        passes = [GraphPass("split-reductions", partial(rewrite, rules=SPLITTING))]
+        if self.precision == "bf16" and self.cpu.target.pairs_bf16:
+            passes.append(GraphPass("bf16-pairs", partial(rewrite, rules=[contract_pairs])))
+        return passes
+
+    def arranger(self, function: g.Function) -> Arranger:
+        sliding = sliding_axes(function)
+
+        def arranged(nest: Nest, open_results: OpenResults, node: g.Node) -> Arrangement:
+            slides = tuple((node, axis) in sliding for axis, size in enumerate(node.shape) if size != 1)
+            return arrange(nest, open_results, self.cpu.target, slides)
+
+        return arranged
+
+    def kernel_passes(self, disabled: Set[str]) -> list[Pass]:
+        return [
+            Pass("transposed-copies", partial(add_transposed_copies, target=self.cpu.target), verify.bounds),
+            Pass("threads", share_out, verify.sharing),
+        ]
+
+    def synchronising_passes(self) -> list[Pass]:
+        return [Pass("barriers", place_barriers, verify.barriers)]
+
+    def host_operations(self, schedule: Schedule) -> list[tuple[str, Place | None]]:
+        return []
+
+    def listing(self, schedules: Sequence[Schedule], is_assembly: bool) -> str:
+        from tlflow.backends.cpu.emitting.linking import Assembler
+        from tlflow.backends.cpu.emitting.module import CpuModule
+
+        texts = []
+        for schedule in schedules:
+            module = CpuModule(self.cpu)
+            module.add(ENTRY, schedule)
+            texts.append(Assembler(str(module), self.cpu).assembly() if is_assembly else str(module))
+        return "\n".join(texts)
+
+    def emit(self, schedule: Schedule, timed: bool) -> Code:
+        from tlflow.backends.cpu.emitting.linking import Assembler, link
+        from tlflow.backends.cpu.emitting.module import CpuModule
+
+        module = CpuModule(self.cpu)
+        entry = module.add(ENTRY, schedule, timed)._asdict()
+        code = Assembler(str(module), self.cpu).object()
+        library = link(code)
+        return Code(library, ".so", entry) if library else Code(code, ".o", entry)

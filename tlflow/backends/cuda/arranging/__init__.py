@@ -1,0 +1,1 @@
+"""How a GPU runs a schedule: launches, the threads of each, and streams."""

@@ -1,0 +1,1 @@
+"""From a schedule to PTX, and to the list of its launches."""

@@ -1,0 +1,1 @@
+"""Running that list through NVIDIA's driver."""

@@ -1,1 +1,0 @@
-"""The schedule's choices for a GPU, where a kernel is a launch and each launch costs microseconds."""
