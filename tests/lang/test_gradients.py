@@ -80,7 +80,7 @@ def by_oracle(source, **arrays):
         value = load_function(written(source)).stage(inputs).output
         found = g.gradients([value], [g.constant(1.0)], list(inputs.values()))
     outputs = {name: g.zeros_like(x) if grad is None else grad for (name, x), grad in zip(inputs.items(), found)}
-    return interpret(g.Function(outputs, {}, stage.checks), arrays)
+    return interpret(g.Function(outputs | {"value": value}, {}, stage.checks), arrays)
 
 
 def compiled(source, **arrays):

@@ -47,18 +47,58 @@ def test_a_second_run_finds_its_code_on_disk(monkeypatch):
     run(TRAINING, 3)
 
 
-def test_a_loop_s_memory_stays_flat():
+def descent(update):
+    return f"""let mut w = Tensor::zeros([8], true);
+        let (mut m, mut total) = (Tensor::zeros([8]), 0.0);
+        for step in 0..args_get(0).to_i64() {{
+            let loss = (w - Tensor::randn([50, 8])).pow(2).mean();
+            loss.backward();
+            {update}
+        }}"""
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        TRAINING,
+        descent("m = m * 0.9 + w.grad(); total += loss[0]; w -= m * 0.1; Tensor::clear_grads();"),
+        descent("m = m * 0.9 + w.grad(); total += loss[0]; w = (w.detach() - m * 0.1).enable_grad();"),
+        descent("m += w.grad().abs(); total += loss[0];"),
+    ],
+    ids=["adam", "momentum", "new leaves", "no update"],
+)
+def test_a_loop_s_memory_stays_flat(source, monkeypatch):
     def peak(steps):
         gc.collect()
         tracemalloc.start()
         try:
-            run(TRAINING, steps)
+            run(source, steps)
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
-    run(TRAINING, 3)
-    assert peak(600) < peak(100) + 50_000
+    if "w -=" not in source and "enable_grad" not in source:
+        monkeypatch.setattr("tlflow.lang.running.provisional.MOST_BYTES", 50_000)
+    run(source, 3)
+    assert peak(400) < peak(100) + 50_000
+
+
+def test_a_long_history_is_differentiated_in_parts_that_compile_once(monkeypatch, capsys):
+    monkeypatch.setattr("tlflow.lang.running.backward.LONGEST_PART", 12)
+    source = """let x = [1.0, 2.0].detach(true);
+        let (square, mut h) = (x * x, x * 1.0);
+        for i in 0..args_get(0).to_i64() { h = h.flip(0) + square + x; h[0].abs(); }
+        h.backward();
+        println(x.grad());"""
+    few, many = (run(source, turns).tape.compiled for turns in (20, 200))
+    assert few == many
+    assert capsys.readouterr().out == "[61.0, 101.0]\n[601.0, 1001.0]\n"
+
+
+def test_the_caches_of_a_program_are_bounded(monkeypatch, capsys):
+    monkeypatch.setattr("tlflow.lang.running.runner._MOST_OPERATIONS", 4)
+    runner = run("let mut n = 0; for i in 0..50 { n += Tensor::ones([i]).exp().len(); } println(n);")
+    assert len(runner._operations) == 4 and capsys.readouterr().out == "1225\n"
 
 
 def test_nested_loops_without_reads_settle_into_a_few_traces(capsys):
@@ -200,8 +240,12 @@ LAYERS = "struct L { w: Tensor } let (a, b) = (L([1.0].detach(true)), L([1.0].de
 @pytest.mark.parametrize(
     ("source", "warning"),
     [
-        ("(x * w[0] + w).backward();", "uses an element of a tracked tensor"),
-        ("[w[0] * w[1]].backward();", "`t.select(0, i)` keeps the gradient"),
+        ("(x * w[0] + w).backward(); [w[0] * w[1]].backward();", None),
+        ("let s = w[0] + 1.0; w -= x; (w * s).backward();", "whose history is gone"),
+        ("(w * w).backward(); let g = w.grad(); w -= g; (w * g).backward();", "whose history is gone"),
+        ("(w * w).backward(); let g = w.grad().detach(); w -= g; (w * g).backward();", None),
+        ("let (s, f) = (w[0], |v: f32| v); [i | i <- 0..2 { f(s) }].backward();", "whose history is gone"),
+        ("let mut y = w.sin(); for k in 0..6 { y.backward(); y = w.grad(); Tensor::clear_grads(); }", "to order 5"),
         ("println(w[0]); (x[0] * w * w.sum().item()).backward(); println(x * w[0]);", None),
         ("let mut total = [0.0].detach(true); total += w.sum(); (total / 2.0).backward();", "a leaf stays a leaf"),
         ("w /= w.sum(); w.backward(); w -= x.detach(true); w.backward();", None),

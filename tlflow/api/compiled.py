@@ -22,6 +22,7 @@ from tlflow.lang.model import SEED, Argument, Model, Staged, Step, load_function
 from tlflow.tensorfile import Array
 
 _ARGUMENT, _WEIGHT, _RESULT = "argument/", "weight/", "result/"
+_MOST_PROGRAMS = 64  # of one function; another is loaded again from the disk's cache
 _staging = threading.RLock()  # a staged source keeps state while it runs
 
 
@@ -116,10 +117,11 @@ class Compiled:
             differentiate,
             *((name, x.shape, x.dtype) if isinstance(x, np.ndarray) else (name, repr(x)) for name, x in given.items()),
         )
-        if key not in self._programs:
-            with _staging:
-                self._programs[key] = self._compile(given, differentiate)
-        program, is_tuple = self._programs[key]
+        with _staging:
+            program, is_tuple = self._programs.pop(key, None) or self._compile(given, differentiate)
+            self._programs[key] = program, is_tuple  # the most recently used comes last
+            if len(self._programs) > _MOST_PROGRAMS:
+                del self._programs[next(iter(self._programs))]
         return program(arrays, program.useful_threads), is_tuple
 
     def _compile(self, given: Mapping[str, Any], differentiate: bool) -> tuple[Program, bool]:

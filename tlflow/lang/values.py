@@ -7,6 +7,7 @@ a model is staged, an integer may also be a `Size`, a `bool` a `Condition`, and 
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FunctionType
@@ -17,6 +18,7 @@ import numpy as np
 from tlflow import graph as g
 from tlflow.errors import NotStatic, TlflowError
 from tlflow.lang.definitions import OPTION, Struct, Variant
+from tlflow.lang.followed import FOLLOWED_NAMES
 
 
 class Char(str):
@@ -32,10 +34,20 @@ class Constant(int):
 class Leaf:
     """The history of a tensor at which tracking starts."""
 
-    __slots__ = ("__weakref__", "gradient")
+    __slots__ = ("__weakref__", "gradient", "link")
 
     def __init__(self) -> None:
         self.gradient: Tensor | None = None
+        self.link = LeafLink(self)
+        self.link.doubt = None
+
+
+class LeafLink(weakref.ref[Leaf]):
+    """How other histories name a leaf. Only its handle keeps the leaf, and with it the gradient."""
+
+    __slots__ = ("doubt",)
+    doubt: TlflowError | None  # a warning, for when a gradient arrives
+    __hash__, __eq__ = object.__hash__, object.__eq__  # as they were, once the leaf is gone
 
 
 class Tensor:
@@ -45,7 +57,7 @@ class Tensor:
 
     def __init__(self, value: Any, history: Any = None) -> None:
         self.value = value  # has a `shape` and a `dtype`; what else it is depends on the evaluator
-        self.history = history  # None unless it is tracked
+        self.history = history  # true if it is tracked; see `running.provisional` for one that is false
 
     @property
     def shape(self) -> g.Shape:
@@ -57,6 +69,11 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"Tensor<{self.dtype}, {g.format_shape(self.shape)}>"
+
+
+def source_of(tensor: Tensor) -> Any:
+    """The tensor's history, as a later one holds it."""
+    return tensor.history.link if type(tensor.history) is Leaf else tensor.history
 
 
 @dataclass(eq=False)
@@ -104,7 +121,7 @@ SCALAR_CLASSES: dict[str, Any] = {
     "u8": np.uint8,
     "bool": bool,
 }
-NUMBER_NAMES = {cls: name for name, cls in SCALAR_CLASSES.items()} | {float: "f32", Constant: "i64"}
+NUMBER_NAMES = {cls: name for name, cls in SCALAR_CLASSES.items()} | {float: "f32", Constant: "i64"} | FOLLOWED_NAMES
 _TYPE_NAMES = NUMBER_NAMES | {
     str: "String",
     Char: "Char",

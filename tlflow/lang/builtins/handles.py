@@ -130,7 +130,7 @@ def _backward(evaluator: Evaluator, tensor: Tensor) -> None:
     evaluator.backward(tensor)
 
 
-@autograd("Tensor.grad() -> Tensor", "A leaf's gradient, untracked; zeros if it has none.")
+@autograd("Tensor.grad() -> Tensor", "A leaf's gradient, or zeros. A later `backward` can differentiate it.")
 def _grad(evaluator: Evaluator, tensor: Tensor) -> Tensor:
     return evaluator.gradient(tensor)
 

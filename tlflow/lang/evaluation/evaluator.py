@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import weakref
 from abc import ABC, abstractmethod
@@ -152,7 +153,11 @@ class Evaluator(ABC):
     def call(self, builtin: Builtin, *arguments: Any) -> Any:
         if not builtin.group.raw:
             return call_tensor_builtin(self, builtin, arguments)
-        return builtin.implementation(*([self] if builtin.needs_evaluator else []), *arguments)
+        return self.implementation(builtin)(*arguments)
+
+    def implementation(self, builtin: Builtin) -> Callable[..., Any]:
+        """A builtin on TL's own values, ready to call."""
+        return functools.partial(builtin.implementation, self) if builtin.needs_evaluator else builtin.implementation
 
     call_method = dispatch.call_method
     call_associated = dispatch.call_associated
@@ -217,7 +222,7 @@ class Evaluator(ABC):
     def iterate(self, source: Any) -> Iterable[Any]:
         if type(source) is Tensor:
             self.expect_vector(source)
-            snapshot = Tensor(source.value)
+            snapshot = self.copy(source)
             return [self.element(snapshot, [at]) for at in self.iterate(self.span(0, source.shape[0]))]
         if not isinstance(source, list | range):
             raise TlflowError(f"`for` runs over a range, a Vec or a 1-D tensor, not {type_name(source)}")
@@ -328,8 +333,9 @@ class Evaluator(ABC):
         return tensor
 
     def gradient(self, tensor: Tensor) -> Tensor:
+        """It may be differentiated in its turn."""
         if isinstance(leaf := tensor.history, Leaf) and leaf.gradient:
-            return self.detach(leaf.gradient)
+            return Tensor(leaf.gradient.value, leaf.gradient.history)
         zeros: Tensor = self.compute(creation.full, tensor.shape, 0, tensor.dtype)
         return zeros
 

@@ -13,6 +13,8 @@ from tlflow.errors import NotStatic, TlflowError
 from tlflow.lang.definitions import Struct
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.evaluation.tensor_calls import within_limits
+from tlflow.lang.followed import FOLLOWED_NAMES, plain
+from tlflow.lang.running.provisional import DROPPED
 from tlflow.lang.staging.comprehensions import Extent
 from tlflow.lang.staging.stager import Stager
 from tlflow.lang.syntax import tree
@@ -95,7 +97,7 @@ class Comprehensions:
         outlines = (list, *map(extent, generators, sources)), (list, *map(outline, captured))
         top_level = tuple((variable, outline(box[0])) for variable, box in boxes.items() if box)
         result = runner.compute(self._stage, node, title, outlines, top_level, operands)
-        return result if node.type.name == "Tensor" else runner.item(result)
+        return result if node.type.name == "Tensor" else runner.element(result, ())
 
     def _stage(self, node: Node, title: str, outlines: Any, top_level: Any, operands: list[g.Node]) -> g.Node:
         stager, nodes = self._stager, iter(operands)
@@ -114,18 +116,21 @@ class Comprehensions:
         within_limits(tuple(max(source.stop - source.start, 0) for source in sources))
         shape = [len(sources[axis]) for axis in axes]
         sums = np.zeros([*shape, len(axes)] if node.body is None and axes[1:] else shape)
+        history = None
         for indices in itertools.product(*sources):
             counts, value = element(*captured, *indices)
             if runner.truth(counts()):
                 own = [indices[axis] for axis in axes]
                 term = value() if node.body else own if axes[1:] else own[0]
-                sums[tuple(index - sources[axis].start for index, axis in zip(own, axes))] += term
-        return runner.from_array(sums, g.DType.f32)
+                sums[tuple(index - sources[axis].start for index, axis in zip(own, axes))] += plain(term)
+                history = DROPPED if type(term) in FOLLOWED_NAMES else history
+        return Tensor(runner.from_array(sums, g.DType.f32).value, history)
 
     def _aggregate(self, node: tree.Aggregate, title: str, source: Any, captured: list[Any]) -> Any:
         runner = self._runner
         halves = (runner.linker.element(node, title)(*captured, item) for item in runner.iterate(source))
-        values = np.array([value() for counts, value in halves if runner.truth(counts())], np.float64)
+        terms = [value() for counts, value in halves if runner.truth(counts())]
+        values = np.array(terms, np.float64)
         result = {
             "sum": values.sum(),
             "avg": values.sum() / np.float64(len(values)),
@@ -133,7 +138,9 @@ class Comprehensions:
             "min": values.min(initial=np.inf),
             "count": len(values),
         }[node.kind]
-        return runner.from_array(np.array(result), g.DType.f32) if node.type.name == "Tensor" else np.float32(result)
+        tensor = runner.from_array(np.array(result), g.DType.f32)
+        tensor.history = DROPPED if any(type(term) in FOLLOWED_NAMES for term in terms) else None
+        return tensor if node.type.name == "Tensor" else runner.element(tensor, ())
 
 
 def _filled(outline: tuple[Any, ...], nodes: Iterator[g.Node]) -> Any:

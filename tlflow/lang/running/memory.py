@@ -9,7 +9,8 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.compiler import zeros
-from tlflow.lang.running.operations import Kind
+from tlflow.lang.running.operations import Kind, kind_of
+from tlflow.lang.values import NUMBER_NAMES
 
 _LEAST_POOLED = 1 << 15  # bytes; the allocator is quick enough for less
 _MOST_KEPT = 1 << 28
@@ -24,6 +25,14 @@ class Value:
         self.kind, self.shape, self.dtype = kind, kind.shape, kind.dtype
         self.storage = storage
         self.tape, self.slot = tape, slot  # where the latest tape that uses it has it
+
+
+_SCALAR_KINDS = {cls: kind_of((), g.DType[name]) for cls, name in (NUMBER_NAMES | {float: "f64"}).items()}
+
+
+def value_of(number: Any) -> Value:
+    kind = _SCALAR_KINDS[type(number)]
+    return Value(kind, Storage(np.array(number, kind.dtype.storage)))
 
 
 class Storage:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -28,7 +29,12 @@ class Kind:
         return g.input(name, self.shape, self.dtype) if self.highest is None else g.variable(name, 0, self.highest)
 
 
-kind_of = functools.cache(Kind)
+_kinds: weakref.WeakValueDictionary[tuple[Any, ...], Kind] = weakref.WeakValueDictionary()
+
+
+def kind_of(shape: tuple[int, ...], dtype: g.DType, highest: int | None = None) -> Kind:
+    key = shape, dtype, highest
+    return _kinds.get(key) or _kinds.setdefault(key, Kind(*key))
 
 
 class Operation:
@@ -37,10 +43,9 @@ class Operation:
             within_limits(result.shape)
         self.operands, self.results, self.checks = operands, results, checks
         self.kinds = [kind_of(g.concrete(result.shape), result.dtype) for result in results]
-        self.is_tuple = False
+        self.result_count, self.is_tuple = len(results), False
         self.is_identity = len(results) == 1 and not checks and any(x is results[0] for x in operands[:1])
         self._tracked: dict[tuple[bool, ...], list[int]] = {}
-        self._pullbacks: dict[tuple[tuple[bool, ...], ...], tuple[Operation, list[int]]] = {}
 
     @classmethod
     def of(cls, function: Callable[..., Any], arguments: Sequence[Any]) -> Operation:
@@ -67,24 +72,12 @@ class Operation:
         built = g.replay([*self.results, *self.checks], nodes, sizes)
         return built[: len(self.results)], built[len(self.results) :]
 
+    def results_on(self, operands: Sequence[Any]) -> list[g.Node]:
+        return self.built_on(operands)[0]
+
     def tracked_results(self, tracked: tuple[bool, ...]) -> list[int]:
         """The positions of the results that are tracked, if these operands are."""
         if tracked not in self._tracked:
             operands = {operand for operand, flag in zip(self.operands, tracked) if flag}
             self._tracked[tracked] = [at for at, result in enumerate(self.results) if is_tracked(result, operands)]
         return self._tracked[tracked]
-
-    def pullback(self, seeded: tuple[bool, ...], wanted: tuple[bool, ...]) -> tuple[Operation, list[int]]:
-        """The operation from the operands and some results' gradients to operands' gradients, and those operands.
-
-        What it needs of the forward pass it builds again; the compiler merges the two where they run together.
-        """
-        if (seeded, wanted) not in self._pullbacks:
-            results = [result for result, has_seed in zip(self.results, seeded) if has_seed]
-            positions = [at for at, is_wanted in enumerate(wanted) if is_wanted]
-            with g.staging():
-                seeds = [g.input(f"seed{at}", result.shape, result.dtype) for at, result in enumerate(results)]
-                found = g.gradients(results, seeds, [self.operands[at] for at in positions])
-            gradients = {at: gradient for at, gradient in zip(positions, found) if gradient is not None}
-            self._pullbacks[seeded, wanted] = Operation([*self.operands, *seeds], [*gradients.values()]), [*gradients]
-        return self._pullbacks[seeded, wanted]

@@ -14,28 +14,33 @@ from tlflow import graph as g
 from tlflow.compiler import claim_device
 from tlflow.errors import TlflowError
 from tlflow.lang import display, scalars
+from tlflow.lang.builtins.numbers import ON_NODES
 from tlflow.lang.builtins.table import Builtin, Draw
 from tlflow.lang.definitions import Program
-from tlflow.lang.evaluation.evaluator import Evaluator
+from tlflow.lang.evaluation.evaluator import OPERATORS, Evaluator
 from tlflow.lang.evaluation.tensor_calls import call_tensor_builtin
-from tlflow.lang.running import autograd
+from tlflow.lang.followed import FOLLOWED_NAMES
+from tlflow.lang.running import doubts
+from tlflow.lang.running.backward import HIGHEST_ORDER, Backward
 from tlflow.lang.running.comprehensions import Comprehensions
-from tlflow.lang.running.doubts import ELEMENT_HINT, Doubts
-from tlflow.lang.running.memory import Storage, Value
+from tlflow.lang.running.elements import Elements, with_element
+from tlflow.lang.running.history import Link, Step
+from tlflow.lang.running.memory import Storage, Value, value_of
 from tlflow.lang.running.offsets import WITH_OFFSETS
 from tlflow.lang.running.operations import Operation, kind_of
+from tlflow.lang.running.provisional import Provisional, ProvisionalHistories
 from tlflow.lang.running.tape import Tape
 from tlflow.lang.syntax import tree
 from tlflow.lang.translation.frames import current_place
-from tlflow.lang.values import NUMBER_NAMES, SCALAR_CLASSES, Constant, Leaf, Tensor, type_name
+from tlflow.lang.values import NUMBER_NAMES, Constant, Leaf, LeafLink, Tensor, type_name
 from tlflow.ops import reductions
 
 # A loop runs the tape between two turns once it has added this much work. So the cuts fall in the same places at
 # every turn of the loops around it. An operation counts 1, and `backward` counts as all of it.
 TURN_WORK = 256
 _BYTES_OF_WORK = 1 << 18  # of new arrays, which the tape keeps alive
+_MOST_OPERATIONS = 4096
 
-_SCALAR_KINDS = {cls: kind_of((), g.DType[name]) for name, cls in SCALAR_CLASSES.items()}
 _PYTHON_SCALARS: dict[Any, Any] = {np.int64: int, np.bool_: bool, np.float16: np.float32}
 
 
@@ -44,8 +49,9 @@ def _with_key(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda number, *arguments: function(*arguments, draw=Draw(g.fold_key(number, 0)))
 
 
-def _written(x: g.Node, position: g.Node, new: g.Operand) -> g.Node:
-    return g.reshape(g.scatter(g.reshape(x, [-1]), position, g.as_node(new, x.dtype), adds=False), x.shape)
+def _calls_backward(program: Program) -> bool:
+    nodes = (node for module in program.modules for node in module.syntax.walk())
+    return any(isinstance(node, tree.Member) and node.name == "backward" for node in nodes)
 
 
 class Runner(Evaluator):
@@ -59,7 +65,10 @@ class Runner(Evaluator):
         self._last_draw = scalars.wrap(seed << 40)
         self._operations: dict[tuple[Any, ...], Operation] = {}
         self._comprehensions = Comprehensions(self)
-        self._doubts = Doubts(self)
+        self.provisional = ProvisionalHistories()
+        self._backward = Backward(self)
+        self._elements = Elements(self.provisional)
+        self._follows_elements = _calls_backward(program)
         self._devices: dict[str, str] = {}  # what each name that the program has asked for stands for
 
     def next_due(self) -> int:
@@ -91,15 +100,32 @@ class Runner(Evaluator):
             else:
                 key.append(repr(argument) if kind is float or kind is bool else argument)  # as 1.0 == 1 == True
         if (operation := self._operations.get(whole := tuple(key))) is None:
+            if len(self._operations) == _MOST_OPERATIONS:
+                del self._operations[next(iter(self._operations))]
             operation = self._operations[whole] = Operation.of(function, [*map(_outline, arguments)])
         operands = [tensor.value for tensor in tensors]
-        sources = [tensor.history for tensor in tensors]
         results = [*map(Tensor, self.record(operation, operands))]
-        if any(sources):
-            step = autograd.Step(operation, operands, sources)
-            for position in operation.tracked_results(step.wanted):
-                results[position].history = step, position
+        for tensor in tensors:
+            if tensor.history is not None:
+                self._give_histories(results, operation, operands, tensors)
+                break
         return tuple(results) if operation.is_tuple else results[0]
+
+    def _give_histories(
+        self, results: list[Tensor], operation: Operation, operands: list[Value], tensors: list[Tensor]
+    ) -> None:
+        sources, has_source, is_tracked = [], [], False
+        for tensor in tensors:
+            source = tensor.history
+            kind = type(source)
+            sources.append(source.link if kind is Leaf else source)
+            has_source.append(source is not None)
+            is_tracked = is_tracked or kind is Link or kind is Leaf
+        step = (
+            Step(operation, operands, sources) if is_tracked else self.provisional.derived(operation, operands, sources)
+        )
+        for position in operation.tracked_results(tuple(has_source)):
+            results[position].history = Link(step, position) if is_tracked else Provisional(step, position)
 
     def record(self, operation: Operation, operands: list[Value]) -> list[Value]:
         if operation.is_identity:
@@ -118,21 +144,48 @@ class Runner(Evaluator):
             return value
         if kind is Constant:
             return int(value)
-        if kind not in _SCALAR_KINDS:
+        if kind not in NUMBER_NAMES:
             raise TlflowError(f"expected a tensor or a number, found {type_name(value)}")
-        if id(value) in self._doubts.elements:
-            self._doubts.element_used()
-        return Tensor(Value(_SCALAR_KINDS[kind], Storage(np.array(value))))
+        return Tensor(value_of(value), value.history if kind in FOLLOWED_NAMES else None)
 
     def from_array(self, values: g.Array, dtype: g.DType) -> Tensor:
         array = np.asarray(dtype.encode(values), order="C")
         self.work += array.nbytes // _BYTES_OF_WORK
         return Tensor(Value(kind_of(array.shape, dtype), Storage(array)))
 
+    def from_scalars(self, values: list[Any], shape: tuple[int, ...], dtype: g.DType) -> Tensor:
+        tensor = super().from_scalars(values, shape, dtype)
+        tensor.history = self._elements.joined(values, shape, dtype)
+        return tensor
+
     def comprehension(
         self, node: tree.Comprehension | tree.Aggregate, title: str, sources: list[Any], captured: list[Any]
     ) -> Any:
         return self._comprehensions.evaluate(node, title, sources, captured)
+
+    # Scalars, which may have histories
+
+    def binary(self, symbol: str, a: Any, b: Any) -> Any:
+        if type(a) is Tensor or type(b) is Tensor:
+            return self.compute(OPERATORS[symbol], self.operand(a), self.operand(b))
+        if type(a) in FOLLOWED_NAMES or type(b) in FOLLOWED_NAMES:
+            return self._elements.operate(symbol, a, b)
+        return scalars.operate(symbol, a, b)
+
+    def convert(self, value: Any, name: str) -> Any:
+        if type(value) in FOLLOWED_NAMES:
+            return self._elements.converted(value, scalars.convert(value.plain, name))
+        return scalars.convert(value, name)
+
+    def cast(self, value: Any, name: str) -> Any:
+        if type(value) in FOLLOWED_NAMES:
+            return self._elements.converted(value, scalars.cast(value.plain, name))
+        return super().cast(value, name)
+
+    def implementation(self, builtin: Builtin) -> Callable[..., Any]:
+        if self._follows_elements and builtin.name.startswith("Float."):
+            return self._elements.following(builtin.implementation, ON_NODES[builtin.name])
+        return super().implementation(builtin)
 
     # Elements
 
@@ -155,10 +208,11 @@ class Runner(Evaluator):
         if tensor.history and (obstacle := self._comprehensions.by_elements):
             notes = [f"{obstacle.place}: {obstacle.message}", "`detach()` the tensor if no gradient is wanted"]
             raise TlflowError("gradients cannot flow through a comprehension that cannot be compiled", notes=notes)
-        number = self._scalar(tensor, self._inside(tensor, subscripts))
-        if tensor.history:
-            self._doubts.element_read(number)
-        return number
+        at = self._inside(tensor, subscripts)
+        number = self._scalar(tensor, at)
+        if tensor.history is None or not self._follows_elements:
+            return number
+        return self._elements.read(number, tensor, at)
 
     def _scalar(self, tensor: Tensor, at: tuple[int, ...]) -> Any:
         number = self._array(tensor)[at]
@@ -180,9 +234,12 @@ class Runner(Evaluator):
             raise TlflowError(f"a tensor's elements are numbers, not {type_name(value)}")
         if not dtype.is_float:
             value = scalars.convert(value, dtype.name)
-        if type(tensor.history) is tuple:
-            position = int(np.ravel_multi_index(at, g.concrete(tensor.shape))) if at else 0
-            return self.overwrite(tensor, self.compute(_written, tensor, self.operand(position), self.operand(value)))
+        if type(tensor.history) is Link:
+            return self.overwrite(tensor, self.compute(with_element, tensor, *map(self.operand, (value, *at))))
+        if type(tensor.history) is Leaf:
+            self.provisional.drop_all()
+        else:
+            tensor.history = self._elements.written(tensor, value, at)
         array = self._array(tensor)
         # Copy on write: the two references are the handle's and this call's.
         if sys.getrefcount(tensor.value) > 2 or tensor.value.tape is self.tape.identity:
@@ -196,28 +253,40 @@ class Runner(Evaluator):
         return Tensor(tensor.value)
 
     def backward(self, tensor: Tensor) -> None:
-        if not tensor.history:
-            hints = [ELEMENT_HINT] if self._doubts.elements else []
-            return self._warn_here("`backward` does nothing, as this tensor depends on no tracked one", *hints)
-        self._doubts.at_backward()
-        autograd.backward(self, tensor)
+        if tensor.history is None:
+            return self._warn_here("`backward` does nothing, as this tensor depends on no tracked one")
+        if not self._backward.run(self.copy(tensor) if type(tensor.history) is Leaf else tensor):
+            self._warn_here(
+                "this depends on a `grad()` or an element `t[i]` whose history is gone, so it counts as a constant",
+                f"such a history lasts until a leaf is updated, up to a limited size and to order {HIGHEST_ORDER}",
+                "if a constant is meant, `detach()` the tensor first",
+            )
         self.work += TURN_WORK
 
-    def add_gradient(self, leaf: Leaf, gradient: Tensor) -> None:
-        self._doubts.at_gradient(leaf)
-        super().add_gradient(leaf, gradient)
+    def deliver(self, link: LeafLink, gradient: Tensor) -> None:
+        if link.doubt:
+            self.warn_once(link.doubt)
+            link.doubt = None
+        if leaf := link():
+            self.add_gradient(leaf, gradient)
 
     def update(self, symbol: str, old: Any, value: Any) -> Any:
-        if type(value) is Tensor and value.history and type(old) is Tensor and type(old.history) is Leaf:
-            self._doubts.leaf_updated(old.history, value)
+        is_leaf = type(old) is Tensor and type(old.history) is Leaf
+        if is_leaf and type(value) is Tensor and value.history and old.history not in self.leaves:
+            doubts.doubt_update(old.history, value)
         return super().update(symbol, old, value)
+
+    def overwrite(self, tensor: Tensor, new: Tensor) -> None:
+        super().overwrite(tensor, new)
+        if type(tensor.history) is Leaf:
+            self.provisional.drop_all()
 
     def register(self, name: str, tensor: Tensor) -> None:
         earlier = self.registry.get(name, tensor)
         super().register(name, tensor)
-        self._doubts.leaf_registered(tensor.history)
+        tensor.history.link.doubt = None
         if earlier is not tensor and earlier not in self.registry.values():
-            self._doubts.leaf_displaced(earlier.history, name)
+            doubts.doubt_displaced(earlier.history, name)
 
     def gradient(self, tensor: Tensor) -> Tensor:
         if tensor.history and not isinstance(tensor.history, Leaf):
@@ -225,7 +294,7 @@ class Runner(Evaluator):
         return super().gradient(tensor)
 
     def checkpoint(self, function: Callable[[], Tensor]) -> Tensor:
-        return autograd.checkpoint(function)
+        return self._backward.checkpoint(function)
 
     def is_training(self) -> bool:
         return True

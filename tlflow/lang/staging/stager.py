@@ -299,10 +299,9 @@ class Stager(SymbolicEvaluator):
                 self.add_gradient(leaf, Tensor(gradient))
 
     def gradient(self, tensor: Tensor) -> Tensor:
-        """It may be differentiated in its turn."""
-        if not isinstance(leaf := tensor.history, Leaf) or tensor.value not in self._leaves:
+        if not isinstance(tensor.history, Leaf) or tensor.value not in self._leaves:
             raise self._outside_this_method("grad")
-        return Tensor(leaf.gradient.value) if leaf.gradient else super().gradient(tensor)
+        return super().gradient(tensor)
 
     def checkpoint(self, function: Callable[[], Tensor]) -> Tensor:
         self.stage()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -74,10 +73,7 @@ class Linker:
         return self._evaluator.method_table(name)
 
     def implementation(self, builtin: Builtin) -> Callable[..., Any]:
-        """A builtin on TL's own values, ready to call."""
-        if builtin.needs_evaluator:
-            return functools.partial(builtin.implementation, self._evaluator)
-        return builtin.implementation
+        return self._evaluator.implementation(builtin)
 
     def function(self, function: Function | Record) -> Callable[..., Any]:
         name = self.code_name(function)

@@ -10,6 +10,7 @@ from tlflow.lang.definitions import NONE, Some
 from tlflow.lang.syntax import tree
 from tlflow.lang.translation.writer import Writer, kind_of
 from tlflow.lang.types import FLOATS
+from tlflow.lang.values import SCALAR_CLASSES
 
 _PLAIN = ("i64", "String", "Char")  # these are valid keys, and `str` gives their text
 
@@ -29,13 +30,14 @@ _TEMPLATES = {
     "Int.min": "A if A <= B else B",
     "Int.max": "A if A >= B else B",
     "Int.abs": "A if A >= 0 else GENERAL(A)",
-    "Float.min": "A if A <= B else GENERAL(A, B)",
-    "Float.max": "A if A >= B else GENERAL(A, B)",
+    "Float.min": "A if A < B else GENERAL(A, B)",
+    "Float.max": "A if A > B else GENERAL(A, B)",
 }
 # Python's own functions are far quicker than NumPy's on one number, but raise an error in place of NaN or infinity.
 _NAMED_ALIKE = ("sqrt", "exp", "log2", "log10", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh")
 _REAL_FUNCTIONS = {f"Float.{name}": getattr(math, name) for name in _NAMED_ALIKE} | {"Float.ln": math.log}
-_TRY = "try:\n RESULT = F(X)\nexcept ERRORS:\n RESULT = GENERAL(X)"
+# They would also lose a float's history, which only a subclass has.
+_TRY = "try:\n RESULT = F(X) if type(X) is PLAIN else GENERAL(X)\nexcept ERRORS:\n RESULT = GENERAL(X)"
 
 
 def shortcut(writer: Writer, builtin: Builtin, given: list[tree.Expression], values: list[ast.expr]) -> ast.expr | None:
@@ -48,7 +50,8 @@ def shortcut(writer: Writer, builtin: Builtin, given: list[tree.Expression], val
     if name in _REAL_FUNCTIONS and kinds[0] in FLOATS:
         x, result = values[0] if isinstance(values[0], ast.Name) else writer.saved(values[0]), writer.temporary()
         function, errors = map(writer.constant, (_REAL_FUNCTIONS[name], (ValueError, OverflowError)))
-        writer.emit(_TRY, RESULT=result, F=function, X=x, ERRORS=errors, GENERAL=general)
+        plain = writer.constant(SCALAR_CLASSES[kinds[0]])
+        writer.emit(_TRY, RESULT=result, F=function, X=x, PLAIN=plain, ERRORS=errors, GENERAL=general)
         return writer.rounded(writer.py("RESULT", RESULT=result), kinds[0])
     has_plain_keys = name.startswith("HashMap.") and given[0].type.known().arguments[0].known().name in _PLAIN
     template = _ON_MAPS.get(name) if has_plain_keys else _TEMPLATES.get(name)
