@@ -119,6 +119,14 @@ def test_what_is_proven_costs_nothing(body):
     assert not staged(written(f"fn f(x: Tensor<f32, [N]>) -> Tensor {{ {body} }}")).requirements
 
 
+@pytest.mark.parametrize("body", ["x.reshape([-1, 4])", "if N > 5 { x.reshape([-1, 4]).sum() } else { x.sum() }"])
+def test_a_symbolic_size_may_be_divided_by_a_reshape(body):
+    function = staged(written(f"fn f(x: Tensor<f32, [N]>) -> Tensor {{ {body} }}"))
+    assert run_compiled(function, {"x": np.zeros(8, np.float32)})["gradient"].tolist() == [1] * 8
+    with pytest.raises(TlflowError, match="cannot reshape"):
+        run_compiled(function, {"x": np.zeros(7, np.float32)})
+
+
 def test_what_one_branch_learns_is_forgotten_after_it():
     source = "fn f(x: Tensor<f32, [N]>) -> Tensor { if N > 4 { x = x + Tensor::ones([6]); } x + Tensor::ones([2]) }"
     assert run_compiled(staged(written(source)), {"x": np.zeros(2, np.float32)})["value"].tolist() == [1, 1]

@@ -49,6 +49,13 @@ class _Verifier:
             return a == b
         return all(g.substitute(x - y, self._equalities) == 0 for x, y in zip(a, b))
 
+    def _same_count(self, a: Dim, b: Dim) -> bool:
+        """A size of -1 in a reshape is a quotient. That it leaves no remainder is a requirement, but no equality."""
+        required = g.variables(*(requirement.condition.slack for requirement in self._requirements))
+        atoms = [atom for count in (a, b) if isinstance(count, Size) for atom in count.atoms]
+        has_quotient = any(atom.kind == "floor" and atom.size.variables & required for atom in atoms)
+        return has_quotient or self._same((a,), (b,))
+
     def _has_type(self, node: Node, declared: g.Input) -> bool:
         return node.dtype is declared.dtype and self._same(node.shape, declared.shape)
 
@@ -102,7 +109,7 @@ class _Verifier:
     def _view(self, node: Node, op: g.View) -> Iterator[str]:
         source = node.inputs[0]
         match op:
-            case g.Reshape() if not self._same((source.count,), (node.count,)):
+            case g.Reshape() if not self._same_count(source.count, node.count):
                 yield "changes the number of elements"
             case g.Transpose() if sorted(op.order) != list(range(source.rank)):
                 yield "does not name each axis once"
