@@ -46,6 +46,10 @@ impl AutoEncoder {
         values.reshape([B, N / 2, 2]).sum(2)
     }
 
+    fn wrapped(self, values: Tensor<f64, [B, N]>) -> Tensor {
+        (values % 3.0) + ((values as f32) % 7.0)
+    }
+
     fn scaled(self, x: Tensor<f32, 2>, by: f32) -> Tensor<f32, 2> {
         x * by
     }

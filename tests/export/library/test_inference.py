@@ -227,6 +227,13 @@ def test_other_methods(autoencoder, tmp_path):
     assert re.fullmatch(r"models\.tl:\d+: .*pairs need an even count \(with batch 2, x_size1 5\)", message)
 
 
+def test_remainders_are_exact_without_fused_multiply_adds(autoencoder, tmp_path):
+    library = Library(export(autoencoder, tmp_path, "--method=wrapped", "--cpu=generic"))
+    values = np.array([[1e10, -1e30, 0.5]])
+    wanted = np.fmod(values, 3) + np.fmod(values.astype(np.float32), 7)
+    np.testing.assert_equal(library.output("wrapped", [1, 3], [values], (1, 3), float), wanted)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
