@@ -16,6 +16,7 @@ from tlflow import graph as g
 from tlflow import ops
 from tlflow.graph import DType
 from tlflow.graph.oracle import interpret
+from tlflow.ops.normalization import layer_norm
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -129,6 +130,11 @@ def test_a_softmax_and_its_gradient_are_one_launch(rows):
     function = with_gradients(ops.reductions.softmax(x), [x])
     assert len(launches(function)) == 1
     assert_matches_oracle(function, sizes={"N": 300})
+
+
+def test_layer_norm_of_equal_values_is_zero():
+    normed = layer_norm(g.input("x", [3, 250]), g.constant(1.0, [250]), g.constant(0.0, [250]))
+    assert not run_compiled(g.Function({"y": normed}), {"x": np.full((3, 250), 1234.1)}, CUDA)["y"].any()
 
 
 def test_stages_that_read_across_rows_do_not_share_a_launch():

@@ -95,6 +95,12 @@ def test_recurrences_that_unroll_or_not(steps, tmp_path):
     check_gradients(lambda x: model.staged("forward", {"x": x}).output, [normal(steps, 2)], orders=3)
 
 
+@pytest.mark.parametrize("call", ["x.det() * x.inverse()", "x.svd().1.prod() * x", "x.attention(x, x, true)"])
+def test_rules_in_a_branch_whose_other_side_is_nan(call, tmp_path):
+    model = holding(tmp_path, "Dropout::new(0.0)", f"if x.min().item() < 0.0 {{ {call} }} else {{ x.sqrt() }}")
+    check_gradients(lambda x: model.staged("forward", {"x": x}).output, [A])
+
+
 @pytest.mark.parametrize(
     "a",
     [
