@@ -16,6 +16,8 @@ from tlflow.tensorfile import Array
 
 
 class Program(Descriptor):
+    useful_threads = Descriptor.useful_threads  # its own attribute, which a test of the thread counts may replace
+
     def __init__(self, fields: Mapping[str, Any], path: Path) -> None:
         super().__init__(fields)
         self.path, self.backend = path, backend_for(fields["device"])
