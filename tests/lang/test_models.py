@@ -176,6 +176,53 @@ def test_what_a_model_cannot_do(body, message):
     assert message in str(caught.value)
 
 
+EITHER_TENSOR = "let a = x * 1.0; let mut b = if x[0] > 0.0 { a } else { -a }; b += 1.0; "
+EITHER_STRUCT = "let mut s = S(x, 1.0); let mut p = if x[0] > 0.0 { s } else { S(x, 1.0) }; "
+PUSHES = "let mut l: Vec<Tensor> = []; let mut h = x * 1.0; let first = h; "
+
+
+def with_struct(body):
+    return staged(written(f"struct S {{ u: Tensor, k: f32 }} fn f(x: Tensor<f32, [N]>) -> Tensor {{\n{body} }}"))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        EITHER_TENSOR + "let mut total = 0.0; for e in a { total += e; } x * total",
+        EITHER_TENSOR + "sum(e for e in a)",
+        EITHER_TENSOR + "if x[1] > 0.0 { a } else { x }",
+        EITHER_STRUCT + "p.k = 5.0; x * s.k",
+        EITHER_STRUCT + "s.u = -x; p.u",
+        "let v: Vec<Tensor> = [x]; let mut w = v; if x[0] < 0.0 { w = [-x]; } w.push(x); Tensor::stack(v)",
+        "let s = S(x, 1.0); let mut p = s; for i in 0..N { p.u = -p.u; p = S(p.u, 1.0); } s.u",
+        "let (mut a, mut b) = (x * 1.0, x * 2.0); for i in 0..N { b += 1.0; a = a.sin(); b = a; } a",
+        "let (mut a, mut b, mut c) = (-x, -x, -x); let z = a; for i in 0..N { c = b; b = a; a = -a; } c += 1; z",
+        "let v: Vec<Tensor> = [x * 1.0, x * 2.0]; for i in 0..N { v[i % 2].add_assign(1.0); } v[0]",
+        "let v: Vec<Tensor> = [x * 1.0, x * 2.0]; let e = v[x[0] as i64]; v[1].add_assign(1.0); e",
+        PUSHES + "for i in 0..N { h = h * 2.0; l.push(h); } h += 1.0; Tensor::stack(l)",
+        PUSHES + "for i in 0..20 { l.push(h); h = h * 2.0; } first.add_assign(1.0); l[0]",
+        PUSHES + "for i in 0..20 { l.push(h); } l[0] += 1.0; l[1]",
+    ],
+)
+def test_what_an_update_may_have_reached_cannot_be_read(body):
+    with pytest.raises(TlflowError, match=r"^model.tl:.* an update in place has reached"):
+        with_struct(body)
+
+
+@pytest.mark.parametrize(
+    ("body", "wanted"),
+    [
+        (EITHER_STRUCT + "p.k = 5.0; p.u * p.k", [5, 10]),
+        (EITHER_STRUCT + "let mut q = p.clone(); q.k = 5.0; x * s.k * p.k", [1, 2]),
+        ("let mut a = -x; let mut b = if x[0] > 0.0 { a } else { -x }; if N > 3 { b += 1.0; a = x; } a", [-1, -2]),
+        ("let (mut old, mut h) = (-x, -x); for i in 0..N { h += old; let d = h - old; old = h; h = d; } h", [-1, -2]),
+        (PUSHES + "for i in 0..20 { h = -h; l.push(h); } l[0] += 1.0; l[0] + l[2]", [-1, -3]),
+    ],
+)
+def test_what_an_update_cannot_have_reached_can_be_read(body, wanted):
+    assert interpret(with_struct(body), {"x": np.float32([1, 2])})["value"].tolist() == wanted
+
+
 def test_the_limit_on_nodes(monkeypatch):
     monkeypatch.setattr("tlflow.lang.limits.STAGED_NODES", 100)
     with pytest.raises(TlflowError, match="at most 100 nodes"):

@@ -185,7 +185,7 @@ class _Source:
         try:
             result = call_function(self._stager, function, values, names, own)
             lasting = result, values[: function.signature.is_method]
-            self._stager.aliases.require_current(*tensors_by_path(lasting).values())
+            self._stager.aliases.require_current(*(part for _, part in by_path(lasting)))
             return result
         except TlflowError as error:
             error.place = error.place or place_of(error) or function.place

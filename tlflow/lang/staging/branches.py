@@ -12,6 +12,7 @@ from tlflow.errors import NotStatic
 from tlflow.lang import limits
 from tlflow.lang.diagnostics import Panic
 from tlflow.lang.staging import symbolic
+from tlflow.lang.staging.aliases import Merge
 from tlflow.lang.staging.heap import Frozen, Heap, Route
 from tlflow.lang.staging.symbolic import is_size, node_of
 from tlflow.lang.translation.frames import place_of
@@ -69,12 +70,16 @@ def _rehearsing(stager: Stager, condition: g.Condition) -> Iterator[None]:
 
 
 def _either(stager: Stager, condition: Any, sides: tuple[Side, Side], assigned: Sequence[Any], heap: Heap) -> Any:
-    start = heap.freeze(None)
+    start, merge = heap.freeze(None), Merge(stager.aliases, heap.cells)
+    stale = stager.aliases.stale
+    already_stale = len(stale)
+    left_stale: dict[int, list[Any]] = {}  # by each side, which the other does not see
 
     def outcome(number: int) -> Frozen:
         try:
             return heap.freeze(sides[number](*assigned))
         finally:
+            left_stale[number], stale[already_stale:] = stale[already_stale:], []
             heap.install(start, {})
 
     # Sizes in a comprehension are selected too, since its scalars have axes that a side may or may not use.
@@ -88,17 +93,22 @@ def _either(stager: Stager, condition: Any, sides: tuple[Side, Side], assigned: 
             _rule_out(stager, holds, panic)
             return sides[1 - number](*assigned)
     try:
-        routes = heap.differences(states[0], states[1], _WHERE)
+        routes, handles = heap.differences(states[0], states[1], _WHERE)
     except NotStatic as error:
         error.unknown = (condition,)
         raise
+    tried = dict(left_stale)  # a branch on sizes is staged again, with other handles
     stager.stage()
     if on_data:
         merged = {route: _select(condition, *(state.at(route) for state in states)) for route in routes}
     else:
         merged = _by_sizes(condition, routes, states, None if stager.is_rehearsal else outcome)
-    result = heap.install(states[0], merged)
-    stager.aliases.join(heap.freeze(result), states, routes)
+    result = heap.install(states[0], merged, handles)
+    for number, state in enumerate(states):
+        stale[already_stale:] = tried[number]
+        merge.observe({route: [handle] for route, handle in state.handles(handles).items()})
+    stale[already_stale:] = tried[0] + tried[1]
+    merge.apply(heap.freeze(result).handles(handles))
     return result
 
 

@@ -112,7 +112,7 @@ def _evaluate(stager: Stager, node: Any, title: str, captured: list[Any], indice
     else:
         with only_where(holds := node_of(condition)):
             result = holds, value()
-    if heap.differences(before, heap.freeze(None), "the elements of a comprehension") or stager.printed[printed:]:
+    if any(heap.differences(before, heap.freeze(None), "the elements of a comprehension")) or stager.printed[printed:]:
         raise NotStatic("a comprehension cannot print, or change anything outside it")
     stager.stage()
     return result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tlflow import graph as g
@@ -29,6 +29,16 @@ class Frozen(NamedTuple):
             found = found.parts[step]
         return found
 
+    def handles(self, routes: Iterable[Route]) -> dict[Route, Any]:
+        return {route: self.at(route).original for route in routes}
+
+
+class Differences(NamedTuple):
+    """Between two states, by route."""
+
+    values: list[Route]  # the numbers and nodes that differ
+    handles: list[Route]  # the tensors and containers that are not the same one, whatever they hold
+
 
 def _contents(value: Any) -> list[Any] | None:
     if isinstance(value, Tensor):
@@ -43,13 +53,12 @@ def _freeze(value: Any, above: tuple[int, ...] = ()) -> Any:
     return value if parts is None else Frozen(value, tuple(_freeze(part, (*above, id(value))) for part in parts))
 
 
-def _thaw(frozen: Any, route: Route, new: Mapping[Route, Any]) -> Any:
-    """The original, or a copy of it if something inside is new."""
+def _thaw(frozen: Any, route: Route, new: Mapping[Route, Any], copied: set[Route]) -> Any:
     if route in new or not isinstance(frozen, Frozen):
         return new.get(route, frozen)
-    if not any(other[: len(route)] == route for other in new):
+    if route not in copied:
         return frozen.original
-    parts = [_thaw(part, (*route, at), new) for at, part in enumerate(frozen.parts)]
+    parts = [_thaw(part, (*route, at), new, copied) for at, part in enumerate(frozen.parts)]
     original = frozen.original
     return Tensor(parts[0], original.history) if isinstance(original, Tensor) else type(original)(parts)
 
@@ -77,10 +86,11 @@ class Heap:
         """Each cell as it is now, and then a further value."""
         return Frozen(None, (*map(_freeze, self.cells), _freeze(result)))
 
-    def install(self, state: Frozen, new: Mapping[Route, Any]) -> Any:
-        """Put the cells into a state, with some leaves replaced. Returns the state's further value."""
+    def install(self, state: Frozen, new: Mapping[Route, Any], handles: Iterable[Route] = ()) -> Any:
+        """Put the cells into a state, with some leaves replaced and some handles copied. Returns its further value."""
+        copied = {route[:length] for route in (*new, *handles) for length in range(len(route) + 1)}
         for at, cell in enumerate(self.cells):
-            parts = [_thaw(part, (at, k), new) for k, part in enumerate(state.parts[at].parts)]
+            parts = [_thaw(part, (at, k), new, copied) for k, part in enumerate(state.parts[at].parts)]
             if isinstance(cell, Tensor):
                 (cell.value,) = parts
             elif isinstance(cell, Struct):
@@ -88,31 +98,32 @@ class Heap:
             else:
                 cell.clear()
                 cell.update(parts) if isinstance(cell, dict) else cell.extend(parts)
-        return _thaw(state.parts[-1], (len(self.cells),), new)
+        return _thaw(state.parts[-1], (len(self.cells),), new, copied)
 
-    def differences(self, first: Frozen, second: Frozen, where: str) -> list[Route]:
-        """The routes to the numbers and nodes that differ. Nothing else may."""
+    def differences(self, first: Frozen, second: Frozen, where: str) -> Differences:
+        """Nothing but numbers, nodes and handles may differ."""
+        found = Differences([], [])
 
-        def walk(a: Any, b: Any, route: Route) -> Iterator[Route]:
+        def walk(a: Any, b: Any, route: Route) -> None:
             if isinstance(a, Frozen) and isinstance(b, Frozen) and type(a.original) is type(b.original):
                 is_cell = a.original is b.original and id(a.original) in self._identities
                 if (is_cell and len(route) > 1) or (is_cell and route == (len(self.cells),)):
                     return
-                if isinstance(a.original, Tensor) and a.original is not b.original:
-                    yield (*route, 0)  # even with one value, as after `clone()`, an update reaches only one of them
-                    return
+                if a.original is not b.original and not isinstance(a.original, tuple):
+                    found.handles.append(route)
                 if len(a.parts) != len(b.parts):
                     if isinstance(a.original, Logs):
                         raise NotStatic(f"`Param::log` reports once in every step, so it cannot differ between {where}")
                     raise NotStatic(f"a {type_name(a.original)} must have one length in {where}")
                 for at, pair in enumerate(zip(a.parts, b.parts)):
-                    yield from walk(*pair, (*route, at))
+                    walk(*pair, (*route, at))
             elif a is not b and not (type(a) is type(b) and not isinstance(a, Frozen) and a == b):
                 if not all(isinstance(x, (g.Node, *SYMBOLIC)) or type(x) in NUMBER_NAMES for x in (a, b)):
                     shown = type_name(a.original if isinstance(a, Frozen) else a)
                     raise NotStatic(
                         f"only tensors and numbers can differ between {where}, and here a value of type {shown} does"
                     )
-                yield route
+                found.values.append(route)
 
-        return [*walk(first, second, ())]
+        walk(first, second, ())
+        return found

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tlflow import graph as g
 from tlflow.errors import NotStatic, TlflowError
 from tlflow.lang.diagnostics import TooLarge
-from tlflow.lang.staging.aliases import handle_at
+from tlflow.lang.staging.aliases import Merge, by_identity
 from tlflow.lang.staging.branches import as_node, heap_of, like
 from tlflow.lang.staging.heap import Frozen, Route
 from tlflow.lang.values import Rows, Scalar, Span, Tensor, has_rows
@@ -27,7 +27,7 @@ def loop(stager: Stager, source: Any, body: Body, assigned: tuple[Any, ...], rea
     if type(source) is Tensor or has_rows(source):
         if type(source) is Tensor:
             stager.expect_vector(source)
-        owner: Any = Tensor(source.value) if type(source) is Tensor else source[:]
+        owner: Any = stager.copy(source) if type(source) is Tensor else source[:]
         span = stager.span(0, (owner if type(owner) is Tensor else stager.stack(owner)).shape[0])
         return loop(stager, span, lambda at, *state: body(stager.index(owner, at), *state), assigned, read)
     if isinstance(source, Span):
@@ -65,8 +65,8 @@ def _unrolled(stager: Stager, items: Any, body: Body, assigned: tuple[Any, ...])
 
 def _refuse_updates_of_pushed(before: Frozen, after: Frozen, changed: list[Route], pushed: list[Tensor]) -> None:
     for route in changed:
-        handle = handle_at(before, route)
-        if handle and handle.value is not before.at(route) and handle_at(after, route) in pushed:
+        handle, successor = (state.at(route[:-1]).original for state in (before, after))
+        if type(handle) is Tensor and handle.value is not before.at(route) and successor in pushed:
             error = NotStatic("a loop of symbolic length cannot update in place a tensor that it has pushed")
             error.notes.append("the Vec's element would change too; push a `clone()` of it")
             raise error
@@ -77,15 +77,17 @@ class _ChangesMore(Exception):
 
 
 class _Rolled:
-    """Stages the body again and again, until the loop carries all that it changes."""
+    """Stages the body again and again, until the loop carries all that it changes, and knows what may be an alias."""
 
     def __init__(self, stager: Stager, span: range | Span, body: Body, assigned: Any, read: Sequence[Any]) -> None:
         self.stager, self.span, self.body = stager, span, body
         self.count = g.largest(span.stop - span.start, 0)
         self.heap = heap_of(stager, assigned, read)
         self.start = self.heap.freeze(assigned)
-        self.end = self.start  # of the latest turn
         self.routes: list[Route] = []
+        self.handles: list[Route] = []  # of the tensors and containers that a turn replaces by others
+        self.merge = Merge(stager.aliases, self.heap.cells)  # its slots are those routes, and the cells in `pushed`
+        self.stale: dict[int, Any] = {}  # what a turn leaves stale, of the handles from before the loop
         self.pushed: dict[int, list[g.Node]] = {}  # for each Vec that grows, by its cell, what one turn adds
 
     def run(self) -> Any:
@@ -103,35 +105,39 @@ class _Rolled:
             finally:
                 self.heap.install(self.start, {})
         variables = self._install(results)
-        self.stager.aliases.join(self.heap.freeze(variables), [self.start, self.end], self.routes)
-        for cell, stacked in zip(self.pushed, results[len(self.routes) :]):
-            self.heap.cells[cell] += self._rows(stacked)
+        rows = dict(zip(self.pushed, map(Rows, results[len(self.routes) :])))
+        self.merge.apply(self.heap.freeze(variables).handles(self.handles) | rows)
+        for cell, group in rows.items():
+            self.heap.cells[cell] += self._rows(group)
         return variables
 
     def _install(self, nodes: Sequence[g.Node]) -> Any:
-        return self.heap.install(self.start, {r: like(self.start.at(r), x) for r, x in zip(self.routes, nodes)})
+        new = {route: like(self.start.at(route), x) for route, x in zip(self.routes, nodes)}
+        return self.heap.install(self.start, new, self.handles)
 
     def _turn(self, counter: g.Size, carried: list[g.Node]) -> list[g.Node]:
         variables = self._install(carried)
-        for cell in self.pushed:
-            self.heap.cells[cell].append(Rows(None))
+        earlier_rows = {cell: Rows(None) for cell in self.pushed}
+        for cell, rows in earlier_rows.items():
+            self.heap.cells[cell].append(rows)
         before = self.heap.freeze(variables)
-        aliases = self.stager.aliases
-        aliases.join(before, [self.start], self.routes)
-        stale = len(aliases.stale)
+        stale = self._begin_aliases(before, earlier_rows)
         variables = self.body(self.span.start + counter, *variables)
         self.stager.stage()
-        if self.stager.can_unroll and len(aliases.stale) > stale:
-            raise NotStatic("unrolling tells which handles are one tensor")
         handles = self._cut_pushes(before)
         pushed = {cell: [tensor.value for tensor in tensors] for cell, tensors in handles.items()}
-        self.end = after = self.heap.freeze(variables)
+        after = self.heap.freeze(variables)
         changed = self.heap.differences(before, after, _WHERE)
-        _refuse_updates_of_pushed(before, after, changed, [tensor for row in handles.values() for tensor in row])
-        routes = [route for route in changed if route not in self.routes]
+        _refuse_updates_of_pushed(before, after, changed.values, [tensor for row in handles.values() for tensor in row])
+        routes = [route for route in changed.values if route not in self.routes]
         if self.stager.can_unroll and not all(isinstance(before.at(r), g.Node | Scalar) for r in routes):
             raise NotStatic("unrolling keeps these scalars known")
-        if routes or pushed.keys() != self.pushed.keys() or any(map(self._is_news, pushed.items())):
+        replaced = [route for route in changed.handles if route not in self.handles]
+        self.handles += replaced
+        all_rows = {cell: [*tensors, earlier_rows.get(cell, Rows(None))] for cell, tensors in handles.items()}
+        shares_more = self._end_aliases(after, all_rows, stale)
+        pushes_more = pushed.keys() != self.pushed.keys() or any(map(self._is_news, pushed.items()))
+        if routes or replaced or shares_more or pushes_more:
             self.routes, self.pushed = self.routes + routes, pushed
             raise _ChangesMore
         values = [as_node(after.at(route)) for route in self.routes]
@@ -141,6 +147,27 @@ class _Rolled:
                 stacked = g.scatter(stacked, g.size_value(counter * len(rows) + at), row, adds=False)
             values.append(stacked)
         return values
+
+    def _slots(self, state: Frozen) -> dict[Any, list[Any]]:
+        return {route: [handle] for route, handle in state.handles(self.handles).items()}
+
+    def _begin_aliases(self, before: Frozen, rows: dict[int, Rows]) -> int:
+        """A turn finds what the start or an earlier turn has left. Returns how many handles are then stale."""
+        aliases = self.stager.aliases
+        self.merge.observe(self._slots(self.start))
+        self.merge.apply(before.handles(self.handles) | rows)
+        aliases.stale += self.stale.values()
+        return len(aliases.stale)
+
+    def _end_aliases(self, after: Frozen, rows: dict[int, list[Any]], already_stale: int) -> bool:
+        """Whether the turn leaves anything that it did not find."""
+        stale = by_identity(self.stager.aliases.stale[already_stale:])
+        if self.stager.can_unroll and any(isinstance(handle, Tensor | Rows) for handle in stale.values()):
+            raise NotStatic("unrolling tells which handles are one tensor")
+        known = len(self.merge), len(self.stale)
+        self.merge.observe(self._slots(after) | rows)
+        self.stale |= {key: handle for key, handle in stale.items() if key in self.merge.outside}
+        return known != (len(self.merge), len(self.stale))
 
     def _is_news(self, entry: tuple[int, list[g.Node]]) -> bool:
         return [x.dtype for x in entry[1]] != [x.dtype for x in self.pushed[entry[0]]]
@@ -158,9 +185,12 @@ class _Rolled:
                 del cell[length:]
         return pushed
 
-    def _rows(self, stacked: g.Node) -> list[Any]:
+    def _rows(self, group: Rows) -> list[Any]:
+        stacked = group.stacked
+        assert stacked is not None
         if not isinstance(count := stacked.shape[0], int):
-            return [Rows(stacked)]
-        rows = [indexing.select(stacked, 0, at) for at in range(count)]
-        self.stager.stacks[tuple(rows)] = stacked
-        return [*map(Tensor, rows)]
+            return [group]
+        rows = [Tensor(indexing.select(stacked, 0, at)) for at in range(count)]
+        self.stager.stacks[tuple(row.value for row in rows)] = stacked
+        self.stager.aliases.add_rows(rows, group)
+        return rows

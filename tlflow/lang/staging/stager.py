@@ -41,6 +41,10 @@ from tlflow.lang.values import (
 from tlflow.ops import reductions
 
 DERIVED = "derived"  # the history of a tensor that was computed from a tracked one
+_CHANGE_THEIR_RECEIVER = {
+    *(f"Vec.{name}" for name in ("push", "pop", "set", "insert", "remove", "extend", "clear", "reverse", "sort")),
+    *(f"HashMap.{name}" for name in ("insert", "remove", "clear")),
+}
 
 
 class Stager(SymbolicEvaluator):
@@ -131,7 +135,11 @@ class Stager(SymbolicEvaluator):
 
     def call(self, builtin: Builtin, *arguments: Any) -> Any:
         result = call_on_unknowns(self, builtin, arguments) if builtin.group.raw else NotImplemented
-        return super().call(builtin, *arguments) if result is NotImplemented else result
+        if result is not NotImplemented:
+            return result
+        if builtin.name in _CHANGE_THEIR_RECEIVER:
+            self.aliases.note_update(arguments[0])
+        return super().call(builtin, *arguments)
 
     # Control
 
@@ -150,7 +158,6 @@ class Stager(SymbolicEvaluator):
         return super().repeat(value, count)
 
     def index(self, owner: Any, *at: Any) -> Any:
-        self.aliases.require_current(owner)
         if type(owner) is list and len(at) == 1 and (isinstance(at[0], SYMBOLIC) or has_rows(owner)):
             return subscripts.element_of_vec(self, owner, at[0])
         return super().index(owner, *at)
@@ -159,6 +166,17 @@ class Stager(SymbolicEvaluator):
         if type(owner) is list and (isinstance(at[0], SYMBOLIC) or has_rows(owner)):
             raise NotStatic("the element of a Vec to assign must be known before the model runs", at[0])
         super().store(new, owner, *at)
+        self.aliases.note_update(owner)
+
+    def set_member(self, new: Any, owner: Any, name: str) -> None:
+        super().set_member(new, owner, name)
+        self.aliases.note_update(owner)
+
+    def current(self, value: Any) -> Any:
+        """A value that is being read. A tensor is checked only once its elements are."""
+        if type(value) is not Tensor:
+            self.aliases.require_current(value)
+        return value
 
     def extent(self, name: str, owners: list[Any], axes: list[int]) -> range | Span:
         self.stage()
@@ -233,6 +251,7 @@ class Stager(SymbolicEvaluator):
         return tensor
 
     def elements(self, tensor: Tensor) -> g.Array:
+        self.aliases.require_current(tensor)
         if tensor.value not in self.listed:
             raise NotStatic("this needs a list that is written out, such as [B, 10], and not a computed tensor")
         return self.listed[tensor.value]
@@ -254,6 +273,7 @@ class Stager(SymbolicEvaluator):
         return g.current_stage().facts.simplify(size)
 
     def stack(self, tensors: list[Any]) -> Any:
+        self.aliases.require_current(*tensors)
         if not has_rows(tensors):
             whole = self.stacks.get(tuple(as_tensor(tensor).value for tensor in tensors))
             return super().stack(tensors) if whole is None else Tensor(whole, DERIVED)
@@ -265,6 +285,7 @@ class Stager(SymbolicEvaluator):
     # Gradients
 
     def detach(self, tensor: Tensor) -> Tensor:
+        self.aliases.require_current(tensor)
         if tensor.value in self.listed and not tensor.history:
             return Tensor(tensor.value)
         return Tensor(self.compute(g.stop_gradient, tensor).value)
@@ -279,6 +300,7 @@ class Stager(SymbolicEvaluator):
 
     def overwrite(self, tensor: Tensor, new: Tensor) -> None:
         is_own_leaf = tensor.value in self._leaves and isinstance(tensor.history, Leaf)
+        self.aliases.require_current(tensor)
         super().overwrite(tensor, new)
         self.aliases.note_update(tensor)
         if is_own_leaf:
@@ -293,7 +315,7 @@ class Stager(SymbolicEvaluator):
         stage = self.stage()
         if not self._leaves or stage.counters or self.open_branches:
             raise self._outside_this_method("backward")
-        found = g.gradients([tensor.value], [g.constant(1.0)], [*self._leaves])
+        found = g.gradients([self.copy(tensor).value], [g.constant(1.0)], [*self._leaves])
         for leaf, gradient in zip([*self._leaves.values()], found):
             if gradient is not None:
                 self.add_gradient(leaf, Tensor(gradient))
@@ -305,7 +327,7 @@ class Stager(SymbolicEvaluator):
 
     def checkpoint(self, function: Callable[[], Tensor]) -> Tensor:
         self.stage()
-        return Tensor(g.recompute(lambda: function().value), DERIVED)
+        return Tensor(g.recompute(lambda: self.copy(function()).value), DERIVED)
 
     def register(self, name: str, tensor: Tensor) -> None:
         if not self.may_register:

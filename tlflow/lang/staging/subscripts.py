@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 def element(stager: Stager, tensor: Tensor, subscripts: Sequence[Any]) -> Any:
     stager.stage()
+    stager.aliases.require_current(tensor)
     x: g.Node = tensor.value
     if x.dtype.is_complex:
         raise TlflowError("TL has no complex scalars; read the tensor's `real()` and `imag()`")
@@ -83,4 +84,7 @@ def element_of_vec(stager: Stager, items: list[Any], at: Any) -> Any:
         raise NotStatic("a whole tensor cannot depend on the index of a comprehension", at)
     stacked = stager.stack(items)
     stager.require(stager.binary(">=", at, 0), "the subscript of a Vec cannot be negative")
-    return stager.compute(indexing.select, stacked, 0, stager.operand(at))
+    found = stager.compute(indexing.select, stacked, 0, stager.operand(at))
+    for item in stager.aliases.with_partners(items).values():
+        stager.aliases.pair(found, item)
+    return found

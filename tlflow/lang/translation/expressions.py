@@ -161,7 +161,7 @@ def _store(
                 "rt.with_part(OWNER, AT, NEW)", OWNER=parts[0], AT=writer.constant(int(target.name)), NEW=new
             )
             _assign_to(writer, target.owner, changed)
-        elif isinstance(target, tree.Member) and not isinstance(old, ast.Attribute):
+        elif isinstance(target, tree.Member) and (writer.staged or not isinstance(old, ast.Attribute)):
             writer.emit("rt.set_member(NEW, OWNER, NAME)", NEW=new, OWNER=parts[0], NAME=writer.constant(target.name))
         else:
             writer.emit("TARGET = NEW", TARGET=old, NEW=new)

@@ -13,7 +13,7 @@ from tlflow.lang.definitions import Variable
 from tlflow.lang.syntax import tree
 from tlflow.lang.translation.frames import Site
 from tlflow.lang.translation.templates import at_line, fill_expression, fill_statements
-from tlflow.lang.types import FLOATS
+from tlflow.lang.types import FLOATS, NUMBERS
 
 if TYPE_CHECKING:
     from tlflow.lang.translation.linker import Linker
@@ -35,6 +35,11 @@ def rule(kind: type) -> Callable[[Rule], Rule]:
 def kind_of(expression: tree.Expression) -> str:
     """The name of the expression's static type."""
     return (expression.converted or expression.type).known().name
+
+
+def _may_name_a_container(expression: tree.Expression) -> bool:
+    is_read = isinstance(expression, tree.Path | tree.Member | tree.Index)
+    return is_read and expression.type.known().name not in ("Tensor", "bool", "String", *NUMBERS)
 
 
 def local_name(variable: Variable) -> str:
@@ -140,6 +145,9 @@ class Writer:
 
     def value(self, expression: tree.Expression) -> ast.expr:
         value = self.raw(expression)
+        if self.staged and _may_name_a_container(expression):
+            with self.at(expression.place):
+                value = self.py("rt.current(VALUE)", VALUE=value)
         if expression.converted is None:
             return value
         with self.at(expression.place):
