@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tlflow import graph as g
 from tlflow.graph.dtypes import DType
@@ -169,13 +170,16 @@ def _known(node: Node, mask: Node) -> dict[int, Node]:
             table = g.broadcast(mask, node.shape[: op.batch] + mask.shape[op.batch :])
             return {0: mask, 2: g.Take(op.axis, op.batch)(table, node.inputs[1])}
         case g.Concat():
-            return _moved(node, mask, {op.axis}, len(node.inputs))
-        case g.Slice() | g.Pad():
-            spans = zip(op.starts, op.steps, node.shape, node.inputs[0].shape)
-            moved = {axis for axis, (start, step, new, old) in enumerate(spans) if (start, step, new) != (0, 1, old)}
-            return _moved(node, mask, moved, 1)
+            if mask.shape[op.axis] == 1:
+                return dict.fromkeys(range(len(node.inputs)), mask)
+            parts = enumerate(zip(op.starts(node), node.inputs))
+            return {k: _moved_back(mask, g.Slice(x.shape, at, (1,) * x.rank)) for k, (at, x) in parts}
+        case g.Slice():
+            return {0: _moved_back(mask, g.Pad(node.inputs[0].shape, op.starts, op.steps))}
+        case g.Pad():
+            return {0: _moved_back(mask, g.Slice(node.inputs[0].shape, op.starts, op.steps))}
         case g.Take():
-            return _moved(node, mask, None, 1)
+            return {0: _taken(mask, node, op)}
     return {}
 
 
@@ -199,11 +203,23 @@ def _by_letters(mask: Node, out: str, own: str) -> Node:
     return g.reshape(merged, [sizes.get(letter, 1) for letter in own])
 
 
-def _moved(node: Node, mask: Node, axes: Collection[int] | None, sources: int) -> dict[int, Node]:
-    """For a node that moves its first inputs' elements along some axes: its gradient rule moves the mask back."""
-    if axes is not None and all(mask.shape[axis] == 1 for axis in axes):
-        return dict.fromkeys(range(sources), mask)
-    if node.dtype not in (DType.f32, DType.f64):
-        return {}
-    found = node.op.vjp(g.cast(g.broadcast(mask, node.shape), node.dtype), node)
-    return {k: uses > 0 for k, uses in enumerate(found[:sources]) if uses is not None}
+def _moved_back(mask: Node, adjoint: g.Slice | g.Pad) -> Node:
+    """Axes along which the mask does not vary keep their size of 1."""
+    varies = [size != 1 for size in mask.shape]
+
+    def only_varying(values: Sequence[Any], neutral: int) -> tuple[Any, ...]:
+        return tuple(value if is_varying else neutral for value, is_varying in zip(values, varies))
+
+    view = type(adjoint)(
+        only_varying(adjoint.shape, 1), only_varying(adjoint.starts, 0), only_varying(adjoint.steps, 1)
+    )
+    return view(mask) if isinstance(view, g.Slice) else view(mask, g.constant(False))
+
+
+def _taken(mask: Node, node: Node, op: g.Take) -> Node:
+    """Counts how often each part of the table is taken. The axes that the index does not touch may keep a size of 1."""
+    table, index = node.inputs
+    after = op.axis + index.rank - op.batch
+    shape = (*table.shape[: op.batch], *mask.shape[op.batch : op.axis], table.shape[op.axis], *mask.shape[after:])
+    uses = g.cast(g.broadcast(mask, op.selected_shape(shape, index.shape)), DType.f32)
+    return g.Scatter(op.axis, op.batch, True)(g.constant(0.0, shape), index, uses) > 0
