@@ -177,3 +177,10 @@ def test_errors_survive_a_process_pool_and_mark_the_run(project):
     assert pickle.loads(pickle.dumps(tlflow.Interrupted(run, 2))).run == run
     with pytest.raises(tlflow.TlflowError, match="not `valid`"):
         tlflow.load(run).evaluate(split="valid")
+
+
+def test_a_function_holds_only_its_latest_programs(monkeypatch):
+    monkeypatch.setattr("tlflow.api.compiled._MOST_PROGRAMS", 2)
+    total = tlflow.compile("fn f(x: Tensor) -> Tensor { x.sum() }")
+    assert [float(total(np.ones(length, np.float32))) for length in (1, 2, 3, 1)] == [1, 2, 3, 1]
+    assert len(total._programs) == 2

@@ -117,11 +117,12 @@ class Compiled:
             differentiate,
             *((name, x.shape, x.dtype) if isinstance(x, np.ndarray) else (name, repr(x)) for name, x in given.items()),
         )
-        with _staging:
-            program, is_tuple = self._programs.pop(key, None) or self._compile(given, differentiate)
-            self._programs[key] = program, is_tuple  # the most recently used comes last
-            if len(self._programs) > _MOST_PROGRAMS:
-                del self._programs[next(iter(self._programs))]
+        if (found := self._programs.get(key)) is None:
+            with _staging:
+                if len(self._programs) == _MOST_PROGRAMS:
+                    del self._programs[next(iter(self._programs))]
+                found = self._programs[key] = self._compile(given, differentiate)
+        program, is_tuple = found
         return program(arrays, program.useful_threads), is_tuple
 
     def _compile(self, given: Mapping[str, Any], differentiate: bool) -> tuple[Program, bool]:

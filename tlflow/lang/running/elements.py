@@ -56,8 +56,8 @@ def _in_type(name: str, function: Callable[..., g.Node], *operands: g.Node) -> g
 
 
 @functools.lru_cache(maxsize=256)
-def _call_in_type(cls: type, function: Callable[..., g.Node]) -> _Call:
-    return _Call(_in_type, (NUMBER_NAMES[cls], function))
+def _call_in_type(name: str, function: Callable[..., g.Node]) -> _Call:
+    return _Call(_in_type, (name, function))
 
 
 _SAME, _READ, _WRITE = _Call(_same), _Call(_read), _Call(with_element)
@@ -101,7 +101,7 @@ class Elements:
         """The result that a function gave for some plain numbers, with their histories."""
         if not isinstance(result, np.floating):
             return result
-        call = _call_in_type(type(result), on_nodes)
+        call = _call_in_type(NUMBER_NAMES[type(result)], on_nodes)
         return followed(result, self._derived(call, [*map(plain, arguments)], [*map(_history, arguments)]), self)
 
     def operate(self, symbol: str, a: Any, b: Any) -> Any:
@@ -114,7 +114,7 @@ class Elements:
         result = scalars.operate(symbol, a, b)
         if type(result) is bool:
             return result
-        step = self._provisional.derived(_call_in_type(type(result), OPERATORS[symbol]), [a, b], sources)
+        step = self._provisional.derived(_call_in_type(NUMBER_NAMES[type(result)], OPERATORS[symbol]), [a, b], sources)
         return followed(result, Provisional(step, 0), self)
 
     def converted(self, number: Any, result: Any) -> Any:

@@ -271,9 +271,10 @@ class Runner(Evaluator):
             self.add_gradient(leaf, gradient)
 
     def update(self, symbol: str, old: Any, value: Any) -> Any:
-        is_leaf = type(old) is Tensor and type(old.history) is Leaf
-        if is_leaf and type(value) is Tensor and value.history and old.history not in self.leaves:
-            doubts.doubt_update(old.history, value)
+        if type(old) is Tensor and type(old.history) is Leaf and old.history not in self.leaves:
+            is_tracked = type(value) is Tensor and value.history
+            if is_tracked or type(value) in FOLLOWED_NAMES:
+                doubts.doubt_update(old.history, self.operand(value))
         return super().update(symbol, old, value)
 
     def overwrite(self, tensor: Tensor, new: Tensor) -> None:

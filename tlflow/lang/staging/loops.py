@@ -105,9 +105,9 @@ class _Rolled:
             finally:
                 self.heap.install(self.start, {})
         variables = self._install(results)
-        rows = dict(zip(self.pushed, map(Rows, results[len(self.routes) :])))
-        self.merge.apply(self.heap.freeze(variables).handles(self.handles) | rows)
-        for cell, group in rows.items():
+        groups = dict(zip(self.pushed, map(Rows, results[len(self.routes) :])))
+        self.merge.apply(self.heap.freeze(variables).handles(self.handles) | groups)
+        for cell, group in groups.items():
             self.heap.cells[cell] += self._rows(group)
         return variables
 
@@ -118,8 +118,8 @@ class _Rolled:
     def _turn(self, counter: g.Size, carried: list[g.Node]) -> list[g.Node]:
         variables = self._install(carried)
         earlier_rows = {cell: Rows(None) for cell in self.pushed}
-        for cell, rows in earlier_rows.items():
-            self.heap.cells[cell].append(rows)
+        for cell, group in earlier_rows.items():
+            self.heap.cells[cell].append(group)
         before = self.heap.freeze(variables)
         stale = self._begin_aliases(before, earlier_rows)
         variables = self.body(self.span.start + counter, *variables)
