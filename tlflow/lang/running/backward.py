@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tlflow import graph as g
 from tlflow.lang.running.history import Excerpt, Link, Step, Structure, next_serial, steps_behind
@@ -47,8 +46,7 @@ def _nodes_at(inputs: Sequence[Any], positions: Sequence[int]) -> list[g.Node]:
     return [inputs[at] for at in positions]
 
 
-@dataclass(frozen=True)
-class _Gradient:
+class _Gradient(NamedTuple):
     """A whole `backward` as one step of a later history. Its graph is built only if that is differentiated."""
 
     structure: Structure
@@ -66,13 +64,12 @@ class _Gradient:
         return [g.zeros_like(leaf) if gradient is None else gradient for leaf, gradient in zip(leaves, found)]
 
 
-@dataclass(frozen=True)
-class _Checkpoint:
+class _Checkpoint(NamedTuple):
     """Several steps as one, which keeps only their inputs."""
 
     structure: Structure
     output: int
-    result_count = 1
+    result_count: int = 1
 
     def results_on(self, operands: Sequence[Any]) -> Sequence[g.Node]:
         return [g.recompute(lambda: self.structure.nodes_on(operands)[self.output])]

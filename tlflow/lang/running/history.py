@@ -5,8 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tlflow import graph as g
 from tlflow.lang.running.memory import Value, value_of
@@ -59,8 +58,7 @@ def steps_behind(last: Iterable[Step], follows: Callable[[Link], bool]) -> list[
     return sorted(found, key=operator.attrgetter("serial"))
 
 
-@dataclass(frozen=True)
-class Structure:
+class Structure(NamedTuple):
     """Some steps without their values. It is equal for the turns of a loop that do the same, and so is a key."""
 
     entries: tuple[tuple[Any, ...], ...]  # a builder, then its operands' slots: results from 0 up, inputs from -1 down
@@ -78,24 +76,25 @@ class Excerpt:
     """Some steps, oldest first, taken apart into their structure and their values."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
-        self.first_slots: dict[Step, int] = {}
-        self.kept: dict[int, Value] = {}  # the results that later steps have kept, by slot
+        first_slots: dict[Step, int] = {}
+        kept: dict[int, Value] = {}  # the results that later steps have kept, by slot
         inputs: dict[tuple[Value, Any], int] = {}
         entries, count = [], 0
         for step in steps:
             entry: list[Any] = [step.builder]
             for operand, source in zip(step.operands, step.sources):
-                if isinstance(source, Link) and source.step in self.first_slots:
-                    slot = self.slot_of(source)
+                if isinstance(source, Link) and source.step in first_slots:
+                    slot = first_slots[source.step] + source.position
                     if operand is not None:
-                        self.kept[slot] = operand
+                        kept[slot] = operand
                 else:
                     value = operand if type(operand) is Value else value_of(operand)
                     slot = inputs.setdefault((value, source), ~len(inputs))
                 entry.append(slot)
             entries.append(tuple(entry))
-            self.first_slots[step] = count
+            first_slots[step] = count
             count += step.builder.result_count
+        self.first_slots, self.kept = first_slots, kept
         self.inputs = [value for value, _ in inputs]
         self.sources = [source for _, source in inputs]
         self.structure = Structure(tuple(entries), tuple([value.kind for value in self.inputs]))

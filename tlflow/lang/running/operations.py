@@ -7,10 +7,13 @@ import math
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import NoneType
 from typing import Any
 
 from tlflow import graph as g
 from tlflow.lang.evaluation.tensor_calls import is_tracked, within_limits
+
+_MOST_PATTERNS = 64  # of which operands have histories; a long `cat` could see a new one at every call
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +48,7 @@ class Operation:
         self.kinds = [kind_of(g.concrete(result.shape), result.dtype) for result in results]
         self.result_count, self.is_tuple = len(results), False
         self.is_identity = len(results) == 1 and not checks and any(x is results[0] for x in operands[:1])
-        self._tracked: dict[tuple[bool, ...], list[int]] = {}
+        self._tracked: dict[tuple[type, ...], list[int]] = {}
 
     @classmethod
     def of(cls, function: Callable[..., Any], arguments: Sequence[Any]) -> Operation:
@@ -75,9 +78,11 @@ class Operation:
     def results_on(self, operands: Sequence[Any]) -> list[g.Node]:
         return self.built_on(operands)[0]
 
-    def tracked_results(self, tracked: tuple[bool, ...]) -> list[int]:
-        """The positions of the results that are tracked, if these operands are."""
-        if tracked not in self._tracked:
-            operands = {operand for operand, flag in zip(self.operands, tracked) if flag}
-            self._tracked[tracked] = [at for at, result in enumerate(self.results) if is_tracked(result, operands)]
-        return self._tracked[tracked]
+    def tracked_results(self, histories: tuple[type, ...]) -> list[int]:
+        """The positions of the results that have a history, given the class of each operand's."""
+        if (found := self._tracked.get(histories)) is None:
+            operands = {operand for operand, cls in zip(self.operands, histories) if cls is not NoneType}
+            found = [at for at, result in enumerate(self.results) if is_tracked(result, operands)]
+            if len(self._tracked) < _MOST_PATTERNS:
+                self._tracked[histories] = found
+        return found

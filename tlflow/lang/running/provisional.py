@@ -57,7 +57,7 @@ class ProvisionalHistories:
         return type(source) is Provisional and source.step.oldest < self._horizon
 
     def is_kept(self, link: Link) -> bool:
-        return not self.is_dropped(link)
+        return type(link) is not Provisional or link.step.oldest >= self._horizon
 
     def origin(self, builder: Builder, operands: list[Any], sources: list[Any]) -> ProvisionalStep:
         """A step from tracked tensors to provisional ones."""

@@ -88,44 +88,35 @@ class Runner(Evaluator):
 
     def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
         key: list[Any] = [function]
-        tensors: list[Tensor] = []
+        operands: list[Value] = []
+        histories: list[Any] = []
         for argument in arguments:
             kind = type(argument)
             if kind is Tensor:
                 key.append(argument.value.kind)
-                tensors.append(argument)
+                operands.append(argument.value)
+                histories.append(argument.history)
             elif kind is list:
                 key.append(tuple([tensor.value.kind for tensor in argument]))
-                tensors += argument
+                operands += [tensor.value for tensor in argument]
+                histories += [tensor.history for tensor in argument]
             else:
                 key.append(repr(argument) if kind is float or kind is bool else argument)  # as 1.0 == 1 == True
         if (operation := self._operations.get(whole := tuple(key))) is None:
             if len(self._operations) == _MOST_OPERATIONS:
                 del self._operations[next(iter(self._operations))]
             operation = self._operations[whole] = Operation.of(function, [*map(_outline, arguments)])
-        operands = [tensor.value for tensor in tensors]
         results = [*map(Tensor, self.record(operation, operands))]
-        for tensor in tensors:
-            if tensor.history is not None:
-                self._give_histories(results, operation, operands, tensors)
-                break
+        if positions := operation.tracked_results(kinds := tuple(map(type, histories))):
+            if Leaf in kinds:
+                histories = [history.link if type(history) is Leaf else history for history in histories]
+            if Leaf in kinds or Link in kinds:
+                link, step = Link, Step(operation, operands, histories)
+            else:
+                link, step = Provisional, self.provisional.derived(operation, operands, histories)
+            for position in positions:
+                results[position].history = link(step, position)
         return tuple(results) if operation.is_tuple else results[0]
-
-    def _give_histories(
-        self, results: list[Tensor], operation: Operation, operands: list[Value], tensors: list[Tensor]
-    ) -> None:
-        sources, has_source, is_tracked = [], [], False
-        for tensor in tensors:
-            source = tensor.history
-            kind = type(source)
-            sources.append(source.link if kind is Leaf else source)
-            has_source.append(source is not None)
-            is_tracked = is_tracked or kind is Link or kind is Leaf
-        step = (
-            Step(operation, operands, sources) if is_tracked else self.provisional.derived(operation, operands, sources)
-        )
-        for position in operation.tracked_results(tuple(has_source)):
-            results[position].history = Link(step, position) if is_tracked else Provisional(step, position)
 
     def record(self, operation: Operation, operands: list[Value]) -> list[Value]:
         if operation.is_identity:
