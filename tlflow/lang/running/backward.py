@@ -15,7 +15,6 @@ from tlflow.lang.running.memory import Value
 from tlflow.lang.running.operations import Operation
 from tlflow.lang.running.provisional import DROPPED, Provisional, ProvisionalStep
 from tlflow.lang.values import LeafLink, Tensor
-from tlflow.ops import creation
 
 if TYPE_CHECKING:
     from tlflow.lang.running.runner import Runner
@@ -27,15 +26,19 @@ _MOST_PULLBACKS = 256
 
 
 def _pullback(
-    structure: Structure, kept: tuple[int, ...], seeded: tuple[int, ...], wanted: tuple[int, ...]
+    structure: Structure, output: int | None, kept: tuple[int, ...], seeded: tuple[int, ...], wanted: tuple[int, ...]
 ) -> tuple[Operation, list[int]]:
-    """The operation from the inputs, the kept results and the seeds to gradients; and the inputs that have one."""
+    """The operation from the inputs, the kept results and the seeds to gradients; and the inputs that have one.
+
+    The `output`, if this part of a history has it, is seeded with ones.
+    """
     with g.staging() as stage:
         inputs = [kind.placeholder(f"own{at}") for at, kind in enumerate(structure.kinds)]
         nodes = structure.nodes_on(inputs)
         stored = [g.input(f"kept{slot}", nodes[slot].shape, nodes[slot].dtype) for slot in kept]
         seeds = [g.input(f"seed{slot}", nodes[slot].shape, nodes[slot].dtype) for slot in seeded]
-        found = g.gradients([nodes[slot] for slot in seeded], seeds, _nodes_at(inputs, wanted))
+        weights = dict(zip(seeded, seeds)) if output is None else {output: g.constant(1.0)}
+        found = g.gradients([nodes[slot] for slot in weights], [*weights.values()], _nodes_at(inputs, wanted))
         gradients = {at: gradient for at, gradient in zip(wanted, found) if gradient is not None}
         # What the forward pass has kept is read, and not computed again from the leaves.
         built = g.replay([*gradients.values(), *stage.checks], {nodes[slot]: x for slot, x in zip(kept, stored)})
@@ -76,42 +79,47 @@ class _Checkpoint(NamedTuple):
 
 
 class Backward:
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, follows_gradients: bool) -> None:
         self._runner, self._provisional = runner, runner.provisional
+        self._follows_gradients = follows_gradients
         self._pullback = functools.lru_cache(_MOST_PULLBACKS)(_pullback)
 
-    def run(self, tensor: Tensor) -> bool:
+    def run(self, last: Link) -> bool:
         """Add to the leaves' gradients. Returns whether the whole history was still there."""
-        last: Link = tensor.history
         if self._provisional.is_dropped(last):
             return False
         steps = steps_behind([last.step], self._provisional.is_kept)
         whole = Excerpt(steps)
-        sums: dict[Any, Value] = {last: self._runner.compute(creation.full, tensor.shape, 1, tensor.dtype).value}
+        sums: dict[Any, Value] = {}
         # A provisional step keeps no values from which a part could start.
         if len(steps) <= LONGEST_PART or any(type(step) is ProvisionalStep for step in steps):
-            self._through(whole, sums)
+            self._through(whole, last, sums)
         else:
             for end in range(len(steps), 0, -LONGEST_PART):
-                self._through(Excerpt(steps[max(end - LONGEST_PART, 0) : end]), sums)
+                self._through(Excerpt(steps[max(end - LONGEST_PART, 0) : end]), last, sums)
                 self._runner.tape.run()
-        self._deliver(whole, last, sums)
+        if self._follows_gradients:
+            self._deliver_with_history(whole, last, sums)
+        else:
+            for (_, leaf), gradient in sums.items():
+                self._runner.deliver(leaf, Tensor(gradient))
         return not any(map(self._provisional.is_dropped, whole.sources))
 
-    def _through(self, part: Excerpt, sums: dict[Any, Value]) -> None:
+    def _through(self, part: Excerpt, last: Link, sums: dict[Any, Value]) -> None:
         """Replace the gradients of the part's results by those of its inputs. A leaf's is under its value and link."""
         runner = self._runner
         links = [key for key in sums if isinstance(key, Link) and key.step in part.first_slots]
         seeds = [sums.pop(link) for link in links]
         wanted = tuple([at for at, source in enumerate(part.sources) if source])
         seeded = tuple([part.slot_of(link) for link in links])
-        operation, positions = self._pullback(part.structure, tuple(part.kept), seeded, wanted)
+        output = part.slot_of(last) if last.step in part.first_slots else None
+        operation, positions = self._pullback(part.structure, output, tuple(part.kept), seeded, wanted)
         for at, gradient in zip(positions, runner.record(operation, [*part.inputs, *part.kept.values(), *seeds])):
             source = part.sources[at]
             key = source if isinstance(source, Link) else (part.inputs[at], source)
             sums[key] = runner.compute(g.add, Tensor(sums[key]), Tensor(gradient)).value if key in sums else gradient
 
-    def _deliver(self, whole: Excerpt, last: Link, sums: dict[Any, Value]) -> None:
+    def _deliver_with_history(self, whole: Excerpt, last: Link, sums: dict[Any, Value]) -> None:
         """Give the leaves their gradients, each with this `backward` as its history."""
         reached = {at: sums[key] for at, key in enumerate(zip(whole.inputs, whole.sources)) if key in sums}
         earlier = [step.builder.order for step in whole.first_slots if type(step.builder) is _Gradient]

@@ -49,9 +49,15 @@ def _with_key(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda number, *arguments: function(*arguments, draw=Draw(g.fold_key(number, 0)))
 
 
-def _calls_backward(program: Program) -> bool:
-    nodes = (node for module in program.modules for node in module.syntax.walk())
-    return any(isinstance(node, tree.Member) and node.name == "backward" for node in nodes)
+def _names_used(program: Program) -> set[str]:
+    """Of the methods and fields, and of the builtins that are called."""
+    names = set()
+    for node in (node for module in program.modules for node in module.syntax.walk()):
+        if isinstance(node, tree.Member):
+            names.add(node.name)
+        elif isinstance(node, tree.Call) and isinstance(getattr(node, "target", None), Builtin):
+            names.add(node.target.name)
+    return names
 
 
 class Runner(Evaluator):
@@ -66,9 +72,10 @@ class Runner(Evaluator):
         self._operations: dict[tuple[Any, ...], Operation] = {}
         self._comprehensions = Comprehensions(self)
         self.provisional = ProvisionalHistories()
-        self._backward = Backward(self)
+        used = _names_used(program)  # a history that the program has no way to use is not made
+        self._backward = Backward(self, follows_gradients=not used.isdisjoint({"grad", "VarBuilder::grad"}))
         self._elements = Elements(self.provisional)
-        self._follows_elements = _calls_backward(program)
+        self._follows_elements = "backward" in used
         self._devices: dict[str, str] = {}  # what each name that the program has asked for stands for
 
     def next_due(self) -> int:
@@ -246,7 +253,8 @@ class Runner(Evaluator):
     def backward(self, tensor: Tensor) -> None:
         if tensor.history is None:
             return self._warn_here("`backward` does nothing, as this tensor depends on no tracked one")
-        if not self._backward.run(self.copy(tensor) if type(tensor.history) is Leaf else tensor):
+        computed = self.copy(tensor) if type(tensor.history) is Leaf else tensor
+        if not self._backward.run(computed.history):
             self._warn_here(
                 "this depends on a `grad()` or an element `t[i]` whose history is gone, so it counts as a constant",
                 f"such a history lasts until a leaf is updated, up to a limited size and to order {HIGHEST_ORDER}",
@@ -262,10 +270,9 @@ class Runner(Evaluator):
             self.add_gradient(leaf, gradient)
 
     def update(self, symbol: str, old: Any, value: Any) -> Any:
-        if type(old) is Tensor and type(old.history) is Leaf and old.history not in self.leaves:
-            is_tracked = type(value) is Tensor and value.history
-            if is_tracked or type(value) in FOLLOWED_NAMES:
-                doubts.doubt_update(old.history, self.operand(value))
+        has_gradient = value.history if type(value) is Tensor else type(value) in FOLLOWED_NAMES
+        if has_gradient and type(old) is Tensor and type(old.history) is Leaf and old.history not in self.leaves:
+            doubts.doubt_update(old.history, self.operand(value))
         return super().update(symbol, old, value)
 
     def overwrite(self, tensor: Tensor, new: Tensor) -> None:
