@@ -83,6 +83,23 @@ def test_a_loop_s_memory_stays_flat(source, monkeypatch):
     assert peak(400) < peak(100) + 50_000
 
 
+def test_a_loop_with_a_gradient_penalty_compiles_in_its_first_turns_only(capsys):
+    """It fits the slope of w x x, which is 2 w x, to 6 x."""
+    source = """let w = Param::register([0.0].detach(true));
+        for step in 0..args_get(0).to_i64() {
+            let x = (Tensor::rand([8]) + 0.5).detach(true);
+            (w * x * x).backward();
+            let error = x.grad() - 6.0 * x;
+            Tensor::clear_grads();
+            (error * error).mean().backward();
+            Param::update_all(0.05);
+        }
+        println((w - 3.0).abs() < 1e-4);"""
+    few, many = (run(source, steps).tape.compiled for steps in (3, 100))
+    assert few == many
+    assert capsys.readouterr() == ("[false]\n[true]\n", "")
+
+
 def test_a_long_history_is_differentiated_in_parts_that_compile_once(monkeypatch, capsys):
     monkeypatch.setattr("tlflow.lang.running.backward.LONGEST_PART", 12)
     source = """let x = [1.0, 2.0].detach(true);
