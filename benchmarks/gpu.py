@@ -115,7 +115,7 @@ def main():
     devices = measured(["-m", "tlflow", "devices", "--json"])
     if not devices["gpus"]:
         sys.exit(f"cannot use the GPU: {devices['no_gpu']}")
-    results = {"tests": passes("-m", "pytest", "-q", "-m", "not downloads", "tests/cuda", cwd=ROOT)}
+    results = {"tests": passes("-m", "pytest", "-q", "-m", "not downloads", "tests/backends/cuda", cwd=ROOT)}
     if options.parity:
         results["parity"] = passes(options.parity, "device=cuda")
     print(

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.project import project  # noqa: F401
 from tlflow.compiler import cache
 
 os.environ["TLFLOW_VERIFY"] = "1"  # for the commands that tests start too

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from tlflow.api.compiled import Compiled, Gradients, compile
     from tlflow.api.models import Model, load
     from tlflow.api.runs import Interrupted, Run, train
-    from tlflow.errors import TlflowError
-    from tlflow.training.metrics import Evaluation
-    from tlflow.training.observer import Observer, Status
+    from tlflow.base.errors import TlflowError
+    from tlflow.base.observer import Observer, Status
+    from tlflow.model.metrics import Evaluation
 
 __all__ = [
     "Compiled",
@@ -36,9 +36,9 @@ _HOMES = {
     "api.compiled": ("Compiled", "Gradients", "compile"),
     "api.models": ("Model", "load"),
     "api.runs": ("Interrupted", "Run", "train"),
-    "errors": ("TlflowError",),
-    "training.metrics": ("Evaluation",),
-    "training.observer": ("Observer", "Status"),
+    "base.errors": ("TlflowError",),
+    "model.metrics": ("Evaluation",),
+    "base.observer": ("Observer", "Status"),
 }
 
 

@@ -53,7 +53,7 @@ def share_cores(name, trainings, options):
 def pass_seconds(config):
     """Of the graph passes, the schedule and the memory plan, in a fresh process."""
     code = f"""if True:
-        import json, pathlib, tlflow.training.config as c, tlflow.training.inspection as i
+        import json, pathlib, tlflow.config as c, tlflow.training.inspection as i
         plan = i.Inspection.of(c.load_config(pathlib.Path({str(config)!r}), [])).plans[0]
         print(json.dumps({{"nodes": len(plan.function.nodes), "seconds": sum(plan.seconds.values())}}))
     """

@@ -13,7 +13,7 @@ import pytest
 from pytest import approx
 
 import tlflow
-from tests.training.project import ROOT, SMALL
+from tests.project import ROOT, SMALL
 
 
 def test_the_manual_runs(project):

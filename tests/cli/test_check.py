@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tlflow
-from tests.training.project import SMALL
+from tests.project import SMALL
 from tlflow.backends.cpu import backend
 from tlflow.training import memory, state
 

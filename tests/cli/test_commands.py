@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.training.project import ROOT, SMALL
+from tests.project import ROOT, SMALL
 from tlflow.cli.live import sparkline
-from tlflow.training.templates import templates
+from tlflow.config.templates import templates
 
 
 def test_the_digits_from_init_to_export(project):
@@ -37,7 +37,7 @@ def test_the_digits_from_init_to_export(project):
 
 @pytest.mark.parametrize("template", templates())
 def test_each_template_is_whole(project, template):
-    from tlflow.training.config import load_config
+    from tlflow.config import load_config
 
     written = project.ok("init", template, "new").err
     assert written.splitlines()[-1].endswith(f"tlflow train new/configs/{template}.yaml")
@@ -223,7 +223,7 @@ def test_version_and_completion(project):
 
 
 def test_a_run_of_format_1_evaluates_exports_and_resumes(project):
-    shutil.copytree(ROOT / "tests/cli/format1", "old")
+    shutil.copytree(ROOT / "tests/runs/format1", "old")
     expected = json.loads(Path("old/expected.json").read_text())
     evaluated = project.json("eval", "old/run")
     assert {name: evaluated[name] for name in expected["eval"]} == approx(expected["eval"], rel=1e-4)

@@ -45,7 +45,7 @@ def test_a_result_that_cannot_be_written_is_an_error():
     assert (result.returncode, result.stderr) == (1, "error: [Errno 28] No space left on device\n")
 
 
-@pytest.mark.parametrize("module", ["typer", "tlflow.errors", "numpy.linalg"])
+@pytest.mark.parametrize("module", ["typer", "tlflow.base.errors", "numpy.linalg"])
 def test_ctrl_c_while_starting_exits_quietly(project, module):
     project.lin([1])
     script = f"""

@@ -4,12 +4,12 @@ from functools import cache
 
 import numpy as np
 
-from tests.training.project import ROOT
+from tests.project import ROOT
 from tlflow.compiler import Options, plan_function
+from tlflow.config import Config, ModelConfig, OptimizerConfig, TrainConfig
 from tlflow.data import AugmentConfig, DataConfig, ImageConfig, Split
 from tlflow.data.arrays import Arrays, Field
-from tlflow.training.config import Config, ModelConfig, OptimizerConfig, TrainConfig
-from tlflow.training.recipe import Recipe
+from tlflow.training.factory import ProgramFactory
 from tlflow.training.specs import StepSpec
 
 
@@ -33,7 +33,7 @@ class Training:
             augment=AugmentConfig(),
         )
         self.split = Split(preprocessing, {"x.x": x, "y": y}, self.rows, "random rows", "")
-        self.graph = Recipe(self.config, preprocessing).step(self.split, in_phases=False)
+        self.graph = ProgramFactory(self.config, preprocessing).step(self.split, in_phases=False)
 
     def plan(self, options=None, any_batch=False):
         build = StepSpec(self.graph, None if any_batch else self.rows).build()

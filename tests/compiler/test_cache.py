@@ -12,10 +12,10 @@ import pytest
 from tlflow import graph as g
 from tlflow.backends import machine
 from tlflow.backends.cpu import targets
+from tlflow.base.dependencies import Dependencies
+from tlflow.base.errors import Place, TlflowError
 from tlflow.compiler import Options, cache, compile_function
 from tlflow.compiler.cache import Build, cached_program
-from tlflow.dependencies import Dependencies
-from tlflow.errors import Place, TlflowError
 
 X = np.arange(5, dtype=np.float32)
 

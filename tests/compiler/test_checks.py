@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tlflow import graph as g
+from tlflow.base.errors import CheckFailed, Place, TlflowError
 from tlflow.compiler import compile_function
-from tlflow.errors import CheckFailed, Place, TlflowError
 
 PLACE = Place("model.tl", 7, 3)
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from tlflow import graph as g
+from tlflow.base.errors import TlflowError
 from tlflow.compiler import compile_function, eviction, store
 from tlflow.data.cache import cached
-from tlflow.errors import TlflowError
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from tests.training.project import project  # noqa: F401
 from tlflow import graph as g
 from tlflow.graph.oracle import interpret
 

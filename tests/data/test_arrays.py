@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from tlflow.base.errors import TlflowError
 from tlflow.data import AugmentConfig, DataConfig, ImageConfig, arrays, load_dataset, load_preprocessing, load_split
-from tlflow.errors import TlflowError
 
 X = np.arange(60, dtype=np.float32).reshape(20, 3)
 Y = np.arange(20) % 4

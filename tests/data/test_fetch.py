@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from tlflow.base.errors import TlflowError
 from tlflow.data import DataConfig, fetch, load_dataset, load_preprocessing
 from tlflow.data.cache import cached, file_digest
-from tlflow.errors import TlflowError
 
 CONTENT = b"a,label\n1,x\n2,y\n"
 DIGEST = hashlib.sha256(CONTENT).hexdigest()

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tlflow.base.errors import TlflowError
 from tlflow.data import DataConfig, ImageConfig, load_dataset, load_preprocessing
-from tlflow.errors import TlflowError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 6, 3), dtype=np.uint8)
 

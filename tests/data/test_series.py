@@ -3,8 +3,8 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
+from tlflow.base.errors import TlflowError
 from tlflow.data import DataConfig, load_dataset, load_preprocessing
-from tlflow.errors import TlflowError
 
 
 @pytest.fixture

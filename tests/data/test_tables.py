@@ -11,10 +11,10 @@ import duckdb
 import numpy as np
 import pytest
 
+from tlflow.base.errors import TlflowError
 from tlflow.data import CsvConfig, DataConfig, load_dataset, load_preprocessing, load_split
 from tlflow.data.tables import spelling
 from tlflow.data.tables.cells import open_cells
-from tlflow.errors import TlflowError
 
 ROWS = [
     ["size", "city", "signed up", "label"],

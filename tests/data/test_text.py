@@ -4,8 +4,8 @@ import os
 import numpy as np
 import pytest
 
+from tlflow.base.errors import TlflowError
 from tlflow.data import DataConfig, load_dataset, load_preprocessing
-from tlflow.errors import TlflowError
 
 TEXT = "the café is open\nthe door is shut\n" * 3
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.training.project import ROOT
+from tests.project import ROOT
 
 BLOCK = re.compile(r"(?:Save this as `(\S+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 

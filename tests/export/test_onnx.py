@@ -10,12 +10,12 @@ import pytest
 import yaml
 
 from tests.export.test_onnx_operations import session
-from tests.training.project import ROOT
+from tests.project import ROOT
 from tlflow import graph as g
 from tlflow.compiler import compile_function
 from tlflow.export import onnx as exporter
-from tlflow.training.run import Run
-from tlflow.training.trained import TrainedModel
+from tlflow.infer.trained import TrainedModel
+from tlflow.runs.folder import Run
 
 RNG = np.random.default_rng(0)
 
@@ -38,7 +38,7 @@ def exported(project):
 
 def own_forward(x):
     model = TrainedModel(Run.open(Path("runs/c")))
-    configured = model.recipe.model.staged
+    configured = model.factory.model.staged
     with g.staging():
         inputs = model.run.preprocessing.scale({"x": g.input("x", x.shape, g.DType(x.dtype.name))})
         output = configured.forward(inputs, configured.evaluation_step()).output

@@ -11,7 +11,7 @@ from tests.ops.harness import Case, complex_normal, evaluate, integers, listed, 
 from tests.ops.test_elementwise import CASES as ELEMENTWISE
 from tests.ops.test_shapes import CASES as SHAPES
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.export.onnx import document
 from tlflow.graph.oracle import interpret
 from tlflow.ops import arithmetic, creation, factorizations, indexing, normalization, reductions

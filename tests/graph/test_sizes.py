@@ -10,7 +10,7 @@ import pytest
 
 from tlflow import graph as g
 from tlflow.backends.descriptor import evaluate
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.graph.sizes import REMEMBERED_SIZES, variable
 
 A, B, N = g.variable("A", 1, 9), g.variable("B", 0, 5), g.variable("N")

@@ -9,7 +9,7 @@ import pytest
 from tests.compiler.engine import assert_close, run_compiled
 from tests.lang.cases import HERE, tlflow
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.graph.oracle import interpret
 from tlflow.lang.model import Step, load_function, load_model, nodes_of, with_nodes
 

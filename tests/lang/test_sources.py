@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.lang.cases import HERE, ROOT, tlflow
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.lang import limits
 from tlflow.lang.checker import load_program
 from tlflow.lang.definitions import Program

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.training.project import ROOT
+from tests.project import ROOT
 from tlflow import graph as g
-from tlflow.training.run import Run
+from tlflow.infer.trained import TrainedModel
+from tlflow.runs.folder import Run
 from tlflow.training.specs import ModelSpec
-from tlflow.training.trained import TrainedModel
 
 CONFIGS = ROOT / "configs"
 
@@ -35,7 +35,7 @@ class _ForwardSpec:
 
 def forward(model, x):
     """What a trained model's `forward` returns for one batch."""
-    program = model.recipe.compile(_ForwardSpec(model.recipe.model, x.shape, x.dtype.name))
+    program = model.factory.compile(_ForwardSpec(model.factory.model, x.shape, x.dtype.name))
     return program(model.arrays | {"x": x}, program.useful_threads)["output"]
 
 

@@ -7,9 +7,9 @@ import pytest
 from safetensors.numpy import load_file
 
 from tests.models.helpers import CONFIGS, forward, trained, write_digit_folder
-from tests.training.project import ROOT
+from tests.project import ROOT
 from tlflow.data import fetch, row_order
-from tlflow.training.generate import Decoder
+from tlflow.infer.generate import Decoder
 
 pytestmark = pytest.mark.downloads
 

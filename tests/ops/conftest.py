@@ -1,7 +1,6 @@
 import pytest
 
 from tests.ops.harness import compiled, interpreted
-from tests.training.project import project  # noqa: F401
 
 
 @pytest.fixture(params=[interpreted, compiled])

@@ -4,9 +4,9 @@ from scipy import special
 
 from tests.ops.harness import Case, complex_normal, evaluate, gradient, integers, normal
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.graph.oracle import interpret
-from tlflow.graph.planes import split_complex
+from tlflow.graph.passes.split_complex import split_complex
 from tlflow.ops import activations, arithmetic, indexing, products, reductions, shapes
 from tlflow.ops.convolution import convolve
 from tlflow.ops.einsum import einsum

@@ -4,7 +4,7 @@ from scipy import stats
 
 from tests.ops.harness import evaluate, gradient
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.ops import creation
 
 

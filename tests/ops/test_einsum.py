@@ -4,7 +4,7 @@ from scipy import special
 
 from tests.ops.harness import Case, evaluate, gradient, normal, positive
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.ops.einsum import SEMIRINGS, einsum
 from tlflow.ops.products import dot_general
 

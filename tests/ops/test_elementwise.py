@@ -4,7 +4,7 @@ from scipy import special
 
 from tests.ops.harness import Case, evaluate, gradient, normal, positive
 from tlflow import graph as g
-from tlflow.errors import CheckFailed
+from tlflow.base.errors import CheckFailed
 from tlflow.ops import activations, arithmetic
 
 X, Y = normal(3, 5), normal(5, seed=1)

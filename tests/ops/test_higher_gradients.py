@@ -6,8 +6,8 @@ import pytest
 from tests.ops.harness import check_gradients, compiled, complex_normal, evaluate, integers, listed, normal, positive
 from tests.ops.models import holding
 from tlflow import graph as g
+from tlflow.base.errors import CheckFailed
 from tlflow.compiler import Options, plan_function
-from tlflow.errors import CheckFailed
 from tlflow.ops import activations, arithmetic, factorizations, losses, normalization, products, reductions, solvers
 from tlflow.ops.attention import attention
 from tlflow.ops.convolution import convolve, max_pool

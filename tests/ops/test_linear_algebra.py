@@ -8,7 +8,7 @@ import scipy.linalg
 
 from tests.ops.harness import Case, complex_normal, evaluate, gradient, normal, variant
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.ops import factorizations, lapack, solvers
 from tlflow.ops.arithmetic import absolute, sign
 from tlflow.ops.determinants import determinant

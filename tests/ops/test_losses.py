@@ -5,7 +5,7 @@ from scipy import special
 from tests.ops.harness import Case, evaluate, gradient, normal, positive
 from tlflow import graph as g
 from tlflow import ops
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 
 LOGITS, LABELS = normal(2, 3, 5), np.array([[4, -1, 0], [2, 2, -100]])
 

@@ -4,8 +4,8 @@ from scipy import special
 
 from tests.ops.harness import Case, evaluate, gradient, normal, positive, variant
 from tlflow import graph as g
+from tlflow.base.errors import TlflowError
 from tlflow.compiler import Options, plan_function
-from tlflow.errors import TlflowError
 from tlflow.ops import attention, normalization, products, reductions, relu
 from tlflow.ops.convolution import average_pool, convolve, max_pool
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 from tests.ops.harness import Case, evaluate, gradient, normal
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.ops import reductions
 
 X = normal(3, 4, 5)

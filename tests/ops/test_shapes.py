@@ -5,7 +5,7 @@ import pytest
 
 from tests.ops.harness import Case, evaluate, integers, normal, variant
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.ops import indexing, shapes
 
 X = normal(3, 4, 5)

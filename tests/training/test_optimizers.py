@@ -8,9 +8,9 @@ from pytest import approx
 
 import tlflow
 from tests.compiler.steps import mlp
-from tests.training.project import ROOT, SMALL
-from tlflow.tensorfile import as_numbers, to_bfloat16
-from tlflow.training.checkpoints import Checkpoint
+from tests.project import ROOT, SMALL
+from tlflow.base.tensorfile import as_numbers, to_bfloat16
+from tlflow.runs.checkpoints import Checkpoint
 
 HALVES = SMALL.with_name("halves.tl")
 
@@ -112,7 +112,7 @@ def test_master_copies_resume_to_the_same_bits_and_are_counted(project):
 
 
 def test_a_stored_run_without_master_copies_evaluates_exports_and_resumes(project):
-    shutil.copytree(ROOT / "tests/cli/format1-half", "old")
+    shutil.copytree(ROOT / "tests/runs/format1-half", "old")
     stored = last_tensors(project, "old/run")
     weights = {name: as_numbers(stored[f"weight/{name}"]).item() for name in ("brain", "half")}
     assert weights == {"brain": 0.796875, "half": 0.7978515625}

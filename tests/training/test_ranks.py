@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.training.project import wait_for
+from tests.project import wait_for
 from tlflow.training.ranks import Ranks
 
 MPIEXEC = Path(sys.executable).with_name("mpiexec")

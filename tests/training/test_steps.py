@@ -9,8 +9,9 @@ from pytest import approx
 from safetensors.numpy import load_file, save_file
 
 import tlflow
-from tests.training.project import SMALL
-from tlflow.training import names, stepper
+from tests.project import SMALL
+from tlflow.model import names
+from tlflow.training import stepper
 
 NAN = math.nan
 

@@ -8,7 +8,7 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from tlflow.tensorfile import from_bfloat16, to_bfloat16, write_tensors
+from tlflow.base.tensorfile import from_bfloat16, to_bfloat16, write_tensors
 
 
 def first_weights(project):

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tlflow.errors import TlflowError, did_you_mean
+from tlflow.base.errors import TlflowError, did_you_mean
 
 T = TypeVar("T")
 

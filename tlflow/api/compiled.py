@@ -13,13 +13,13 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.api.arrays import by_name, converted
+from tlflow.base.errors import TlflowError, did_you_mean
+from tlflow.base.files import explained
+from tlflow.base.tensorfile import Array
 from tlflow.compiler import Program, cache_folder, compile_function, eviction, store
-from tlflow.errors import TlflowError, did_you_mean
-from tlflow.files import explained
 from tlflow.lang.checker import load_program
 from tlflow.lang.definitions import Record
 from tlflow.lang.model import SEED, Argument, Model, Staged, Step, load_function, load_model
-from tlflow.tensorfile import Array
 
 _ARGUMENT, _WEIGHT, _RESULT = "argument/", "weight/", "result/"
 _MOST_PROGRAMS = 64  # of one function; another is loaded again from the disk's cache

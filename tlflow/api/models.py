@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tlflow.api.arrays import by_name, converted
+from tlflow.base.errors import CheckFailed, TlflowError
+from tlflow.base.observer import Observer
+from tlflow.base.tensorfile import as_numbers
 from tlflow.compiler import Program
-from tlflow.errors import CheckFailed, TlflowError
-from tlflow.tensorfile import as_numbers
-from tlflow.training import names
-from tlflow.training.inference_specs import ForwardSpec
-from tlflow.training.metrics import Evaluation
-from tlflow.training.observer import Observer
+from tlflow.infer.specs import ForwardSpec
+from tlflow.infer.trained import TrainedModel
+from tlflow.model import names
+from tlflow.model.metrics import Evaluation
+from tlflow.runs.folder import Run
 from tlflow.training.programs import threads_for
-from tlflow.training.run import Run
-from tlflow.training.trained import TrainedModel
 
 
 def load(
@@ -125,6 +125,6 @@ class Model:
 
     @cached_property
     def _program(self) -> Program:
-        recipe = self._trained.recipe
+        factory = self._trained.factory
         preprocessing = self._preprocessing.without_counts()
-        return recipe.compile(ForwardSpec(recipe.model, preprocessing, recipe.config.train.batch_size))
+        return factory.compile(ForwardSpec(factory.model, preprocessing, factory.config.train.batch_size))

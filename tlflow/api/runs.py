@@ -10,13 +10,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tlflow.base.observer import Observer, Silent
+from tlflow.config import load_config
+from tlflow.config.load import as_override
+from tlflow.runs.folder import LOG
+from tlflow.runs.log import read_log
 from tlflow.training import trainer
-from tlflow.training.config import load_config
-from tlflow.training.config.load import as_override
-from tlflow.training.log import read_log
-from tlflow.training.observer import Observer, Silent
 from tlflow.training.ranks import joined
-from tlflow.training.run import LOG
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tlflow.backends.machine import usable_cores
-from tlflow.errors import Place, TlflowError
+from tlflow.base.errors import Place, TlflowError
 
 Formula = int | str  # a number, or an expression in the run-time sizes
 

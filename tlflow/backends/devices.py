@@ -7,7 +7,7 @@ import re
 from tlflow.backends.cpu.backend import CpuBackend
 from tlflow.backends.cuda.backend import CudaBackend
 from tlflow.backends.protocol import Backend
-from tlflow.errors import TlflowError, did_you_mean
+from tlflow.base.errors import TlflowError, did_you_mean
 
 
 def device_problem(name: str) -> str | None:

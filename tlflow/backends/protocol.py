@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tlflow.backends.descriptor import Descriptor
-from tlflow.errors import Place
-from tlflow.tensorfile import Array
+from tlflow.base.errors import Place
+from tlflow.base.tensorfile import Array
 
 if TYPE_CHECKING:
     from collections.abc import Set
 
     from tlflow.graph import Function
-    from tlflow.graph.rewriting import GraphPass
+    from tlflow.graph.passes.rewriting import GraphPass
     from tlflow.schedule.lowering import Arranger
     from tlflow.schedule.passes import Pass
     from tlflow.schedule.schedule import Schedule

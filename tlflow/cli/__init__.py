@@ -30,9 +30,9 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _run(arguments: list[str] | None) -> None:
+    from tlflow.base.errors import TlflowError
     from tlflow.cli.app import app
     from tlflow.cli.text import printable, say
-    from tlflow.errors import TlflowError
 
     try:
         try:

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tlflow.base.errors import TlflowError
 from tlflow.cli.text import note
-from tlflow.errors import TlflowError
 
 if TYPE_CHECKING:
-    from tlflow.training.config import Config
-    from tlflow.training.trained import TrainedModel
+    from tlflow.config import Config
+    from tlflow.infer.trained import TrainedModel
 
 ConfigArgument = Annotated[
     str | None,
@@ -53,7 +53,7 @@ def config_and_overrides(path: str | None, overrides: list[str] | None) -> tuple
 
 
 def read_config(path: str | None, overrides: list[str] | None) -> Config:
-    from tlflow.training.config import load_config
+    from tlflow.config import load_config
 
     return load_config(*config_and_overrides(path, overrides))
 
@@ -89,9 +89,9 @@ def open_trained(
     folder: Path | None, checkpoint: str | None, raw: bool = False, device: str = "cpu", settings: Sequence[str] = ()
 ) -> TrainedModel:
     """Open a run at a checkpoint, and say which were chosen. `settings` are those of `--set`."""
-    from tlflow.training.config import load_config
-    from tlflow.training.run import Run
-    from tlflow.training.trained import TrainedModel
+    from tlflow.config import load_config
+    from tlflow.infer.trained import TrainedModel
+    from tlflow.runs.folder import Run
 
     if not all(setting.startswith("data.csv.") for setting in settings):
         raise typer.BadParameter("only the keys under `data.csv` can differ from training", param_hint="--set")

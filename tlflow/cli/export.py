@@ -11,7 +11,7 @@ from tlflow.cli.text import note, print_json
 
 if TYPE_CHECKING:
     from tlflow.export.library import LibrarySettings
-    from tlflow.training.trained import TrainedModel
+    from tlflow.infer.trained import TrainedModel
 
 
 class Format(StrEnum):

@@ -36,7 +36,7 @@ def generate(
     raw: RawOption = False,
 ) -> None:
     """Continue a prompt with text that a language model samples."""
-    from tlflow.training.generate import Sampling, continuation
+    from tlflow.infer.generate import Sampling, continuation
 
     pieces = continuation(open_trained(run, checkpoint, raw), prompt, max_tokens, Sampling(temperature, top_p, seed))
     _show(prompt)

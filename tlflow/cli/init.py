@@ -10,7 +10,7 @@ from tlflow.cli.text import console, note, table
 
 
 def _template_names() -> list[str]:
-    from tlflow.training.templates import templates
+    from tlflow.config.templates import templates
 
     return list(templates())
 
@@ -21,7 +21,7 @@ def init(
     show: Annotated[bool, typer.Option("--list", help="List the templates.")] = False,
 ) -> None:
     """Write a working model, config and data to start from."""
-    from tlflow.training.templates import copy_template, summary, templates
+    from tlflow.config.templates import copy_template, summary, templates
 
     if show:
         rows = [[name, summary(path)] for name, path in templates().items()]

@@ -19,7 +19,7 @@ def list_runs(
 
     from rich.padding import Padding
 
-    from tlflow.training.comparison import compare_runs
+    from tlflow.runs.comparison import compare_runs
 
     runs, problems = compare_runs(folder)
     for problem in problems:

@@ -12,9 +12,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from tlflow.base.observer import Status
 from tlflow.cli.progress import PlainView, pace, position
 from tlflow.cli.text import SUBJECT_WIDTH, figures, printable
-from tlflow.training.observer import Status
 
 _REDRAW_SECONDS = 0.09
 _WIDTH = 30  # of the bar and the sparkline

@@ -33,9 +33,9 @@ def predict(
     device: DeviceOption = "cpu",
 ) -> None:
     """Write a CSV row for each row of the data: its ids, the prediction, and each class's probability."""
+    from tlflow.base.files import write_atomically
     from tlflow.data.dataset import counted
-    from tlflow.files import write_atomically
-    from tlflow.training.predict import Predictions
+    from tlflow.infer.predict import Predictions
 
     path = output_file(output, "predictions.csv") if output else None
     if path and path.suffix.lower() in _OTHER_FORMATS:

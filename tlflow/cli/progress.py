@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 
+from tlflow.base.observer import Observer, Status
 from tlflow.cli import text
-from tlflow.training.observer import Observer, Status
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0  # seconds between lines; the pause doubles, so that a night's log stays short
 

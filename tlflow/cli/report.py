@@ -19,9 +19,9 @@ def report(
     checkpoint: CheckpointOption = None,
 ) -> None:
     """Write one HTML page with a run's curves, its model and its confusion matrix."""
-    from tlflow.files import write_atomically
-    from tlflow.training.report import report_page
-    from tlflow.training.run import Run
+    from tlflow.base.files import write_atomically
+    from tlflow.report.page import report_page
+    from tlflow.runs.folder import Run
 
     opened = Run.open(run)
     note("run", str(opened.folder))

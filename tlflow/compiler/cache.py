@@ -17,11 +17,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tlflow.backends.cpu.targets import find_cpu
+from tlflow.base.dependencies import Dependencies
+from tlflow.base.errors import Place, TlflowError
 from tlflow.compiler import eviction
 from tlflow.compiler.options import Options
 from tlflow.compiler.program import Program
-from tlflow.dependencies import Dependencies
-from tlflow.errors import Place, TlflowError
 
 if TYPE_CHECKING:
     from tlflow.compiler.pipeline import Plan

@@ -26,7 +26,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 
 _SECTIONS = ("programs", "data", "sources")  # not downloads, which may be impossible to get again
 _LEDGER = "ledger"

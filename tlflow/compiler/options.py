@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from tlflow.backends.devices import backend_for
 from tlflow.backends.protocol import Backend
-from tlflow.errors import TlflowError, did_you_mean
+from tlflow.base.errors import TlflowError, did_you_mean
 
 # Those that can be switched off, in the order in which they run.
 PASSES = (

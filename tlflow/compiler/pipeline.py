@@ -13,12 +13,15 @@ from typing import Any
 from tlflow import graph as g
 from tlflow.backends.descriptor import Descriptor, formula
 from tlflow.backends.protocol import Code, Generator
+from tlflow.base.errors import TlflowError
 from tlflow.compiler.options import Options
-from tlflow.errors import TlflowError
-from tlflow.graph import Dim, Size, rules
-from tlflow.graph.planes import split_complex
-from tlflow.graph.pruning import infer_shapes, record_histories, remove_dead_code
-from tlflow.graph.rewriting import GraphPass, merge_equal, rewrite
+from tlflow.graph import Dim, Size
+from tlflow.graph.passes import rules
+from tlflow.graph.passes.dead_code import remove_dead_code
+from tlflow.graph.passes.histories import record_histories
+from tlflow.graph.passes.rewriting import GraphPass, merge_equal, rewrite
+from tlflow.graph.passes.shape_inference import infer_shapes
+from tlflow.graph.passes.split_complex import split_complex
 from tlflow.graph.verify import verify
 from tlflow.schedule.commands import stages_of
 from tlflow.schedule.passes import schedule_passes

@@ -15,10 +15,10 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from tlflow.base.errors import Place, TlflowError
 from tlflow.data.cache import reading
 from tlflow.data.dataset import Array
 from tlflow.data.fetch import suffix_of
-from tlflow.errors import Place, TlflowError
 
 BUNDLE_SUFFIXES = (".npz", ".safetensors")
 

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tlflow.base.errors import Place, TlflowError
 from tlflow.compiler import cache_folder, eviction
 from tlflow.data.dataset import Array
-from tlflow.errors import Place, TlflowError
 
 _MANIFEST = "entry.json"
 _ANNOUNCE_FROM = 16 << 20

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NewType, TypeAlias, TypeVar
 
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 
 T = TypeVar("T")
 

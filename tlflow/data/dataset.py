@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, Type
 import numpy as np
 from numpy.typing import NDArray
 
+from tlflow.base.errors import Place, TlflowError
+from tlflow.base.files import write_atomically
 from tlflow.data.config import DataConfig, Source
 from tlflow.data.order import Holdout
-from tlflow.errors import Place, TlflowError
-from tlflow.files import write_atomically
 
 if TYPE_CHECKING:
     from tlflow.graph import Node

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.compiler import cache_folder
 from tlflow.data.cache import building, digest_of, file_digest, reading
 from tlflow.data.config import Source
-from tlflow.errors import Place, TlflowError, did_you_mean
 
 _CHECKSUM = "#sha256="
 _TIMEOUT_SECONDS = 30

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.data.arrays import Arrays, Field, Loaded
 from tlflow.data.cache import Writer, announce, cached, digest_of, file_identity, reading
 from tlflow.data.config import DataConfig, SettingError, Source
 from tlflow.data.dataset import Array, Dataset, Task, counted
 from tlflow.data.fetch import fetch_one
 from tlflow.data.order import Holdout
-from tlflow.errors import Place, TlflowError, did_you_mean
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -7,12 +7,12 @@ import importlib
 import json
 from pathlib import Path
 
+from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.data.cache import reading
 from tlflow.data.config import DataConfig, SettingError, Source
 from tlflow.data.dataset import FORMAT, PREPROCESSING_FILE, Dataset, Preprocessing, Split, Task
 from tlflow.data.fetch import fetch, suffix_of
 from tlflow.data.order import Holdout
-from tlflow.errors import Place, TlflowError, did_you_mean
 
 SPLITS = ("train", "val", "test")
 

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from tlflow.base.errors import Place, TlflowError
+from tlflow.base.files import write_atomically
 from tlflow.data.cache import Writer, announce, cached, file_digest, reading
 from tlflow.data.config import DataConfig, SettingError, Source
 from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task
 from tlflow.data.fetch import fetch, fetch_one
 from tlflow.data.order import Holdout
 from tlflow.data.tokenizers import Bytes, Characters, Pretrained, Tokenizer, UnknownCharacter, code_points
-from tlflow.errors import Place, TlflowError
-from tlflow.files import write_atomically
 
 if TYPE_CHECKING:
     from tlflow.graph import Node

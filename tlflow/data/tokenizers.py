@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from tlflow.base.errors import Place, TlflowError
 from tlflow.data.cache import reading
 from tlflow.data.dataset import Array
-from tlflow.errors import Place, TlflowError
 
 
 class UnknownCharacter(TlflowError):

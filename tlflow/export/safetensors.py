@@ -8,11 +8,11 @@ from typing import Literal
 
 import numpy as np
 
-from tlflow.errors import TlflowError
-from tlflow.tensorfile import Array, as_numbers, to_bfloat16, write_tensors
-from tlflow.training.config import as_plain
-from tlflow.training.recipe import arguments_of
-from tlflow.training.trained import TrainedModel
+from tlflow.base.errors import TlflowError
+from tlflow.base.tensorfile import Array, as_numbers, to_bfloat16, write_tensors
+from tlflow.config import as_plain
+from tlflow.infer.trained import TrainedModel
+from tlflow.training.factory import arguments_of
 
 FORMAT = 1
 

@@ -4,11 +4,25 @@ Use it as `from tlflow import graph as g`. The primitives' modules do so too, be
 primitive is built from others.
 """
 
+from tlflow.base.dtypes import Array, DType, Number, promote
 from tlflow.graph.autodiff import gradients
-from tlflow.graph.complex import Complex, Imaginary, complex_vjp, conjugate, from_parts, imaginary, real
-from tlflow.graph.composites import Composite, choose, composite, recompute, shortcut, stop_gradient
 from tlflow.graph.context import Stage, current_stage, staging
-from tlflow.graph.contraction import (
+from tlflow.graph.facts import Condition, Facts, Requirement, at_most, same_size
+from tlflow.graph.function import Function
+from tlflow.graph.node import (
+    Gradients,
+    Node,
+    Operand,
+    Primitive,
+    concrete,
+    next_serial,
+    older_than,
+    replay,
+    topological,
+)
+from tlflow.graph.primitives.complex import Complex, Imaginary, complex_vjp, conjugate, from_parts, imaginary, real
+from tlflow.graph.primitives.composites import Composite, choose, composite, recompute, shortcut, stop_gradient
+from tlflow.graph.primitives.contraction import (
     ARITHMETIC,
     BOOLEAN,
     LOG_PLUS,
@@ -19,9 +33,8 @@ from tlflow.graph.contraction import (
     Semiring,
     contract,
 )
-from tlflow.graph.dtypes import Array, DType, Number, promote
-from tlflow.graph.effects import Check, External, Result, Several, check, external
-from tlflow.graph.elementwise import (
+from tlflow.graph.primitives.effects import Check, External, MultiOutput, Result, check, external
+from tlflow.graph.primitives.elementwise import (
     ELEMENTWISE,
     SELECT,
     Cast,
@@ -63,10 +76,8 @@ from tlflow.graph.elementwise import (
     subtract,
     tanh,
 )
-from tlflow.graph.facts import Condition, Facts, Requirement, at_most, same_size
-from tlflow.graph.function import Function
-from tlflow.graph.indexing import Scatter, Take, check_range, scatter, take
-from tlflow.graph.leaves import (
+from tlflow.graph.primitives.indexing import Scatter, Take, check_range, scatter, take
+from tlflow.graph.primitives.leaves import (
     Constant,
     Input,
     Iota,
@@ -81,20 +92,9 @@ from tlflow.graph.leaves import (
     unknown_shape,
     zeros_like,
 )
-from tlflow.graph.loops import History, Loop, branch, loop, operand_name
-from tlflow.graph.node import (
-    Gradients,
-    Node,
-    Operand,
-    Primitive,
-    concrete,
-    next_serial,
-    older_than,
-    replay,
-    topological,
-)
-from tlflow.graph.randomness import BatchRows, draw_key, fold_key, random_bits
-from tlflow.graph.reductions import (
+from tlflow.graph.primitives.loops import History, Loop, branch, loop, operand_name
+from tlflow.graph.primitives.randomness import BatchRows, draw_key, fold_key, random_bits
+from tlflow.graph.primitives.reductions import (
     LOG_SUM_EXP,
     MAX,
     MIN,
@@ -106,8 +106,7 @@ from tlflow.graph.reductions import (
     cumulative_sum,
     reduce,
 )
-from tlflow.graph.reversal import loop_gradients
-from tlflow.graph.shaping import (
+from tlflow.graph.primitives.shaping import (
     broadcast,
     broadcast_shape,
     broadcast_together,
@@ -125,6 +124,20 @@ from tlflow.graph.shaping import (
     unify,
     windows,
 )
+from tlflow.graph.primitives.views import (
+    After,
+    Broadcast,
+    Concat,
+    Pad,
+    Reshape,
+    Slice,
+    Transpose,
+    Unwindow,
+    View,
+    Windows,
+    row_major_strides,
+)
+from tlflow.graph.reversal import loop_gradients
 from tlflow.graph.sizes import (
     Dim,
     Shape,
@@ -140,17 +153,4 @@ from tlflow.graph.sizes import (
     substitute,
     variable,
     variables,
-)
-from tlflow.graph.views import (
-    After,
-    Broadcast,
-    Concat,
-    Pad,
-    Reshape,
-    Slice,
-    Transpose,
-    Unwindow,
-    View,
-    Windows,
-    row_major_strides,
 )

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from tlflow import graph as g
 from tlflow.graph import masks
-from tlflow.graph.composites import Choice, Recomputed
 from tlflow.graph.context import current_stage, staging
-from tlflow.graph.effects import Result, Several
 from tlflow.graph.masks import Masked
 from tlflow.graph.node import Gradients, Node, Primitive, replay, topological
+from tlflow.graph.primitives.composites import Choice, Recomputed
+from tlflow.graph.primitives.effects import MultiOutput, Result
 
 
 def gradients(outputs: Sequence[Node], seeds: Sequence[Node], wrt: Sequence[Node]) -> list[Node | None]:
@@ -52,7 +52,7 @@ def masked_gradients(outputs: Sequence[Node], seeds: Sequence[Masked], wrt: Sequ
         if isinstance(node.op, g.Loop):
             found = g.loop_gradients(node, by_result[node], [x in active for x in node.inputs])
         else:
-            assert not isinstance(node.op, Several), f"a result of {node} is differentiated without a rule"
+            assert not isinstance(node.op, MultiOutput), f"a result of {node} is differentiated without a rule"
             found = _pull_back(node, sums.pop(node))
         for source, gradient in zip(node.inputs, found, strict=True):
             accumulate(source, gradient)

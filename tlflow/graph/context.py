@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from tlflow.errors import Place, TlflowError
+from tlflow.base.errors import Place, TlflowError
 from tlflow.graph.facts import Condition, Facts, Requirement, at_most
 from tlflow.graph.sizes import Dim, Size, format_shape, linear_in, substitute, variables
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tlflow.errors import Place
+from tlflow.base.errors import Place
 from tlflow.graph.sizes import Dim, Size, is_nonnegative, largest, linear_in, smallest, substitute, variables
 
 

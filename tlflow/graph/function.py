@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tlflow.graph.facts import Requirement
-from tlflow.graph.leaves import Input
 from tlflow.graph.node import Node, topological
+from tlflow.graph.primitives.leaves import Input
 from tlflow.graph.sizes import Size, format_shape, variables
 
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tlflow import graph as g
-from tlflow.graph.dtypes import DType
+from tlflow.base.dtypes import DType
 from tlflow.graph.node import Node, older_than, topological
 from tlflow.graph.sizes import Shape, product
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from tlflow import graph as g
+from tlflow.base.dtypes import DType, Number
 from tlflow.graph.context import current_place
-from tlflow.graph.dtypes import DType, Number
 from tlflow.graph.sizes import Dim, Shape, Size, format_shape, product, substitute, variables
 
 Operand: TypeAlias = "Node | Number | Size"

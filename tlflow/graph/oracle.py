@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tlflow.errors import CheckFailed, TlflowError
-from tlflow.graph.dtypes import Array
-from tlflow.graph.effects import Check, Several
+from tlflow.base.dtypes import Array
+from tlflow.base.errors import CheckFailed, TlflowError
 from tlflow.graph.function import Function
-from tlflow.graph.leaves import Input
-from tlflow.graph.loops import Loop, operand_name
 from tlflow.graph.node import Node, concrete
+from tlflow.graph.primitives.effects import Check, MultiOutput
+from tlflow.graph.primitives.leaves import Input
+from tlflow.graph.primitives.loops import Loop, operand_name
 from tlflow.graph.sizes import Dim, Size, bind, substitute
 
 
@@ -43,7 +43,7 @@ def _call(function: Function, arrays: Mapping[str, Array], sizes: Mapping[Size, 
         op, inputs = node.op, [values[x] for x in node.inputs]
         if isinstance(op, Loop):
             values[node] = _repeat(op, inputs, sizes)
-        elif isinstance(op, Several):
+        elif isinstance(op, MultiOutput):
             values[node] = op.with_sizes(sizes).reference(*inputs)
         else:
             value = node.dtype.convert(

@@ -15,10 +15,10 @@ from tlflow import graph as g
 from tlflow.graph import masks
 from tlflow.graph.autodiff import masked_gradients
 from tlflow.graph.context import Stage, current_stage, staging
-from tlflow.graph.effects import Result
-from tlflow.graph.loops import History, Loop, Trace
 from tlflow.graph.masks import Masked
 from tlflow.graph.node import Node, Primitive
+from tlflow.graph.primitives.effects import Result
+from tlflow.graph.primitives.loops import History, Loop, Trace
 from tlflow.graph.sizes import Atom, Dim, Shape, Size, from_terms, terms
 
 

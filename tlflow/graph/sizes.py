@@ -13,7 +13,7 @@ from functools import cached_property, lru_cache, reduce
 from typing import TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 
 Dim: TypeAlias = "int | Size"
 Shape: TypeAlias = "tuple[Dim, ...]"

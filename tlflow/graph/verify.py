@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from tlflow import graph as g
-from tlflow.graph.dtypes import DType
+from tlflow.base.dtypes import DType
 from tlflow.graph.function import Function
 from tlflow.graph.node import Node
 from tlflow.graph.sizes import Dim, Shape, Size

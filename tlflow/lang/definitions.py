@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from tlflow.dependencies import Dependencies
-from tlflow.errors import Place
+from tlflow.base.dependencies import Dependencies
+from tlflow.base.errors import Place
 from tlflow.lang.types import UNIT, Type, TypeParameter
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.lang import limits
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tlflow import graph as g
-from tlflow.dependencies import Dependencies
-from tlflow.errors import Place, TlflowError, did_you_mean
+from tlflow.base.dependencies import Dependencies
+from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.lang.checker import load_program
 from tlflow.lang.checker.declarations import STANDARD_LIBRARY
 from tlflow.lang.definitions import Function, Program, Record, Struct

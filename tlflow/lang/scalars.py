@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.lang.definitions import Struct
 from tlflow.lang.types import FLOATS, INTEGER_RANGES, promote
 from tlflow.lang.values import NUMBER_NAMES, SCALAR_CLASSES, Char, Tensor, type_name

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.errors import NotStatic, TlflowError
+from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.definitions import OPTION, Struct, Variant
 from tlflow.lang.followed import FOLLOWED_NAMES
 

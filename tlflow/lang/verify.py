@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tlflow import graph as g
-from tlflow.errors import NotStatic, TlflowError
+from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.checker import load_program
 from tlflow.lang.checker.contracts import Claim, Contract
 from tlflow.lang.checker.declarations import STANDARD_LIBRARY

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.errors import TlflowError, did_you_mean
-from tlflow.tensorfile import TensorFile, write_tensors
+from tlflow.base.errors import TlflowError, did_you_mean
+from tlflow.base.tensorfile import TensorFile, write_tensors
 
 _BY_STORAGE = {dtype.storage.name: dtype for dtype in g.DType}
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tlflow import graph as g
 from tlflow.graph import DType, Gradients, Node, Operand
-from tlflow.graph.planes import hypotenuse
+from tlflow.graph.passes.split_complex import hypotenuse
 from tlflow.ops.common import in_full_precision
 
 Binary = Callable[[Operand, Operand], Node]

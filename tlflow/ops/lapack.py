@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.graph import Dim, DType, Node
 from tlflow.ops.arithmetic import absolute
 from tlflow.ops.common import require

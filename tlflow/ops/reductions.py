@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from tlflow import graph as g
 from tlflow.graph import Dim, DType, Gradients, Node
-from tlflow.graph.elementwise import softmax_share
+from tlflow.graph.primitives.elementwise import softmax_share
 from tlflow.ops.arithmetic import squared_magnitude
 from tlflow.ops.common import axis_of, in_full_precision, require, shown
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tlflow import graph as g
-from tlflow.errors import Place
+from tlflow.base.errors import Place
 from tlflow.graph import Dim, DType, Shape, Size
 from tlflow.schedule.nest import Load, Nest
 

@@ -48,7 +48,7 @@ class Group:
     def in_place_results(self) -> list[tuple[Node, Node]]:
         """Each result that begins as a copy of an input, with that input."""
         head = self.head
-        if not isinstance(head.op, g.Several):
+        if not isinstance(head.op, g.MultiOutput):
             return [(head, head.inputs[k]) for k in overwritten(head)]
         used = {member.op: member for member in self.members[1:]}
         return [(used.get(g.Result(k), g.Result(k)(head)), head.inputs[k]) for k in overwritten(head)]
@@ -153,7 +153,7 @@ def _reads(root: Node, stored: set[Node]) -> dict[Node, bool]:
 
 def overwritten(node: Node) -> range:
     """The positions of the inputs that a node starts from a copy of."""
-    if isinstance(node.op, g.Several):
+    if isinstance(node.op, g.MultiOutput):
         return range(len(node.op.body.updates if isinstance(node.op, g.Loop) else node.inputs))
     return range(1 if isinstance(node.op, g.Scatter) else 0)
 

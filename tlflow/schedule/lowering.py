@@ -7,7 +7,7 @@ from typing import Protocol
 
 from tlflow import graph as g
 from tlflow.graph import Dim, DType, Node, Shape
-from tlflow.graph.precision import PAIRED
+from tlflow.graph.passes.bf16_pairs import PAIRED
 from tlflow.schedule.buffers import Buffers, temporary
 from tlflow.schedule.commands import Assertion, Buffer, Command, ExternalCall, Kernel, Repeat, Stage, squeezed
 from tlflow.schedule.expressions import Body, axes_over, offset

@@ -32,7 +32,7 @@ def groups(schedule: Schedule) -> None:
             if computed[node] != 1 and not isinstance(node.op, g.Input | g.Literal):
                 raise InvalidSchedule(f"{node} is computed {computed[node]} times")
         for group in region.groups:
-            is_one_nest = not isinstance(group.head.op, g.Several | g.Concat)
+            is_one_nest = not isinstance(group.head.op, g.MultiOutput | g.Concat)
             if is_one_nest and len(group.reads) > MOST_READS:
                 raise InvalidSchedule(f"the nest of {group.head} reads {len(group.reads)} buffers")
 

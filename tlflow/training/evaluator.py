@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from tlflow.base.errors import CheckFailed, TlflowError
+from tlflow.base.tensorfile import Array
 from tlflow.compiler import Program
+from tlflow.config import Config
+from tlflow.config.schema import VALUE_METRICS
 from tlflow.data import Split
-from tlflow.errors import CheckFailed, TlflowError
-from tlflow.tensorfile import Array
-from tlflow.training import names
-from tlflow.training.config import Config
-from tlflow.training.config.schema import VALUE_METRICS
-from tlflow.training.metrics import ClassTally, Evaluation, ValueTally
+from tlflow.model import names
+from tlflow.model.metrics import ClassTally, Evaluation, ValueTally
 from tlflow.training.programs import threads_for
 from tlflow.training.ranks import Ranks
 

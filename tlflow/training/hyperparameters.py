@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from tlflow.training.config import Config
+from tlflow.config import Config
 
 T = TypeVar("T")
 

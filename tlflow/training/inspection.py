@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 from tlflow import graph as g
 from tlflow.backends.descriptor import evaluate
+from tlflow.base.observer import Observer
 from tlflow.compiler.pipeline import Plan, listing
+from tlflow.config import Config
 from tlflow.data import Dataset
 from tlflow.lang.model import Layer
-from tlflow.training import names
-from tlflow.training.config import Config
-from tlflow.training.manifest import Manifest
+from tlflow.model import names
+from tlflow.model.manifest import Manifest
+from tlflow.model.pretrained import Pretrained
+from tlflow.training.factory import ProgramFactory
 from tlflow.training.memory import Memory, require_room
-from tlflow.training.observer import Observer
-from tlflow.training.pretrained import Pretrained
 from tlflow.training.programs import Programs, threads_for
 from tlflow.training.ranks import Ranks
-from tlflow.training.recipe import Recipe
 from tlflow.training.specs import StepSpec
 from tlflow.training.timeline import Timeline
 from tlflow.training.trainer import describe_data, describe_host_work, read_dataset
@@ -37,7 +37,7 @@ class LayerSummary(NamedTuple):
 
 @dataclass(frozen=True)
 class Inspection:
-    recipe: Recipe
+    factory: ProgramFactory
     dataset: Dataset
     timeline: Timeline
     programs: Programs[Plan]
@@ -45,32 +45,32 @@ class Inspection:
     @classmethod
     def of(cls, config: Config) -> Inspection:
         dataset = read_dataset(config)
-        recipe, timeline = Recipe(config, dataset.preprocessing), Timeline(config, dataset.train.rows)
-        return cls(recipe, dataset, timeline, Programs.make(recipe, dataset, timeline, recipe.plan, Ranks()))
+        factory, timeline = ProgramFactory(config, dataset.preprocessing), Timeline(config, dataset.train.rows)
+        return cls(factory, dataset, timeline, Programs.make(factory, dataset, timeline, factory.plan, Ranks()))
 
     def describe_inputs(self, observer: Observer) -> None:
         """The data, and `init_from`, whose names and shapes are checked here."""
-        describe_data(self.recipe.config, self.dataset, observer)
+        describe_data(self.factory.config, self.dataset, observer)
         describe_host_work(self.programs.step.host_operations, observer)
-        with self.recipe.config.blame("model.init_from"):
-            Pretrained(self.recipe.config.model, self.programs.manifest).report_unused(observer)
+        with self.factory.config.blame("model.init_from"):
+            Pretrained(self.factory.config.model, self.programs.manifest).report_unused(observer)
 
     def emit(self, form: str) -> str:
         return listing(self.plans, form)
 
     def require_room(self) -> None:
-        require_room(self.memory, self.recipe.config, self.dataset, Ranks())
+        require_room(self.memory, self.factory.config, self.dataset, Ranks())
 
     @property
     def memory(self) -> Memory:
-        return Memory.of(self.programs, self.recipe.config)
+        return Memory.of(self.programs, self.factory.config)
 
     @property
     def memory_formula(self) -> str:
         """The bytes of a training step for a batch of `B` rows."""
         programs = self.programs
-        planned = programs.short_step or self.recipe.plan(StepSpec(programs.graph, None))
-        return str(self.memory.fixed + planned.arena_formula(threads_for(self.recipe.config, programs.step)))
+        planned = programs.short_step or self.factory.plan(StepSpec(programs.graph, None))
+        return str(self.memory.fixed + planned.arena_formula(threads_for(self.factory.config, programs.step)))
 
     @property
     def flops_per_step(self) -> int:

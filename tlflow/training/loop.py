@@ -13,15 +13,15 @@ from typing import Literal
 
 import numpy as np
 
-from tlflow.tensorfile import Array
-from tlflow.training.checkpoints import NotFinite
-from tlflow.training.config import Config
+from tlflow.base.observer import Observer, Status
+from tlflow.base.tensorfile import Array
+from tlflow.config import Config
+from tlflow.model.metrics import is_better
+from tlflow.runs.checkpoints import NotFinite
+from tlflow.runs.log import Record, finite_or_none
+from tlflow.runs.progress import Progress
+from tlflow.training.checkpoint_manager import CheckpointManager
 from tlflow.training.evaluator import Evaluator
-from tlflow.training.keeper import Keeper
-from tlflow.training.log import Record, finite_or_none
-from tlflow.training.metrics import is_better
-from tlflow.training.observer import Observer, Status
-from tlflow.training.progress import Progress
 from tlflow.training.ranks import Ranks
 from tlflow.training.state import State
 from tlflow.training.stepper import Stepper
@@ -34,7 +34,7 @@ _RECENT_STEPS = 100  # the most that the reported training loss is a mean of
 
 
 @dataclass
-class Loop:
+class TrainingLoop:
     """Where the native calls are cut depends on the clock. Nothing that is computed or logged depends on that."""
 
     config: Config
@@ -43,22 +43,22 @@ class Loop:
     state: State
     stepper: Stepper
     evaluator: Evaluator | None
-    keeper: Keeper | None
+    manager: CheckpointManager | None
     ranks: Ranks
     observer: Observer
 
     def __post_init__(self) -> None:
         self.stop_signal: int | None = None  # as all ranks have agreed on it
         self._caught_signal: int | None = None
-        self._is_saved = bool(self.keeper and self.keeper.checkpoint)  # whether a checkpoint holds the present state
+        self._is_saved = bool(self.manager and self.manager.checkpoint)  # whether a checkpoint holds the present state
 
     def run(self) -> None:
         """Train to the end, to an early stop or to a signal, and leave a checkpoint of that moment."""
         with self._catching_signals():
             self._train()
             self._save()
-            if self.keeper:
-                self.keeper.end(self.status)
+            if self.manager:
+                self.manager.end(self.status)
             self.ranks.from_leader(None)  # a launcher may end the job as soon as one rank has gone
 
     @property
@@ -91,8 +91,8 @@ class Loop:
             if is_due:
                 self._save()
                 saved_at = time.monotonic()
-            elif self.keeper:
-                self._keep_best(self.keeper)
+            elif self.manager:
+                self._keep_best(self.manager)
             if not self.stop_signal:
                 self._report(first_step, now - began)
 
@@ -179,21 +179,21 @@ class Loop:
             progress.stale_evaluations += 1
 
     def _log(self, records: list[Record]) -> None:
-        if self.keeper and records:
-            self.keeper.log(records)
+        if self.manager and records:
+            self.manager.log(records)
 
     def _save(self) -> None:
-        if self.keeper and not self._is_saved:
+        if self.manager and not self._is_saved:
             self.stepper.residency.fetch()
-            self.keeper.save(self.state, self.progress)
+            self.manager.save(self.state, self.progress)
             self._is_saved = True
 
-    def _keep_best(self, keeper: Keeper) -> None:
+    def _keep_best(self, manager: CheckpointManager) -> None:
         if self.progress.best_step != self.progress.step:
-            keeper.catch_up()
-        elif keeper.should_hold(self.state):
+            manager.catch_up()
+        elif manager.should_hold(self.state):
             self.stepper.residency.fetch()
-            keeper.hold_best(self.state, self.progress)
+            manager.hold_best(self.state, self.progress)
         else:
             self._save()
 

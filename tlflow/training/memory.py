@@ -12,13 +12,13 @@ from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tlflow.base.errors import TlflowError
 from tlflow.compiler import TensorSpec, backend_for
+from tlflow.config import Config
 from tlflow.data import Dataset
-from tlflow.errors import TlflowError
-from tlflow.training.config import Config
+from tlflow.training.factory import ProgramFactory
 from tlflow.training.programs import Programs
 from tlflow.training.ranks import Ranks
-from tlflow.training.recipe import Recipe
 from tlflow.training.timeline import Timeline
 
 _CACHE_LINE = 64
@@ -83,8 +83,8 @@ def _largest_batch(memory: Memory, available: float, config: Config, dataset: Da
         share = (available - low_bytes) / (high_bytes - low_bytes) if guesses < _INTERPOLATIONS else 0.5
         batch = min(max(low + 1, low + int(share * (high - low))), high - 1)
         smaller = replace(config, train=replace(config.train, batch_size=batch))
-        recipe, timeline = Recipe(smaller, dataset.preprocessing), Timeline(smaller, dataset.train.rows)
-        needed = Memory.of(Programs.make(recipe, dataset, timeline, recipe.plan, ranks), smaller).total
+        factory, timeline = ProgramFactory(smaller, dataset.preprocessing), Timeline(smaller, dataset.train.rows)
+        needed = Memory.of(Programs.make(factory, dataset, timeline, factory.plan, ranks), smaller).total
         fits, too_large = ((batch, needed), too_large) if needed <= available else (fits, (batch, needed))
     return low
 

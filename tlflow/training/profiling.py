@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tlflow.backends.descriptor import evaluate, place_from
+from tlflow.base.errors import Place, TlflowError
+from tlflow.base.observer import Observer
 from tlflow.compiler import backend_for, zeros
 from tlflow.compiler.peaks import Peaks, measure_peaks
-from tlflow.errors import Place, TlflowError
-from tlflow.training.config import Config
+from tlflow.config import Config
+from tlflow.training.factory import ProgramFactory
 from tlflow.training.memory import Memory, require_room
-from tlflow.training.observer import Observer
 from tlflow.training.programs import Programs
 from tlflow.training.ranks import Ranks
-from tlflow.training.recipe import Recipe
 from tlflow.training.state import State
 from tlflow.training.stepper import Stepper
 from tlflow.training.timeline import Timeline
@@ -47,13 +47,13 @@ def profile(config: Config, seconds: float, observer: Observer) -> Profile:
         raise TlflowError("`profile` times kernels on the CPU only", config.place("device"))
     dataset, ranks = read_dataset(config), Ranks()
     config = replace(config, train=replace(config.train, steps=1 << 40, epochs=None))
-    timeline, recipe = Timeline(config, dataset.train.rows), Recipe(config, dataset.preprocessing)
-    recipe.options = replace(recipe.options, timed=True)
-    programs = Programs.make(recipe, dataset, timeline, recipe.compile, ranks)
+    timeline, factory = Timeline(config, dataset.train.rows), ProgramFactory(config, dataset.preprocessing)
+    factory.options = replace(factory.options, timed=True)
+    programs = Programs.make(factory, dataset, timeline, factory.compile, ranks)
     memory = Memory.of(programs, config)
     require_room(memory, config, dataset, ranks)
     state = State(programs)
-    initialise(state, recipe, programs, observer)
+    initialise(state, factory, programs, observer)
     stepper = Stepper(config, programs, state, dataset.train, timeline, zeros(memory.activations, "uint8"), ranks)
 
     stepper.run(0, 1)

@@ -8,13 +8,13 @@ from functools import cached_property
 from typing import Generic, TypeVar
 
 from tlflow.compiler import Descriptor, Spec, TensorSpec
+from tlflow.config import Config
 from tlflow.data import Dataset
-from tlflow.training import names
-from tlflow.training.config import Config
-from tlflow.training.manifest import Manifest
-from tlflow.training.metrics import refuse_logged_metrics
+from tlflow.model import names
+from tlflow.model.manifest import Manifest
+from tlflow.model.metrics import refuse_logged_metrics
+from tlflow.training.factory import ProgramFactory
 from tlflow.training.ranks import Ranks
-from tlflow.training.recipe import Recipe
 from tlflow.training.specs import StepGraphSpec, StepSpec, UpdateSpec
 from tlflow.training.timeline import Timeline
 
@@ -39,14 +39,14 @@ class Programs(Generic[P]):
 
     @classmethod
     def make(
-        cls, recipe: Recipe, dataset: Dataset, timeline: Timeline, make: Callable[[Spec], P], ranks: Ranks
+        cls, factory: ProgramFactory, dataset: Dataset, timeline: Timeline, make: Callable[[Spec], P], ranks: Ranks
     ) -> Programs[P]:
         train, val, rows = dataset.train, dataset.val, ranks.largest_share(timeline.batch_size)
         in_phases = timeline.step_rows > timeline.batch_size or ranks.count > 1
-        graph = recipe.step(train, in_phases)
+        graph = factory.step(train, in_phases)
         step = make(StepSpec(graph, rows))
         learning, figures = tuple(step.metadata["learning"]), tuple(step.metadata["figures"])
-        refuse_logged_metrics(figures, recipe.config.metric_names, recipe.config.places)
+        refuse_logged_metrics(figures, factory.config.metric_names, factory.config.places)
         if logits := step.metadata["logits"]:
             for split in dataset.splits.values():
                 split.check_labels(logits)
@@ -55,11 +55,11 @@ class Programs(Generic[P]):
             graph,
             step,
             make(StepSpec(graph, None)) if short_rows else None,
-            make(UpdateSpec(recipe.model, recipe.optimizer, learning, figures)) if in_phases else None,
-            make(recipe.evaluation(val)) if val else None,
+            make(UpdateSpec(factory.model, factory.optimizer, learning, figures)) if in_phases else None,
+            make(factory.evaluation(val)) if val else None,
             rows,
             short_rows,
-            ranks.largest_share(min(recipe.config.train.batch_size, val.rows)) if val else 0,
+            ranks.largest_share(min(factory.config.train.batch_size, val.rows)) if val else 0,
         )
 
     @cached_property

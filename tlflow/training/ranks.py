@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar, cast
 
+from tlflow.base.errors import TlflowError
+from tlflow.base.tensorfile import Array
 from tlflow.compiler import usable_cores
-from tlflow.errors import TlflowError
-from tlflow.tensorfile import Array
 
 T = TypeVar("T")
 

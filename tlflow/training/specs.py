@@ -11,9 +11,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tlflow.compiler import Build
+from tlflow.config import LossConfig, Places
 from tlflow.data import SplitSpec
-from tlflow.training import names
-from tlflow.training.config import LossConfig, Places
+from tlflow.model import names
 
 if TYPE_CHECKING:
     from tlflow.training.staging.model import ConfiguredModel

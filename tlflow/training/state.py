@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from tlflow.base.tensorfile import Array, as_numbers
 from tlflow.compiler import TensorSpec, zeros
-from tlflow.tensorfile import Array, as_numbers
-from tlflow.training import names
-from tlflow.training.checkpoints import Checkpoint
-from tlflow.training.manifest import Manifest
+from tlflow.model import names
+from tlflow.model.manifest import Manifest
+from tlflow.runs.checkpoints import Checkpoint
 from tlflow.training.memory import block_bytes
 from tlflow.training.programs import Programs
 

@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tlflow.base.errors import CheckFailed, Place
+from tlflow.base.tensorfile import Array
 from tlflow.compiler import BoundProgram, Program, zeros
+from tlflow.config import Config
 from tlflow.data import Split, row_order
-from tlflow.errors import CheckFailed, Place
-from tlflow.tensorfile import Array
-from tlflow.training import names
-from tlflow.training.config import Config
+from tlflow.model import names
 from tlflow.training.evaluator import data_arrays, in_data_terms
 from tlflow.training.hyperparameters import hyperparameters, peak_rates
 from tlflow.training.programs import Programs, threads_for

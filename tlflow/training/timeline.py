@@ -8,8 +8,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tlflow.training.config import Config, ScheduleConfig
-from tlflow.training.progress import Progress
+from tlflow.config import Config, ScheduleConfig
+from tlflow.runs.progress import Progress
 
 DEFAULT_EPOCHS = 10
 LOG_LINES = 1000

@@ -10,21 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tlflow.base.errors import Place, TlflowError
+from tlflow.base.observer import Observer
 from tlflow.compiler import Program, claim_device
+from tlflow.config import Config
 from tlflow.data import Dataset, Preprocessing, Task, load_dataset
-from tlflow.errors import Place, TlflowError
-from tlflow.training import names
-from tlflow.training.config import Config
+from tlflow.model import names
+from tlflow.model.pretrained import Pretrained, shortened
+from tlflow.runs.progress import Progress
+from tlflow.training.checkpoint_manager import CheckpointManager
 from tlflow.training.evaluator import Evaluator
-from tlflow.training.keeper import Keeper
-from tlflow.training.loop import Ending, Loop
+from tlflow.training.factory import ProgramFactory
+from tlflow.training.loop import Ending, TrainingLoop
 from tlflow.training.memory import Memory, require_room, size_text
-from tlflow.training.observer import Observer
-from tlflow.training.pretrained import Pretrained, shortened
 from tlflow.training.programs import Programs, threads_for
-from tlflow.training.progress import Progress
 from tlflow.training.ranks import Ranks
-from tlflow.training.recipe import Recipe
 from tlflow.training.specs import InitialisationSpec
 from tlflow.training.state import State, restore, start_copies
 from tlflow.training.stepper import Stepper
@@ -48,18 +48,18 @@ def read_dataset(config: Config, fitted: Preprocessing | None = None) -> Dataset
 
 def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept_changes: bool) -> Outcome:
     """Every rank reads the data and compiles. Whatever comes from the run folder, the leader passes on."""
-    with Keeper(config, observer) if ranks.is_leader else nullcontext() as keeper:
+    with CheckpointManager(config, observer) if ranks.is_leader else nullcontext() as manager:
         with config.blame("device"):
             config = replace(config, device=claim_device(config.device, ranks.rank_on_host))
-        dataset = read_dataset(config, ranks.from_leader(keeper.claim(resume) if keeper else None))
+        dataset = read_dataset(config, ranks.from_leader(manager.claim(resume) if manager else None))
         if any(theirs != dataset.fingerprints for theirs in ranks.from_all(dataset.fingerprints)):
             raise TlflowError("the ranks read different data; give each the same files", config.place("data.train"))
         describe_data(config, dataset, observer)
-        progress = ranks.from_leader(keeper.starting_point(dataset, accept_changes) if keeper else Progress())
+        progress = ranks.from_leader(manager.starting_point(dataset, accept_changes) if manager else Progress())
         timeline = Timeline(config, dataset.train.rows, progress)
 
-        recipe = Recipe(config, dataset.preprocessing)
-        programs = Programs.make(recipe, dataset, timeline, recipe.compile, ranks)
+        factory = ProgramFactory(config, dataset.preprocessing)
+        programs = Programs.make(factory, dataset, timeline, factory.compile, ranks)
         if config.threads == "auto" and ranks.count > 1:
             config = replace(config, threads=min(programs.step.useful_threads, ranks.cores))
         memory = Memory.of(programs, config)
@@ -67,10 +67,10 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
         _describe(config, programs, memory, ranks, observer)
 
         state = State(programs)
-        if keeper and keeper.checkpoint:
-            restore(state.model | state.optimizer, keeper.checkpoint)
-        elif keeper:
-            initialise(state, recipe, programs, observer)
+        if manager and manager.checkpoint:
+            restore(state.model | state.optimizer, manager.checkpoint)
+        elif manager:
+            initialise(state, factory, programs, observer)
         for block in state.blocks:
             ranks.copy_leaders(block)
         arena = programs.step.backend.new_arena(memory.activations)
@@ -81,9 +81,9 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
         if programs.evaluation and dataset.val:
             evaluator = Evaluator(config, programs.evaluation, state.evaluated, dataset.val, ranks, arena)
 
-        folder = keeper.begin(programs.manifest, dataset, progress, timeline.steps) if keeper else Path()
+        folder = manager.begin(programs.manifest, dataset, progress, timeline.steps) if manager else Path()
         folder = ranks.from_leader(folder)
-        loop = Loop(config, timeline, progress, state, stepper, evaluator, keeper, ranks, observer)
+        loop = TrainingLoop(config, timeline, progress, state, stepper, evaluator, manager, ranks, observer)
         loop.run()
         return Outcome(folder, progress, programs.step.path, loop.status, loop.stop_signal)
 
@@ -116,12 +116,12 @@ def _describe(config: Config, programs: Programs[Program], memory: Memory, ranks
         observer.warn(f"the loss does not depend on {', '.join(shortened(idle))}; these keep their first values")
 
 
-def initialise(state: State, recipe: Recipe, programs: Programs[Program], observer: Observer) -> None:
-    config = recipe.config
+def initialise(state: State, factory: ProgramFactory, programs: Programs[Program], observer: Observer) -> None:
+    config = factory.config
     with config.blame("model.init_from"):
         pretrained = Pretrained(config.model, programs.manifest)
         if not pretrained.is_complete:
-            program = recipe.compile(InitialisationSpec(recipe.model))
+            program = factory.compile(InitialisationSpec(factory.model))
             seed = {names.SEED: np.array(config.train.seed, np.int64)}
             program.bind(state.model | seed, threads=threads_for(config, program)).run()
         pretrained.read_into(state.model)

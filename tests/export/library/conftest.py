@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.export.library.host import DIGITS, export, predict, tlflow
-from tests.training.project import ROOT
+from tests.project import ROOT
 
 
 @pytest.fixture(scope="session")

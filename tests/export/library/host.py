@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import yaml
 
-from tests.training.project import ROOT
+from tests.project import ROOT
 from tlflow.cli import main
 
 HERE = Path(__file__).parent

@@ -26,12 +26,12 @@ from tests.export.library.host import (
     tlflow,
     train,
 )
-from tests.training.project import ROOT
+from tests.project import ROOT
 from tlflow import graph as g
 from tlflow import load
 from tlflow.graph.oracle import interpret
-from tlflow.training.run import Run
-from tlflow.training.trained import TrainedModel
+from tlflow.infer.trained import TrainedModel
+from tlflow.runs.folder import Run
 
 pytestmark = needs_cc
 
@@ -170,7 +170,7 @@ def test_a_recurrent_model_takes_a_series_of_any_length(tmp_path):
     model = {"source": "gru.tl", "args": {"inputs": "$features", "hidden": 16, "outputs": "$outputs"}}
     run = train(tmp_path, model, data | {"horizon": 2}, loss="mse")
     library, trained = Library(export(run, tmp_path / "lib")), TrainedModel(Run.open(run))
-    model, fitted = trained.recipe.model.staged, trained.run.preprocessing
+    model, fitted = trained.factory.model.staged, trained.run.preprocessing
     for batch, length in [(1, 6), (5, 1), (2, 40)]:
         x = np.random.default_rng(0).uniform(1, 12, (batch, length, 3)).astype(np.float32)
         with g.staging():

@@ -11,7 +11,7 @@ from tests.compiler import test_random_graphs as graphs
 from tests.export.emulation import CROSS_CC, PLATFORM, QEMU, ZIG_CC, emulating, needs_qemu, needs_zig
 from tests.export.library.host import answers, assert_same_answers, export, needs_cc, run_example, tlflow
 from tests.export.library.test_training import assert_trains_as_the_run_did, checkpoint, run  # noqa: F401
-from tests.training.project import ROOT
+from tests.project import ROOT
 from tlflow.backends.cpu.targets import CPUS, runnable
 from tlflow.export.library import features
 from tlflow.export.library.platforms import host_platform

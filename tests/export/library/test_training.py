@@ -19,7 +19,7 @@ from tests.export.library.host import (
     needs_cc,
     train,
 )
-from tests.training.project import ROOT
+from tests.project import ROOT
 from tlflow import load
 
 X = np.random.default_rng(0).standard_normal((21, 4), np.float32)
@@ -140,7 +140,7 @@ def test_targets_are_given_in_the_datas_own_units(tmp_path):
 
 def test_16_bit_weights_learn_through_master_copies_and_can_be_written(tmp_path):
     """The stored run has no master copies, so they start from its weights."""
-    library = Library(export(ROOT / "tests/cli/format1-half/run", tmp_path, "--train"))
+    library = Library(export(ROOT / "tests/runs/format1-half/run", tmp_path, "--train"))
     state, x, loss = library.state(), np.ones((2, 2), np.float32), np.zeros((), np.float32)
 
     def read(name, dtype):

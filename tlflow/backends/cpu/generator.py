@@ -13,10 +13,10 @@ from tlflow.backends.cpu.arranging.sliding import sliding_axes
 from tlflow.backends.cpu.loading import ENTRY
 from tlflow.backends.cpu.targets import Cpu
 from tlflow.backends.protocol import Code
-from tlflow.errors import Place
-from tlflow.graph.precision import contract_pairs
-from tlflow.graph.rewriting import GraphPass, rewrite
-from tlflow.graph.splitting import SPLITTING
+from tlflow.base.errors import Place
+from tlflow.graph.passes.bf16_pairs import contract_pairs
+from tlflow.graph.passes.rewriting import GraphPass, rewrite
+from tlflow.graph.passes.split_reductions import SPLITTING
 from tlflow.schedule import verify
 from tlflow.schedule.lowering import Arranger
 from tlflow.schedule.nest import Arrangement, Nest, OpenResults

@@ -6,7 +6,7 @@ import platform
 import sys
 from typing import NamedTuple
 
-from tlflow.errors import TlflowError, did_you_mean
+from tlflow.base.errors import TlflowError, did_you_mean
 
 
 class Target(NamedTuple):

@@ -11,8 +11,8 @@ from tlflow.backends.cuda.arranging.layout import lay_out
 from tlflow.backends.cuda.arranging.streams import assign_streams
 from tlflow.backends.cuda.targets import GPU
 from tlflow.backends.protocol import Code
-from tlflow.errors import Place
-from tlflow.graph.rewriting import GraphPass
+from tlflow.base.errors import Place
+from tlflow.graph.passes.rewriting import GraphPass
 from tlflow.schedule import verify
 from tlflow.schedule.commands import ExternalCall, flattened
 from tlflow.schedule.lowering import Arranger

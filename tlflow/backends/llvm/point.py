@@ -13,7 +13,7 @@ from tlflow import graph as g
 from tlflow.backends.llvm import arithmetic
 from tlflow.backends.llvm.builder import Builder, Register, Type
 from tlflow.graph import Dim, DType, Size
-from tlflow.graph.precision import DOT_PAIRS
+from tlflow.graph.passes.bf16_pairs import DOT_PAIRS
 from tlflow.graph.sizes import Atom, terms
 from tlflow.schedule.nest import Apply, Fold, Guarded, Index, Load, Nest, Number, Store, looked_up
 

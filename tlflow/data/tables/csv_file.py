@@ -15,10 +15,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+from tlflow.base.errors import Place, TlflowError
 from tlflow.data.cache import reading
 from tlflow.data.config import CsvConfig, SettingError
 from tlflow.data.dataset import counted
-from tlflow.errors import Place, TlflowError
 
 MOST_LINE_CHARACTERS = 1 << 24
 

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.data.config import ColumnKind, DataConfig, SettingError
 from tlflow.data.dataset import Task
 from tlflow.data.tables import spelling
 from tlflow.data.tables.cells import Cells
 from tlflow.data.tables.columns import Column
 from tlflow.data.tables.values import Values
-from tlflow.errors import TlflowError, did_you_mean
 
 MOST_CLASSES = 100_000
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from tlflow.base.errors import Place, TlflowError
 from tlflow.data.cache import Writer, announce, cached, file_digest
 from tlflow.data.config import CsvConfig, DataConfig, Source
 from tlflow.data.dataset import Array, Batch, Dataset, Preprocessing, RawInput, Split, Task, counted, describe_classes
@@ -18,7 +19,6 @@ from tlflow.data.fetch import fetch_one, suffix_of
 from tlflow.data.order import Holdout, StratifiedPicker
 from tlflow.data.tables.columns import Column, Feature, Tally
 from tlflow.data.tables.spelling import find_values, lookalikes
-from tlflow.errors import Place, TlflowError
 
 if TYPE_CHECKING:
     from tlflow.data.tables.cells import Chunk

@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from tlflow.base.errors import TlflowError
 from tlflow.data.dataset import Array
 from tlflow.data.tables import spelling, summaries
 from tlflow.data.tables.cells import Cells, Chunk
-from tlflow.errors import TlflowError
 
 # What a date becomes, and the seconds after which each part repeats.
 DATE_PARTS = {"year": float("inf"), "month": 365 * 86400, "day": 30 * 86400, "weekday": 7 * 86400, "hour": 86400}

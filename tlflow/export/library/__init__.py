@@ -12,7 +12,8 @@ import numpy as np
 from tlflow import graph as g
 from tlflow.backends.cpu.emitting.linking import Assembler
 from tlflow.backends.cpu.targets import Target
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
+from tlflow.base.files import explained, write_atomically
 from tlflow.export.library import c_text
 from tlflow.export.library.example import example
 from tlflow.export.library.header import Header, class_names
@@ -24,10 +25,9 @@ from tlflow.export.library.platforms import Linker, find_platform
 from tlflow.export.library.routines import Routine
 from tlflow.export.library.staging import SEED, STEP, Stager
 from tlflow.export.library.winograd import with_fast_convolutions
-from tlflow.files import explained, write_atomically
-from tlflow.training.names import OPTIMIZER_ROLES
+from tlflow.infer.trained import TrainedModel
+from tlflow.model.names import OPTIMIZER_ROLES
 from tlflow.training.state import restore
-from tlflow.training.trained import TrainedModel
 
 _THREADS_HEADER = "tlflow_threads.h"
 _OWN_NAMES = ("train", "state", "tensors", "columns", "categories", "classes", "targets")
@@ -66,7 +66,7 @@ def build_library(trained: TrainedModel, settings: LibrarySettings) -> Library:
     else:
         routines, arrays = _constant(trained, stager, methods, cpu.target)
 
-    image, kernels = Image(arrays), Kernels(replace(stager.recipe.options, target=cpu.target.name, device="cpu"))
+    image, kernels = Image(arrays), Kernels(replace(stager.factory.options, target=cpu.target.name, device="cpu"))
     interface = Interface(name, cpu, image, stager.model.manifest.sources)
     header = Header(name, trained.run.preprocessing)
     if settings.trains:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.schedule.memory import ALIGNMENT
 
 FORMAT = 1

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from tlflow import graph as g
+from tlflow.base.errors import TlflowError
 from tlflow.data import Preprocessing
 from tlflow.data.dataset import RawInput
-from tlflow.errors import TlflowError
 from tlflow.export.library import c_text
 from tlflow.export.library.routines import Argument, Extent, Routine
 

@@ -14,7 +14,7 @@ from pathlib import PurePath
 from tlflow.backends.cpu.targets import Cpu
 from tlflow.backends.llvm.builder import I1, I32, I64, POINTER, Builder, Register, Type
 from tlflow.backends.llvm.point import Sizes
-from tlflow.errors import Place
+from tlflow.base.errors import Place
 from tlflow.export.library import features
 from tlflow.export.library.image import Image
 from tlflow.export.library.kernels import Compiled, EntryPoint

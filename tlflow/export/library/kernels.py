@@ -10,8 +10,8 @@ from typing import NamedTuple
 from tlflow import graph as g
 from tlflow.backends.cpu.emitting.module import CpuModule
 from tlflow.backends.cpu.targets import find_cpu
+from tlflow.base.errors import Place, TlflowError
 from tlflow.compiler import Options, plan_function
-from tlflow.errors import Place, TlflowError
 from tlflow.export.library.routines import Extent, Routine
 from tlflow.schedule.commands import ExternalCall, flattened
 from tlflow.schedule.schedule import Schedule

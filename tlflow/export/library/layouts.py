@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from tlflow import graph as g
 from tlflow.backends.cpu.targets import Target
-from tlflow.graph import rules
-from tlflow.graph.rewriting import rewrite, transform
+from tlflow.graph.passes import rules
+from tlflow.graph.passes.rewriting import rewrite, transform
 
 _ONE_ROW_WIDTH = 64  # results that a lone row sums at once, to hide the latency of each sum
 _ROWS_OF_REGISTERS = 7  # a tile has about six rows of sums, and one of weights

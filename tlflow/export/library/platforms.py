@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tlflow.backends.cpu.emitting.linking import Assembler
 from tlflow.backends.cpu.targets import CPUS, Cpu, find_cpu, host_architecture
-from tlflow.errors import TlflowError, did_you_mean
+from tlflow.base.errors import TlflowError, did_you_mean
 
 _PORTABLE = {"x86_64": "avx2", "aarch64": "neon"}
 _SYSTEM_LIBRARIES = ("libm.so.6", "libc.so.6")

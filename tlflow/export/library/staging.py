@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tlflow import graph as g
+from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.data import Batch
-from tlflow.errors import TlflowError, did_you_mean
 from tlflow.export.library.inputs import MOST_ROWS, Inputs, argument_names, with_open_sizes
 from tlflow.export.library.routines import LEARNING_RATE, Answer, Argument, Routine
+from tlflow.infer.trained import TrainedModel
 from tlflow.lang.model import Method, Step
+from tlflow.training.factory import ProgramFactory
 from tlflow.training.hyperparameters import hyperparameters, peak_rates
-from tlflow.training.recipe import Recipe
 from tlflow.training.staging.model import batch_size, scalar
 from tlflow.training.staging.objective import stage_objective
 from tlflow.training.staging.optimizers import master_weights, optimizer_updates
-from tlflow.training.trained import TrainedModel
 
 STEP, SEED = "step", "seed"
 
@@ -24,9 +24,9 @@ STEP, SEED = "step", "seed"
 class Stager:
     def __init__(self, trained: TrainedModel) -> None:
         config, self._preprocessing = trained.run.config, trained.run.preprocessing
-        self.recipe = Recipe(replace(config, device="cpu"), self._preprocessing)
-        self.model = self.recipe.model.staged
-        self._objective = replace(self.recipe.objective, batch_size=MOST_ROWS)
+        self.factory = ProgramFactory(replace(config, device="cpu"), self._preprocessing)
+        self.model = self.factory.model.staged
+        self._objective = replace(self.factory.objective, batch_size=MOST_ROWS)
         self._batch = batch_size(MOST_ROWS)
         self._rates, self._hyperparameters = peak_rates(config), hyperparameters(config)
         self.learning_rate = config.optimizer.lr or max(self._rates)
@@ -115,7 +115,7 @@ class Stager:
             rates = rate * g.literal([own / (self.learning_rate or 1) for own in self._rates], g.DType.f32)
             table = g.literal(self._hyperparameters, model.precision)
             masters = {path: _in_step_with(model.tensors[path], x) for path, x in master_weights(model).items()}
-            updates = optimizer_updates(self.recipe.optimizer, model, masters, gradients, rates, table, step)
+            updates = optimizer_updates(self.factory.optimizer, model, masters, gradients, rates, table, step)
             updates |= {manifest.state_name(path): x for path, x in objective.staged.updates.items()} | {STEP: step + 1}
             first_pass = g.Function({}, {}, tuple(stage.checks), stage.requirements)
         with g.staging() as last:

@@ -10,7 +10,7 @@ from functools import reduce
 
 from tlflow import graph as g
 from tlflow.compiler import Options, compile_function
-from tlflow.graph.rewriting import transform
+from tlflow.graph.passes.rewriting import transform
 
 Matrix = Sequence[Sequence[float]]
 

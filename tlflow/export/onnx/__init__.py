@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tlflow import graph as g
+from tlflow.base.errors import TlflowError
 from tlflow.data.text import Text
-from tlflow.errors import TlflowError
-from tlflow.training.trained import TrainedModel
+from tlflow.infer.trained import TrainedModel
 
 FORMAT = 1
 
@@ -20,7 +20,7 @@ def export_onnx(model: TrainedModel, path: Path) -> None:
     from tlflow.export.onnx.document import write_onnx
 
     function, arguments = _forward(model)
-    weights = {name: (node, model.tensor(name)) for name, node in model.recipe.model.staged.tensors.items()}
+    weights = {name: (node, model.tensor(name)) for name, node in model.factory.model.staged.tensors.items()}
     write_onnx(path, model.run.manifest.struct, function, arguments, weights, _metadata(model))
 
 
@@ -36,7 +36,7 @@ def _forward(model: TrainedModel) -> tuple[g.Function, dict[str, g.Node]]:
 
 
 def _staged(model: TrainedModel, shapes: dict[str, g.Shape]) -> tuple[g.Function, dict[str, g.Node]]:
-    preprocessing, configured = model.run.preprocessing, model.recipe.model.staged
+    preprocessing, configured = model.run.preprocessing, model.factory.model.staged
     with g.staging() as stage:
         arguments = {
             name: g.input(f"raw/{name}", shapes[name], g.DType(raw.dtype))

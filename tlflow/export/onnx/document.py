@@ -10,10 +10,10 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from tlflow import graph as g
+from tlflow.base.files import write_atomically
 from tlflow.export.onnx.lowering import lower
 from tlflow.export.onnx.primitives import Translation, value_info
 from tlflow.export.onnx.scope import Scope, element_type, names_read
-from tlflow.files import write_atomically
 from tlflow.graph import Array
 
 OPSET = 20

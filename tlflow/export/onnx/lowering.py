@@ -8,11 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tlflow import graph as g
-from tlflow.graph import DType, Node, Shape, rules
-from tlflow.graph.planes import split_complex
-from tlflow.graph.pruning import infer_shapes, record_histories, remove_dead_code
-from tlflow.graph.rewriting import merge_equal, rewrite, rule
-from tlflow.graph.rules import Users
+from tlflow.graph import DType, Node, Shape
+from tlflow.graph.passes import rules
+from tlflow.graph.passes.dead_code import remove_dead_code
+from tlflow.graph.passes.histories import record_histories
+from tlflow.graph.passes.rewriting import merge_equal, rewrite, rule
+from tlflow.graph.passes.rules import Users
+from tlflow.graph.passes.shape_inference import infer_shapes
+from tlflow.graph.passes.split_complex import split_complex
 from tlflow.ops.attention import attend_at_once
 from tlflow.ops.shapes import flatten
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from onnx import TensorProto, ValueInfoProto, helper
 
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.export.onnx.lowering import Operator
 from tlflow.export.onnx.scope import Scope, element_type
 from tlflow.graph import Dim, DType, Node, Shape

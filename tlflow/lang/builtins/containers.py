@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.lang import scalars
 from tlflow.lang.builtins.table import Group
 from tlflow.lang.definitions import NONE, Err, Ok, Some, Variant

@@ -9,7 +9,7 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.backends.devices import device_problem
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.lang.builtins.table import Group
 from tlflow.lang.definitions import Variant
 from tlflow.lang.values import NUMBER_NAMES, Tensor, type_name

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.lang import scalars
 from tlflow.lang.builtins.table import Group
 from tlflow.lang.values import NUMBER_NAMES

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tlflow import graph as g
-from tlflow.errors import NotStatic, TlflowError, did_you_mean
+from tlflow.base.errors import NotStatic, TlflowError, did_you_mean
 from tlflow.lang import weights
 from tlflow.lang.builtins.table import Draw, Group
 from tlflow.lang.values import Leaf, Tensor, tensors_by_path, type_name

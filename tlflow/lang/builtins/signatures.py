@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from tlflow.errors import TlflowError, did_you_mean
+from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.lang.definitions import PRELUDE, Enum, Parameter, Signature
 from tlflow.lang.types import UNIT, UNKNOWN, Type, TypeParameter
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.lang.builtins.table import Group
 from tlflow.lang.translation.frames import outside
 from tlflow.lang.types import INTEGER_RANGES

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tlflow.errors import Place
+from tlflow.base.errors import Place
 from tlflow.lang.checker.declarations import Loader
 from tlflow.lang.checker.functions import check_function, check_script, check_struct
 from tlflow.lang.definitions import Program

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tlflow.errors import TlflowError, did_you_mean
+from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.lang.builtins import builtin_table, receiver_families
 from tlflow.lang.builtins.signatures import match_arguments
 from tlflow.lang.builtins.table import Builtin

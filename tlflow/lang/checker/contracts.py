@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tlflow.errors import Place
+from tlflow.base.errors import Place
 from tlflow.lang.checker.context import Context
 from tlflow.lang.checker.declarations import ALIASES
 from tlflow.lang.definitions import Record, Variable

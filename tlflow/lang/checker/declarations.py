@@ -6,7 +6,7 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-from tlflow.errors import Place, TlflowError, did_you_mean
+from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.lang import limits
 from tlflow.lang.definitions import PRELUDE, Enum, Function, Module, Parameter, Program, Record, Signature, Trait
 from tlflow.lang.diagnostics import Errors

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tlflow.errors import did_you_mean
+from tlflow.base.errors import did_you_mean
 from tlflow.lang.checker.context import Context, callable_type, rule
 from tlflow.lang.checker.contracts import make_contract
 from tlflow.lang.checker.declarations import ALIASES

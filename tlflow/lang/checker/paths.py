@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from tlflow.errors import did_you_mean
+from tlflow.base.errors import did_you_mean
 from tlflow.lang.builtins import builtin_table
 from tlflow.lang.checker.context import Context
 from tlflow.lang.checker.declarations import ALIASES, BUILTIN_TYPES

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tlflow.errors import did_you_mean
+from tlflow.base.errors import did_you_mean
 from tlflow.lang.checker.context import Context
 from tlflow.lang.checker.paths import find_path, instantiate
 from tlflow.lang.definitions import OPTION, Record

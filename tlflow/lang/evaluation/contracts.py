@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tlflow import graph as g
-from tlflow.errors import Place, TlflowError
+from tlflow.base.errors import Place, TlflowError
 from tlflow.lang.checker.contracts import EACH, Claim
 from tlflow.lang.evaluation.tensor_calls import as_size, as_tensor
 from tlflow.lang.translation.frames import current_place

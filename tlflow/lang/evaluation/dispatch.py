@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tlflow.errors import TlflowError, did_you_mean
+from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.lang.builtins import builtin_table, receiver_families
 from tlflow.lang.builtins.signatures import match_arguments
 from tlflow.lang.builtins.table import Builtin

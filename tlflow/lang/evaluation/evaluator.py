@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.lang import display, scalars
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import Function, Program, Struct

@@ -6,7 +6,7 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.lang.evaluation.tensor_calls import stack, within_limits
 from tlflow.lang.types import NUMBERS
 from tlflow.lang.values import NUMBER_NAMES, Tensor, type_key, type_name

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 from tlflow import graph as g
-from tlflow.errors import NotStatic, TlflowError
+from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang import limits
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import OPTION, Variant

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.errors import NotStatic, TlflowError
+from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.definitions import Struct
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.evaluation.tensor_calls import within_limits

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.lang.running.history import Link, steps_behind
 from tlflow.lang.translation.frames import current_place
 from tlflow.lang.values import Leaf, Tensor, source_of

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from tlflow import graph as g
+from tlflow.base.errors import TlflowError
 from tlflow.compiler import claim_device
-from tlflow.errors import TlflowError
 from tlflow.lang import display, scalars
 from tlflow.lang.builtins.numbers import ON_NODES
 from tlflow.lang.builtins.table import Builtin, Draw

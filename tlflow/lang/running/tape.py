@@ -15,8 +15,8 @@ from weakref import ref
 import numpy as np
 
 from tlflow import graph as g
+from tlflow.base.errors import Place, TlflowError
 from tlflow.compiler import BoundProgram, Options, compile_function, zeros
-from tlflow.errors import Place, TlflowError
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.running.memory import Pool, Storage, Value
 from tlflow.lang.running.operations import Kind, Operation

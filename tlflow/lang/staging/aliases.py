@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from tlflow.errors import NotStatic
+from tlflow.base.errors import NotStatic
 from tlflow.lang.values import Rows, Tensor, type_name
 
 Handles = dict[int, Any]  # by identity, as Vecs and structs have no hash

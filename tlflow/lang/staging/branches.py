@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tlflow import graph as g
-from tlflow.errors import NotStatic
+from tlflow.base.errors import NotStatic
 from tlflow.lang import limits
 from tlflow.lang.diagnostics import Panic
 from tlflow.lang.staging import symbolic

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tlflow.errors import NotStatic
+from tlflow.base.errors import NotStatic
 from tlflow.lang.builtins.numbers import ON_NODES
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import NONE, Some

@@ -12,7 +12,7 @@ from string import ascii_letters
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tlflow import graph as g
-from tlflow.errors import NotStatic, TlflowError
+from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.evaluation.tensor_calls import is_tracked, within_limits
 from tlflow.lang.staging.branches import heap_of, only_where
 from tlflow.lang.staging.symbolic import is_size, node_of

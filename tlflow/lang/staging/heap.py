@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tlflow import graph as g
-from tlflow.errors import NotStatic
+from tlflow.base.errors import NotStatic
 from tlflow.lang.definitions import Struct
 from tlflow.lang.values import NUMBER_NAMES, SYMBOLIC, BoundMethod, Span, Tensor, captured_by, type_name
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tlflow import graph as g
-from tlflow.errors import NotStatic, TlflowError
+from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.staging.aliases import Merge, by_identity
 from tlflow.lang.staging.branches import as_node, heap_of, like

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from typing import Any
 
 from tlflow import graph as g
-from tlflow.errors import NotStatic
+from tlflow.base.errors import NotStatic
 from tlflow.lang.definitions import Struct
 from tlflow.lang.evaluation.evaluator import OPERATORS, Evaluator
 from tlflow.lang.staging import comprehensions, symbolic

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.lang import scalars
 from tlflow.lang.definitions import NONE, OPTION, Enum, Some
 from tlflow.lang.staging.stager import Stager

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.errors import NotStatic, TlflowError
+from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang import display, inputs, limits
 from tlflow.lang.builtins.table import Builtin, Draw
 from tlflow.lang.definitions import Function, Program

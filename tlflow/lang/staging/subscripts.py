@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tlflow import graph as g
-from tlflow.errors import NotStatic, TlflowError
+from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.staging.symbolic import is_size, node_of
 from tlflow.lang.types import NUMBERS
 from tlflow.lang.values import Rows, Scalar, Tensor, type_key

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.errors import NotStatic, TlflowError
+from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang import limits
 from tlflow.lang.values import NUMBER_NAMES, Char, Scalar, type_name
 

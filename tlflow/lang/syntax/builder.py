@@ -6,7 +6,7 @@ import builtins
 import re
 from typing import Any
 
-from tlflow.errors import Place, TlflowError
+from tlflow.base.errors import Place, TlflowError
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.tokens import Token
 

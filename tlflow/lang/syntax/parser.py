@@ -11,8 +11,8 @@ from typing import Any
 
 import lark
 
+from tlflow.base.errors import Place, TlflowError
 from tlflow.compiler import cache_folder
-from tlflow.errors import Place, TlflowError
 from tlflow.lang import limits
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.builder import Builder

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from tlflow.errors import Place, TlflowError
+from tlflow.base.errors import Place, TlflowError
 from tlflow.lang import limits
 
 _TOKEN = re.compile(

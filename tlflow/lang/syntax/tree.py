@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar, dataclass_transform
 
-from tlflow.errors import Place
+from tlflow.base.errors import Place
 
 if TYPE_CHECKING:
     from tlflow.lang.checker.contracts import Contract

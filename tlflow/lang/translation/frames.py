@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import NamedTuple
 
-from tlflow.errors import NotStatic, Place, TlflowError
+from tlflow.base.errors import NotStatic, Place, TlflowError
 from tlflow.lang.diagnostics import TooLarge
 
 SITES = "__sites__"  # the table of places, among the globals of generated code

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tlflow.errors import Place
+from tlflow.base.errors import Place
 from tlflow.lang import scalars
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.checker.declarations import STANDARD_LIBRARY

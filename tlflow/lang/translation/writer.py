@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tlflow.errors import Place
+from tlflow.base.errors import Place
 from tlflow.lang.checker.contracts import Contract
 from tlflow.lang.definitions import Variable
 from tlflow.lang.syntax import tree

@@ -1,1 +1,1 @@
-"""The graphs of initialisation, training and inference. Only a miss in the compile cache imports this package."""
+"""The graphs of initialisation, training and evaluation. Only a miss in the compile cache imports this package."""

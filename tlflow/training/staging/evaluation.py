@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from tlflow import graph as g
+from tlflow.base.errors import TlflowError
 from tlflow.compiler import Build
+from tlflow.config.schema import CLASS_METRICS, TOP_K, VALUE_METRICS
 from tlflow.data import Preprocessing
-from tlflow.errors import TlflowError
-from tlflow.training import names
-from tlflow.training.config.schema import CLASS_METRICS, TOP_K, VALUE_METRICS
-from tlflow.training.metrics import MOST_CLASSES_IN_A_MATRIX, refuse_logged_metrics
+from tlflow.model import names
+from tlflow.model.metrics import MOST_CLASSES_IN_A_MATRIX, refuse_logged_metrics
 from tlflow.training.specs import EvaluationSpec
 from tlflow.training.staging.model import batch_size, data_nodes, scalar
 from tlflow.training.staging.objective import aligned, labels_for, plain_cross_entropy, stage_objective

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from tlflow import graph as g
+from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.compiler import Build
 from tlflow.data import Batch, SplitSpec
-from tlflow.errors import TlflowError, did_you_mean
 from tlflow.lang.model import Staged, Step, load_model
-from tlflow.training import names
-from tlflow.training.manifest import Manifest, Stored, matching
+from tlflow.model import names
+from tlflow.model.manifest import Manifest, Stored, matching
 from tlflow.training.specs import ModelSpec
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tlflow import graph as g
+from tlflow.base.errors import Place, TlflowError
 from tlflow.data import Batch
-from tlflow.errors import Place, TlflowError
 from tlflow.lang.model import Staged, Step
 from tlflow.ops import losses
 from tlflow.training.specs import ObjectiveSpec

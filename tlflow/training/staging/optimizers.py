@@ -14,9 +14,9 @@ from functools import cache
 
 from tlflow import graph as g
 from tlflow.data import SettingError
+from tlflow.model.manifest import Manifest, matching
 from tlflow.ops.arithmetic import squared_magnitude
 from tlflow.training.hyperparameters import Hyperparameters
-from tlflow.training.manifest import Manifest, matching
 from tlflow.training.specs import OptimizerSpec
 from tlflow.training.staging.model import ConfiguredModel
 

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tlflow import graph as g
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.lang.model import Step
-from tlflow.training import names
+from tlflow.model import names
 from tlflow.training.hyperparameters import Hyperparameters
 from tlflow.training.specs import OptimizerSpec, StepGraphSpec, UpdateSpec
 from tlflow.training.staging.model import ConfiguredModel, batch_size, data_nodes, scalar

@@ -28,7 +28,7 @@ from tlflow.backends.cpu.targets import Cpu
 from tlflow.backends.llvm import arithmetic
 from tlflow.backends.llvm.builder import I32, I64, POINTER, Builder, Register, Type
 from tlflow.backends.llvm.point import Point, Sizes
-from tlflow.errors import Place
+from tlflow.base.errors import Place
 from tlflow.graph import Dim, Size
 from tlflow.schedule.axes import without_shifts
 from tlflow.schedule.commands import Assertion, Buffer, Command, ExternalCall, Kernel, Repeat, flattened

@@ -19,7 +19,7 @@ from tlflow.backends.cuda.arranging.commands import Checking, Launch, MatrixProd
 from tlflow.backends.cuda.emitting.kernels import PRELUDE, KernelCode, emit_kernel
 from tlflow.backends.cuda.targets import ARCHITECTURE, RECORD_BYTES
 from tlflow.backends.descriptor import formula
-from tlflow.errors import Place
+from tlflow.base.errors import Place
 from tlflow.graph import Dim
 from tlflow.schedule.axes import without_shifts
 from tlflow.schedule.commands import Buffer, Command, ExternalCall, Repeat

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tlflow.backends.cuda.loading.driver import INSTALL, Device
 from tlflow.backends.cuda.loading.memory import Allocation
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 
 CONSTANTS = {
     "CUBLAS_OP_N": 0,

@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from tlflow.backends.cuda.targets import OLDEST_CAPABILITY, STREAMS
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 
 INSTALL = "install it with: pip install 'tlflow[cuda]'"
 

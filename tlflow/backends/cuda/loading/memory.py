@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from numpy.typing import NDArray
 
 from tlflow.backends.cuda.loading.driver import Device, DriverError, cuda
-from tlflow.errors import TlflowError
+from tlflow.base.errors import TlflowError
 
 _RESERVE = 512 << 20  # bytes left for code, graphs, cuBLAS and the arrays that each run copies
 

@@ -1,0 +1,74 @@
+"""NVIDIA's own assembler accepts the PTX of every shipped model. None of this needs a GPU or its driver."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.project import ROOT
+
+TEXT = ["data.train=a.txt", "data.tokenizer=chars", "data.val=0.1"]
+IMAGES = ["data.root=.", "data.train=images.npz", "data.test=null"]
+FROM_SCRATCH = ["model.init_from=null", "model.init_skip=[]", "model.trainable=null"]
+
+# A config for each model, with stand-ins for what it would download.
+MODELS = {
+    "cnn": ["fashion-cnn", *IMAGES],
+    "crf": ["crf"],
+    "gp": ["gp"],
+    "gpt": ["gpt", *TEXT],
+    "gpt2": ["gpt2", *TEXT, *FROM_SCRATCH, "model.args.layers=1"],
+    "gru": ["forecast"],
+    "mlp": ["mlp", "train.accumulate=2"],
+    "mps": ["mps"],
+    "resnet18": ["resnet18", *FROM_SCRATCH, "data.train=photos"],
+    "vae": ["vae", *IMAGES],
+}
+
+
+@pytest.fixture
+def ptxas():
+    path = pytest.importorskip("cuda.pathfinder", reason="needs the `cuda-test` extra").find_nvidia_binary_utility(
+        "ptxas"
+    )
+    return path or pytest.skip("needs the `cuda-test` extra")
+
+
+def emitted(project, model, stage):
+    from PIL import Image
+
+    Path("a.txt").write_text("the quick brown fox jumps over the lazy dog\n" * 99)
+    np.savez("images.npz", x=np.zeros((128, 1, 28, 28), np.uint8), y=np.arange(128) % 10)
+    for k in range(10):
+        Path(f"photos/{k % 2}").mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8, 8), k).save(f"photos/{k % 2}/{k}.png")
+    config, *overrides = MODELS[model]
+    return project.ok("check", ROOT / f"configs/{config}.yaml", *overrides, "device=cuda", "--emit", stage).out
+
+
+def test_every_model_is_listed():
+    assert MODELS.keys() == {path.stem for path in ROOT.glob("models/*.tl")}
+
+
+@pytest.mark.parametrize(
+    "architecture", ["sm_90", *(pytest.param(x, marks=pytest.mark.slow) for x in ("sm_75", "sm_120"))]
+)
+@pytest.mark.parametrize("model", MODELS)
+def test_ptx_assembles(project, ptxas, model, architecture):
+    Path("model.ptx").write_text(ptx := emitted(project, model, "asm"))
+    assert ptx.count(".target") == 1 and ".extern" not in ptx
+    command = [ptxas, f"-arch={architecture}", "--warning-as-error", "model.ptx"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_small_step_is_a_handful_of_launches(project):
+    kernels = project.ok("check", ROOT / "configs/mlp.yaml", "device=cuda", "--emit", "kernels").out
+    assert 0 < len(re.findall("^(kernel|matrix)", kernels, re.M)) <= 6
+
+
+def test_check_names_what_has_no_form_for_the_gpu(project):
+    warnings = project.ok("check", ROOT / "configs/gp.yaml", "device=cuda").err
+    assert re.search(r"gp\.tl:\d+:\d+: LAPACK's `dpotrf` has no form for the GPU", warnings)

@@ -1,1 +1,0 @@
-from tests.training.project import project  # noqa: F401

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, files, element types and the safetensors format."""

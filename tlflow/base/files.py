@@ -1,0 +1,52 @@
+"""Writing a file so that a kill, a power cut or a full disk leaves either the old one or the whole new one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from tlflow.base.errors import TlflowError
+
+PARTIAL = ".partial"
+
+
+def write_atomically(path: Path, pieces: Iterable[Any]) -> None:
+    """Write buffers, without copying them, and return once the file is on the disk under its name."""
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device, which a rename would replace
+        with explained(f"cannot write {path}"), path.open("wb") as stream:
+            return stream.writelines(pieces)
+    path = Path(os.path.realpath(path)) if os.path.islink(path) else path
+    partial = path.with_name(path.name + PARTIAL)
+    with explained(f"cannot write {path}"):
+        try:
+            with partial.open("wb") as file:
+                for piece in pieces:
+                    file.write(piece)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(partial, path)
+        except BaseException:
+            with suppress(OSError):
+                partial.unlink()
+            raise
+        _flush_folder(path.parent)
+
+
+def _flush_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def explained(action: str) -> Iterator[None]:
+    """Report a failure of the file system as `action: cause`."""
+    try:
+        yield
+    except OSError as error:
+        raise TlflowError(f"{action}: {error.strerror or error}") from None

@@ -1,0 +1,160 @@
+"""Safetensors files, written and read without a second copy of the tensors.
+
+The `safetensors` package validates every file that is read. It does not write them here, because it orders metadata
+at random and cannot stream a checksum.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tlflow.base.errors import Place, TlflowError
+from tlflow.base.files import explained, write_atomically
+
+Array: TypeAlias = NDArray[Any]
+
+CHECKSUM = "checksum"
+"""The last tensor of a checksummed file: the CRC-32 of every byte before it, header included."""
+
+_DTYPES = {
+    "F64": "float64",
+    "F32": "float32",
+    "F16": "float16",
+    "C64": "complex64",
+    "BF16": "uint16",  # NumPy has no bfloat16, so its bits are held as they are
+    "I64": "int64",
+    "I32": "int32",
+    "U32": "uint32",
+    "I16": "int16",
+    "I8": "int8",
+    "U8": "uint8",
+    "BOOL": "bool",
+}
+_CODES = {name: code for code, name in _DTYPES.items()}
+_BLOCK_BYTES = 1 << 22
+
+
+def write_tensors(
+    path: Path, tensors: Mapping[str, Array], metadata: Mapping[str, str], checksum: bool = False
+) -> None:
+    """Write atomically. The same tensors and metadata always give the same bytes."""
+    write_atomically(path, _pieces(tensors, metadata, checksum))
+
+
+def _pieces(tensors: Mapping[str, Array], metadata: Mapping[str, str], checksum: bool) -> Iterator[Any]:
+    # Widest elements first, so that every tensor is aligned.
+    arrays = {name: _storable(tensors[name]) for name in sorted(tensors, key=lambda n: (-tensors[n].itemsize, n))}
+    header = _header(arrays | {CHECKSUM: np.zeros(4, np.uint8)} if checksum else arrays, metadata)
+    pieces = [header, *map(_bytes_of, arrays.values())]
+    if not checksum:
+        yield from pieces
+        return
+    digest: list[int] = []
+    summing = threading.Thread(target=lambda: digest.append(crc_of(pieces)))
+    summing.start()
+    yield from pieces
+    summing.join()
+    yield digest[0].to_bytes(4, "little")
+
+
+def crc_of(pieces: Iterable[Any]) -> int:
+    crc = 0
+    for piece in pieces:
+        crc = zlib.crc32(piece, crc)
+    return crc
+
+
+def _storable(array: Array) -> Array:
+    """The format has no pairs of f64, so those are stored with a last axis of two."""
+    return array[..., None].view(np.float64) if array.dtype == np.complex128 else array
+
+
+def _bytes_of(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def _header(arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> bytes:
+    entries: dict[str, Any] = {"__metadata__": dict(sorted(metadata.items()))}
+    end = 0
+    for name, array in arrays.items():
+        start, end = end, end + array.nbytes
+        entries[name] = {"dtype": _CODES[array.dtype.name], "shape": array.shape, "data_offsets": [start, end]}
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
+
+
+def checksum_holds(path: Path) -> bool:
+    with explained(f"cannot read {path}"), path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size - 4
+        crc = crc_of(file.read(min(_BLOCK_BYTES, size - start)) for start in range(0, size, _BLOCK_BYTES))
+        return size > 0 and file.read() == crc.to_bytes(4, "little")
+
+
+class TensorFile:
+    """The table of contents of a safetensors file, which reads tensors on demand."""
+
+    def __init__(self, path: Path) -> None:
+        from safetensors import SafetensorError, safe_open
+
+        self.path = path
+        with explained(f"cannot read {path}"), path.open("rb") as file:
+            try:
+                with safe_open(path, "numpy"):
+                    pass
+            except SafetensorError as error:
+                notes = ["pickled files (.pt, .bin, .ckpt) are never read; convert them to safetensors"]
+                raise TlflowError(f"not a whole safetensors file ({error})", Place(str(path)), notes) from None
+            self._entries: dict[str, Any] = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            self._start = file.tell()
+        self.metadata: dict[str, str] = self._entries.pop("__metadata__", None) or {}
+        self.shapes = {name: tuple(entry["shape"]) for name, entry in self._entries.items()}
+
+    def fits(self, name: str, shape: Sequence[int], dtype: str) -> bool:
+        return self.shapes[name] == ((*shape, 2) if dtype == "complex128" else tuple(shape))
+
+    def storage(self, name: str) -> str:
+        """NumPy's name for the type of a tensor's elements."""
+        if (code := self._entries[name]["dtype"]) not in _DTYPES:
+            raise TlflowError(f"`{name}` holds {code}, which is not supported", Place(str(self.path)))
+        return _DTYPES[code]
+
+    def read_into(self, name: str, target: Array) -> None:
+        """Fill a C-contiguous array that the tensor `fits`, converting the elements if their types differ."""
+        entry, target = self._entries[name], _storable(target)
+        stored = target if target.dtype == self.storage(name) else np.empty(target.shape, self.storage(name))
+        with explained(f"cannot read {self.path}"), self.path.open("rb") as file:
+            file.seek(self._start + entry["data_offsets"][0])
+            file.readinto(_bytes_of(stored).data)
+        if stored is not target:
+            is_bfloat16 = target.dtype == np.uint16
+            values = as_numbers(stored)
+            if not np.can_cast(values.dtype, np.float32 if is_bfloat16 else target.dtype, "same_kind"):
+                message = f"`{name}` holds {entry['dtype']}, but the model keeps it as {_CODES[target.dtype.name]}"
+                raise TlflowError(message, Place(str(self.path)))
+            target[...] = to_bfloat16(values) if is_bfloat16 else values
+
+
+def from_bfloat16(bits: Array) -> Array:
+    return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
+
+
+def as_numbers(stored: Array) -> Array:
+    """bfloat16 as f32, and any other array as it is."""
+    return from_bfloat16(stored) if stored.dtype == np.uint16 else stored
+
+
+def to_bfloat16(values: Array) -> Array:
+    """The bits of the nearest bfloat16, ties to even."""
+    bits = np.asarray(values, np.float32).view(np.uint32)
+    rounded = (bits + (0x7FFF + (bits >> 16 & 1))) >> 16
+    return np.where(np.isnan(values), 0x7FC0, rounded).astype(np.uint16)

@@ -1,0 +1,31 @@
+"""The config: YAML and overrides in, one validated frozen object out."""
+
+from tlflow.config.load import as_plain, dump_config, flatten, load_config, parse_config
+from tlflow.config.places import Places
+from tlflow.config.schema import (
+    CheckpointConfig,
+    Config,
+    GroupConfig,
+    LossConfig,
+    ModelConfig,
+    OptimizerConfig,
+    ScheduleConfig,
+    TrainConfig,
+)
+
+__all__ = [
+    "CheckpointConfig",
+    "Config",
+    "GroupConfig",
+    "LossConfig",
+    "ModelConfig",
+    "OptimizerConfig",
+    "Places",
+    "ScheduleConfig",
+    "TrainConfig",
+    "as_plain",
+    "dump_config",
+    "flatten",
+    "load_config",
+    "parse_config",
+]

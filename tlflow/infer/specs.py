@@ -1,0 +1,61 @@
+"""The specs of the programs that use a trained model. `specs.py` explains specs; training imports only those there."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tlflow.compiler import Build
+from tlflow.data import Preprocessing, SplitSpec
+from tlflow.model import names
+from tlflow.training.specs import ModelSpec
+
+
+@dataclass(frozen=True)
+class PredictionSpec:
+    """The answers for some rows of a split."""
+
+    model: ModelSpec
+    data: SplitSpec
+    batch_size: int
+
+    def build(self) -> Build:
+        from tlflow.infer.staging.prediction import prediction
+
+        return prediction(self)
+
+
+@dataclass(frozen=True)
+class ForwardSpec:
+    """`forward`, from raw inputs to outputs in the data's own units."""
+
+    model: ModelSpec
+    preprocessing: Preprocessing
+    batch_size: int
+
+    def build(self) -> Build:
+        from tlflow.infer.staging.prediction import raw_forward
+
+        return raw_forward(self)
+
+
+@dataclass(frozen=True)
+class NewCacheSpec:
+    model: ModelSpec
+
+    def build(self) -> Build:
+        from tlflow.infer.staging.decoding import new_cache
+
+        return self.model.staged.build(new_cache(self.model.staged))
+
+
+@dataclass(frozen=True)
+class DecodingSpec:
+    model: ModelSpec
+    context: int
+    length: int | None  # of the new tokens, or None for any number
+
+    def build(self) -> Build:
+        from tlflow.infer.staging.decoding import decoding_step, has_cache
+
+        model, sizes = self.model.staged, {names.LENGTH: self.length} if self.length else {}
+        return model.build(decoding_step(model, self.context), sizes, has_cache=has_cache(model))

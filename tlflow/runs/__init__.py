@@ -1,0 +1,1 @@
+"""Run folders: checkpoints, the log, resuming and comparing."""

@@ -1,0 +1,259 @@
+"""Run folders: finding one, reading one, and being its only writer. docs/runs.md describes the files."""
+
+from __future__ import annotations
+
+import fcntl
+import itertools
+import json
+import os
+import re
+import time
+import zlib
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+from tlflow.base.errors import Place, TlflowError
+from tlflow.base.files import explained, write_atomically
+from tlflow.config import Config, as_plain, dump_config, load_config, parse_config
+from tlflow.data import Preprocessing, load_preprocessing
+from tlflow.model.manifest import Manifest
+from tlflow.runs.checkpoints import Checkpoints
+
+FORMAT = 1
+RUNS = Path("runs")
+
+RECORD = "run.json"
+CONFIG = "config.yaml"
+LOG = "metrics.jsonl"
+SOURCES = "sources"
+CHECKPOINTS = "checkpoints"
+_LOCK = ".lock"
+_RECORD_TYPES = {"name": str, "status": str, "steps": int, "updated": float, "data": dict, "compared_after": int}
+
+
+class Run:
+    """A run folder. It needs no file outside itself, except the data."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.checkpoints = Checkpoints(folder / CHECKPOINTS)
+        self.log_path = folder / LOG
+
+    @classmethod
+    def open(cls, folder: Path | None = None) -> Run:
+        """The run in this folder. By default, the one under ./runs that was trained last."""
+        if folder is None:
+            if not (runs := cls.all_under(RUNS)):
+                raise TlflowError(f"no run under ./{RUNS}; name a run folder, or make one with `tlflow train CONFIG`")
+            folder = runs[-1].folder
+        if not (run := cls(folder)).exists:
+            near = [cls(RUNS / folder.stem), cls(folder.parent.parent), *cls.all_under(folder)[-3:]]
+            notes = [f"did you mean {other.folder}?" for other in near if other.exists]
+            raise TlflowError(f"{folder} is not a run folder: it has no {RECORD}", notes=notes)
+        run.check_format()
+        return run
+
+    @classmethod
+    def all_under(cls, folder: Path) -> list[Run]:
+        """The runs up to two levels down, in the order in which they were last trained."""
+        records = [*folder.glob(f"*/{RECORD}"), *folder.glob(f"*/*/{RECORD}")]
+        return sorted((cls(record.parent) for record in records), key=lambda run: run._updated)
+
+    @property
+    def exists(self) -> bool:
+        return os.path.isfile(self.folder / RECORD)
+
+    def check_format(self) -> None:
+        """Before anything else in the folder is read, and perhaps misread."""
+        self.record  # noqa: B018
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        path = self.folder / RECORD
+        with explained(f"cannot read {path}"):
+            text = path.read_bytes()
+        try:
+            record: dict[str, Any] = json.loads(text)
+            is_newer = record["format"] > FORMAT
+            if not is_newer:
+                record.setdefault("compared_after", -1)
+                Manifest.from_json(record["model"])
+                if not all(isinstance(record[key], kind) for key, kind in _RECORD_TYPES.items()):
+                    raise TypeError
+                written = record.setdefault("written", {"config": "", "checksums": {}})
+                if not (isinstance(written["config"], str) and isinstance(written["checksums"], dict)):
+                    raise TypeError
+        except (ValueError, TypeError, KeyError, AttributeError):
+            raise TlflowError("this is not a whole record of a tlflow run", Place(str(path))) from None
+        if is_newer:
+            raise TlflowError(f"this run has format {record['format']}; upgrade tlflow to read it", Place(str(path)))
+        return record
+
+    @property
+    def _updated(self) -> float:
+        try:
+            return float(self.record["updated"])
+        except TlflowError:
+            return (self.folder / RECORD).stat().st_mtime
+
+    @cached_property
+    def config(self) -> Config:
+        return load_config(self.folder / CONFIG)
+
+    @property
+    def trained_config(self) -> Config:
+        """As training last saw it, since a person may have edited the file."""
+        text = self.record["written"]["config"]
+        return parse_config(text, self.folder / CONFIG) if text else self.config
+
+    def is_edited(self, copy: Path) -> bool:
+        """Whether one of the copied files differs from the one that training read."""
+        found = zlib.crc32(copy.read_bytes())
+        return bool(self.record["written"]["checksums"].get(copy.relative_to(self.folder).as_posix(), found) != found)
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return Manifest.from_json(self.record["model"])
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        return load_preprocessing(self.folder)
+
+    @property
+    def status(self) -> str:
+        """`running`, `finished`, `stopped early`, `interrupted`, `failed` or `killed`."""
+        status: str = self.record["status"]
+        if status != "running":
+            return status
+        try:
+            with (self.folder / _LOCK).open("rb") as lock:
+                return "killed" if _try_lock(lock, fcntl.LOCK_SH) else "running"
+        except OSError:
+            return "killed"
+
+
+class RunWriter:
+    """Holds a run folder's lock. A new run's folder is made only by `begin`, once nothing is left to refuse."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._lock: IO[bytes] | None = None
+        self._record: dict[str, Any] = {}
+        self._folder: Path | None = None
+        self.previous: Run | None = None
+
+    def claim(self, resume: bool) -> Run | None:
+        """The run to resume, if there is one."""
+        config = self._config
+        folder = Path(config.output) if config.output else _latest_of(config.name) if resume else None
+        if folder is None:
+            return None
+        self._folder = folder = _relative(folder)
+        if (run := Run(folder)).exists:
+            self._lock_folder(folder)
+            if not resume:
+                notes = ["go on with it by adding --resume, or choose another `output`"]
+                raise TlflowError(f"{folder} already holds a run", config.place("output"), notes)
+            run.check_format()
+            self.previous = run
+        elif not os.path.exists(folder / _LOCK) or run.checkpoints.steps():  # else a start that was killed at once
+            for name in (CONFIG, LOG, SOURCES, CHECKPOINTS):
+                if os.path.exists(folder / name):
+                    message = f"{folder} is not a run, and a run there would overwrite its `{name}`"
+                    raise TlflowError(message, config.place("output"))
+        return self.previous
+
+    def begin(self, manifest: Manifest, preprocessing: Preprocessing | None, facts: Mapping[str, Any]) -> Run:
+        """Write all that the run needs beside its checkpoints. A resumed run keeps its preprocessing."""
+        with explained(f"cannot write the run folder {self._folder or RUNS}"):
+            folder = self._folder = self._folder or _new_folder(self._config.name)
+            folder.mkdir(parents=True, exist_ok=True)
+            if self._lock is None:
+                self._lock_folder(folder)
+                if Run(folder).exists:
+                    raise TlflowError(f"{folder} already holds a run", self._config.place("output"))
+            for name in (SOURCES, CHECKPOINTS):
+                (folder / name).mkdir(exist_ok=True)
+            sources, checksums = [Path(source) for source in manifest.sources], {}
+            for original, copy in copied_files(folder, sources, manifest):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(copy, [content := original.read_bytes()])
+                checksums[copy.relative_to(folder).as_posix()] = zlib.crc32(content)
+            if preprocessing is not None:
+                preprocessing.save(folder)
+        plain = as_plain(self._config) | {"output": "."}
+        plain["model"] |= {"source": f"{SOURCES}/{sources[0].name}"}
+        written = {"config": dump_config(plain), "checksums": checksums}
+        write_atomically(folder / CONFIG, [dump_config(plain).encode(errors="surrogateescape")])
+        model = manifest.to_json() | {"sources": [source.name for source in sources]}
+        name = self.previous.record["name"] if self.previous else self._config.name
+        self._record = {"format": FORMAT, "name": name, **facts, "model": model, "written": written}
+        self.set_status("running")
+        return Run(folder)
+
+    def set_status(self, status: str) -> None:
+        assert self._folder is not None
+        self._record |= {"status": status, "updated": time.time()}
+        write_atomically(self._folder / RECORD, [json.dumps(self._record).encode()])
+
+    def _lock_folder(self, folder: Path) -> None:
+        with explained(f"cannot write the run folder {folder}"):
+            self._lock = (folder / _LOCK).open("ab")
+            for _ in range(5):  # `tlflow list` holds the lock for an instant
+                if _try_lock(self._lock, fcntl.LOCK_EX):
+                    return
+                time.sleep(0.01)
+        raise TlflowError(f"another process is training in {folder}; a run has one writer at a time")
+
+    def close(self) -> None:
+        if self._lock is not None:
+            self._lock.close()
+
+
+def copied_files(folder: Path, sources: Sequence[Path], manifest: Manifest) -> list[tuple[Path, Path]]:
+    """Each of the model's sources and each file that it reads, with the place of its copy in a run folder."""
+    copies = [folder / SOURCES / Path(name).name for name in manifest.sources]
+    pairs = list(zip(sources, copies))
+    if manifest.inputs:
+        from tlflow.lang import inputs
+
+        pairs += [(inputs.locate(name, sources[0]), inputs.copy_of(name, copies[0])) for name in manifest.inputs]
+    return pairs
+
+
+def _try_lock(file: IO[bytes], mode: int) -> bool:
+    """The system releases the lock when its holder dies, so none is ever stale."""
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _numbered(name: str) -> dict[int, Path]:
+    pattern = re.compile(re.escape(name) + r"(?:-([0-9]+))?")
+    return {int(found[1] or 1): path for path in RUNS.glob("*") if (found := pattern.fullmatch(path.name))}
+
+
+def _new_folder(name: str) -> Path:
+    RUNS.mkdir(exist_ok=True)
+    for number in itertools.count(max(_numbered(name), default=0) + 1):
+        folder = RUNS / (name if number == 1 else f"{name}-{number}")
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            continue
+        break
+    return folder
+
+
+def _latest_of(name: str) -> Path | None:
+    """The record tells the second run of `gpt.yaml` from the first of `gpt-2.yaml`."""
+    runs = (Run(folder) for _, folder in sorted(_numbered(name).items(), reverse=True))
+    return next((run.folder for run in runs if run.exists and run.record["name"] == name), None)
+
+
+def _relative(folder: Path) -> Path:
+    return folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
