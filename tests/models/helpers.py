@@ -10,8 +10,8 @@ import numpy as np
 from tests.project import ROOT
 from tlflow import graph as g
 from tlflow.infer.trained import TrainedModel
+from tlflow.model.spec import ModelSpec
 from tlflow.runs.folder import Run
-from tlflow.training.specs import ModelSpec
 
 CONFIGS = ROOT / "configs"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tlflow.compiler import Build
 from tlflow.data import Preprocessing, SplitSpec
 from tlflow.model import names
-from tlflow.training.specs import ModelSpec
+from tlflow.model.spec import ModelSpec
 
 
 @dataclass(frozen=True)

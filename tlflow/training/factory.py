@@ -8,7 +8,9 @@ from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.compiler import Options, Program, Spec, cached_program, plan_function
 from tlflow.config import Config
 from tlflow.data import Preprocessing, SettingError, Split
-from tlflow.training.specs import EvaluationSpec, ModelSpec, ObjectiveSpec, OptimizerSpec, StepGraphSpec
+from tlflow.model.spec import ModelSpec
+from tlflow.training.evaluation_spec import EvaluationSpec
+from tlflow.training.specs import ObjectiveSpec, OptimizerSpec, StepGraphSpec
 
 if TYPE_CHECKING:
     from tlflow.compiler.pipeline import Plan

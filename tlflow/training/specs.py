@@ -6,35 +6,18 @@ To make a graph depend on another setting, add a field here. Numbers that the gr
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tlflow.compiler import Build
-from tlflow.config import LossConfig, Places
+from tlflow.config import LossConfig
 from tlflow.data import SplitSpec
 from tlflow.model import names
+from tlflow.model.spec import ModelSpec
 
 if TYPE_CHECKING:
-    from tlflow.training.staging.model import ConfiguredModel
     from tlflow.training.staging.step import StagedStep
-
-
-@dataclass(frozen=True)
-class ModelSpec:
-    source: str
-    struct: str | None
-    arguments: dict[str, Any]
-    freeze: tuple[str, ...]
-    trainable: tuple[str, ...] | None
-    places: Places = field(compare=False, repr=False)  # for errors, which are never cached
-
-    @cached_property
-    def staged(self) -> ConfiguredModel:
-        """Parses the TL source and stages `new`, once for all of the model's programs."""
-        from tlflow.training.staging.model import ConfiguredModel
-
-        return ConfiguredModel(self)
 
 
 @dataclass(frozen=True)
@@ -102,16 +85,3 @@ class UpdateSpec:
         from tlflow.training.staging.step import update_phase
 
         return self.model.staged.build(update_phase(self))
-
-
-@dataclass(frozen=True)
-class EvaluationSpec:
-    model: ModelSpec
-    data: SplitSpec
-    objective: ObjectiveSpec
-    metrics: tuple[str, ...]
-
-    def build(self) -> Build:
-        from tlflow.training.staging.evaluation import evaluation
-
-        return evaluation(self)

@@ -23,7 +23,8 @@ from tlflow.export.library.kernels import Kernels
 from tlflow.export.library.layouts import relaid
 from tlflow.export.library.platforms import Linker, find_platform
 from tlflow.export.library.routines import Routine
-from tlflow.export.library.staging import SEED, STEP, Stager
+from tlflow.export.library.staging import Stager
+from tlflow.export.library.training import SEED, STEP, TrainingStep
 from tlflow.export.library.winograd import with_fast_convolutions
 from tlflow.infer.trained import TrainedModel
 from tlflow.model.names import OPTIMIZER_ROLES
@@ -62,7 +63,8 @@ def build_library(trained: TrainedModel, settings: LibrarySettings) -> Library:
     methods = _checked_methods(settings.methods)
     stager = Stager(trained)
     if settings.trains:
-        routines, arrays = _trainable(trained, stager, methods)
+        step = TrainingStep(stager.factory, trained.run.preprocessing)
+        routines, arrays = _trainable(trained, stager, methods, step.routine())
     else:
         routines, arrays = _constant(trained, stager, methods, cpu.target)
 
@@ -72,7 +74,7 @@ def build_library(trained: TrainedModel, settings: LibrarySettings) -> Library:
     if settings.trains:
         names = _public_names(trained, arrays)
         interface.add_state(names)
-        header.add_state({public: image.tensors[own] for public, own in names.items()}, stager.learning_rate)
+        header.add_state({public: image.tensors[own] for public, own in names.items()}, step.learning_rate)
     for compiled in map(kernels.add, routines):
         interface.add_routine(compiled, settings.trains)
         header.add_routine(compiled.routine, settings.trains)
@@ -102,10 +104,10 @@ def _constant(
 
 
 def _trainable(
-    trained: TrainedModel, stager: Stager, methods: Sequence[str]
+    trained: TrainedModel, stager: Stager, methods: Sequence[str], training: Routine
 ) -> tuple[list[Routine], dict[str, g.Array]]:
     """The methods read the weights' averages where the run kept them, as `tlflow predict` does."""
-    training, checkpoint = stager.training(), trained.checkpoint
+    checkpoint = trained.checkpoint
     inputs = training.passes[-1].inputs
     optimizer = {name: x for name, x in inputs.items() if name.partition("/")[0] in OPTIMIZER_ROLES}
     arrays = {name: np.zeros_like(array) for name, array in trained.arrays.items()}

@@ -1,4 +1,4 @@
-"""The graphs behind a library's functions: the model's methods, and one step of training."""
+"""The graphs behind a library's functions that call the model's methods."""
 
 from __future__ import annotations
 
@@ -7,18 +7,12 @@ from dataclasses import replace
 
 from tlflow import graph as g
 from tlflow.base.errors import TlflowError, did_you_mean
-from tlflow.data import Batch
 from tlflow.export.library.inputs import MOST_ROWS, Inputs, argument_names, with_open_sizes
-from tlflow.export.library.routines import LEARNING_RATE, Answer, Argument, Routine
+from tlflow.export.library.routines import Answer, Argument, Routine
 from tlflow.infer.trained import TrainedModel
-from tlflow.lang.model import Method, Step
+from tlflow.lang.model import Method
+from tlflow.model.configured import batch_size
 from tlflow.training.factory import ProgramFactory
-from tlflow.training.hyperparameters import hyperparameters, peak_rates
-from tlflow.training.staging.model import batch_size, scalar
-from tlflow.training.staging.objective import stage_objective
-from tlflow.training.staging.optimizers import master_weights, optimizer_updates
-
-STEP, SEED = "step", "seed"
 
 
 class Stager:
@@ -26,10 +20,7 @@ class Stager:
         config, self._preprocessing = trained.run.config, trained.run.preprocessing
         self.factory = ProgramFactory(replace(config, device="cpu"), self._preprocessing)
         self.model = self.factory.model.staged
-        self._objective = replace(self.factory.objective, batch_size=MOST_ROWS)
         self._batch = batch_size(MOST_ROWS)
-        self._rates, self._hyperparameters = peak_rates(config), hyperparameters(config)
-        self.learning_rate = config.optimizer.lr or max(self._rates)
 
     def method(self, name: str, tensors: Mapping[str, g.Node]) -> Routine:
         """The method in evaluation mode, on these parameters and buffers."""
@@ -56,9 +47,6 @@ class Stager:
             return Routine(name, [*inputs.extents.values()], inputs.arguments, [function], answer)
 
         return with_open_sizes(self._preprocessing, self._batch, stage_method)
-
-    def training(self) -> Routine:
-        return with_open_sizes(self._preprocessing, self._batch, self._step)
 
     def _arguments(self, method: Method, inputs: Inputs) -> dict[str, g.Node]:
         """A parameter takes the data if it is named as one of `forward`'s that does, or is first and has no rank."""
@@ -99,45 +87,6 @@ class Stager:
         if g.product(output.shape[1:]) == len(fitted.output_names()):
             return fitted.unscale(output), "values", "the predictions, in the data's own units"
         return output, "values", "what it returns"
-
-    def _step(self, inputs: Inputs) -> Routine:
-        """A failed check ends a call only after its updates, so a first pass makes the checks and changes nothing."""
-        model, manifest = self.model, self.model.manifest
-        with g.staging() as stage:
-            batch = Batch(inputs.data(argument_names(list(self._preprocessing.raw_inputs()))), inputs.target())
-            step, rate = scalar(STEP), g.input(LEARNING_RATE, ())
-            g.check((rate >= 0) & _is_finite(rate), rate, "the learning rate cannot be {value}")
-            now = Step(training=True, seed=scalar(SEED), step=step, first_row=0, frozen=set(manifest.frozen))
-            objective = stage_objective(model, batch, now, self._objective)
-            scale = 1 / g.maximum(objective.count, 1)
-            found = g.gradients([objective.total], [scale], [model.tensors[path] for path in manifest.trained])
-            gradients = {path: x for path, x in zip(manifest.trained, found) if x is not None}
-            rates = rate * g.literal([own / (self.learning_rate or 1) for own in self._rates], g.DType.f32)
-            table = g.literal(self._hyperparameters, model.precision)
-            masters = {path: _in_step_with(model.tensors[path], x) for path, x in master_weights(model).items()}
-            updates = optimizer_updates(self.factory.optimizer, model, masters, gradients, rates, table, step)
-            updates |= {manifest.state_name(path): x for path, x in objective.staged.updates.items()} | {STEP: step + 1}
-            first_pass = g.Function({}, {}, tuple(stage.checks), stage.requirements)
-        with g.staging() as last:
-            loss = g.cast(objective.total * scale, g.DType.f32)
-            g.check(_is_finite(loss), loss, "the loss is {value}")
-            guarded = {
-                name: g.select(_is_finite(loss), x, g.input(name, x.shape, x.dtype)) for name, x in updates.items()
-            }
-        second_pass = g.Function({"loss": loss}, guarded, last.checks, stage.requirements)
-        inputs.arguments.append(Argument("loss", (), g.DType.f32, "the batch's mean loss, before the step", True))
-        return Routine("train", [*inputs.extents.values()], inputs.arguments, [first_pass, second_pass], trains=True)
-
-
-def _in_step_with(weight: g.Node, master: g.Node) -> g.Node:
-    """A caller may write a 16-bit weight and leave its master copy alone. The next step then starts from the weight."""
-    if master is weight:
-        return weight
-    return g.select(g.equal(g.cast(master, weight.dtype), weight), master, g.cast(weight, master.dtype))
-
-
-def _is_finite(x: g.Node) -> g.Node:
-    return g.absolute(x) < x.dtype.highest
 
 
 def _passable(x: g.Node) -> g.Node:

@@ -8,7 +8,7 @@ from tlflow import graph as g
 from tlflow.base.errors import TlflowError
 from tlflow.lang.model import Staged, nodes_of, with_nodes
 from tlflow.model import names
-from tlflow.training.staging.model import ConfiguredModel
+from tlflow.model.configured import ConfiguredModel
 
 
 def has_cache(model: ConfiguredModel) -> bool:

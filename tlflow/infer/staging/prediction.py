@@ -7,7 +7,7 @@ from tlflow.base.errors import TlflowError
 from tlflow.compiler import Build
 from tlflow.infer.specs import ForwardSpec, PredictionSpec
 from tlflow.model import names
-from tlflow.training.staging.model import batch_size, data_nodes, scalar
+from tlflow.model.configured import batch_size, data_nodes, scalar
 
 
 def prediction(spec: PredictionSpec) -> Build:

@@ -6,22 +6,22 @@ from tlflow import graph as g
 from tlflow.base.errors import TlflowError
 from tlflow.compiler import Build
 from tlflow.config.schema import CLASS_METRICS, TOP_K, VALUE_METRICS
-from tlflow.data import Preprocessing
+from tlflow.data import Preprocessing, SplitSpec
 from tlflow.model import names
+from tlflow.model.configured import ConfiguredModel, batch_size, data_nodes, scalar
 from tlflow.model.metrics import MOST_CLASSES_IN_A_MATRIX, refuse_logged_metrics
-from tlflow.training.specs import EvaluationSpec
-from tlflow.training.staging.model import batch_size, data_nodes, scalar
+from tlflow.training.specs import ObjectiveSpec
 from tlflow.training.staging.objective import aligned, labels_for, plain_cross_entropy, stage_objective
 
 
-def evaluation(spec: EvaluationSpec) -> Build:
+def evaluation(model: ConfiguredModel, split: SplitSpec, spec: ObjectiveSpec, metrics: tuple[str, ...]) -> Build:
     """Its metadata has `logits`, as in `Objective`, and `classes`: how many its predictions range over, or 0."""
-    model, split, loss, metrics = spec.model.staged, spec.data, spec.objective.loss, spec.metrics
+    loss = spec.loss
     with g.staging() as stage:
         first_row = scalar(names.FIRST_ROW)
-        batch = split.batch(data_nodes(split), g.iota([batch_size(spec.objective.batch_size)]) + first_row)
+        batch = split.batch(data_nodes(split), g.iota([batch_size(spec.batch_size)]) + first_row)
         step = model.evaluation_step(first_row)
-        objective = stage_objective(model, batch, step, spec.objective)
+        objective = stage_objective(model, batch, step, spec)
         refuse_logged_metrics(objective.totals, metrics, model.places)
         outputs = {names.TOTAL + name: total for name, total in objective.totals.items()}
         wants_values = any(metric in VALUE_METRICS for metric in metrics)
@@ -37,7 +37,7 @@ def evaluation(spec: EvaluationSpec) -> Build:
             if wants_values:
                 outputs |= _values(output, batch.target, split.preprocessing)
             if wants_classes or (loss.classifies and output.shape[-1:] <= (MOST_CLASSES_IN_A_MATRIX,)):
-                found, classes = _classes(spec, output, batch.target)
+                found, classes = _classes(model, split.preprocessing, spec, metrics, output, batch.target)
                 outputs |= found
     function = g.Function(outputs, {}, stage.checks, stage.requirements)
     return model.build(function, classes=classes, logits=objective.logits)
@@ -51,19 +51,23 @@ def _values(output: g.Node, target: g.Node, preprocessing: Preprocessing) -> dic
     return {"prediction": output, "target": target, "counted": g.equal(target, target)}
 
 
-def _classes(spec: EvaluationSpec, output: g.Node, target: g.Node) -> tuple[dict[str, g.Node], int]:
-    metrics, preprocessing = spec.metrics, spec.data.preprocessing
+def _classes(
+    model: ConfiguredModel,
+    preprocessing: Preprocessing,
+    spec: ObjectiveSpec,
+    metrics: tuple[str, ...],
+    output: g.Node,
+    target: g.Node,
+) -> tuple[dict[str, g.Node], int]:
     needs_ranks = any(map(TOP_K.fullmatch, metrics))
     if not output.dtype.is_float:
         if needs_ranks or "auc" in metrics:
-            raise TlflowError(
-                "top-k and AUC need scores, but `forward` returns labels", spec.model.places.of("metrics")
-            )
+            raise TlflowError("top-k and AUC need scores, but `forward` returns labels", model.places.of("metrics"))
         labels, predicted = (g.reshape(g.cast(x, g.DType.i64), (-1,)) for x in (target, aligned(output, target)))
         classes = preprocessing.variables().get("classes", 0)
         g.check_range(predicted, classes, "the predicted class")
         return {"label": labels, "predicted": predicted}, classes
-    if spec.objective.loss.name == "binary_cross_entropy" or output.count == target.count:
+    if spec.loss.name == "binary_cross_entropy" or output.count == target.count:
         logit, target = (g.reshape(x, (-1, 1)) for x in (aligned(output, target), target))
         output = g.concat([g.zeros_like(logit), logit], 1)
         target = g.select(target >= 0, g.cast(target >= 0.5, g.DType.i64), -1)

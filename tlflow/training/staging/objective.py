@@ -8,9 +8,9 @@ from tlflow import graph as g
 from tlflow.base.errors import Place, TlflowError
 from tlflow.data import Batch
 from tlflow.lang.model import Staged, Step
+from tlflow.model.configured import ConfiguredModel, batch_size
 from tlflow.ops import losses
 from tlflow.training.specs import ObjectiveSpec
-from tlflow.training.staging.model import ConfiguredModel, batch_size
 
 # What the log and the results of `eval` already use.
 _RESERVED = ("step", "epoch", "lr", "count", "loss", "train_loss", "run", "checkpoint", "split", "classes", "confusion")

@@ -14,11 +14,11 @@ from functools import cache
 
 from tlflow import graph as g
 from tlflow.data import SettingError
+from tlflow.model.configured import ConfiguredModel
 from tlflow.model.manifest import Manifest, matching
 from tlflow.ops.arithmetic import squared_magnitude
 from tlflow.training.hyperparameters import Hyperparameters
 from tlflow.training.specs import OptimizerSpec
-from tlflow.training.staging.model import ConfiguredModel
 
 Rule = Callable[[str, g.Node, g.Node], dict[str, g.Node]]
 """From a weight's path, value and gradient to its new state by role."""

@@ -13,9 +13,9 @@ from tlflow import graph as g
 from tlflow.base.errors import TlflowError
 from tlflow.lang.model import Step
 from tlflow.model import names
+from tlflow.model.configured import ConfiguredModel, batch_size, data_nodes, scalar
 from tlflow.training.hyperparameters import Hyperparameters
 from tlflow.training.specs import OptimizerSpec, StepGraphSpec, UpdateSpec
-from tlflow.training.staging.model import ConfiguredModel, batch_size, data_nodes, scalar
 from tlflow.training.staging.objective import Objective, stage_objective
 from tlflow.training.staging.optimizers import master_weights, optimizer_updates
 
@@ -92,7 +92,7 @@ def _gradients(model: ConfiguredModel, objective: Objective, seed: g.Node) -> di
     if paths:
         raise TlflowError("the loss depends on no parameter that may change", objective.place)
     if model.manifest.weights:
-        key = "model.freeze" if model.spec.trainable is None else "model.trainable"
+        key = model.freezing_key
         raise TlflowError("every parameter is frozen, so there is nothing to train", model.places.of(key))
     notes = ["a parameter is a tensor field that is tracked, such as `Tensor::zeros([3], true)`"]
     raise TlflowError(f"`{model.manifest.struct}` has no parameters to train", objective.place, notes)

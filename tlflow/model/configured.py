@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,19 +10,29 @@ from typing import Any
 from tlflow import graph as g
 from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.compiler import Build
+from tlflow.config import Places
 from tlflow.data import Batch, SplitSpec
 from tlflow.lang.model import Staged, Step, load_model
 from tlflow.model import names
 from tlflow.model.manifest import Manifest, Stored, matching
-from tlflow.training.specs import ModelSpec
 
 
 class ConfiguredModel:
-    def __init__(self, spec: ModelSpec) -> None:
-        self.spec, self.places = spec, spec.places
-        with g.staging() as stage, self.places.blame("model.struct" if spec.struct else "model.source"):
-            model = load_model(Path(spec.source), spec.struct, spec.arguments, self.places.of("model.args"))
-            frozen = _frozen_paths(spec, list(model.tensors), model.ties)
+    def __init__(
+        self,
+        source: str,
+        struct: str | None,
+        arguments: Mapping[str, Any],
+        freeze: Sequence[str],
+        trainable: Sequence[str] | None,
+        places: Places,
+    ) -> None:
+        self.places = places
+        self.freezing_key = "model.freeze" if trainable is None else "model.trainable"
+        with g.staging() as stage, self.places.blame("model.struct" if struct else "model.source"):
+            model = load_model(Path(source), struct, arguments, self.places.of("model.args"))
+            matched = matching(freeze if trainable is None else trainable, model.tensors, model.ties, self.freezing_key)
+        frozen = matched if trainable is None else model.tensors.keys() - matched
         self.model = model
         stored = {
             path: Stored(x.shape, x.dtype.storage.name, "weight" if x.trainable else "buffer", path in frozen)
@@ -76,12 +86,6 @@ class ConfiguredModel:
     def evaluation_step(self, first_row: g.Node | int = 0) -> Step:
         """Random draws are the same in every evaluation, and a row's do not depend on its batch."""
         return Step(training=False, seed=0, step=0, first_row=first_row)
-
-
-def _frozen_paths(spec: ModelSpec, paths: list[str], ties: Mapping[str, str]) -> set[str]:
-    if spec.trainable is None:
-        return matching(spec.freeze, paths, ties, "model.freeze")
-    return set(paths) - matching(spec.trainable, paths, ties, "model.trainable")
 
 
 def scalar(name: str) -> g.Node:

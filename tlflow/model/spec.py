@@ -1,0 +1,29 @@
+"""What every program of a model depends on: its part of each one's key in the compile cache."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tlflow.config import Places
+
+if TYPE_CHECKING:
+    from tlflow.model.configured import ConfiguredModel
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    source: str
+    struct: str | None
+    arguments: dict[str, Any]
+    freeze: tuple[str, ...]
+    trainable: tuple[str, ...] | None
+    places: Places = field(compare=False, repr=False)  # for errors, which are never cached
+
+    @cached_property
+    def staged(self) -> ConfiguredModel:
+        """Parses the TL source and stages `new`, once for all of the model's programs."""
+        from tlflow.model.configured import ConfiguredModel
+
+        return ConfiguredModel(self.source, self.struct, self.arguments, self.freeze, self.trainable, self.places)
