@@ -1,4 +1,4 @@
-# Fine-tunes DistilGPT2 on Shakespeare through LoRA alone. Needs tlflow[text], and downloads 355 MB.
+# Fine-tunes DistilGPT2 on Shakespeare through LoRA alone. Needs the `text` extra, and downloads 355 MB.
 extends: gpt2.yaml
 
 model:

@@ -1,4 +1,4 @@
-# Fine-tunes all of DistilGPT2 on Shakespeare. Needs tlflow[text], and downloads 355 MB.
+# Fine-tunes all of DistilGPT2 on Shakespeare. Needs the `text` extra, and downloads 355 MB.
 model:
   source: ../models/gpt2.tl
   args: {vocab: 50257, context: 1024, width: 768, heads: 12, layers: 6}

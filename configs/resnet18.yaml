@@ -1,4 +1,4 @@
-# A new head on a pretrained ResNet-18, for a folder of your own images. Needs tlflow[images,hub], and downloads 47 MB.
+# A new head on a pretrained ResNet-18, for a folder of your own images. Needs the `images` and `hub` extras, and downloads 47 MB.
 model:
   source: ../models/resnet18.tl
   args: {classes: $classes}

@@ -167,7 +167,7 @@ def test_tensorboard_gets_the_log(project):
 def test_a_missing_extra_is_named_before_training(project, monkeypatch):
     project.lin([1])
     monkeypatch.setitem(sys.modules, "tensorboardX", None)
-    assert "tlflow[tensorboard]" in project.refusal("train", "tensorboard=true")
+    assert "pip install '.[tensorboard]'" in project.refusal("train", "tensorboard=true")
     assert not Path("runs").exists()
 
 

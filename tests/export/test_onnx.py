@@ -161,5 +161,5 @@ def test_without_the_package_the_message_says_what_to_install(project, monkeypat
     project.lin([1, 1])
     project.train()
     monkeypatch.setattr(exporter, "find_spec", lambda name: None)
-    assert "pip install 'tlflow[onnx]'" in project.refusal("export", "--format", "onnx")
+    assert "pip install '.[onnx]'" in project.refusal("export", "--format", "onnx")
     assert project("export", "--format", "onnx", "--dtype", "f16").code == 2

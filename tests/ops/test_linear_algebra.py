@@ -202,5 +202,5 @@ def test_mistakes(operation, arrays, message, engine):
 def test_without_lapack_the_message_says_what_to_install(monkeypatch):
     monkeypatch.setattr(lapack, "find_spec", lambda name: None)
     lapack.library.cache_clear()
-    with pytest.raises(TlflowError, match=r"pip install 'tlflow\[linalg\]'"):
+    with pytest.raises(TlflowError, match=r"pip install '\.\[linalg\]'"):
         evaluate(solvers.inverse, np.eye(2))

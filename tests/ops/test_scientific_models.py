@@ -102,4 +102,4 @@ def test_without_lapack_the_message_says_what_to_install_and_where_it_is_needed(
     monkeypatch.setattr(lapack, "find_spec", lambda name: None)
     lapack.library.cache_clear()
     message, place = train_a_changed_process(project, "-1.0", "-2.0")
-    assert place in message and "pip install 'tlflow[linalg]'" in message
+    assert place in message and "pip install '.[linalg]'" in message

@@ -170,7 +170,7 @@ def test_a_fault_of_the_leader_alone_ends_the_job(project):
 @pytest.mark.parametrize(
     ("prelude", "expected"),
     [
-        ("sys.modules['mpi4py'] = None", "pip install 'tlflow[mpi]'"),
+        ("sys.modules['mpi4py'] = None", "pip install '.[mpi]'"),
         pytest.param("pass", "MPI sees 1", marks=needs_mpi),
     ],
 )

@@ -85,6 +85,11 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     return f"; did you mean `{close[0]}`?" if close else ""
 
 
+def install_advice(extra: str) -> str:
+    """How to get an optional part. tlflow is not on PyPI, so its extras come from the user's own clone."""
+    return f"run `pip install '.[{extra}]'` in your clone of tlflow"
+
+
 class CheckFailed(TlflowError):
     """A check in a compiled function failed, in the call's repetition `repeat`, counted from 0."""
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from tlflow.base.errors import Place, TlflowError, did_you_mean
+from tlflow.base.errors import Place, TlflowError, did_you_mean, install_advice
 from tlflow.compiler import cache_folder
 from tlflow.data.cache import building, digest_of, file_digest, reading
 from tlflow.data.config import Source
@@ -120,7 +120,7 @@ def _from_hub(name: str, default_file: str) -> Path:
     try:
         from huggingface_hub import hf_hub_download
     except ImportError:
-        raise TlflowError("this needs huggingface_hub: pip install 'tlflow[hub]'", place) from None
+        raise TlflowError(f"this needs huggingface_hub; {install_advice('hub')}", place) from None
     try:
         return Path(hf_hub_download(f"{owner}/{model}", file or default_file, revision=revision or None))
     except Exception as error:  # the client raises its HTTP library's errors, whichever library that is

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tlflow.base.errors import Place, TlflowError, did_you_mean
+from tlflow.base.errors import Place, TlflowError, did_you_mean, install_advice
 from tlflow.data.arrays import Arrays, Field, Loaded
 from tlflow.data.cache import Writer, announce, cached, digest_of, file_identity, reading
 from tlflow.data.config import DataConfig, SettingError, Source
@@ -160,7 +160,7 @@ def _pillow() -> ModuleType:
         import PIL.Image
         import PIL.ImageOps
     except ImportError:
-        raise TlflowError("an image folder needs Pillow: pip install 'tlflow[images]'") from None
+        raise TlflowError(f"an image folder needs Pillow; {install_advice('images')}") from None
     return PIL
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tlflow.base.errors import Place, TlflowError
+from tlflow.base.errors import Place, TlflowError, install_advice
 from tlflow.data.cache import reading
 from tlflow.data.dataset import Array
 
@@ -82,7 +82,7 @@ class Pretrained(Tokenizer):
         try:
             import tokenizers
         except ImportError:
-            message = "a tokenizer.json needs the tokenizers package: pip install 'tlflow[text]'"
+            message = f"a tokenizer.json needs the tokenizers package; {install_advice('text')}"
             raise TlflowError(message, Place(str(self._path))) from None
         with reading(self._path, ValueError, what="this tokenizer"):
             return tokenizers.Tokenizer.from_file(str(self._path)).compile()

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tlflow import graph as g
-from tlflow.base.errors import TlflowError
+from tlflow.base.errors import TlflowError, install_advice
 from tlflow.graph import Dim, DType, Node
 from tlflow.ops.arithmetic import absolute
 from tlflow.ops.common import require
@@ -43,9 +43,7 @@ def library() -> Path:
     # Importing the package would put its symbols in place of those of SciPy's own copy.
     package = find_spec("scipy_openblas32")
     if package is None or package.origin is None:
-        raise TlflowError(
-            "linear algebra needs LAPACK; install it with: pip install 'tlflow[linalg]'", g.current_stage().place
-        )
+        raise TlflowError(f"linear algebra needs LAPACK; {install_advice('linalg')}", g.current_stage().place)
     path = next(Path(package.origin).with_name("lib").glob("libscipy_openblas*"))
     ctypes.CDLL(str(path)).scipy_openblas_set_num_threads(1)
     return path

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from tlflow.base.errors import Place, TlflowError
+from tlflow.base.errors import Place, TlflowError, install_advice
 from tlflow.base.files import explained
 
 Record: TypeAlias = dict[str, Any]
@@ -45,7 +45,7 @@ def tensorboard_writer_class() -> Any:
     try:
         from tensorboardX import SummaryWriter  # type: ignore[import-untyped,import-not-found,unused-ignore]
     except ImportError:
-        raise TlflowError("`tensorboard: true` needs an extra: pip install 'tlflow[tensorboard]'") from None
+        raise TlflowError(f"`tensorboard: true` needs tensorboardX; {install_advice('tensorboard')}") from None
     return SummaryWriter
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar, cast
 
-from tlflow.base.errors import TlflowError
+from tlflow.base.errors import TlflowError, install_advice
 from tlflow.base.tensorfile import Array
 from tlflow.compiler import usable_cores
 
@@ -66,7 +66,7 @@ class _MpiRanks(Ranks):
             cause = str(error).partition("\n")[0]
             raise TlflowError(
                 f"{launched} processes were launched, but they cannot train together without MPI ({cause})",
-                notes=["pip install 'tlflow[mpi]', and `mpich` too where the system has no MPI library"],
+                notes=[install_advice("mpi"), "where the system has no MPI library, `pip install mpich` too"],
             ) from None
         self._world, self._in_place = MPI.COMM_WORLD, MPI.IN_PLACE
         self.rank, self.count = self._world.rank, self._world.size

@@ -145,7 +145,7 @@ def test_without_a_usable_gpu_training_says_why(project, driver, machine, device
 def test_without_the_bindings_it_names_the_extra():
     script = "import sys; sys.modules['cuda'] = None; from tlflow.cli import main; main(['devices', '--json'])"
     listed = json.loads(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
-    assert listed["gpus"] == [] and "pip install 'tlflow[cuda]'" in listed["no_gpu"] and listed["cpu"]["cores"] >= 1
+    assert listed["gpus"] == [] and "pip install '.[cuda]'" in listed["no_gpu"] and listed["cpu"]["cores"] >= 1
 
 
 def test_auto_is_the_cpu_and_a_gpus_run_opens_without_one(project, driver):

@@ -100,4 +100,4 @@ def test_mach_o_libraries_link_into_a_program(digits, tmp_path, architecture, cp
 def test_another_platform_without_its_linker_names_the_extra(digits, monkeypatch):
     monkeypatch.setitem(sys.modules, "ziglang", None)
     other = "x86_64-linux-gnu" if str(host_platform()) == PLATFORM else PLATFORM
-    assert "pip install 'tlflow[cross]'" in tlflow("export", digits, "--format=lib", "--platform", other, code=1)
+    assert "pip install '.[cross]'" in tlflow("export", digits, "--format=lib", "--platform", other, code=1)

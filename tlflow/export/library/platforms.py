@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tlflow.backends.cpu.emitting.linking import Assembler
 from tlflow.backends.cpu.targets import CPUS, Cpu, find_cpu, host_architecture
-from tlflow.base.errors import TlflowError, did_you_mean
+from tlflow.base.errors import TlflowError, did_you_mean, install_advice
 
 _PORTABLE = {"x86_64": "avx2", "aarch64": "neon"}
 _SYSTEM_LIBRARIES = ("libm.so.6", "libc.so.6")
@@ -88,7 +88,7 @@ class Linker:
             for_apple = ["cc", "-O2", "-rtlib=none", "-target", f"{platform.architecture}-macos.11.0"]
             self._command = [sys.executable, "-m", "ziglang", *(for_apple if platform.is_apple else ["ld.lld"])]
         else:
-            raise TlflowError(f"there is no linker for {platform} here", notes=["pip install 'tlflow[cross]'"])
+            raise TlflowError(f"there is no linker for {platform} here", notes=[install_advice("cross")])
 
     def shared_library(self, objects: Sequence[bytes | bytearray], file: str) -> bytes:
         with tempfile.TemporaryDirectory() as temporary:

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tlflow import graph as g
-from tlflow.base.errors import TlflowError
+from tlflow.base.errors import TlflowError, install_advice
 from tlflow.data.text import Text
 from tlflow.infer.trained import TrainedModel
 
@@ -16,7 +16,7 @@ FORMAT = 1
 
 def export_onnx(model: TrainedModel, path: Path) -> None:
     if find_spec("onnx") is None:
-        raise TlflowError("`--format onnx` needs the `onnx` package; install it with: pip install 'tlflow[onnx]'")
+        raise TlflowError(f"`--format onnx` needs the `onnx` package; {install_advice('onnx')}")
     from tlflow.export.onnx.document import write_onnx
 
     function, arguments = _forward(model)

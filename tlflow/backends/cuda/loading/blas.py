@@ -8,9 +8,9 @@ from ctypes import c_int, c_int64, c_size_t, c_void_p
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from tlflow.backends.cuda.loading.driver import INSTALL, Device
+from tlflow.backends.cuda.loading.driver import Device
 from tlflow.backends.cuda.loading.memory import Allocation
-from tlflow.base.errors import TlflowError
+from tlflow.base.errors import TlflowError, install_advice
 
 CONSTANTS = {
     "CUBLAS_OP_N": 0,
@@ -63,7 +63,7 @@ def _library() -> ctypes.CDLL:
     try:
         library = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
     except DynamicLibNotFoundError:
-        raise TlflowError(f"this model's matrix products need cuBLAS, which is missing; {INSTALL}") from None
+        raise TlflowError(f"this model's matrix products need cuBLAS; {install_advice('cuda')}") from None
     for name, arguments in SIGNATURES.items():
         getattr(library, name).argtypes = arguments
     library.cublasGetStatusString.restype = ctypes.c_char_p

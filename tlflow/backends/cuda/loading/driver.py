@@ -9,9 +9,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from tlflow.backends.cuda.targets import OLDEST_CAPABILITY, STREAMS
-from tlflow.base.errors import TlflowError
-
-INSTALL = "install it with: pip install 'tlflow[cuda]'"
+from tlflow.base.errors import TlflowError, install_advice
 
 
 class NoGpu(TlflowError):
@@ -33,7 +31,7 @@ class _Checked:
         try:
             from cuda.bindings import driver
         except ImportError:
-            raise NoGpu(f"the package cuda-bindings is missing; {INSTALL}") from None
+            raise NoGpu(f"the package cuda-bindings is missing; {install_advice('cuda')}") from None
         found = getattr(driver, name)
         setattr(self, name, partial(self._call, name, found) if name.startswith("cu") else found)
         return getattr(self, name)
