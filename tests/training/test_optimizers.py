@@ -9,7 +9,8 @@ from pytest import approx
 import tlflow
 from tests.compiler.steps import mlp
 from tests.project import ROOT, SMALL
-from tlflow.base.tensorfile import as_numbers, to_bfloat16
+from tlflow.base.dtypes import DType
+from tlflow.base.tensorfile import as_numbers
 from tlflow.runs.checkpoints import Checkpoint
 
 HALVES = SMALL.with_name("halves.tl")
@@ -94,7 +95,7 @@ def test_steps_below_the_spacing_of_a_16_bit_weight_add_up(project, batches):
     halves(project, name="sgd", lr=1e-4)
     project.train(f"train={{steps: 3000, {batches}}}")
     tensors = last_tensors(project, "runs/c")
-    for name, rounded in [("brain", to_bfloat16), ("half", np.float16)]:
+    for name, rounded in [("brain", DType.bf16.encode), ("half", np.float16)]:
         master = tensors[f"master/{name}"]
         assert master.dtype == np.float32 and master.item() == approx((1 - 1e-4) ** 3000, rel=1e-4)
         assert tensors[f"weight/{name}"] == rounded(master)

@@ -8,7 +8,8 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from tlflow.base.tensorfile import from_bfloat16, to_bfloat16, write_tensors
+from tlflow.base.dtypes import DType
+from tlflow.base.tensorfile import write_tensors
 
 
 def first_weights(project):
@@ -147,4 +148,4 @@ def test_arrays_are_written_by_their_logical_values(tmp_path):
 
 def test_bfloat16_rounds_to_the_nearest_even():
     values = np.array([1 + 2**-8, 1 + 3 * 2**-8, -1.001, np.inf, np.nan], np.float32)
-    np.testing.assert_array_equal(from_bfloat16(to_bfloat16(values)), [1, 1 + 2**-6, -1, np.inf, np.nan])
+    np.testing.assert_array_equal(DType.bf16.decode(DType.bf16.encode(values)), [1, 1 + 2**-6, -1, np.inf, np.nan])

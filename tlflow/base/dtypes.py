@@ -75,8 +75,10 @@ class DType(enum.Enum):
         if self is not DType.bf16:
             return self.convert(values)
         wide = np.asarray(values, np.float32)
-        bits = wide.view(np.uint32).astype(np.uint64)
-        return np.where(np.isnan(wide), 0x7FC0, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).astype(np.uint16)
+        bits = wide.view(np.uint32)
+        with np.errstate(over="ignore"):  # only a NaN's bits can wrap around
+            rounded = (bits + (0x7FFF + (bits >> 16 & 1))) >> 16  # to the nearest, ties to even
+        return np.where(np.isnan(wide), 0x7FC0, rounded).astype(np.uint16)
 
     def decode(self, stored: Array) -> Array:
         return np.asarray(stored.astype(np.uint32) << 16).view(np.float32) if self is DType.bf16 else stored

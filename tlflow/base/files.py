@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from tlflow.base.errors import TlflowError
 
@@ -19,24 +19,31 @@ def write_atomically(path: Path, pieces: Iterable[Any]) -> None:
         with explained(f"cannot write {path}"), path.open("wb") as stream:
             return stream.writelines(pieces)
     path = Path(os.path.realpath(path)) if os.path.islink(path) else path
-    partial = path.with_name(path.name + PARTIAL)
     with explained(f"cannot write {path}"):
-        try:
-            with partial.open("wb") as file:
-                for piece in pieces:
-                    file.write(piece)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(partial, path)
-        except BaseException:
-            with suppress(OSError):
-                partial.unlink()
-            raise
-        _flush_folder(path.parent)
+        with replacing(path) as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        flush_to_disk(path.parent)
 
 
-def _flush_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+@contextmanager
+def replacing(path: Path, tag: str = "") -> Iterator[IO[bytes]]:
+    """A file that takes the path's place once it is whole. Writers that may race each other pass different tags."""
+    partial = path.with_name(path.name + tag + PARTIAL)
+    try:
+        with partial.open("wb") as file:
+            yield file
+        os.replace(partial, path)
+    except BaseException:
+        with suppress(OSError):
+            partial.unlink()
+        raise
+
+
+def flush_to_disk(path: Path) -> None:
+    """A closed file's bytes, or a folder's names."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

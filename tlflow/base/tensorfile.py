@@ -11,16 +11,17 @@ import os
 import threading
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tlflow.base.dtypes import Array as Array
+from tlflow.base.dtypes import DType
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.files import explained, write_atomically
-
-Array: TypeAlias = NDArray[Any]
 
 CHECKSUM = "checksum"
 """The last tensor of a checksummed file: the CRC-32 of every byte before it, header included."""
@@ -122,39 +123,38 @@ class TensorFile:
     def fits(self, name: str, shape: Sequence[int], dtype: str) -> bool:
         return self.shapes[name] == ((*shape, 2) if dtype == "complex128" else tuple(shape))
 
+    def code(self, name: str) -> str:
+        """The format's name for the type of a tensor's elements."""
+        return str(self._entries[name]["dtype"])
+
     def storage(self, name: str) -> str:
-        """NumPy's name for the type of a tensor's elements."""
-        if (code := self._entries[name]["dtype"]) not in _DTYPES:
+        """NumPy's name for it."""
+        if (code := self.code(name)) not in _DTYPES:
             raise TlflowError(f"`{name}` holds {code}, which is not supported", Place(str(self.path)))
         return _DTYPES[code]
 
+    @contextmanager
+    def opened(self, name: str) -> Iterator[BufferedReader]:
+        """The file, at a tensor's first byte."""
+        with explained(f"cannot read {self.path}"), self.path.open("rb") as file:
+            file.seek(self._start + self._entries[name]["data_offsets"][0])
+            yield file
+
     def read_into(self, name: str, target: Array) -> None:
         """Fill a C-contiguous array that the tensor `fits`, converting the elements if their types differ."""
-        entry, target = self._entries[name], _storable(target)
+        target = _storable(target)
         stored = target if target.dtype == self.storage(name) else np.empty(target.shape, self.storage(name))
-        with explained(f"cannot read {self.path}"), self.path.open("rb") as file:
-            file.seek(self._start + entry["data_offsets"][0])
+        with self.opened(name) as file:
             file.readinto(_bytes_of(stored).data)
         if stored is not target:
-            is_bfloat16 = target.dtype == np.uint16
+            is_bfloat16 = target.dtype == DType.bf16.storage
             values = as_numbers(stored)
             if not np.can_cast(values.dtype, np.float32 if is_bfloat16 else target.dtype, "same_kind"):
-                message = f"`{name}` holds {entry['dtype']}, but the model keeps it as {_CODES[target.dtype.name]}"
+                message = f"`{name}` holds {self.code(name)}, but the model keeps it as {_CODES[target.dtype.name]}"
                 raise TlflowError(message, Place(str(self.path)))
-            target[...] = to_bfloat16(values) if is_bfloat16 else values
-
-
-def from_bfloat16(bits: Array) -> Array:
-    return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
+            target[...] = DType.bf16.encode(values) if is_bfloat16 else values
 
 
 def as_numbers(stored: Array) -> Array:
     """bfloat16 as f32, and any other array as it is."""
-    return from_bfloat16(stored) if stored.dtype == np.uint16 else stored
-
-
-def to_bfloat16(values: Array) -> Array:
-    """The bits of the nearest bfloat16, ties to even."""
-    bits = np.asarray(values, np.float32).view(np.uint32)
-    rounded = (bits + (0x7FFF + (bits >> 16 & 1))) >> 16
-    return np.where(np.isnan(values), 0x7FC0, rounded).astype(np.uint16)
+    return DType.bf16.decode(stored) if stored.dtype == DType.bf16.storage else stored

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from tlflow.backends.cpu.targets import find_cpu
 from tlflow.base.dependencies import Dependencies
 from tlflow.base.errors import Place, TlflowError
+from tlflow.base.files import replacing
 from tlflow.compiler import eviction
 from tlflow.compiler.options import Options
 from tlflow.compiler.program import Program
@@ -171,11 +172,7 @@ def _pinned(descriptor: Mapping[str, Any], library: Path) -> Program:
 def store(entry: Path, data: bytes) -> None:
     """Write a file of the cache, and make room for it. Atomically, so that two processes may fill one cache."""
     entry.parent.mkdir(parents=True, exist_ok=True)
-    partial = entry.with_suffix(f".{os.urandom(8).hex()}.partial")
     with eviction.using(entry):
-        try:
-            partial.write_bytes(data)
-            partial.replace(entry)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(entry, f".{os.urandom(8).hex()}") as file:
+            file.write(data)
         eviction.record_write(entry)

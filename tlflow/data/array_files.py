@@ -15,9 +15,10 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
+from tlflow.base.tensorfile import TensorFile
 from tlflow.data.cache import reading
-from tlflow.data.dataset import Array
 from tlflow.data.fetch import suffix_of
 
 BUNDLE_SUFFIXES = (".npz", ".safetensors")
@@ -49,7 +50,7 @@ def open_arrays(files: dict[str, Path]) -> dict[str, StoredArray]:
 
 def _lone_array(name: str, path: Path) -> StoredArray:
     if suffix_of(path) not in BUNDLE_SUFFIXES:
-        return _streamed(path, functools.partial(_open_file, path))
+        return _with_header(path, functools.partial(_open_file, path))
     arrays = open_arrays({"": path})
     if name not in arrays and len(arrays) != 1:
         raise TlflowError(f"there is no array `{name}` here, only {', '.join(arrays)}", Place(str(path)))
@@ -72,13 +73,28 @@ def _npz(path: Path) -> dict[str, StoredArray]:
 
     with reading(path, *_DAMAGE), zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if name.endswith(".npy")]
-    return {name.removesuffix(".npy"): _streamed(path, functools.partial(open_member, name)) for name in members}
+    return {name.removesuffix(".npy"): _with_header(path, functools.partial(open_member, name)) for name in members}
 
 
-def _streamed(path: Path, opener: _Opener) -> StoredArray:
+def _with_header(path: Path, opener: _Opener) -> StoredArray:
     """An array whose elements follow an npy or IDX header."""
     with reading(path, *_DAMAGE), opener() as stream:
         shape, by_column, dtype = _read_header(stream)
+
+    @contextlib.contextmanager
+    def open_elements() -> Iterator[IO[bytes]]:
+        with opener() as stream:
+            _read_header(stream)
+            yield stream
+            if stream.read(1):  # reaching the end is also what checks a zip's or gzip's checksum
+                raise ValueError(f"it goes on after the {shape[0]:,} rows that its header promises")
+
+    return _streamed(path, open_elements, shape, dtype, by_column)
+
+
+def _streamed(
+    path: Path, opener: _Opener, shape: tuple[int, ...], dtype: np.dtype[Any], by_column: bool = False
+) -> StoredArray:
     if dtype.kind not in "biuf":
         raise TlflowError(
             f"an array holds {'Python objects' if dtype.hasobject else dtype}, not real numbers",
@@ -90,16 +106,13 @@ def _streamed(path: Path, opener: _Opener) -> StoredArray:
         raise TlflowError(f"one row of shape {list(shape[1:])} is past the limit of 1 GiB", Place(str(path)))
 
     def blocks() -> Iterator[Array]:
-        step = shape[0] if by_column else _block_rows(row_bytes)
+        step = shape[0] if by_column else max(1, _BLOCK_BYTES // max(1, row_bytes))
         with reading(path, *_DAMAGE), opener() as stream:
-            _read_header(stream)
             for first in range(0, shape[0], step):
                 rows = min(step, shape[0] - first)
                 if len(data := stream.read(rows * row_bytes)) != rows * row_bytes:
                     raise EOFError(f"it ends before the {shape[0]:,} rows that its header promises")
                 yield np.frombuffer(data, dtype).reshape((rows, *shape[1:]), order="F" if by_column else "C")
-            if stream.read(1):  # reaching the end is also what checks a zip's or gzip's checksum
-                raise ValueError(f"it goes on after the {shape[0]:,} rows that its header promises")
 
     return StoredArray(path, shape, dtype.newbyteorder("="), blocks)
 
@@ -115,24 +128,11 @@ def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any
 
 
 def _safetensors(path: Path) -> dict[str, StoredArray]:
-    from safetensors import SafetensorError, safe_open
-
-    def blocks(name: str, rows: int, step: int) -> Iterator[Array]:
-        for first in range(0, rows, step):  # reopened each time, so that the pages already read are let go
-            with reading(path, SafetensorError), safe_open(path, "numpy") as file:
-                yield file.get_slice(name)[first : min(first + step, rows)]
-
-    arrays = {}
-    with reading(path, SafetensorError), safe_open(path, "numpy") as file:
-        for name in file.keys():  # noqa: SIM118 (the handle is not iterable)
-            shape, code = tuple(file.get_slice(name).get_shape()), file.get_slice(name).get_dtype()
-            if code != "BOOL" and not (code[0] in "FIU" and code[1:] in ("8", "16", "32", "64")):
-                raise TlflowError(f"`{name}` holds {code}; save the data as F32 or F16", Place(str(path)))
-            dtype = np.dtype(bool if code == "BOOL" else f"{code[0].lower()}{int(code[1:]) // 8}")
-            step = 16 * _block_rows(math.prod(shape[1:]) * dtype.itemsize)
-            arrays[name] = StoredArray(path, shape, dtype, functools.partial(blocks, name, math.prod(shape[:1]), step))
+    file, arrays = TensorFile(path), {}
+    for name, shape in sorted(file.shapes.items()):
+        code = file.code(name)
+        if code != "BOOL" and not (code[0] in "FIU" and code[1:] in ("8", "16", "32", "64")):
+            raise TlflowError(f"`{name}` holds {code}; save the data as F32 or F16", Place(str(path)))
+        dtype = np.dtype(bool if code == "BOOL" else f"{code[0].lower()}{int(code[1:]) // 8}")
+        arrays[name] = _streamed(path, functools.partial(file.opened, name), shape, dtype)
     return arrays
-
-
-def _block_rows(row_bytes: int) -> int:
-    return max(1, _BLOCK_BYTES // max(1, row_bytes))

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.data.array_files import StoredArray, open_arrays
 from tlflow.data.cache import Writer, cached, digest_of, file_digest
 from tlflow.data.config import AugmentConfig, DataConfig, ImageConfig, SettingError, Source
-from tlflow.data.dataset import Array, Batch, Dataset, Preprocessing, RawInput, Split, Task, counted, describe_classes
+from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task, counted, describe_classes
 from tlflow.data.fetch import fetch_all
 from tlflow.data.order import Holdout, StratifiedPicker
 

@@ -7,7 +7,6 @@ import functools
 import hashlib
 import json
 import math
-import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,9 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
+from tlflow.base.files import PARTIAL, flush_to_disk
 from tlflow.compiler import cache_folder, eviction
-from tlflow.data.dataset import Array
 
 _MANIFEST = "entry.json"
 _ANNOUNCE_FROM = 16 << 20
@@ -46,44 +46,45 @@ class Writer:
 
     def finish(self, facts: Any) -> None:
         (self.folder / _MANIFEST).write_text(json.dumps({"arrays": self.layouts, "facts": facts}), encoding="utf-8")
-        for name in (*(layout["file"] for layout in self.layouts.values()), _MANIFEST):
-            with open(self.folder / name, "rb") as file:
-                os.fsync(file.fileno())
 
 
 def cached(key: Any, convert: Callable[[Writer], Any]) -> Entry:
     """The entry for a JSON key. One that is absent or cut short is made by `convert`, which returns its facts."""
     folder = cache_folder() / "data" / digest_of([_code_digest(), key])
+
+    def fill(scratch: Path) -> None:
+        writer = Writer(scratch)
+        writer.finish(convert(writer))
+
     with eviction.using(folder):
         if entry := _open(folder):
             eviction.record_use(folder)
             return entry
-        with building(folder) as scratch:
-            if entry := _open(folder):  # another process made it while this one waited
-                return entry
-            writer = Writer(scratch)
-            writer.finish(convert(writer))
-            eviction.remove(folder)
-            scratch.rename(folder)
+        build_folder(folder, fill, is_whole=lambda: _open(folder) is not None)
         eviction.record_write(folder)
         entry = _open(folder)
     assert entry is not None
     return entry
 
 
-@contextlib.contextmanager
-def building(folder: Path) -> Iterator[Path]:
-    """The sole right to make a folder of the cache, and an empty one beside it to work in."""
+def build_folder(folder: Path, fill: Callable[[Path], None], is_whole: Callable[[], bool]) -> None:
+    """Make a folder of the cache, by one process at a time. `fill` works in an empty one, which then takes its name."""
     from filelock import FileLock
 
-    scratch = folder.with_suffix(".partial")
+    scratch = folder.with_suffix(PARTIAL)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
+            if is_whole():  # another process made it while this one waited
+                return
             eviction.remove(scratch)
             scratch.mkdir()
             try:
-                yield scratch
+                fill(scratch)
+                for file in scratch.iterdir():
+                    flush_to_disk(file)
+                eviction.remove(folder)
+                scratch.rename(folder)
             finally:
                 eviction.remove(scratch)
     except OSError as error:

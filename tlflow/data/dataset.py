@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.files import write_atomically
 from tlflow.data.config import DataConfig, Source
@@ -20,8 +20,6 @@ from tlflow.data.order import Holdout
 
 if TYPE_CHECKING:
     from tlflow.graph import Node
-
-Array: TypeAlias = NDArray[Any]
 
 # What the loss wants of the targets: i64 class numbers (cross-entropy), f32 zeros and ones (binary cross-entropy),
 # f32 numbers (regression), or whatever the data holds, which may be nothing (a model's own loss).

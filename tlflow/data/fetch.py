@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from tlflow.base.errors import Place, TlflowError, did_you_mean, install_advice
 from tlflow.compiler import cache_folder
-from tlflow.data.cache import building, digest_of, file_digest, reading
+from tlflow.data.cache import build_folder, digest_of, file_digest, reading
 from tlflow.data.config import Source
 
 _CHECKSUM = "#sha256="
@@ -69,13 +68,13 @@ def _verify(path: Path, checksum: str, address: str) -> None:
 def _download(url: str, checksum: str) -> Path:
     folder = cache_folder() / "downloads" / digest_of([url, checksum.lower()])
     name = url.partition("#")[0].partition("?")[0].rpartition("/")[2].strip(".")[-100:] or "download"
+
+    def fill(scratch: Path) -> None:
+        _receive(url, scratch / name)
+        _verify(scratch / name, checksum, url)
+
     if not (folder / name).is_file():
-        with building(folder) as scratch:
-            if not (folder / name).is_file():
-                _receive(url, scratch / name)
-                _verify(scratch / name, checksum, url)
-                folder.mkdir(exist_ok=True)
-                (scratch / name).rename(folder / name)
+        build_folder(folder, fill, is_whole=(folder / name).is_file)
     return folder / name
 
 
@@ -102,8 +101,6 @@ def _receive(url: str, path: Path) -> None:
                 progress.advance(bar, file.write(block))
             if expected is not None and file.tell() != expected:
                 raise OSError(f"the connection closed after {file.tell():,} of {expected:,} bytes")
-            file.flush()
-            os.fsync(file.fileno())
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise TlflowError(
             f"the download failed: {error}", Place(url), ["a copy on this machine works too: give its path instead"]

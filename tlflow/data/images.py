@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError, did_you_mean, install_advice
 from tlflow.data.arrays import Arrays, Field, Loaded
 from tlflow.data.cache import Writer, announce, cached, digest_of, file_identity, reading
 from tlflow.data.config import DataConfig, SettingError, Source
-from tlflow.data.dataset import Array, Dataset, Task, counted
+from tlflow.data.dataset import Dataset, Task, counted
 from tlflow.data.fetch import fetch_one
 from tlflow.data.order import Holdout
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError, install_advice
 from tlflow.data.cache import reading
-from tlflow.data.dataset import Array
 
 
 class UnknownCharacter(TlflowError):

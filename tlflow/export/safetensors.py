@@ -8,8 +8,9 @@ from typing import Literal
 
 import numpy as np
 
+from tlflow.base.dtypes import DType
 from tlflow.base.errors import TlflowError
-from tlflow.base.tensorfile import Array, as_numbers, to_bfloat16, write_tensors
+from tlflow.base.tensorfile import Array, as_numbers, write_tensors
 from tlflow.config import as_plain
 from tlflow.infer.trained import TrainedModel
 from tlflow.training.factory import arguments_of
@@ -41,7 +42,7 @@ def export_safetensors(model: TrainedModel, path: Path, dtype: Narrow | None = N
 
 def _narrowed(path: str, tensor: Array, dtype: Narrow) -> Array:
     if dtype == "bf16":
-        return to_bfloat16(tensor)
+        return DType.bf16.encode(tensor)
     with np.errstate(over="ignore"):
         narrow = tensor.astype(np.float16)
     if (np.isinf(narrow) & np.isfinite(tensor)).any():

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tlflow.base.tensorfile import Array
+from tlflow.base.dtypes import Array
 from tlflow.report.markup import Markup, tag
 
 Curve = Sequence[tuple[int, float]]

@@ -15,9 +15,10 @@ from pathlib import Path
 
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.files import PARTIAL, explained
-from tlflow.base.tensorfile import CHECKSUM, Array, TensorFile, as_numbers, checksum_holds, crc_of, write_tensors
+from tlflow.base.tensorfile import CHECKSUM, TensorFile, as_numbers, checksum_holds, crc_of, write_tensors
 from tlflow.runs.progress import Progress
 
 FORMAT = 1

@@ -11,9 +11,9 @@ from pathlib import Path
 from types import TracebackType
 from typing import NamedTuple, Self
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
 from tlflow.base.observer import Observer
-from tlflow.base.tensorfile import Array
 from tlflow.config import Config
 from tlflow.data import Dataset, Preprocessing
 from tlflow.model.manifest import Manifest

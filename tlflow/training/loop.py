@@ -13,8 +13,8 @@ from typing import Literal
 
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.observer import Observer, Status
-from tlflow.base.tensorfile import Array
 from tlflow.config import Config
 from tlflow.model.metrics import is_better
 from tlflow.runs.checkpoints import NotFinite

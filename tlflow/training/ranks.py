@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar, cast
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError, install_advice
-from tlflow.base.tensorfile import Array
 from tlflow.compiler import usable_cores
 
 T = TypeVar("T")

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tlflow.base.tensorfile import Array, as_numbers
+from tlflow.base.dtypes import Array
+from tlflow.base.tensorfile import as_numbers
 from tlflow.compiler import TensorSpec, zeros
 from tlflow.model import names
 from tlflow.model.manifest import Manifest

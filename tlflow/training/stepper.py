@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import CheckFailed, Place
-from tlflow.base.tensorfile import Array
 from tlflow.compiler import BoundProgram, Program, zeros
 from tlflow.config import Config
 from tlflow.data import Split, row_order

@@ -17,11 +17,11 @@ from typing import NamedTuple
 import duckdb
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.compiler import cache_folder
 from tlflow.data.cache import reading
 from tlflow.data.config import CsvConfig
-from tlflow.data.dataset import Array
 from tlflow.data.fetch import suffix_of
 from tlflow.data.tables.csv_file import MOST_LINE_CHARACTERS, CsvFile, name_key, open_text
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from tlflow.data.dataset import Array, counted
+from tlflow.base.dtypes import Array
+from tlflow.data.dataset import counted
 from tlflow.data.tables.spelling import find_values
 
 if TYPE_CHECKING:

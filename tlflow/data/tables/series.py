@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.data.cache import Writer
 from tlflow.data.config import DataConfig, SettingError
-from tlflow.data.dataset import Array, Batch, RawInput, Split, Task, counted
+from tlflow.data.dataset import Batch, RawInput, Split, Task, counted
 from tlflow.data.order import Holdout
 from tlflow.data.tables.columns import Column, Feature, Tally
 from tlflow.data.tables.table import Table, readers_of

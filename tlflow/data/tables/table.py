@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.data.cache import Writer, announce, cached, file_digest
 from tlflow.data.config import CsvConfig, DataConfig, Source
-from tlflow.data.dataset import Array, Batch, Dataset, Preprocessing, RawInput, Split, Task, counted, describe_classes
+from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task, counted, describe_classes
 from tlflow.data.fetch import fetch_one, suffix_of
 from tlflow.data.order import Holdout, StratifiedPicker
 from tlflow.data.tables.columns import Column, Feature, Tally

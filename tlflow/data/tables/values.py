@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
-from tlflow.data.dataset import Array
 from tlflow.data.tables import spelling, summaries
 from tlflow.data.tables.cells import Cells, Chunk
 
