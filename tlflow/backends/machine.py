@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 import mmap
 import os
-from collections.abc import Sequence
+import re
+import resource
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -32,6 +34,32 @@ def usable_cores(control_groups: Path = Path("/sys/fs/cgroup"), membership: Path
                 if quota > 0:
                     counts.append(math.ceil(quota / period))
     return min(counts)
+
+
+def available_bytes() -> int:
+    """The least of the machine's free memory, the container's limit and this process's own."""
+    return min(_memory_limits())
+
+
+def _memory_limits() -> Iterator[int]:
+    yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if free := re.findall(r"(?:MemAvailable|SwapFree): +(\d+) kB", _read("/proc/meminfo")):
+        yield 1024 * sum(map(int, free))
+    group = Path(_read("/proc/self/cgroup").partition("0::/")[2].strip())
+    paths = [f"/sys/fs/cgroup/{folder}/memory.max" for folder in (group, *group.parents)]
+    for text in map(_read, [*paths, "/sys/fs/cgroup/memory/memory.limit_in_bytes"]):
+        if text.strip().isdecimal():
+            yield int(text)
+    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        used_pages = int(_read("/proc/self/statm").partition(" ")[0] or 0)
+        yield max(0, limit - used_pages * os.sysconf("SC_PAGE_SIZE"))
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""
 
 
 def zeros(shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[Any]:

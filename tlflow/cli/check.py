@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tlflow.base.wording import size_text
 from tlflow.cli.arguments import JsonOption, Overrides, read_config
 from tlflow.cli.progress import PlainView
 from tlflow.cli.text import console, note, print_json, table
@@ -86,8 +87,6 @@ def _as_json(found: "Inspection") -> dict[str, Any]:
 
 
 def _show(found: "Inspection") -> None:
-    from tlflow.training.memory import size_text
-
     out, manifest, memory = console(), found.programs.manifest, found.memory
     out.print()
     out.print(table(["layer", "struct", "output", "parameters", "forward FLOPs"], _tree(found.layers), text_columns=3))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tlflow.base.wording import counted, size_text
 from tlflow.cli.arguments import JsonOption
 from tlflow.cli.text import console, note, print_json, table
 
@@ -10,20 +11,13 @@ def devices(as_json: JsonOption = False) -> None:
     """List the CPU and the GPUs, or say why no GPU can be used."""
     from tlflow.backends.cpu.targets import CPUS, runnable
     from tlflow.backends.cuda.loading.driver import NoGpu, gpus
-    from tlflow.compiler import Options, usable_cores
-    from tlflow.training.memory import available_bytes, size_text
+    from tlflow.backends.machine import available_bytes, usable_cores
+    from tlflow.compiler import Options
 
     cpu = CPUS[name if (name := Options().target) in CPUS else runnable()[0]]
     features, cores, memory = [x.lower() for x in cpu.needs or (cpu.target.name,)], usable_cores(), available_bytes()
     facts: dict[str, Any] = {"target": cpu.target.name, "features": features, "cores": cores, "memory_bytes": memory}
-    rows = [
-        [
-            "cpu",
-            f"{cpu.architecture} with {', '.join(features)}",
-            f"{cores} usable core{'s' * (cores != 1)}",
-            size_text(memory),
-        ]
-    ]
+    rows = [["cpu", f"{cpu.architecture} with {', '.join(features)}", counted(cores, "usable core"), size_text(memory)]]
     try:
         found, reason = gpus(), None
     except NoGpu as error:

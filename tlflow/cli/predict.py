@@ -34,7 +34,7 @@ def predict(
 ) -> None:
     """Write a CSV row for each row of the data: its ids, the prediction, and each class's probability."""
     from tlflow.base.files import write_atomically
-    from tlflow.data.dataset import counted
+    from tlflow.base.wording import counted
     from tlflow.infer.predict import Predictions
 
     path = output_file(output, "predictions.csv") if output else None

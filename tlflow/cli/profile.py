@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tlflow.base.wording import counted
 from tlflow.cli.arguments import ConfigArgument, JsonOption, Overrides, read_config
 from tlflow.cli.progress import PlainView
 from tlflow.cli.text import console, print_json, table
@@ -75,5 +76,5 @@ def _show(found: "Profile", top: int) -> None:
     rows.append(row("waiting and timing", "", 0, max(0, found.step_seconds - sum(k.seconds for k in found.kernels))))
     rows.append(together("step", found.kernels, found.step_seconds))
     peaks = (f"{peak / 1e9:.0f}" for peak in found.peaks)
-    rows.append([f"peak of {found.threads} thread{'s' * (found.threads != 1)}", "f32; main memory", "", "", "", *peaks])
+    rows.append([f"peak of {counted(found.threads, 'thread')}", "f32; main memory", "", "", "", *peaks])
     console().print(table(["kernel", "source", "count", "µs", "share", "GFLOP/s", "GB/s"], rows, text_columns=2))

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import tlflow
+from tlflow.base.wording import counted
 from tlflow.cli.arguments import ConfigArgument, JsonOption, Overrides, config_and_overrides, read_config
 from tlflow.cli.progress import PlainView
 from tlflow.cli.text import duration, figures, note, print_json, printable
@@ -56,7 +57,7 @@ def _as_json(run: "tlflow.Run") -> dict[str, Any]:
 
 def _summarise(run: "tlflow.Run") -> None:
     folder = shlex.quote(printable(str(run.folder)))
-    length = f"{run.steps:,} step{'s' * (run.steps != 1)} in {duration(run.seconds)}"
+    length = f"{counted(run.steps, 'step')} in {duration(run.seconds)}"
     if run.status == "stopped early":
         note("stopped", f"early, after {length}: `train.patience` has run out")
     else:

@@ -12,10 +12,11 @@ import numpy as np
 
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
+from tlflow.base.wording import counted
 from tlflow.data.array_files import StoredArray, open_arrays
-from tlflow.data.cache import Writer, cached, digest_of, file_digest
+from tlflow.data.cache import ArrayWriter, cached, digest_of, file_digest
 from tlflow.data.config import AugmentConfig, DataConfig, ImageConfig, SettingError, Source
-from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task, counted, describe_classes
+from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task, describe_classes
 from tlflow.data.fetch import fetch_all
 from tlflow.data.order import Holdout, StratifiedPicker
 
@@ -225,7 +226,7 @@ def _load(files: dict[str, Path], task: Task, labelled: bool) -> Loaded:
     fingerprint = digest_of({name: file_digest(path) for name, path in files.items()})
     warnings: list[str] = []
 
-    def write(writer: Writer) -> list[str]:
+    def write(writer: ArrayWriter) -> list[str]:
         for name, array in stored.items():
             for block in _convert(name, array, fields[name], task, warnings):
                 writer.append(name, block)

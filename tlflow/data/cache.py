@@ -24,12 +24,12 @@ _ANNOUNCE_FROM = 16 << 20
 _REMEMBER_DIGEST_FROM = 8 << 20  # bytes; a smaller file is hashed in a few milliseconds
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     arrays: dict[str, Array]
     facts: Any  # whatever JSON the conversion returned
 
 
-class Writer:
+class ArrayWriter:
     """Appends blocks of rows to named arrays. It writes files, not maps, so that memory stays flat."""
 
     def __init__(self, folder: Path) -> None:
@@ -48,12 +48,12 @@ class Writer:
         (self.folder / _MANIFEST).write_text(json.dumps({"arrays": self.layouts, "facts": facts}), encoding="utf-8")
 
 
-def cached(key: Any, convert: Callable[[Writer], Any]) -> Entry:
+def cached(key: Any, convert: Callable[[ArrayWriter], Any]) -> CacheEntry:
     """The entry for a JSON key. One that is absent or cut short is made by `convert`, which returns its facts."""
     folder = cache_folder() / "data" / digest_of([_code_digest(), key])
 
     def fill(scratch: Path) -> None:
-        writer = Writer(scratch)
+        writer = ArrayWriter(scratch)
         writer.finish(convert(writer))
 
     with eviction.using(folder):
@@ -108,7 +108,7 @@ def digest_of(value: Any) -> str:
 def file_digest(path: Path) -> str:
     """A file's SHA-256. A large file is read again only when its identity, size or times change."""
 
-    def read(_: Writer | None = None) -> str:
+    def read(_: ArrayWriter | None = None) -> str:
         with reading(path), path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -134,10 +134,12 @@ def reading(path: Path, *faults: type[Exception], what: str = "this file") -> It
         raise TlflowError(f"cannot read {what}: {cause}", Place(str(path))) from error
 
 
-def _open(folder: Path) -> Entry | None:
+def _open(folder: Path) -> CacheEntry | None:
     try:
         manifest = json.loads((folder / _MANIFEST).read_bytes())
-        return Entry({name: _map(folder, **layout) for name, layout in manifest["arrays"].items()}, manifest["facts"])
+        return CacheEntry(
+            {name: _map(folder, **layout) for name, layout in manifest["arrays"].items()}, manifest["facts"]
+        )
     except (OSError, ValueError):
         return None
 

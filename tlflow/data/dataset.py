@@ -231,10 +231,6 @@ class Dataset:
         return [("rows", rows), *(("", f"{name:<{width}}  {text}") for name, text in parts)]
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def describe_classes(names: list[str], counts: list[int], most: int = 6) -> str:
     if not names or len(names) > most:
         return f"{len(counts):,} classes, of {min(counts):,} to {max(counts):,} labels each"

@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
 from tlflow import graph as g
 from tlflow.data.config import AugmentConfig, ImageConfig
 from tlflow.graph import DType, Node
-
-if TYPE_CHECKING:
-    from tlflow.data.tables.columns import Feature
 
 
 def take_rows(array: Node, rows: Node) -> Node:
@@ -60,29 +54,6 @@ def augment(images: Node, config: AugmentConfig, rows: Node, key: Node) -> Node:
             inside = (source >= 0) & (source < g.size_value(size))
             images = g.select(g.broadcast(inside, images.shape, axes=(0, axis)), images, 0)
     return images
-
-
-def table_features(raw: Node, features: Sequence[Feature]) -> Node:
-    """Fill, standardise and one-hot encode the last axis, all in one elementwise pass."""
-    sources, fills, flags, centres, spreads = zip(*features)
-    if list(sources) != list(range(len(features))) or raw.shape[-1] != len(features):
-        raw = g.take(raw, g.literal(sources, DType.i32), axis=-1)
-    values = g.select(g.not_equal(raw, raw), _floats(fills), raw)
-    numbers = (values - _floats(centres)) / _floats(spreads)
-    if not any(flags):
-        return numbers
-    return g.select(g.literal(flags), g.cast(g.equal(values, _floats(centres)), DType.f32), numbers)
-
-
-def restore_units(values: Node, targets: Sequence[Feature]) -> Node:
-    """Undo the standardising of targets, whatever the shape in which a model returns each row's."""
-    rows = g.reshape(values, [values.shape[0], len(targets)])
-    restored = rows * _floats([target.spread for target in targets]) + _floats([target.centre for target in targets])
-    return g.reshape(restored, values.shape)
-
-
-def _floats(values: Sequence[float]) -> Node:
-    return g.literal(values, DType.f32)
 
 
 def _column(vector: Node) -> Node:

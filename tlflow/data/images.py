@@ -15,10 +15,11 @@ import numpy as np
 
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError, did_you_mean, install_advice
+from tlflow.base.wording import counted
 from tlflow.data.arrays import Arrays, Field, Loaded
-from tlflow.data.cache import Writer, announce, cached, digest_of, file_identity, reading
+from tlflow.data.cache import ArrayWriter, announce, cached, digest_of, file_identity, reading
 from tlflow.data.config import DataConfig, SettingError, Source
-from tlflow.data.dataset import Dataset, Task, counted
+from tlflow.data.dataset import Dataset, Task
 from tlflow.data.fetch import fetch_one
 from tlflow.data.order import Holdout
 
@@ -125,7 +126,7 @@ class _Folder:
                 raise TlflowError(message, Place(str(self.path / label)))
         return np.array([numbers[self._label(file)] for file in self.files], np.int32)
 
-    def _decode(self, writer: Writer, size: int | None, channels: int) -> str:
+    def _decode(self, writer: ArrayWriter, size: int | None, channels: int) -> str:
         from concurrent.futures import ThreadPoolExecutor
 
         announce("Decoding", self.path, sum(file.stat().st_size for file in self.files))

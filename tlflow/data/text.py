@@ -14,12 +14,12 @@ import numpy as np
 
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.files import write_atomically
-from tlflow.data.cache import Writer, announce, cached, file_digest, reading
+from tlflow.data.cache import ArrayWriter, announce, cached, file_digest, reading
 from tlflow.data.config import DataConfig, SettingError, Source
 from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task
 from tlflow.data.fetch import fetch, fetch_one
 from tlflow.data.order import Holdout
-from tlflow.data.tokenizers import Bytes, Characters, Pretrained, Tokenizer, UnknownCharacter, code_points
+from tlflow.data.tokenizers import Bytes, Characters, FileTokenizer, Tokenizer, UnknownCharacter, code_points
 
 if TYPE_CHECKING:
     from tlflow.graph import Node
@@ -46,7 +46,7 @@ class Text(Preprocessing):
     def tokenizer(self) -> Tokenizer:
         """What `generate` encodes a prompt and decodes its samples with."""
         if self.file:
-            return Pretrained(self.file)
+            return FileTokenizer(self.file)
         return Characters(self.alphabet) if self.tokens == "chars" else Bytes()
 
     @classmethod
@@ -64,7 +64,7 @@ class Text(Preprocessing):
         else:
             file = fetch(config.tokenizer, TOKENIZER_FILE)
             digest = file_digest(file)
-            vocab = cached(["vocab", digest], lambda _: Pretrained(file).size).facts
+            vocab = cached(["vocab", digest], lambda _: FileTokenizer(file).size).facts
             fitted = cls(task=task, context=config.context, vocab=vocab, tokens="file", file_digest=digest, file=file)
         return fitted.divide(source, holdout)
 
@@ -87,7 +87,7 @@ class Text(Preprocessing):
             split(slice(cut), "the training part"), split(slice(cut, None), "the part that `data.val` holds")
         )
 
-    def _convert(self, path: Path, writer: Writer) -> None:
+    def _convert(self, path: Path, writer: ArrayWriter) -> None:
         announce("Tokenizing", path, path.stat().st_size)
         line = 1
         for text in _blocks(path, exact=self.tokens == "bytes"):

@@ -71,7 +71,7 @@ class Bytes(Tokenizer):
         return bytes(min(int(token), 255) for token in ids).decode(errors="replace")
 
 
-class Pretrained(Tokenizer):
+class FileTokenizer(Tokenizer):
     """A `tokenizer.json` of the `tokenizers` library."""
 
     def __init__(self, path: Path) -> None:

@@ -54,7 +54,8 @@ def chart(title: str, curves: Mapping[str, Curve], marked_step: int | None, may_
             shapes += [tag("circle", tag("title", text), cx=a, cy=b, r=2.5, class_=name) for a, b, text in places]
     legend = [tag("span", name, class_=name) for name in points]
     drawing = tag("svg", *shapes, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=f"{title} by step")
-    return tag("figure", tag("figcaption", title + " (log scale)" * bool(is_logarithmic), *legend), drawing)
+    caption = f"{title} (log scale)" if is_logarithmic else title
+    return tag("figure", tag("figcaption", caption, *legend), drawing)
 
 
 def _thinned(points: Array) -> Array:

@@ -122,10 +122,10 @@ def _model(run: Run) -> Iterator[Markup]:
         f"{manifest.count(manifest.weights):,} parameters, of which {manifest.count(manifest.trained):,} are trained"
     )
     yield tag("p", f"{manifest.struct} in {manifest.sources[0]}: {counts}", class_="note")
-    rows = [
-        [" = ".join(manifest.names(path)), list(x.shape), f"{manifest.count([path]):,}", "frozen " * x.frozen + x.role]
-        for path, x in manifest.tensors.items()
-    ]
+    rows = []
+    for path, x in manifest.tensors.items():
+        kind = f"frozen {x.role}" if x.frozen else x.role
+        rows.append([" = ".join(manifest.names(path)), list(x.shape), f"{manifest.count([path]):,}", kind])
     yield _table(["tensor", "shape", "elements", "kind"], rows)
 
 

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import itertools
-import os
-import re
-import resource
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from math import prod
-from pathlib import Path
 from typing import Any, NamedTuple
 
+from tlflow.backends.machine import available_bytes
 from tlflow.base.errors import TlflowError
+from tlflow.base.wording import size_text
 from tlflow.compiler import TensorSpec, backend_for
 from tlflow.config import Config
 from tlflow.data import Dataset
@@ -87,37 +85,3 @@ def _largest_batch(memory: Memory, available: float, config: Config, dataset: Da
         needed = Memory.of(Programs.make(factory, dataset, timeline, factory.plan, ranks), smaller).total
         fits, too_large = ((batch, needed), too_large) if needed <= available else (fits, (batch, needed))
     return low
-
-
-def available_bytes() -> int:
-    """The least of the machine's free memory, the container's limit and this process's own."""
-    return min(_limits())
-
-
-def _limits() -> Iterator[int]:
-    yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if free := re.findall(r"(?:MemAvailable|SwapFree): +(\d+) kB", _read("/proc/meminfo")):
-        yield 1024 * sum(map(int, free))
-    group = Path(_read("/proc/self/cgroup").partition("0::/")[2].strip())
-    paths = [f"/sys/fs/cgroup/{folder}/memory.max" for folder in (group, *group.parents)]
-    for text in map(_read, [*paths, "/sys/fs/cgroup/memory/memory.limit_in_bytes"]):
-        if text.strip().isdecimal():
-            yield int(text)
-    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
-        used_pages = int(_read("/proc/self/statm").partition(" ")[0] or 0)
-        yield max(0, limit - used_pages * os.sysconf("SC_PAGE_SIZE"))
-
-
-def _read(path: str) -> str:
-    try:
-        return Path(path).read_text()
-    except OSError:
-        return ""
-
-
-def size_text(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB", "TB"):
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:,.1f} PB"

@@ -47,8 +47,8 @@ class Timeline:
     @property
     def step_sizes(self) -> set[int]:
         """The rows of a whole step, and of an epoch's last if that is short and the run gets so far."""
-        reaches_it = self.position(self.steps) >= self.rows
-        return {self.step_rows, self.rows % self.step_rows * reaches_it} - {0}
+        ends_an_epoch = self.position(self.steps) >= self.rows
+        return {self.step_rows, self.rows % self.step_rows} - {0} if ends_an_epoch else {self.step_rows}
 
     def epoch(self, step: Steps) -> Steps:
         """The whole epochs behind us."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.observer import Observer
+from tlflow.base.wording import size_text
 from tlflow.compiler import Program, claim_device
 from tlflow.config import Config
 from tlflow.data import Dataset, Preprocessing, Task, load_dataset
@@ -22,7 +23,7 @@ from tlflow.training.checkpoint_manager import CheckpointManager
 from tlflow.training.evaluator import Evaluator
 from tlflow.training.factory import ProgramFactory
 from tlflow.training.loop import Ending, TrainingLoop
-from tlflow.training.memory import Memory, require_room, size_text
+from tlflow.training.memory import Memory, require_room
 from tlflow.training.programs import Programs, threads_for
 from tlflow.training.ranks import Ranks
 from tlflow.training.specs import InitialisationSpec

@@ -19,6 +19,7 @@ import numpy as np
 
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError, did_you_mean
+from tlflow.base.wording import first_few
 from tlflow.compiler import cache_folder
 from tlflow.data.cache import reading
 from tlflow.data.config import CsvConfig
@@ -116,7 +117,7 @@ class Cells:
     def position(self, name: str, why: str = "") -> int:
         if (position := self.find(name)) is not None:
             return position
-        notes = [f"its columns: {', '.join(self.names[:12])}{' ...' * (len(self.names) > 12)}"]
+        notes = [f"its columns: {first_few(self.names, 12)}"]
         if self._csv:
             notes.append(
                 "if those are not the names, add a header, or set `data.csv.header_line` or `data.csv.delimiter`"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from tlflow.base.dtypes import Array
-from tlflow.data.dataset import counted
+from tlflow.base.wording import counted, first_few
 from tlflow.data.tables.spelling import find_values
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class Column:
     def features(self, first: int) -> list[Feature]:
         """The features of this column, whose raw values start at position `first`."""
         if self.kind == "category":
-            slots = len(self.values) + 1 + bool(self.gaps)  # a gap takes the last slot, its own or that of the unseen
+            slots = len(self.values) + (2 if self.gaps else 1)  # the unseen, and gaps, which take the last slot
             return [Feature(first, slots - 1, True, slot) for slot in range(slots)]
         features = [
             Feature(source, scale.median, False, scale.mean, scale.std or 1.0)
@@ -93,10 +93,10 @@ class Column:
         elif self.kind == "date":
             text = f"date, as {', '.join(self.scales)}"
         else:
-            shown = ", ".join(value[:20] for value in self.values[:4]) + " ..." * (len(self.values) > 4)
+            shown = first_few([value[:20] for value in self.values], 4)
             rare = f"; one slot for {counted(self.rare, 'rare row')}" if self.rare else ""
             text = f"category of {len(self.values)}: {shown}{rare}"
-        return text + f"; {gaps:,} missing" * bool(gaps)
+        return f"{text}; {gaps:,} missing" if gaps else text
 
 
 class Tally:

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import IO
 
 from tlflow.base.errors import Place, TlflowError
+from tlflow.base.wording import counted
 from tlflow.data.cache import reading
 from tlflow.data.config import CsvConfig, SettingError
-from tlflow.data.dataset import counted
 
 MOST_LINE_CHARACTERS = 1 << 24
 

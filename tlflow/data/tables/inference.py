@@ -153,8 +153,8 @@ def _classes(cells: Cells, position: int, task: Task, is_declared: bool, warning
     is_continuous = is_numeric and len(labels) > _ROWS_TO_JUDGE and (has_fractions or 2 * len(labels) > cells.rows)
     if len(labels) > MOST_CLASSES or (is_continuous and not is_declared):
         message = f"column `{name}` holds too many different values to be classes; for regression, set `loss: mse`"
-        notes = [f"if they are classes, say so: `data.columns: {{{name}: category}}`"] * (len(labels) <= MOST_CLASSES)
-        raise TlflowError(message, cells.header_place, notes)
+        advice = f"if they are classes, say so: `data.columns: {{{name}: category}}`"
+        raise TlflowError(message, cells.header_place, [advice] if len(labels) <= MOST_CLASSES else [])
     if len(labels) < 2 or (task == "binary" and len(labels) > 2):
         need = "binary cross-entropy needs two classes" if task == "binary" else "there must be two classes or more"
         raise TlflowError(f"{need}, but column `{name}` has {len(labels)}: {', '.join(labels[:8])}", cells.header_place)

@@ -12,9 +12,10 @@ import numpy as np
 
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
-from tlflow.data.cache import Writer
+from tlflow.base.wording import counted
+from tlflow.data.cache import ArrayWriter
 from tlflow.data.config import DataConfig, SettingError
-from tlflow.data.dataset import Batch, RawInput, Split, Task, counted
+from tlflow.data.dataset import Batch, RawInput, Split, Task
 from tlflow.data.order import Holdout
 from tlflow.data.tables.columns import Column, Feature, Tally
 from tlflow.data.tables.table import Table, readers_of
@@ -103,24 +104,28 @@ class Series(Table):
             is_held = held[chunk.first : chunk.first + chunk.rows]
             yield chunk, np.empty((chunk.rows, 0)), ~is_held, is_held
 
-    def _convert(self, values: Values, writer: Writer, holdout: Holdout | None, labelled: bool) -> list[str]:
+    def _convert(self, values: Values, writer: ArrayWriter, holdout: Holdout | None, labelled: bool) -> list[str]:
         readers = readers_of(values, self.columns)
         unseen: Counter[str] = Counter()
         for chunk, _, every_row, _ in self._scan(values, readers, None, labelled):
             writer.append("x", self._encode(chunk, readers, unseen, every_row))
         timeline = self._timeline(values, holdout)
         writer.append("order", timeline.order.astype(np.int32))
-        for name, ends in zip(("train", "val"), self._window_ends(timeline, labelled)[: 1 + bool(holdout)]):
+        for name, ends in zip(["train", "val"] if holdout else ["train"], self._window_ends(timeline, labelled)):
             if not len(ends):
                 part = "the part that `data.val` holds" if name == "val" else "the series"
-                need = f"{self.context} rows of `data.context`" + f" and {self.horizon} of `data.horizon`" * labelled
+                need = f"{self.context} rows of `data.context`"
+                if labelled:
+                    need += f" and {self.horizon} of `data.horizon`"
                 raise TlflowError(f"{part} is too short for one window of {need}", Place(str(values.cells.path)))
             writer.append(f"{name}.index", (ends - (self.context - 1)).astype(np.int32))
-        uneven = f"`{self.time.name}` has {counted(timeline.uneven_steps, 'uneven step')}; windows count rows, not time"
+        warnings = self._unseen_warnings(unseen)
+        if uneven := timeline.uneven_steps:
+            warnings.append(f"`{self.time.name}` has {counted(uneven, 'uneven step')}; windows count rows, not time")
         lengths = timeline.remaining[timeline.place == 0] + 1
-        short = int(np.count_nonzero(lengths < self.context + self.horizon * labelled))
-        left_out = f"leaving out {counted(short, 'group')} of `{self.group}` with too few rows for one window"
-        return self._unseen_warnings(unseen) + [uneven] * bool(timeline.uneven_steps) + [left_out] * bool(short)
+        if short := int(np.count_nonzero(lengths < self.context + (self.horizon if labelled else 0))):
+            warnings.append(f"leaving out {counted(short, 'group')} of `{self.group}` with too few rows for one window")
+        return warnings
 
     def _window_ends(self, timeline: _Timeline, labelled: bool) -> list[Array]:
         """The last context row of each training window, and of each validation window.

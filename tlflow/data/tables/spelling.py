@@ -118,7 +118,7 @@ def parse_date(text: str, date_format: str) -> datetime | None:
     if (clock := _CLOCK.fullmatch(text)) and (day := _parse_exactly(clock["day"], date_format)):
         hour = int(clock["hour"])
         if clock["half"] and hour <= 12:
-            hour = hour % 12 + 12 * (clock["half"].lower() == "pm")
+            hour = hour % 12 + (12 if clock["half"].lower() == "pm" else 0)
         zone = f"{clock['sign']}{clock['hours']:0>2}:{clock['minutes'] or '00'}" if clock["sign"] else ""
         return _parse_exactly(f"{day.date()}T{hour:02}:{clock['rest']}{zone}", "")
     return None

@@ -65,7 +65,7 @@ def _sums_up(row: Row, above: list[Counter[str]], rows: int, units: tuple[str, .
         if is_large and abs(total * rows / sampled - number) <= _SUM_TOLERANCE * abs(number):
             sums += 1
         elif lacks_label and abs(total / sum(count for _, count in numbers) - number) <= 0.51 * 10**-decimals:
-            means += bool(decimals)
+            means += 1 if decimals else 0
         else:
             return False
     return sums > 0 or means > 1

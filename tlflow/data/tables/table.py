@@ -13,9 +13,10 @@ import numpy as np
 
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
-from tlflow.data.cache import Writer, announce, cached, file_digest
+from tlflow.base.wording import counted, first_few
+from tlflow.data.cache import ArrayWriter, announce, cached, file_digest
 from tlflow.data.config import CsvConfig, DataConfig, Source
-from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task, counted, describe_classes
+from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task, describe_classes
 from tlflow.data.fetch import fetch_one, suffix_of
 from tlflow.data.order import Holdout, StratifiedPicker
 from tlflow.data.tables.columns import Column, Feature, Tally
@@ -45,7 +46,7 @@ class Table(Preprocessing):
     def fit(cls, source: Source, config: DataConfig, task: Task, holdout: Holdout | None) -> Dataset:
         path = _table_file(source)
 
-        def convert(_: Writer) -> dict[str, Any]:
+        def convert(_: ArrayWriter) -> dict[str, Any]:
             announce("Fitting on", path, path.stat().st_size)
             with _open(path, config.csv, [*config.targets, *config.columns]) as values:
                 values.refuse_summary()
@@ -106,7 +107,7 @@ class Table(Preprocessing):
         path = _table_file(source)
         digest = file_digest(path)
 
-        def convert(writer: Writer) -> list[str]:
+        def convert(writer: ArrayWriter) -> list[str]:
             announce("Converting", path, path.stat().st_size)
             with self.open(path) as values:
                 values.refuse_summary({*self.classes, *(value for column in self.columns for value in column.values)})
@@ -126,7 +127,7 @@ class Table(Preprocessing):
     def open(self, path: Path) -> contextlib.AbstractContextManager[Values]:
         return _open(path, self.csv, [column.name for column in (*self.columns, *self.targets)])
 
-    def _convert(self, values: Values, writer: Writer, holdout: Holdout | None, labelled: bool) -> list[str]:
+    def _convert(self, values: Values, writer: ArrayWriter, holdout: Holdout | None, labelled: bool) -> list[str]:
         readers = readers_of(values, [*self.columns, *(self.targets if labelled else ())])
         unseen: Counter[str] = Counter()
         unlabelled = values.cells.rows
@@ -139,8 +140,10 @@ class Table(Preprocessing):
                     writer.append(f"{name}.y", targets[rows, 0].astype(np.int32))
                 elif targets.shape[1]:
                     writer.append(f"{name}.y", targets[rows].astype(np.float32))
-        left_out = f"leaving out {counted(unlabelled, 'row')} with no target"
-        return self._unseen_warnings(unseen) + [left_out] * bool(unlabelled)
+        warnings = self._unseen_warnings(unseen)
+        if unlabelled:
+            warnings.append(f"leaving out {counted(unlabelled, 'row')} with no target")
+        return warnings
 
     def _unseen_warnings(self, unseen: Counter[str]) -> list[str]:
         return [
@@ -196,7 +199,7 @@ class Table(Preprocessing):
         for index, (text, label) in enumerate(zip(texts, labels)):
             if text and label is None:
                 message = f"`{text}` in column `{reader.name}` is not a class of the training data"
-                notes = [f"its classes: {', '.join(self.classes[:12])}{' ...' * (len(self.classes) > 12)}"]
+                notes = [f"its classes: {first_few(self.classes, 12)}"]
                 raise reader.cells.error(chunk.first + int(np.argmax(indices == index)), message, notes)
         return np.array([label if text else np.nan for text, label in zip(texts, labels)])[indices]
 
@@ -243,9 +246,9 @@ class Table(Preprocessing):
         return {"x": RawInput((len(names),), "float32", names, categories)}
 
     def scale(self, raw: Mapping[str, Node]) -> dict[str, Node]:
-        from tlflow.data import graphs
+        from tlflow.data.tables import scaling
 
-        return {"x": graphs.table_features(raw["x"], self.features())}
+        return {"x": scaling.table_features(raw["x"], self.features())}
 
     def raw_target(self) -> RawInput | None:
         if self._predicts_class_numbers:
@@ -254,16 +257,16 @@ class Table(Preprocessing):
         return RawInput((len(names),), "float32", names) if names else None
 
     def scale_target(self, raw: Node) -> Node:
-        from tlflow.data import graphs
+        from tlflow.data.tables import scaling
 
         targets = self._standardised_targets
-        return graphs.table_features(raw, targets) if targets else raw
+        return scaling.table_features(raw, targets) if targets else raw
 
     def unscale(self, values: Node) -> Node:
-        from tlflow.data import graphs
+        from tlflow.data.tables import scaling
 
         targets = self._standardised_targets
-        return graphs.restore_units(values, targets) if targets else values
+        return scaling.restore_units(values, targets) if targets else values
 
     def gather(self, arrays: Mapping[str, Node], rows: Node, key: Node | None) -> Batch:
         from tlflow.data import graphs
