@@ -10,7 +10,7 @@ from tlflow.config import Config, ModelConfig, OptimizerConfig, TrainConfig
 from tlflow.data import AugmentConfig, DataConfig, ImageConfig, Split
 from tlflow.data.arrays import Arrays, Field
 from tlflow.training.factory import ProgramFactory
-from tlflow.training.specs import StepSpec
+from tlflow.training.step_specs import StepSpec
 
 
 class Training:

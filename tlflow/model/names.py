@@ -1,9 +1,7 @@
 """The inputs of the training programs, as the graphs that read them and the code that fills them both know them.
 
-A model's tensors are `weight/PATH` and `buffer/PATH`; the optimiser's are `ROLE/PATH`.
+A model's tensors are `weight/PATH` and `buffer/PATH`; the step declares the optimiser's, as `KIND/PATH`.
 """
-
-OPTIMIZER_ROLES = ("velocity", "first_moment", "second_moment", "average", "master")
 
 DATA = "data/"  # and the name of a split's array
 GRADIENT = "gradient/"  # and a path: its sum over the batches of a step

@@ -10,7 +10,8 @@ from tlflow.config import Config
 from tlflow.data import Preprocessing, SettingError, Split
 from tlflow.model.spec import ModelSpec
 from tlflow.training.evaluation_spec import EvaluationSpec
-from tlflow.training.specs import ObjectiveSpec, OptimizerSpec, StepGraphSpec
+from tlflow.training.specs import ObjectiveSpec, OptimizerSpec
+from tlflow.training.step_specs import StepGraphSpec
 
 if TYPE_CHECKING:
     from tlflow.compiler.pipeline import Plan

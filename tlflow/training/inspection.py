@@ -19,7 +19,7 @@ from tlflow.training.factory import ProgramFactory
 from tlflow.training.memory import Memory, require_room
 from tlflow.training.programs import Programs, threads_for
 from tlflow.training.ranks import Ranks
-from tlflow.training.specs import StepSpec
+from tlflow.training.step_specs import StepSpec
 from tlflow.training.timeline import Timeline
 from tlflow.training.trainer import describe_data, describe_host_work, read_dataset
 
@@ -89,7 +89,7 @@ class Inspection:
 
     @property
     def layers(self) -> LayerSummary:
-        root = self.programs.graph.staged.objective.staged.layers
+        root = self.programs.graph.staged.result.objective.staged.layers
         return _summary(root, self.programs.manifest, self.programs.batch_rows)
 
 

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
 from dataclasses import replace
-from math import prod
 from typing import Any, NamedTuple
 
 from tlflow.backends.machine import available_bytes
 from tlflow.base.errors import TlflowError
 from tlflow.base.wording import size_text
-from tlflow.compiler import TensorSpec, backend_for
+from tlflow.compiler import backend_for
 from tlflow.config import Config
 from tlflow.data import Dataset
 from tlflow.training.factory import ProgramFactory
 from tlflow.training.programs import Programs
 from tlflow.training.ranks import Ranks
+from tlflow.training.state import block_bytes
 from tlflow.training.timeline import Timeline
 
-_CACHE_LINE = 64
 _INTERPOLATIONS = 8  # and then bisection, which is sure to end soon
 
 
@@ -33,8 +31,8 @@ class Memory(NamedTuple):
     def of(cls, programs: Programs[Any], config: Config) -> Memory:
         return cls(
             block_bytes(programs.manifest.specs.values()),
-            block_bytes(programs.optimizer_state.values()),
-            block_bytes(programs.sums.values()),
+            block_bytes(x.spec for x in programs.state if not x.is_sum),
+            block_bytes(x.spec for x in programs.state if x.is_sum),
             programs.arena_bytes(config),
         )
 
@@ -46,11 +44,6 @@ class Memory(NamedTuple):
     def fixed(self) -> int:
         """What does not depend on the batch size."""
         return self.total - self.activations
-
-
-def block_bytes(tensors: Iterable[TensorSpec]) -> int:
-    """In a block, each tensor starts on a cache line."""
-    return sum(-(-prod(x.sized({})) * x.dtype.itemsize // _CACHE_LINE) * _CACHE_LINE for x in tensors)
 
 
 def require_room(memory: Memory, config: Config, dataset: Dataset, ranks: Ranks) -> None:

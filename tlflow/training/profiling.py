@@ -16,7 +16,6 @@ from tlflow.training.factory import ProgramFactory
 from tlflow.training.memory import Memory, require_room
 from tlflow.training.programs import Programs
 from tlflow.training.ranks import Ranks
-from tlflow.training.state import State
 from tlflow.training.stepper import Stepper
 from tlflow.training.timeline import Timeline
 from tlflow.training.trainer import initialise, read_dataset
@@ -52,7 +51,7 @@ def profile(config: Config, seconds: float, observer: Observer) -> Profile:
     programs = Programs.make(factory, dataset, timeline, factory.compile, ranks)
     memory = Memory.of(programs, config)
     require_room(memory, config, dataset, ranks)
-    state = State(programs)
+    state = programs.new_state()
     initialise(state, factory, programs, observer)
     stepper = Stepper(config, programs, state, dataset.train, timeline, zeros(memory.activations, "uint8"), ranks)
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
 from typing import Generic, TypeVar
 
-from tlflow.compiler import Descriptor, Spec, TensorSpec
+from tlflow.compiler import Descriptor, Spec
 from tlflow.config import Config
 from tlflow.data import Dataset
 from tlflow.model import names
@@ -15,7 +16,8 @@ from tlflow.model.manifest import Manifest
 from tlflow.model.metrics import refuse_logged_metrics
 from tlflow.training.factory import ProgramFactory
 from tlflow.training.ranks import Ranks
-from tlflow.training.specs import StepGraphSpec, StepSpec, UpdateSpec
+from tlflow.training.state import State, StateTensor
+from tlflow.training.step_specs import StepGraphSpec, StepSpec, UpdateSpec
 from tlflow.training.timeline import Timeline
 
 P = TypeVar("P", bound=Descriptor)
@@ -66,26 +68,22 @@ class Programs(Generic[P]):
     def manifest(self) -> Manifest:
         return Manifest.from_json(self.step.metadata["manifest"])
 
-    def inputs(self, *prefixes: str) -> dict[str, TensorSpec]:
-        """Those inputs of a step whose names start with one of the prefixes."""
-        inputs = {**self.step.inputs, **(self.update.inputs if self.update else {})}
-        return {name: spec for name, spec in inputs.items() if name.startswith(prefixes)}
+    @cached_property
+    def state(self) -> list[StateTensor]:
+        """All that the step's programs declare. Beside the sums, the ranks count their failed checks."""
+        fields = [*self.step.metadata["state"], *(self.update.metadata["state"] if self.update else ())]
+        declared = {x.name: x for x in starmap(StateTensor, fields)}
+        if self.update:
+            declared[names.FAILURES] = declared[names.TOTAL + "count"]._replace(name=names.FAILURES)
+        return list(declared.values())
 
     @property
-    def optimizer_state(self) -> dict[str, TensorSpec]:
-        return self.inputs(*(f"{role}/" for role in names.OPTIMIZER_ROLES))
-
-    @property
-    def sums(self) -> dict[str, TensorSpec]:
-        """What the batches and the ranks of a step in phases add to."""
-        sums = self.inputs(names.GRADIENT, names.TOTAL)
-        return sums and sums | {names.FAILURES: sums[names.TOTAL + "count"]}
-
-    @property
-    def shared_buffers(self) -> dict[str, TensorSpec]:
+    def shared_buffers(self) -> frozenset[str]:
         """The buffers that a step in phases assigns. Every rank goes on with the leader's."""
-        assigned = self.step.updated if self.update else ()
-        return {name: spec for name, spec in self.inputs("buffer/").items() if name in assigned}
+        return self.step.updated.intersection(self.manifest.specs) if self.update else frozenset()
+
+    def new_state(self) -> State:
+        return State(self.manifest, self.state, self.shared_buffers)
 
     def arena_bytes(self, config: Config) -> int:
         """They run one at a time, so they share one arena."""

@@ -1,9 +1,10 @@
-"""The arrays that training updates in place."""
+"""What training keeps from step to step: how a step declares it, and the arrays that hold it."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
-from typing import Any
+from collections.abc import Container, Iterable, Mapping, Sequence
+from math import prod
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -13,56 +14,78 @@ from tlflow.compiler import TensorSpec, zeros
 from tlflow.model import names
 from tlflow.model.manifest import Manifest
 from tlflow.runs.checkpoints import Checkpoint
-from tlflow.training.memory import block_bytes
-from tlflow.training.programs import Programs
+
+FirstValue = float | Literal["owner"]
+
+_CACHE_LINE = 64
 
 
-def model_arrays(manifest: Manifest) -> dict[str, Array]:
-    return _one_block(manifest.specs)[1]
+class StateTensor(NamedTuple):
+    """A tensor that a step keeps beside the model's own. It is cached, as JSON, with the program that has it."""
+
+    name: str  # in programs, in checkpoints and in an exported library
+    shape: Sequence[int]
+    dtype: str  # NumPy's name for it
+    owner: str | None  # the name of the weight that it belongs to
+    first: FirstValue = 0.0  # every element's, or a copy of the owner
+    stands_in: bool = False  # evaluation reads it in place of its owner
+    is_sum: bool = False  # the batches and ranks of a step add to it, and the step clears it, so it is never saved
+
+    @property
+    def spec(self) -> TensorSpec:
+        return TensorSpec(tuple(self.shape), np.dtype(self.dtype))
 
 
 class State:
     """A few large blocks, which waste no part of a huge page, and which ranks can pass around whole."""
 
-    def __init__(self, programs: Programs[Any]) -> None:
-        manifest, shared = programs.manifest, programs.shared_buffers
-        model_block, self.model = _one_block(shared | manifest.specs)
-        optimizer_block, self.optimizer = _one_block(programs.optimizer_state)
-        sum_block, self.sums = _one_block(programs.sums)
+    def __init__(self, manifest: Manifest, declared: Sequence[StateTensor], shared: Container[str] = ()) -> None:
+        """`shared` names the buffers that ranks exchange after each batch. They lie together, in `buffer_block`."""
+        self._saved = [x for x in declared if not x.is_sum]
+        buffers = {name: spec for name, spec in manifest.specs.items() if name in shared}
+        model_block, self.model = _one_block(buffers | manifest.specs)
+        optimizer_block, self.optimizer = _one_block({x.name: x.spec for x in self._saved})
+        sum_block, self.sums = _one_block({x.name: x.spec for x in declared if x.is_sum})
         self.blocks = model_block, optimizer_block
-        self.buffer_block = model_block[: block_bytes(shared.values())]
+        self.buffer_block = model_block[: block_bytes(buffers.values())]
         self.sum_block = sum_block.view(self.sums[names.FAILURES].dtype) if self.sums else sum_block
         self.frozen = {name: self.model[name] for name in map(manifest.state_name, manifest.frozen)}
         self.changing = {name: x for name, x in (self.model | self.optimizer).items() if name not in self.frozen}
 
     @property
     def evaluated(self) -> dict[str, Array]:
-        """The model as evaluation sees it: a weight's moving average, if it has one, stands in for it."""
-        averages = {_weight_of(name): x for name, x in self.optimizer.items() if name.startswith("average/")}
-        return self.model | averages
+        """The model as evaluation sees it."""
+        return self.model | {x.owner: self.optimizer[x.name] for x in self._saved if x.owner and x.stands_in}
 
+    def start_optimizer(self) -> None:
+        """Give the declared tensors their first values, once the model has its own."""
+        for tensor in self._saved:
+            self._start(tensor)
 
-def start_copies(arrays: Mapping[str, Array], unless_in: Container[str] = ()) -> None:
-    """Moving averages and master copies start from their weights."""
-    for name, array in arrays.items():
-        if name.startswith(("average/", "master/")) and name not in unless_in:
-            array[...] = as_numbers(arrays[_weight_of(name)])
-
-
-def restore(arrays: Mapping[str, Array], checkpoint: Checkpoint) -> None:
-    """Fill a model's and its optimiser's arrays, which are zero.
-
-    Optimiser state that the checkpoint lacks starts afresh. The optimiser or `freeze` may have changed, and an old
-    checkpoint may have no master copies.
-    """
-    for name, array in arrays.items():
-        if name in checkpoint.tensors or name.partition("/")[0] not in names.OPTIMIZER_ROLES:
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Declared tensors that the checkpoint lacks start afresh, since the optimiser or `freeze` may have changed."""
+        for name, array in self.model.items():
             checkpoint.read_into(name, array)
-    start_copies(arrays, unless_in=checkpoint.tensors)
+        for tensor in self._saved:
+            if tensor.name in checkpoint.tensors:
+                checkpoint.read_into(tensor.name, self.optimizer[tensor.name])
+            else:
+                self._start(tensor)
+
+    def _start(self, tensor: StateTensor) -> None:
+        if tensor.owner and tensor.first == "owner":
+            self.optimizer[tensor.name][...] = as_numbers(self.model[tensor.owner])
+        elif tensor.first:  # a new block is zero already
+            self.optimizer[tensor.name][...] = tensor.first
 
 
-def _weight_of(name: str) -> str:
-    return "weight/" + name.partition("/")[2]
+def model_arrays(manifest: Manifest) -> dict[str, Array]:
+    return _one_block(manifest.specs)[1]
+
+
+def block_bytes(tensors: Iterable[TensorSpec]) -> int:
+    """In a block, each tensor starts on a cache line."""
+    return sum(-(-prod(x.sized({})) * x.dtype.itemsize // _CACHE_LINE) * _CACHE_LINE for x in tensors)
 
 
 def _one_block(specs: Mapping[str, TensorSpec]) -> tuple[Array, dict[str, Array]]:

@@ -38,7 +38,9 @@ class Stepper:
         self._batch_rows = programs.batch_rows
         self._order = _Order(config, timeline)
         self._peaks = np.array(peak_rates(config))
-        table = np.array(hyperparameters(config), programs.inputs(names.HYPERPARAMETERS)[names.HYPERPARAMETERS].dtype)
+        table = np.array(
+            hyperparameters(config), (programs.update or programs.step).inputs[names.HYPERPARAMETERS].dtype
+        )
         self._rates = zeros((names.MOST_STEPS_IN_A_CALL, len(self._peaks)), "float32")
         self._history = {name: zeros(self._rates.shape[:1], "float32") for name in programs.step.metadata["figures"]}
         counters = (names.FIRST_STEP, names.CURSOR, names.POSITION, names.FIRST_ROW)
@@ -79,9 +81,9 @@ class Stepper:
         counters[names.FIRST_STEP][...], counters[names.CURSOR][...] = start, 0
         counters[names.POSITION][...] = timeline.position(start) - order.first_position
         step = start
-        for rows, steps in timeline.stretches(start, stop):
+        for rows, steps in timeline.equal_steps(start, stop):
             try:
-                self._run_stretch(rows, steps)
+                self._run_equal_steps(rows, steps)
             except CheckFailed as error:
                 step += error.repeat
                 if not np.isfinite(self._history["train_loss"][: step - start]).all():
@@ -91,7 +93,7 @@ class Stepper:
             step += steps
         return {name: history[: step - start] for name, history in self._history.items()}
 
-    def _run_stretch(self, rows: int, steps: int) -> None:
+    def _run_equal_steps(self, rows: int, steps: int) -> None:
         if self._update is None:
             return self._batches[rows](steps)
         ranks, state = self._ranks, self._state

@@ -64,7 +64,7 @@ class Timeline:
         epoch, row = divmod(position, self.rows)
         return epoch * self.epoch_steps + row // self.step_rows - self._shift
 
-    def stretches(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+    def equal_steps(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """The steps from `start` to `stop` as (rows in a step, consecutive steps of that size)."""
         whole_steps, short_rows = divmod(self.rows, self.step_rows)
         while start < stop:

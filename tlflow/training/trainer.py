@@ -26,8 +26,8 @@ from tlflow.training.loop import Ending, TrainingLoop
 from tlflow.training.memory import Memory, require_room
 from tlflow.training.programs import Programs, threads_for
 from tlflow.training.ranks import Ranks
-from tlflow.training.specs import InitialisationSpec
-from tlflow.training.state import State, restore, start_copies
+from tlflow.training.state import State
+from tlflow.training.step_specs import InitialisationSpec
 from tlflow.training.stepper import Stepper
 from tlflow.training.timeline import Timeline
 
@@ -67,9 +67,9 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
         require_room(memory, config, dataset, ranks)
         _describe(config, programs, memory, ranks, observer)
 
-        state = State(programs)
+        state = programs.new_state()
         if manager and manager.checkpoint:
-            restore(state.model | state.optimizer, manager.checkpoint)
+            state.restore(manager.checkpoint)
         elif manager:
             initialise(state, factory, programs, observer)
         for block in state.blocks:
@@ -127,4 +127,4 @@ def initialise(state: State, factory: ProgramFactory, programs: Programs[Program
             program.bind(state.model | seed, threads=threads_for(config, program)).run()
         pretrained.read_into(state.model)
     pretrained.report_unused(observer)
-    start_copies(state.model | state.optimizer)
+    state.start_optimizer()

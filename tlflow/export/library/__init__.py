@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from tlflow import graph as g
 from tlflow.backends.cpu.emitting.linking import Assembler
 from tlflow.backends.cpu.targets import Target
@@ -24,11 +22,9 @@ from tlflow.export.library.layouts import relaid
 from tlflow.export.library.platforms import Linker, find_platform
 from tlflow.export.library.routines import Routine
 from tlflow.export.library.staging import Stager
-from tlflow.export.library.training import SEED, STEP, TrainingStep
+from tlflow.export.library.training import TrainingFunction
 from tlflow.export.library.winograd import with_fast_convolutions
 from tlflow.infer.trained import TrainedModel
-from tlflow.model.names import OPTIMIZER_ROLES
-from tlflow.training.state import restore
 
 _THREADS_HEADER = "tlflow_threads.h"
 _OWN_NAMES = ("train", "state", "tensors", "columns", "categories", "classes", "targets")
@@ -63,8 +59,10 @@ def build_library(trained: TrainedModel, settings: LibrarySettings) -> Library:
     methods = _checked_methods(settings.methods)
     stager = Stager(trained)
     if settings.trains:
-        step = TrainingStep(stager.factory, trained.run.preprocessing)
-        routines, arrays = _trainable(trained, stager, methods, step.routine())
+        training = TrainingFunction(stager.factory, trained.run.preprocessing)
+        tensors = training.evaluated() if trained.is_averaged else stager.model.tensors  # as `tlflow predict` does
+        routines = [*(stager.method(method, tensors) for method in methods), training.routine]
+        arrays = training.arrays(trained)
     else:
         routines, arrays = _constant(trained, stager, methods, cpu.target)
 
@@ -74,7 +72,7 @@ def build_library(trained: TrainedModel, settings: LibrarySettings) -> Library:
     if settings.trains:
         names = _public_names(trained, arrays)
         interface.add_state(names)
-        header.add_state({public: image.tensors[own] for public, own in names.items()}, step.learning_rate)
+        header.add_state({public: image.tensors[own] for public, own in names.items()}, training.learning_rate)
     for compiled in map(kernels.add, routines):
         interface.add_routine(compiled, settings.trains)
         header.add_routine(compiled.routine, settings.trains)
@@ -101,26 +99,6 @@ def _constant(
     functions = [with_fast_convolutions(routine.passes[0], weights) for routine in routines]
     functions, arrays = relaid(functions, weights, target)
     return [replace(routine, passes=[function]) for routine, function in zip(routines, functions)], arrays
-
-
-def _trainable(
-    trained: TrainedModel, stager: Stager, methods: Sequence[str], training: Routine
-) -> tuple[list[Routine], dict[str, g.Array]]:
-    """The methods read the weights' averages where the run kept them, as `tlflow predict` does."""
-    checkpoint = trained.checkpoint
-    inputs = training.passes[-1].inputs
-    optimizer = {name: x for name, x in inputs.items() if name.partition("/")[0] in OPTIMIZER_ROLES}
-    arrays = {name: np.zeros_like(array) for name, array in trained.arrays.items()}
-    arrays |= {name: np.zeros(g.concrete(x.shape), x.dtype.storage) for name, x in optimizer.items()}
-    restore(arrays, checkpoint)
-    arrays[STEP] = np.array(checkpoint.progress.step, np.int64)
-    arrays[SEED] = np.array(trained.run.config.train.seed, np.int64)
-
-    tensors = dict(stager.model.tensors)
-    for path, weight in tensors.items() if trained.is_averaged else ():
-        if average := optimizer.get(f"average/{path}"):
-            tensors[path] = g.cast(average(), weight.dtype)
-    return [*(stager.method(method, tensors) for method in methods), training], arrays
 
 
 def _public_names(trained: TrainedModel, arrays: Mapping[str, g.Array]) -> dict[str, str]:

@@ -1,0 +1,69 @@
+"""The trainer's programs. A spec is all that its builder sees, and only a miss in the cache imports the builders."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from tlflow.compiler import Build
+from tlflow.data import SplitSpec
+from tlflow.model import names
+from tlflow.model.spec import ModelSpec
+from tlflow.training.specs import ObjectiveSpec, OptimizerSpec
+
+if TYPE_CHECKING:
+    from tlflow.training.staging.phases import StagedStep
+
+
+@dataclass(frozen=True)
+class InitialisationSpec:
+    model: ModelSpec
+
+    def build(self) -> Build:
+        return self.model.staged.build(self.model.staged.initialisation)
+
+
+@dataclass(frozen=True)
+class StepGraphSpec:
+    """A whole step, or without an optimiser its gradient phase. It is staged once for all batch sizes."""
+
+    model: ModelSpec
+    data: SplitSpec
+    objective: ObjectiveSpec
+    optimizer: OptimizerSpec | None
+
+    @cached_property
+    def staged(self) -> StagedStep:
+        from tlflow.training.staging.phases import gradient_phase, whole_step
+
+        if self.optimizer is None:
+            return gradient_phase(self.model.staged, self.data, self.objective)
+        return whole_step(self.model.staged, self.data, self.objective, self.optimizer)
+
+
+@dataclass(frozen=True)
+class StepSpec:
+    graph: StepGraphSpec
+    rows: int | None  # of a batch, or None for any number
+
+    def build(self) -> Build:
+        function, state, (_, objective, gradients) = self.graph.staged
+        sizes = {names.BATCH: self.rows} if self.rows else {}
+        facts = {"learning": list(gradients), "figures": list(objective.totals), "logits": objective.logits}
+        return self.graph.model.staged.build(function, sizes, state=state, **facts)
+
+
+@dataclass(frozen=True)
+class UpdateSpec:
+    """The second phase of a step."""
+
+    model: ModelSpec
+    optimizer: OptimizerSpec
+    learning: tuple[str, ...]  # the paths that have a gradient
+    figures: tuple[str, ...]
+
+    def build(self) -> Build:
+        from tlflow.training.staging.phases import update_phase
+
+        return update_phase(self.model.staged, self.optimizer, self.learning, self.figures)
