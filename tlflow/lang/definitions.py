@@ -6,15 +6,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from tlflow.base.dependencies import Dependencies
 from tlflow.base.errors import Place
+from tlflow.lang.syntax import tree
+from tlflow.lang.syntax.notes import Contract, Variable
 from tlflow.lang.types import UNIT, Type, TypeParameter
-
-if TYPE_CHECKING:
-    from tlflow.lang.checker.contracts import Contract
-    from tlflow.lang.syntax import tree
 
 
 class Struct:
@@ -53,17 +51,6 @@ class Variant(tuple[Any, ...]):
         return type(self) is type(other) and super().__eq__(other)
 
     __hash__ = tuple.__hash__
-
-
-@dataclass(eq=False)
-class Variable:
-    name: str
-    type: Type
-    declaration: tree.Syntax
-    serial: int  # tells it from others of its name
-    mutable: bool = False
-    shared: bool = False  # a closure assigns it, or it is at the top level and a function uses it
-    top_level: bool = False
 
 
 @dataclass(eq=False)

@@ -14,7 +14,6 @@ from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.lang.checker import load_program
 from tlflow.lang.checker.declarations import STANDARD_LIBRARY
 from tlflow.lang.definitions import Function, Program, Record, Struct
-from tlflow.lang.evaluation.dispatch import call_function
 from tlflow.lang.staging.layers import Layer
 from tlflow.lang.staging.session import define_top_level, evaluating
 from tlflow.lang.staging.settings import from_setting
@@ -183,7 +182,7 @@ class _Source:
     def _call(self, function: Function, values: list[Any], names: list[Any], own: Record | None = None) -> Any:
         g.current_stage().place = function.place
         try:
-            result = call_function(self._stager, function, values, names, own)
+            result = self._stager.call_function(function, values, names, own)
             lasting = result, values[: function.signature.is_method]
             self._stager.aliases.require_current(*(part for _, part in by_path(lasting)))
             return result

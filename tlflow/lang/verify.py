@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.checker import load_program
-from tlflow.lang.checker.contracts import Claim, Contract
 from tlflow.lang.checker.declarations import STANDARD_LIBRARY
 from tlflow.lang.definitions import Enum, Function, Record
 from tlflow.lang.diagnostics import Errors, Panic, TooLarge
-from tlflow.lang.evaluation.dispatch import call_function
 from tlflow.lang.staging.session import define_top_level, evaluating
 from tlflow.lang.staging.stager import Stager
 from tlflow.lang.syntax import tree
+from tlflow.lang.syntax.notes import Claim, Contract
 from tlflow.lang.types import FLOATS, INTEGERS, Type
 from tlflow.lang.values import SCALAR_CLASSES, Scalar, Tensor, by_path, type_name
 
@@ -125,7 +124,7 @@ class _Trial:
 
     def _call(self, function: Function, arguments: dict[str, Any]) -> Any:
         own = function.type_names["Self"].key if "Self" in function.type_names else None
-        return call_function(self.stager, function, [*arguments.values()], [*arguments], own)
+        return self.stager.call_function(function, [*arguments.values()], [*arguments], own)
 
     def _show(self, value: Any) -> str:
         if isinstance(value, Tensor):

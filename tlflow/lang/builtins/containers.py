@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tlflow.base.errors import TlflowError
 from tlflow.lang import scalars
 from tlflow.lang.builtins.table import Group
 from tlflow.lang.definitions import NONE, Err, Ok, Some, Variant
 from tlflow.lang.diagnostics import Panic
+from tlflow.lang.evaluation.evaluator import Evaluator
 from tlflow.lang.translation.frames import outside
 from tlflow.lang.values import hashable, map_tensors
-
-if TYPE_CHECKING:
-    from tlflow.lang.evaluation.evaluator import Evaluator
 
 vec = Group("Vec", raw=True)
 

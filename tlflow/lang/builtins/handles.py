@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +12,9 @@ from tlflow.backends.devices import device_problem
 from tlflow.base.errors import TlflowError
 from tlflow.lang.builtins.table import Group
 from tlflow.lang.definitions import Variant
+from tlflow.lang.evaluation.evaluator import Evaluator
 from tlflow.lang.values import NUMBER_NAMES, Tensor, type_name
 from tlflow.ops.common import fixed
-
-if TYPE_CHECKING:
-    from tlflow.lang.evaluation.evaluator import Evaluator
 
 create = Group("Create", raw=True)
 

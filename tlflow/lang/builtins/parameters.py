@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError, did_you_mean
 from tlflow.lang import weights
 from tlflow.lang.builtins.table import Draw, Group
+from tlflow.lang.evaluation.evaluator import Evaluator
 from tlflow.lang.values import Leaf, Tensor, tensors_by_path, type_name
 from tlflow.ops import arithmetic, creation
-
-if TYPE_CHECKING:
-    from tlflow.lang.evaluation.evaluator import Evaluator
 
 _ONLY_KEY = "tensor"
 _GRADIENT_LIMIT = 5

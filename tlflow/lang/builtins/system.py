@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +16,8 @@ from tlflow.lang.builtins.table import Group
 from tlflow.lang.builtins.text import formatted
 from tlflow.lang.definitions import Err, Ok
 from tlflow.lang.diagnostics import Panic
+from tlflow.lang.evaluation.evaluator import Evaluator
 from tlflow.lang.translation.frames import outside
-
-if TYPE_CHECKING:
-    from tlflow.lang.evaluation.evaluator import Evaluator
 
 system = Group("System", raw=True)
 

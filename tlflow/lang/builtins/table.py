@@ -36,11 +36,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-if TYPE_CHECKING:
-    from tlflow.graph import BatchRows, Node
-    from tlflow.lang.definitions import Signature
+from tlflow.graph import BatchRows, Node
+from tlflow.lang.builtins.signatures import read_signature
+from tlflow.lang.definitions import Signature
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
@@ -62,8 +62,6 @@ class Builtin:
 
     @cached_property
     def signature(self) -> Signature:
-        from tlflow.lang.builtins.signatures import read_signature
-
         return read_signature(self.declaration)
 
     @cached_property

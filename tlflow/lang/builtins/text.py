@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tlflow.base.errors import TlflowError
 from tlflow.lang.builtins.table import Group
+from tlflow.lang.evaluation.evaluator import Evaluator
 from tlflow.lang.translation.frames import outside
 from tlflow.lang.types import INTEGER_RANGES
 from tlflow.lang.values import Char
-
-if TYPE_CHECKING:
-    from tlflow.lang.evaluation.evaluator import Evaluator
 
 strings = Group("Strings", raw=True)
 

@@ -11,8 +11,9 @@ from tlflow.lang.builtins.signatures import match_arguments
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.checker.context import Context, callable_type, fits, implements, rule
 from tlflow.lang.checker.paths import find_path, instantiate, methods_of
-from tlflow.lang.definitions import OPTION, Function, Parameter, Record, Signature, Trait, Variable
+from tlflow.lang.definitions import OPTION, Function, Parameter, Record, Signature, Trait
 from tlflow.lang.syntax import tree
+from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.types import NUMBER, UNKNOWN, Hole, Type, TypeParameter, is_open, substitute, unify
 
 _RESIZING = {"push", "pop", "insert", "remove", "clear", "extend"}

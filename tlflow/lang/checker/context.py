@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from tlflow.lang.checker.declarations import Loader
-from tlflow.lang.definitions import Module, Variable
+from tlflow.lang.definitions import Module
 from tlflow.lang.syntax import tree
+from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.types import FLOATS, IGNORED, INTEGERS, NUMBER, NUMBERS, Hole, Type, TypeParameter, is_open, unify
 
 Rule = TypeVar("Rule", bound=Callable[..., Type])

@@ -3,45 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 
-from tlflow.base.errors import Place
 from tlflow.lang.checker.context import Context
 from tlflow.lang.checker.declarations import ALIASES
-from tlflow.lang.definitions import Record, Variable
+from tlflow.lang.definitions import Record
 from tlflow.lang.syntax import tree
+from tlflow.lang.syntax.notes import EACH, Claim, Contract, Solution
 from tlflow.lang.types import ELEMENTS, I64, INTEGERS
-
-EACH = -1  # in a route: every element of a Vec, or the value of an Option
-
-
-@dataclass(eq=False)
-class Claim:
-    """What one `Tensor<...>` states."""
-
-    subject: int  # which of the annotated values it is about
-    route: tuple[int, ...]  # from that value, through tuples, to the tensor
-    title: str  # the subject, in a message
-    place: Place
-    element: str | None
-    rank: int | None
-    sizes: list[tree.Expression | None] | None  # None for `_`
-
-
-@dataclass
-class Solution:
-    """A size variable, and the size that gives its value."""
-
-    variable: Variable
-    claim: Claim
-    axis: int
-
-
-@dataclass
-class Contract:
-    claims: list[Claim]
-    fields: dict[Variable, int] = field(default_factory=dict)  # names that stand for fields of `self`, by position
-    solutions: list[Solution] = field(default_factory=list)
 
 
 def make_contract(

@@ -7,8 +7,9 @@ from tlflow.lang.checker.context import Context, callable_type, rule
 from tlflow.lang.checker.contracts import make_contract
 from tlflow.lang.checker.declarations import ALIASES
 from tlflow.lang.checker.paths import find_path, instantiate, methods_of
-from tlflow.lang.definitions import OPTION, RESULT, Function, Record, Variable
+from tlflow.lang.definitions import OPTION, RESULT, Function, Record
 from tlflow.lang.syntax import tree
+from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.types import (
     BOOL,
     CHAR,

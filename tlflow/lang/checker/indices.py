@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from tlflow.lang.checker.context import Context, rule
 from tlflow.lang.checker.expressions import check_condition
-from tlflow.lang.definitions import Variable
 from tlflow.lang.syntax import tree
+from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.types import F32, I64, NUMBER, RANGE, TENSOR, Type
 
 

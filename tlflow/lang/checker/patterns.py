@@ -8,7 +8,7 @@ from typing import Any
 from tlflow.base.errors import did_you_mean
 from tlflow.lang.checker.context import Context
 from tlflow.lang.checker.paths import find_path, instantiate
-from tlflow.lang.definitions import OPTION, Record
+from tlflow.lang.definitions import NONE, Record
 from tlflow.lang.syntax import tree
 from tlflow.lang.types import UNKNOWN, Hole, Type, unify
 
@@ -20,9 +20,8 @@ def check_pattern(context: Context, pattern: tree.Pattern, subject: Type) -> Non
     kind, parts = subject, []
     match pattern:
         case tree.Binding(name=name):
-            if name == "None":
-                pattern.variant = record = OPTION.variants[name]
-                kind = instantiate(record)[0]
+            if pattern.is_none:
+                kind = instantiate(NONE.record)[0]
             elif name != "_":
                 pattern.variable = context.declare(name, subject, pattern, pattern.mutable)
                 enum = subject.known().definition
@@ -100,7 +99,7 @@ def _head(pattern: tree.Pattern | None) -> tuple[Any, Row]:
     """What a pattern requires of the value itself, if anything, and the patterns for the value's parts."""
     match pattern:
         case tree.Binding():
-            return pattern.variant, []
+            return (NONE.record if pattern.is_none else None), []
         case tree.LiteralPattern(literal=tree.Literal(value=value)):
             return (str(value).lower() if isinstance(value, bool) else pattern), []
         case tree.TuplePattern():

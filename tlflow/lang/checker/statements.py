@@ -9,8 +9,9 @@ from tlflow.lang.checker.context import Context, fits, rule
 from tlflow.lang.checker.contracts import make_contract
 from tlflow.lang.checker.expressions import check_condition, operation_type
 from tlflow.lang.checker.patterns import check_pattern, uncovered
-from tlflow.lang.definitions import Record, Variable
+from tlflow.lang.definitions import Record
 from tlflow.lang.syntax import tree
+from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.types import (
     I64,
     IGNORED,

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tlflow import graph as g
 from tlflow.base.errors import Place, TlflowError
-from tlflow.lang.checker.contracts import EACH, Claim
-from tlflow.lang.evaluation.tensor_calls import as_size, as_tensor
+from tlflow.lang.evaluation.evaluator import Evaluator
+from tlflow.lang.evaluation.tensors import as_tensor
+from tlflow.lang.syntax.notes import EACH, Claim
 from tlflow.lang.translation.frames import current_place
 from tlflow.lang.values import Rows, Tensor
-
-if TYPE_CHECKING:
-    from tlflow.lang.evaluation.evaluator import Evaluator
 
 _LONGEST_SEARCH = 1 << 16
 
@@ -85,9 +83,7 @@ class Contracts:
         for tensor in _tensors(value, claim.route):
             for found, wanted in zip(tensor.shape, sizes):
                 if wanted is not None and found != wanted:
-                    self._unify(
-                        tensor, claim, sizes, g.same_size(found, as_size(self._evaluator, wanted)), of_arguments
-                    )
+                    self._unify(tensor, claim, sizes, g.same_size(found, self._evaluator.as_size(wanted)), of_arguments)
 
     def _unify(self, tensor: Tensor, claim: Claim, sizes: Sequence[Any], same: g.Condition, of_arguments: bool) -> None:
         wanted = f"[{', '.join('_' if size is None else str(size) for size in sizes)}]"

@@ -1,22 +1,23 @@
-"""Calls and fields that the static types left open, found by the type of a value."""
+"""Calling a program's functions and the builtins. What the static types left open is found by a value's type."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.lang.builtins import builtin_table, receiver_families
 from tlflow.lang.builtins.signatures import match_arguments
 from tlflow.lang.builtins.table import Builtin
-from tlflow.lang.definitions import OPTION, Function, Parameter, Struct, Variant
+from tlflow.lang.definitions import OPTION, Function, Parameter, Program, Struct, Variant
+from tlflow.lang.evaluation.contracts import Contracts
+from tlflow.lang.evaluation.evaluator import Evaluator
+from tlflow.lang.evaluation.tensor_calls import call_tensor_builtin
+from tlflow.lang.translation.linker import Linker
 from tlflow.lang.translation.writer import local_name
 from tlflow.lang.types import FLOATS, INTEGERS, NUMBERS, Type, TypeParameter
 from tlflow.lang.values import NUMBER_NAMES, BoundMethod, type_key, type_name
-
-if TYPE_CHECKING:
-    from tlflow.lang.evaluation.evaluator import Evaluator
 
 Names = Sequence[str | None]
 
@@ -33,63 +34,87 @@ _ACCEPTED: dict[str, Sequence[str]] = {
 }
 
 
-def accepts(kind: Type, value: Any) -> bool:
-    """Whether a value can be passed as this type, judged by its outermost part."""
-    if kind.name == "_" or isinstance(kind.definition, TypeParameter):
-        return True
-    return type_key(value) in _ACCEPTED.get(kind.name, (kind.key,))
+class ProgramEvaluator(Evaluator):
+    """Adds a program's functions to the operations on values. `Stager` and `Runner` complete it."""
 
+    def __init__(self, program: Program, staged: bool) -> None:
+        super().__init__()
+        self.program = program
+        self.linker = Linker(program, self, staged)
+        self.contracts = Contracts(self)
 
-def call_function(evaluator: Evaluator, function: Function, arguments: Sequence[Any], names: Names, own: Any) -> Any:
-    """`own` is the key of the type that `Self` stands for."""
-    parameters, keywords = function.signature.parameters, {}
-    for slot, value in zip(match_arguments(function.name, parameters, names), arguments):
-        keywords[local_name(function.syntax.parameters[slot].variable)] = _passed(evaluator, parameters[slot], value)
-    if function.signature.generics:
-        keywords["types"] = {"Self": own}
-    receiver = [keywords.pop(next(iter(keywords)))] if function.signature.is_method else []
-    return evaluator.enter(function, evaluator.linker.function(function), *receiver, **keywords)
+    def enter(self, function: Function, code: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        return code(*arguments, **keywords)
 
+    def call(self, builtin: Builtin, *arguments: Any) -> Any:
+        if not builtin.group.raw:
+            return call_tensor_builtin(self, builtin, arguments)
+        return self.implementation(builtin)(*arguments)
 
-def _passed(evaluator: Evaluator, parameter: Parameter, value: Any) -> Any:
-    if parameter.type.name in NUMBERS:
-        return evaluator.convert(value, parameter.type.name)
-    if not accepts(parameter.type, value):
-        raise TlflowError(f"expected {parameter.type} for `{parameter.name}`, found {type_name(value)}")
-    return value
+    def implementation(self, builtin: Builtin) -> Callable[..., Any]:
+        """A builtin on TL's own values, ready to call."""
+        return functools.partial(builtin.implementation, self) if builtin.needs_evaluator else builtin.implementation
 
+    def call_function(self, function: Function, arguments: Sequence[Any], names: Names, own: Any) -> Any:
+        """`own` is the key of the type that `Self` stands for."""
+        parameters, keywords = function.signature.parameters, {}
+        for slot, value in zip(match_arguments(function.name, parameters, names), arguments):
+            keywords[local_name(function.syntax.parameters[slot].variable)] = _passed(self, parameters[slot], value)
+        if function.signature.generics:
+            keywords["types"] = {"Self": own}
+        receiver = [keywords.pop(next(iter(keywords)))] if function.signature.is_method else []
+        return self.enter(function, self.linker.function(function), *receiver, **keywords)
 
-def function_value(evaluator: Evaluator, function: Function, own: Any = None) -> Callable[..., Any]:
-    return lambda *arguments: call_function(evaluator, function, arguments, [None] * len(arguments), own)
+    def function_value(self, function: Function, own: Any = None) -> Callable[..., Any]:
+        return lambda *arguments: self.call_function(function, arguments, [None] * len(arguments), own)
 
+    def call_method(self, name: str, arguments: list[Any], names: Names) -> Any:
+        receiver = arguments[0]
+        key = type_key(receiver)
+        if method := self.program.methods.get(key, {}).get(name):
+            return self.call_function(method, arguments, [None, *names], key)
+        if isinstance(receiver, Struct) and name in receiver.record.fields:
+            return self.member(receiver, name)(*arguments[1:])
+        overloads = _builtin_methods(key, name)
+        if not overloads and key in INTEGERS and (overloads := _builtin_methods("f32", name)):
+            arguments = [self.convert(receiver, "f32"), *arguments[1:]]
+        if not overloads:
+            raise TlflowError(f"`{type_name(receiver)}` has no method `{name}`")
+        for builtin in overloads:
+            try:
+                filled = _fill(self, builtin, arguments, [None, *names])
+            except TlflowError:
+                if len(overloads) == 1:
+                    raise
+            else:
+                return self.call(builtin, *filled)
+        raise TlflowError(f"these arguments fit no form of `{name}`", notes=[one.declaration for one in overloads])
 
-def call_method(evaluator: Evaluator, name: str, arguments: list[Any], names: Names) -> Any:
-    receiver = arguments[0]
-    key = type_key(receiver)
-    if method := evaluator.program.methods.get(key, {}).get(name):
-        return call_function(evaluator, method, arguments, [None, *names], key)
-    if isinstance(receiver, Struct) and name in receiver.record.fields:
-        return member(evaluator, receiver, name)(*arguments[1:])
-    overloads = _builtin_methods(key, name)
-    if not overloads and key in INTEGERS and (overloads := _builtin_methods("f32", name)):
-        arguments = [evaluator.convert(receiver, "f32"), *arguments[1:]]
-    if not overloads:
-        raise TlflowError(f"`{type_name(receiver)}` has no method `{name}`")
-    for builtin in overloads:
-        try:
-            filled = _fill(evaluator, builtin, arguments, [None, *names])
-        except TlflowError:
-            if len(overloads) == 1:
-                raise
-        else:
-            return evaluator.call(builtin, *filled)
-    raise TlflowError(f"these arguments fit no form of `{name}`", notes=[one.declaration for one in overloads])
+    def call_associated(self, owner: Any, name: str, arguments: list[Any], names: Names) -> Any:
+        """`T::name(...)`, where `owner` is the key of the type that `T` stands for, if that is known."""
+        owner = type_key(arguments[0]) if owner is None and arguments else owner
+        function = self.program.methods.get(owner, {}).get(name)
+        if function is None:
+            raise TlflowError(f"cannot tell which type's `{name}` this calls; state the type arguments")
+        return self.call_function(function, arguments, names, owner)
+
+    def member(self, owner: Any, name: str) -> Any:
+        key = type_key(owner)
+        if name not in getattr(key, "fields", ()) and (method := self.program.methods.get(key, {}).get(name)):
+            return BoundMethod(owner, self.function_value(method, key))
+        return owner[_position(owner, name)]
+
+    def set_member(self, new: Any, owner: Any, name: str) -> None:
+        owner[_position(owner, name)] = new
+
+    def method_table(self, name: str) -> MethodTable:
+        return MethodTable(self, name)
 
 
 class MethodTable(dict[type, Callable[..., Any]]):
     """For one call, whose arguments the checker has seen to: what to call for each class of receiver."""
 
-    def __init__(self, evaluator: Evaluator, name: str) -> None:
+    def __init__(self, evaluator: ProgramEvaluator, name: str) -> None:
         self._evaluator, self._name = evaluator, name
 
     def __missing__(self, cls: type) -> Callable[..., Any]:
@@ -102,14 +127,29 @@ class MethodTable(dict[type, Callable[..., Any]]):
             found = evaluator.linker.function(method)
             found = functools.partial(found, types={"Self": key}) if method.signature.generics else found
         elif len(builtins) == 1 and len(builtins[0].signature.parameters) == 1:
-            found = evaluator.linker.implementation(builtins[0])
+            found = evaluator.implementation(builtins[0])
         else:
             found = self._in_general
         self[cls] = found
         return found
 
     def _in_general(self, *arguments: Any) -> Any:
-        return call_method(self._evaluator, self._name, [*arguments], [None] * (len(arguments) - 1))
+        return self._evaluator.call_method(self._name, [*arguments], [None] * (len(arguments) - 1))
+
+
+def _accepts(kind: Type, value: Any) -> bool:
+    """Whether a value can be passed as this type, judged by its outermost part."""
+    if kind.name == "_" or isinstance(kind.definition, TypeParameter):
+        return True
+    return type_key(value) in _ACCEPTED.get(kind.name, (kind.key,))
+
+
+def _passed(evaluator: Evaluator, parameter: Parameter, value: Any) -> Any:
+    if parameter.type.name in NUMBERS:
+        return evaluator.convert(value, parameter.type.name)
+    if not _accepts(parameter.type, value):
+        raise TlflowError(f"expected {parameter.type} for `{parameter.name}`, found {type_name(value)}")
+    return value
 
 
 @functools.cache
@@ -133,26 +173,10 @@ def _fill(evaluator: Evaluator, builtin: Builtin, arguments: list[Any], names: N
     return filled
 
 
-def call_associated(evaluator: Evaluator, owner: Any, name: str, arguments: list[Any], names: Names) -> Any:
-    """`T::name(...)`, where `owner` is the key of the type that `T` stands for, if that is known."""
-    owner = type_key(arguments[0]) if owner is None and arguments else owner
-    function = evaluator.program.methods.get(owner, {}).get(name)
-    if function is None:
-        raise TlflowError(f"cannot tell which type's `{name}` this calls; state the type arguments")
-    return call_function(evaluator, function, arguments, names, owner)
-
-
-def position(owner: Any, name: str) -> int:
+def _position(owner: Any, name: str) -> int:
     fields = list(owner.record.fields) if isinstance(owner, Struct) else []
     if isinstance(owner, tuple) and not isinstance(owner, Variant):
         fields = [*map(str, range(len(owner)))]
     if name not in fields:
         raise TlflowError(f"`{type_name(owner)}` has no field `{name}`{did_you_mean(name, fields)}")
     return fields.index(name)
-
-
-def member(evaluator: Evaluator, owner: Any, name: str) -> Any:
-    key = type_key(owner)
-    if name not in getattr(key, "fields", ()) and (method := evaluator.program.methods.get(key, {}).get(name)):
-        return BoundMethod(owner, function_value(evaluator, method, key))
-    return owner[position(owner, name)]

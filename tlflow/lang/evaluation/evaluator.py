@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import weakref
 from abc import ABC, abstractmethod
@@ -13,18 +12,15 @@ from typing import Any
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.base.errors import TlflowError
+from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang import display, scalars
-from tlflow.lang.builtins.table import Builtin
-from tlflow.lang.definitions import Function, Program, Struct
+from tlflow.lang.definitions import Struct
 from tlflow.lang.diagnostics import Panic
-from tlflow.lang.evaluation import dispatch, literals
-from tlflow.lang.evaluation.contracts import Contracts
-from tlflow.lang.evaluation.tensor_calls import as_size, as_tensor, call_tensor_builtin, stack
+from tlflow.lang.evaluation import literals
+from tlflow.lang.evaluation.tensors import as_tensor, stack
 from tlflow.lang.syntax import tree
 from tlflow.lang.translation.frames import outside
-from tlflow.lang.translation.linker import Linker
-from tlflow.lang.values import Leaf, Span, Tensor, hashable, map_tensors, type_name
+from tlflow.lang.values import Leaf, Scalar, Span, Tensor, hashable, map_tensors, type_name
 from tlflow.ops import arithmetic, creation
 
 
@@ -57,7 +53,7 @@ def _same(x: g.Node) -> g.Node:
 
 
 def _fitted(new: g.Node, shape: g.Shape, dtype: g.DType) -> g.Node:
-    if new.dtype.is_float > dtype.is_float or new.dtype.is_complex > dtype.is_complex:
+    if (new.dtype.is_float and not dtype.is_float) or (new.dtype.is_complex and not dtype.is_complex):
         raise TlflowError(f"an update in place cannot turn a tensor of {dtype} into one of {new.dtype}")
     if new.rank != len(shape) and new.count == 1 == g.product(shape):
         new = g.reshape(new, shape)
@@ -68,10 +64,7 @@ class Evaluator(ABC):
     is_strict_about_rank: bool
     step: Any
 
-    def __init__(self, program: Program, staged: bool) -> None:
-        self.program = program
-        self.linker = Linker(self, staged)
-        self.contracts = Contracts(self)
+    def __init__(self) -> None:
         self.registry: dict[str, Tensor] = {}
         self.leaves: weakref.WeakSet[Leaf] = weakref.WeakSet()  # those that may have a gradient
         self._warned: set[Any] = set()
@@ -145,34 +138,6 @@ class Evaluator(ABC):
     @abstractmethod
     def input_file(self, path: str) -> Path: ...
 
-    # Calls
-
-    def enter(self, function: Function, code: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        return code(*arguments, **keywords)
-
-    def call(self, builtin: Builtin, *arguments: Any) -> Any:
-        if not builtin.group.raw:
-            return call_tensor_builtin(self, builtin, arguments)
-        return self.implementation(builtin)(*arguments)
-
-    def implementation(self, builtin: Builtin) -> Callable[..., Any]:
-        """A builtin on TL's own values, ready to call."""
-        return functools.partial(builtin.implementation, self) if builtin.needs_evaluator else builtin.implementation
-
-    call_method = dispatch.call_method
-    call_associated = dispatch.call_associated
-    function_value = dispatch.function_value
-    member = dispatch.member
-
-    def method_table(self, name: str) -> dispatch.MethodTable:
-        return dispatch.MethodTable(self, name)
-
-    def set_member(self, new: Any, owner: Any, name: str) -> None:
-        owner[dispatch.position(owner, name)] = new
-
-    def with_part(self, group: tuple[Any, ...], at: int, new: Any) -> tuple[Any, ...]:
-        return (*group[:at], new, *group[at + 1 :])
-
     # Operators
 
     def binary(self, symbol: str, a: Any, b: Any) -> Any:
@@ -215,8 +180,11 @@ class Evaluator(ABC):
 
     # Containers
 
+    def with_part(self, group: tuple[Any, ...], at: int, new: Any) -> tuple[Any, ...]:
+        return (*group[:at], new, *group[at + 1 :])
+
     def span(self, start: Any, stop: Any) -> range | Span:
-        first, end = as_size(self, start), as_size(self, stop)
+        first, end = self.as_size(start), self.as_size(stop)
         return range(first, end) if isinstance(first, int) and isinstance(end, int) else Span(first, end)
 
     def iterate(self, source: Any) -> Iterable[Any]:
@@ -275,10 +243,20 @@ class Evaluator(ABC):
 
     # Tensors
 
-    brackets = literals.brackets
+    def brackets(self, parts: list[Any], element: str | None) -> Any:
+        """`element` is the type that an annotation asks for."""
+        if flat := literals.flatten(parts, element):
+            return self.from_scalars(*flat)
+        rows = [self.brackets(part, element) if type(part) is list else self.operand(part) for part in parts]
+        return self.compute(literals.stack_operands, *rows)
 
     def from_scalars(self, values: list[Any], shape: tuple[int, ...], dtype: g.DType) -> Tensor:
         return self.from_array(np.array(values).reshape(shape), dtype)
+
+    def as_size(self, value: Any) -> g.Dim:
+        if isinstance(value, Scalar):
+            raise NotStatic("a size cannot depend on a tensor's elements", value)
+        return int(value) if isinstance(value, int) else self.convert(value, "i64")
 
     def size(self, size: g.Dim) -> g.Dim:
         """The simplest form of a size."""
@@ -291,7 +269,7 @@ class Evaluator(ABC):
             value = self.elements(value).reshape(-1).tolist()
         if type(value) is not list:
             raise TlflowError(f"expected a shape such as [2, 3], found {type_name(value)}")
-        return tuple([size if type(size) is int else as_size(self, size) for size in value])
+        return tuple([size if type(size) is int else self.as_size(size) for size in value])
 
     def reshaped(self, tensor: Tensor, shape: g.Shape) -> Any:
         return self.compute(g.reshape, tensor, shape)
@@ -333,7 +311,7 @@ class Evaluator(ABC):
         return tensor
 
     def gradient(self, tensor: Tensor) -> Tensor:
-        """It may be differentiated in its turn."""
+        """The result may itself be differentiated."""
         if isinstance(leaf := tensor.history, Leaf) and leaf.gradient:
             return Tensor(leaf.gradient.value, leaf.gradient.history)
         zeros: Tensor = self.compute(creation.full, tensor.shape, 0, tensor.dtype)

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tlflow import graph as g
 from tlflow.base.errors import TlflowError
-from tlflow.lang.evaluation.tensor_calls import stack, within_limits
+from tlflow.lang.evaluation.tensors import stack, within_limits
 from tlflow.lang.types import NUMBERS
 from tlflow.lang.values import NUMBER_NAMES, Tensor, type_key, type_name
 
-if TYPE_CHECKING:
-    from tlflow.lang.evaluation.evaluator import Evaluator
 
-
-def brackets(evaluator: Evaluator, parts: list[Any], element: str | None) -> Any:
-    """`element` is the type that an annotation asks for."""
+def flatten(parts: list[Any], element: str | None) -> tuple[list[Any], tuple[int, ...], g.DType] | None:
+    """The scalars in nested lists, with their shape and element type. None if there are tensors among them."""
     shape, flat, kinds = [len(parts)], parts, set(map(type, parts))
     while kinds == {list}:
         if len(lengths := set(map(len, flat))) > 1:
@@ -25,8 +22,7 @@ def brackets(evaluator: Evaluator, parts: list[Any], element: str | None) -> Any
         flat = [inner for row in flat for inner in row]
         kinds = set(map(type, flat))
     if Tensor in kinds:
-        rows = [brackets(evaluator, part, element) if type(part) is list else evaluator.operand(part) for part in parts]
-        return evaluator.compute(_stack_operands, *rows)
+        return None
     if list in kinds:
         raise TlflowError("a tensor cannot have both numbers and rows side by side")
     names = {NUMBER_NAMES[kind] for kind in kinds} if kinds <= NUMBER_NAMES.keys() else set(map(type_key, flat))
@@ -35,7 +31,7 @@ def brackets(evaluator: Evaluator, parts: list[Any], element: str | None) -> Any
         raise TlflowError(f"a tensor's elements are numbers, not {type_name(stranger)}")
     if len(shape) > 2:
         within_limits(tuple(shape))
-    return evaluator.from_scalars(flat, tuple(shape), _element_type(frozenset(names), element))
+    return flat, tuple(shape), _element_type(frozenset(names), element)
 
 
 @functools.cache
@@ -44,5 +40,5 @@ def _element_type(names: frozenset[str], stated: str | None) -> g.DType:
     return g.DType[stated] if stated and (g.DType[stated].is_float or not own.is_float) else own
 
 
-def _stack_operands(*parts: g.Operand) -> g.Node:
+def stack_operands(*parts: g.Operand) -> g.Node:
     return stack([*map(g.as_node, parts)])

@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
-from tlflow import graph as g
-from tlflow.base.errors import NotStatic, TlflowError
-from tlflow.lang import limits
+from tlflow.base.errors import NotStatic
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import OPTION, Variant
-from tlflow.lang.diagnostics import TooLarge
+from tlflow.lang.evaluation.evaluator import Evaluator
+from tlflow.lang.evaluation.tensors import as_tensor
 from tlflow.lang.types import Type
-from tlflow.lang.values import SYMBOLIC, Rows, Scalar, Tensor, type_name
+from tlflow.lang.values import SYMBOLIC, Tensor
 
-if TYPE_CHECKING:
-    from tlflow.lang.evaluation.evaluator import Evaluator
-
-Converter = Callable[["Evaluator", Any], Any]
+Converter = Callable[[Evaluator, Any], Any]
 
 
 def call_tensor_builtin(evaluator: Evaluator, builtin: Builtin, arguments: tuple[Any, ...]) -> Any:
@@ -50,20 +46,6 @@ def _converter(kind: Type) -> Converter:
     return _CONVERTERS[kind.name]
 
 
-def as_tensor(value: Any) -> Tensor:
-    if type(value) is Tensor:
-        return value
-    if isinstance(value, Rows):
-        raise NotStatic("this Vec's length is symbolic, so it can only be stacked or subscripted", value)
-    raise TlflowError(f"expected Tensor, found {type_name(value)}")
-
-
-def as_size(evaluator: Evaluator, value: Any) -> g.Dim:
-    if isinstance(value, Scalar):
-        raise NotStatic("a size cannot depend on a tensor's elements", value)
-    return int(value) if isinstance(value, int) else evaluator.convert(value, "i64")
-
-
 def _as_float(evaluator: Evaluator, value: Any) -> float:
     if isinstance(value, SYMBOLIC):
         raise NotStatic("this setting must be known before the model runs", value)
@@ -72,7 +54,7 @@ def _as_float(evaluator: Evaluator, value: Any) -> float:
 
 _CONVERTERS: dict[str, Converter] = {
     "Tensor": lambda evaluator, value: as_tensor(value),
-    "i64": as_size,
+    "i64": Evaluator.as_size,
     "f32": _as_float,
     "f64": _as_float,
     "bool": lambda evaluator, value: evaluator.truth(value),
@@ -83,32 +65,3 @@ _CONVERTERS: dict[str, Converter] = {
     "Stacked": lambda evaluator, value: value if type(value) is Tensor else evaluator.stack(value),
     "Semiring": lambda evaluator, value: value.record.name,
 }
-
-
-def stack(parts: list[g.Node]) -> g.Node:
-    if not parts:
-        raise TlflowError("there are no tensors to stack")
-    rows = [g.expect_shape(part, parts[0].shape, "each tensor of a stack") for part in parts]
-    return g.concat([g.reshape(row, (1, *row.shape)) for row in rows])
-
-
-def is_tracked(result: g.Node, tracked: Collection[g.Node], since: int = 0) -> bool:
-    """Whether a gradient can flow from a result, which was built since then, to one of these operands."""
-
-    def blocks(node: g.Node) -> bool:
-        return not node.dtype.is_float or (isinstance(node.op, g.Composite) and node.op.name == "stop_gradient")
-
-    def is_end(node: g.Node) -> bool:
-        return node.serial < since or blocks(node)
-
-    return bool(tracked) and any(node in tracked for node in g.topological([result], is_end))
-
-
-@functools.lru_cache(maxsize=1024)
-def within_limits(shape: g.Shape) -> None:
-    if len(shape) > limits.RANK:
-        raise TooLarge(f"a tensor may have at most {limits.RANK} axes, and this one has {len(shape)}")
-    if g.bounds(g.product(g.largest(size, 1) for size in shape))[0] > limits.ELEMENTS:
-        raise TooLarge(
-            f"a tensor may have at most {limits.ELEMENTS:,} elements, and this one is {g.format_shape(shape)}"
-        )

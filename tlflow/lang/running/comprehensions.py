@@ -12,7 +12,7 @@ from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.definitions import Struct
 from tlflow.lang.diagnostics import TooLarge
-from tlflow.lang.evaluation.tensor_calls import within_limits
+from tlflow.lang.evaluation.tensors import within_limits
 from tlflow.lang.followed import FOLLOWED_NAMES, plain
 from tlflow.lang.running.provisional import DROPPED
 from tlflow.lang.staging.comprehensions import Extent

@@ -17,7 +17,8 @@ from tlflow.lang import display, scalars
 from tlflow.lang.builtins.numbers import ON_NODES
 from tlflow.lang.builtins.table import Builtin, Draw
 from tlflow.lang.definitions import Program
-from tlflow.lang.evaluation.evaluator import OPERATORS, Evaluator
+from tlflow.lang.evaluation.dispatch import ProgramEvaluator
+from tlflow.lang.evaluation.evaluator import OPERATORS
 from tlflow.lang.evaluation.tensor_calls import call_tensor_builtin
 from tlflow.lang.followed import FOLLOWED_NAMES
 from tlflow.lang.running import doubts
@@ -60,7 +61,7 @@ def _names_used(program: Program) -> set[str]:
     return names
 
 
-class Runner(Evaluator):
+class Runner(ProgramEvaluator):
     is_strict_about_rank = False
 
     def __init__(self, program: Program, arguments: Sequence[str] = (), seed: int = 0) -> None:

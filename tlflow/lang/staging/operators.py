@@ -8,14 +8,15 @@ from typing import Any
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic
 from tlflow.lang.definitions import Struct
-from tlflow.lang.evaluation.evaluator import OPERATORS, Evaluator
+from tlflow.lang.evaluation.dispatch import ProgramEvaluator
+from tlflow.lang.evaluation.evaluator import OPERATORS
 from tlflow.lang.staging import comprehensions, symbolic
 from tlflow.lang.staging.symbolic import is_size, node_of
 from tlflow.lang.types import FLOATS
 from tlflow.lang.values import SYMBOLIC, Scalar, Tensor, by_path, type_key
 
 
-class SymbolicEvaluator(Evaluator):
+class SymbolicEvaluator(ProgramEvaluator):
     @abstractmethod
     def stage(self) -> g.Stage: ...
 

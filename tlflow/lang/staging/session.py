@@ -9,10 +9,11 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.lang import limits
-from tlflow.lang.definitions import Module, Variable
+from tlflow.lang.definitions import Module
 from tlflow.lang.diagnostics import deep_recursion
 from tlflow.lang.staging.stager import Stager
 from tlflow.lang.syntax import tree
+from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.translation.frames import reporting
 
 

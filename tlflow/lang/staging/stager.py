@@ -18,7 +18,7 @@ from tlflow.lang import display, inputs, limits
 from tlflow.lang.builtins.table import Builtin, Draw
 from tlflow.lang.definitions import Function, Program
 from tlflow.lang.diagnostics import TooLarge
-from tlflow.lang.evaluation.tensor_calls import as_tensor, is_tracked, within_limits
+from tlflow.lang.evaluation.tensors import as_tensor, is_tracked, within_limits
 from tlflow.lang.staging import branches, comprehensions, loops, subscripts
 from tlflow.lang.staging.aliases import Aliases
 from tlflow.lang.staging.calls import call_on_unknowns

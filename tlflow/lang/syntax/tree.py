@@ -2,63 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar, dataclass_transform
+from dataclasses import field
+from typing import Any
 
-from tlflow.base.errors import Place
-
-if TYPE_CHECKING:
-    from tlflow.lang.checker.contracts import Contract
-    from tlflow.lang.definitions import Record, Variable
-    from tlflow.lang.types import Type
-
-_Class = TypeVar("_Class", bound=type)
-
-
-@dataclass_transform(eq_default=False, field_specifiers=(field,))
-def _syntax(cls: _Class) -> _Class:
-    return dataclass(eq=False, repr=False)(cls)  # type: ignore[return-value]
-
-
-@_syntax
-class Syntax:
-    place: Place
-
-    def children(self) -> Iterator[Syntax]:
-        names: tuple[str, ...] = self.__match_args__
-        for name in names[1:]:  # what the parser gave, without the checker's notes
-            value = getattr(self, name)
-            for part in value if isinstance(value, list) else (value,):
-                if isinstance(part, Syntax):
-                    yield part
-
-    def walk(self) -> Iterator[Syntax]:
-        """This node and all below it, in source order."""
-        pending = [self]
-        while pending:
-            node = pending.pop()
-            yield node
-            pending.extend(reversed(list(node.children())))
-
-
-class Expression(Syntax):
-    """Statements are expressions too, whose value is `()`."""
-
-    type: Type
-    converted: Type | None = None  # the type that the value takes where it is used, if that needs work
-
+from tlflow.lang.syntax.base import Expression as Expression
+from tlflow.lang.syntax.base import Syntax as Syntax
+from tlflow.lang.syntax.base import syntax_node
+from tlflow.lang.syntax.notes import Contract, Variable
+from tlflow.lang.types import Type
 
 # Types
 
 
-@_syntax
+@syntax_node
 class Segment(Syntax):
     name: str
     arguments: list[Syntax]  # types; for a tensor also a rank or its `Sizes`
 
 
-@_syntax
+@syntax_node
 class Path(Expression):
     segments: list[Segment]
     meaning: Any = field(init=False, default=None)  # a variable, function, type or variant
@@ -68,23 +30,23 @@ class Path(Expression):
         return "::".join(segment.name for segment in self.segments)
 
 
-@_syntax
+@syntax_node
 class Sizes(Syntax):
     sizes: list[Expression]
 
 
-@_syntax
+@syntax_node
 class TupleType(Syntax):
     parts: list[Syntax]
 
 
-@_syntax
+@syntax_node
 class ArrayType(Syntax):
     element: Syntax
     length: Expression
 
 
-@_syntax
+@syntax_node
 class FunctionType(Syntax):
     parameters: list[Syntax]
     result: Syntax | None
@@ -93,70 +55,70 @@ class FunctionType(Syntax):
 # Expressions
 
 
-@_syntax
+@syntax_node
 class Literal(Expression):
     value: bool | int | float | str
     suffix: str = ""  # the type that it was written with, as in `1u8`; `Char` for a character
 
 
-@_syntax
+@syntax_node
 class Unary(Expression):
     operator: str
     operand: Expression
 
 
-@_syntax
+@syntax_node
 class Binary(Expression):
     operator: str
     left: Expression
     right: Expression
 
 
-@_syntax
+@syntax_node
 class Cast(Expression):
     operand: Expression
     target: Syntax
     element: str = field(init=False)  # the name of the type that the value, or each element, becomes
 
 
-@_syntax
+@syntax_node
 class Range(Expression):
     start: Expression
     stop: Expression
     inclusive: bool = False
 
 
-@_syntax
+@syntax_node
 class Tuple(Expression):
     parts: list[Expression]
 
 
-@_syntax
+@syntax_node
 class Brackets(Expression):
     """`[a, b]`: a tensor, or an array where one is expected."""
 
     parts: list[Expression]
 
 
-@_syntax
+@syntax_node
 class Repeat(Expression):
     value: Expression
     count: Expression
 
 
-@_syntax
+@syntax_node
 class Argument(Syntax):
     name: str | None
     value: Expression
 
 
-@_syntax
+@syntax_node
 class Construct(Expression):
     path: Path
     fields: list[Argument]
 
 
-@_syntax
+@syntax_node
 class Member(Expression):
     """`owner.name`: a field, a part of a tuple, or the method of a call."""
 
@@ -164,7 +126,7 @@ class Member(Expression):
     name: str
 
 
-@_syntax
+@syntax_node
 class Call(Expression):
     callee: Expression
     arguments: list[Argument]
@@ -173,18 +135,18 @@ class Call(Expression):
     type_arguments: dict[str, Type] = field(init=False, default_factory=dict)
 
 
-@_syntax
+@syntax_node
 class Index(Expression):
     owner: Expression
     subscripts: list[Expression]
 
 
-@_syntax
+@syntax_node
 class Propagate(Expression):
     operand: Expression
 
 
-@_syntax
+@syntax_node
 class Parameter(Syntax):
     name: str
     annotation: Syntax | None
@@ -192,7 +154,7 @@ class Parameter(Syntax):
     variable: Variable = field(init=False)
 
 
-@_syntax
+@syntax_node
 class Closure(Expression):
     parameters: list[Parameter]
     result: Syntax | None
@@ -200,7 +162,7 @@ class Closure(Expression):
     contract: Contract | None = field(init=False, default=None)
 
 
-@_syntax
+@syntax_node
 class Generator(Syntax):
     name: str
     source: Expression | None  # without one, the index takes its length from the tensors that it subscripts
@@ -208,7 +170,7 @@ class Generator(Syntax):
     subscripts: list[tuple[Expression, int]] = field(init=False, default_factory=list)  # those tensors, and the axes
 
 
-@_syntax
+@syntax_node
 class Comprehension(Expression):
     """Also the right side of `let c[i, k] = ...`."""
 
@@ -218,7 +180,7 @@ class Comprehension(Expression):
     body: Expression | None
 
 
-@_syntax
+@syntax_node
 class Aggregate(Expression):
     kind: str
     generator: Generator
@@ -233,33 +195,36 @@ class Pattern(Syntax):
     pass
 
 
-@_syntax
+@syntax_node
 class LiteralPattern(Pattern):
     literal: Literal
 
 
-@_syntax
+@syntax_node
 class Binding(Pattern):
-    """A name, or `_`. The checker may find that it names a variant, such as `None`."""
+    """A name, `_`, or `None`: the one variant that is written without its enum or any fields."""
 
     name: str
     mutable: bool = False
     variable: Variable | None = field(init=False, default=None)
-    variant: Record | None = field(init=False, default=None)
+
+    @property
+    def is_none(self) -> bool:
+        return self.name == "None"
 
 
-@_syntax
+@syntax_node
 class TuplePattern(Pattern):
     parts: list[Pattern]
 
 
-@_syntax
+@syntax_node
 class FieldPattern(Syntax):
     name: str  # a position, for `E::C(x)`
     pattern: Pattern
 
 
-@_syntax
+@syntax_node
 class RecordPattern(Pattern):
     """A variant or a struct, with patterns for its fields."""
 
@@ -268,7 +233,7 @@ class RecordPattern(Pattern):
     positional: bool = False
 
 
-@_syntax
+@syntax_node
 class Alternatives(Pattern):
     options: list[Pattern]
 
@@ -276,12 +241,12 @@ class Alternatives(Pattern):
 # Statements
 
 
-@_syntax
+@syntax_node
 class Block(Expression):
     statements: list[Expression]
 
 
-@_syntax
+@syntax_node
 class Let(Expression):
     pattern: Pattern
     annotation: Syntax | None
@@ -290,47 +255,47 @@ class Let(Expression):
     receiver: Variable | None = field(init=False, default=None)  # the `self` whose fields the contract may name
 
 
-@_syntax
+@syntax_node
 class Assign(Expression):
     operator: str  # empty for `=`, else the `+` of `+=`
     target: Expression
     value: Expression
 
 
-@_syntax
+@syntax_node
 class If(Expression):
     condition: Expression
     then: Expression
     otherwise: Expression | None
 
 
-@_syntax
+@syntax_node
 class Arm(Syntax):
     pattern: Pattern
     guard: Expression | None
     body: Expression
 
 
-@_syntax
+@syntax_node
 class Match(Expression):
     subject: Expression
     arms: list[Arm]
 
 
-@_syntax
+@syntax_node
 class While(Expression):
     condition: Expression | None  # none for `loop`
     body: Expression
 
 
-@_syntax
+@syntax_node
 class For(Expression):
     pattern: Pattern
     source: Expression
     body: Expression
 
 
-@_syntax
+@syntax_node
 class Jump(Expression):
     keyword: str  # `return`, `break` or `continue`
     value: Expression | None = None
@@ -339,13 +304,13 @@ class Jump(Expression):
 # Items
 
 
-@_syntax
+@syntax_node
 class Generic(Syntax):
     name: str
     bounds: list[Syntax]
 
 
-@_syntax
+@syntax_node
 class Function(Syntax):
     name: str
     generics: list[Generic]  # with those of its `where`
@@ -354,21 +319,21 @@ class Function(Syntax):
     body: Block | None
 
 
-@_syntax
+@syntax_node
 class Struct(Syntax):
     name: str
     generics: list[Generic]
     fields: list[Parameter]
 
 
-@_syntax
+@syntax_node
 class Enum(Syntax):
     name: str
     generics: list[Generic]
     variants: list[Struct]
 
 
-@_syntax
+@syntax_node
 class Trait(Syntax):
     name: str
     generics: list[Generic]
@@ -376,7 +341,7 @@ class Trait(Syntax):
     methods: list[Function]
 
 
-@_syntax
+@syntax_node
 class Impl(Syntax):
     generics: list[Generic]
     trait: Syntax | None
@@ -384,20 +349,20 @@ class Impl(Syntax):
     methods: list[Function]
 
 
-@_syntax
+@syntax_node
 class Imported(Syntax):
     name: str
     alias: str
 
 
-@_syntax
+@syntax_node
 class Import(Syntax):
     module: str
     names: list[Imported]
     everything: bool = False
 
 
-@_syntax
+@syntax_node
 class Module(Syntax):
     items: list[Syntax]
     script: Block  # the top-level statements

@@ -46,7 +46,7 @@ def _call(writer: Writer, call: tree.Call) -> ast.expr:
         if not writer.staged and was_checked and not any(argument.name for argument in call.arguments):
             owner, *arguments = writer.values([*receiver, *given])
             first, variable = writer.named(owner)
-            table = writer.constant(writer.linker.methods_named(callee.name))
+            table = writer.constant(writer.namespace.runtime.method_table(callee.name))
             return writer.py("TABLE[type(FIRST)](X, REST)", TABLE=table, FIRST=first, X=variable, REST=arguments)
         return writer.py(
             "rt.call_method(NAME, [ALL], NAMES)", NAME=name, ALL=writer.values([*receiver, *given]), NAMES=names
@@ -70,7 +70,7 @@ def _function_call(
     writer: Writer, call: tree.Call, function: Function, slots: list[int], values: list[ast.expr]
 ) -> ast.expr:
     in_order = next((at for at, slot in enumerate(slots) if at != slot), len(slots))
-    code = writer.linker.code_name(function)
+    code = writer.namespace.code_name(function)
     if writer.staged:
         result = writer.py(
             "rt.enter(FUNCTION, CODE, ALL)", FUNCTION=writer.constant(function), CODE=code, ALL=values[:in_order]
@@ -106,7 +106,7 @@ def _builtin_call(writer: Writer, builtin: Builtin, slots: list[int], given: lis
         return writer.py("rt.call(BUILTIN, ALL)", BUILTIN=writer.constant(builtin), ALL=arguments)
     if quick := shortcuts.shortcut(writer, builtin, given, arguments):
         return quick
-    return writer.py("CODE(ALL)", CODE=writer.constant(writer.linker.implementation(builtin)), ALL=arguments)
+    return writer.py("CODE(ALL)", CODE=writer.constant(writer.namespace.runtime.implementation(builtin)), ALL=arguments)
 
 
 @rule(tree.Construct)
@@ -124,4 +124,6 @@ def _build(writer: Writer, record: Record, slots: list[int], values: list[ast.ex
     value = writer.saved(writer.py("new(CLASS)", CLASS=writer.constant(record.values)))
     for slot, field in zip(slots, values):
         writer.emit(f"VALUE.{record.values.__slots__[slot]} = FIELD", VALUE=value, FIELD=field)
-    return writer.py("CHECK(VALUE)", CHECK=writer.linker.code_name(record), VALUE=value) if record.contract else value
+    return (
+        writer.py("CHECK(VALUE)", CHECK=writer.namespace.code_name(record), VALUE=value) if record.contract else value
+    )

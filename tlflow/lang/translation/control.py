@@ -11,12 +11,14 @@ import ast
 from collections.abc import Callable, Iterator, Sequence
 
 from tlflow.lang.builtins.table import Builtin
-from tlflow.lang.definitions import Function, Variable
+from tlflow.lang.definitions import NONE, Function
 from tlflow.lang.syntax import tree
-from tlflow.lang.translation import functions, operators
+from tlflow.lang.syntax.notes import Variable
+from tlflow.lang.translation import operators
+from tlflow.lang.translation.contracts import enforce_on
 from tlflow.lang.translation.frames import PART
 from tlflow.lang.translation.writer import Writer, free_variables, kind_of, local_name, rule
-from tlflow.lang.types import BOOL, NEVER, UNIT
+from tlflow.lang.types import NEVER, UNIT
 
 _LONGEST_CHAIN = 64  # of `elif`s, which Python nests
 
@@ -67,7 +69,7 @@ def _let(writer: Writer, let: tree.Let) -> None:
         return
     value = writer.value(let.value)
     if let.contract:
-        value = functions.enforce_on(writer, let.contract, value, let.receiver)
+        value = enforce_on(writer, let.contract, value, let.receiver)
     _bind(
         writer,
         let.pattern,
@@ -92,7 +94,9 @@ def _bind(writer: Writer, pattern: tree.Pattern, value: ast.expr) -> None:
 def _tests(writer: Writer, pattern: tree.Pattern, value: ast.expr) -> list[ast.expr]:
     """What must all hold for the pattern to match."""
     tests = []
-    record = pattern.path.meaning if isinstance(pattern, tree.RecordPattern) else getattr(pattern, "variant", None)
+    record = pattern.path.meaning if isinstance(pattern, tree.RecordPattern) else None
+    if isinstance(pattern, tree.Binding) and pattern.is_none:
+        record = NONE.record
     if record and record.enum:
         tests.append(writer.py("type(VALUE) is CLASS", VALUE=value, CLASS=writer.constant(record.values)))
     elif isinstance(pattern, tree.LiteralPattern):
@@ -159,26 +163,6 @@ def _staged_if(writer: Writer, branch: tree.If, result: str | None) -> ast.expr 
         READ=read,
     )
     return _result(writer, result)
-
-
-def short_circuit(writer: Writer, binary: tree.Binary) -> ast.expr:
-    is_and = binary.operator == "&&"
-    if writer.staged:
-        decided = tree.Literal(binary.place, not is_and)
-        right = tree.Cast(binary.right.place, binary.right, decided)
-        right.element = "condition"
-        branch = tree.If(binary.place, binary.left, *((right, decided) if is_and else (decided, right)))
-        decided.type = right.type = branch.type = BOOL
-        return writer.value(branch)
-    left = operators.test(writer, binary.left)
-    with writer.nested() as needed:
-        value = operators.test(writer, binary.right)
-    if not needed:
-        return writer.py("A and B" if is_and else "A or B", A=left, B=value)
-    name = writer.temporary()
-    template = f"NAME = LEFT\nif {'' if is_and else 'not '}NAME:\n NEEDED\n NAME = RIGHT"
-    writer.emit(template, NAME=name, LEFT=left, NEEDED=needed, RIGHT=value)
-    return writer.py("NAME", NAME=name)
 
 
 @rule(tree.Match)
@@ -333,7 +317,7 @@ def finish(writer: Writer, statements: Sequence[tree.Expression], has_value: boo
         with writer.at(statement.place):
             value = writer.value(statement)
             if writer.on_return:
-                value = functions.enforce_on(writer, writer.on_return[0], value, writer.on_return[1])
+                value = enforce_on(writer, writer.on_return[0], value, writer.on_return[1])
             return writer.emit("return VALUE", VALUE=value)
     writer.emit("return None")
 

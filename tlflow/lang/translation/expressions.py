@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 
 from tlflow.lang import scalars
-from tlflow.lang.definitions import NONE, Err, Function, Record, Variable
+from tlflow.lang.definitions import NONE, Err, Function, Record
 from tlflow.lang.syntax import tree
+from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.translation import functions, operators
 from tlflow.lang.translation.writer import Writer, kind_of, rule
 from tlflow.lang.types import NUMBERS, promote
@@ -29,7 +30,7 @@ def _path(writer: Writer, path: tree.Path) -> ast.expr:
             return writer.read(meaning)
     if isinstance(meaning, Function):
         if not writer.staged and not meaning.signature.generics:
-            return writer.py("CODE", CODE=writer.linker.code_name(meaning))
+            return writer.py("CODE", CODE=writer.namespace.code_name(meaning))
         return writer.py("rt.function_value(FUNCTION)", FUNCTION=writer.constant(meaning))
     return (
         writer.constant(meaning.values())

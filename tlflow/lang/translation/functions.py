@@ -1,14 +1,15 @@
-"""Translating whole functions, and the contracts on their tensors."""
+"""Translating whole functions."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
 
-from tlflow.lang.checker.contracts import Claim, Contract
-from tlflow.lang.definitions import Function, Module, Record, Variable
+from tlflow.lang.definitions import Function, Module, Record
 from tlflow.lang.syntax import tree
+from tlflow.lang.syntax.notes import Contract, Variable
 from tlflow.lang.translation import control
+from tlflow.lang.translation.contracts import enforce, read_fields
 from tlflow.lang.translation.frames import PART
 from tlflow.lang.translation.writer import Writer, free_variables, local_name, rule
 from tlflow.lang.types import BOOL, NUMBER, UNIT
@@ -31,7 +32,7 @@ def function(writer: Writer, function: Function) -> ast.expr:
                 _box(writer, parameter.variable)
             _enter(writer, function.on_entry, variables, receiver)
             if function.on_return:
-                _read_fields(writer, function.on_return, writer.read(receiver) if receiver else None)
+                read_fields(writer, function.on_return, writer.read(receiver) if receiver else None)
                 writer.on_return = function.on_return, receiver
             control.finish(writer, [syntax.body], has_value=function.signature.result != UNIT)
         first_default = next((at for at, one in enumerate(syntax.parameters) if one.default), len(variables))
@@ -53,7 +54,7 @@ def struct_check(writer: Writer, record: Record) -> ast.expr:
     with writer.at(record.syntax.place):
         with writer.nested() as body:
             fields = [writer.py("value[AT]", AT=writer.constant(at)) for at in range(len(record.fields))]
-            _read_fields(writer, record.contract, writer.py("value"))
+            read_fields(writer, record.contract, writer.py("value"))
             enforce(writer, record.contract, fields)
             writer.emit("return value")
         return writer.define("struct", ["value"], body)
@@ -115,49 +116,5 @@ def _box(writer: Writer, parameter: Variable) -> None:
 
 def _enter(writer: Writer, contract: Contract | None, variables: list[Variable], receiver: Variable | None) -> None:
     if contract:
-        _read_fields(writer, contract, writer.read(receiver) if receiver else None)
+        read_fields(writer, contract, writer.read(receiver) if receiver else None)
         enforce(writer, contract, [writer.read(variable) for variable in variables], of_arguments=True)
-
-
-def _read_fields(writer: Writer, contract: Contract, receiver: ast.expr | None) -> None:
-    for variable, position in contract.fields.items():
-        writer.declare(variable, writer.py("SELF[AT]", SELF=receiver, AT=writer.constant(position)))
-
-
-def enforce_on(writer: Writer, contract: Contract, value: ast.expr, receiver: Variable | None) -> ast.expr:
-    """The value, once it has met a contract of its own."""
-    subject = writer.py("NAME", NAME=writer.temporary())
-    writer.emit("NAME = VALUE", NAME=subject, VALUE=value)
-    _read_fields(writer, contract, writer.read(receiver) if receiver else None)
-    enforce(writer, contract, [subject])
-    return subject
-
-
-def enforce(writer: Writer, contract: Contract, subjects: Sequence[ast.expr], of_arguments: bool = False) -> None:
-    """Emit the checks of element types and ranks, then bind the size variables, then check the sizes."""
-
-    def about(claim: Claim) -> dict[str, ast.expr]:
-        return {"SUBJECT": subjects[claim.subject], "CLAIM": writer.constant(claim)}
-
-    def size_of(size: tree.Expression | None) -> ast.expr:
-        return writer.value(size) if size else writer.constant(None)
-
-    blame = writer.constant(of_arguments)
-    for claim in contract.claims:
-        writer.emit("SUBJECT = rt.contracts.conform(SUBJECT, CLAIM, BLAME)", **about(claim), BLAME=blame)
-    for solution in contract.solutions:
-        assert solution.claim.sizes is not None
-        size, axis = solution.claim.sizes[solution.axis], writer.constant(solution.axis)
-        found = writer.py("rt.contracts.size(SUBJECT, CLAIM, AXIS)", **about(solution.claim), AXIS=axis)
-        if not isinstance(size, tree.Path):
-            with writer.nested() as body:
-                writer.emit("return SIZE", SIZE=size_of(size))
-            formula = writer.define(PART, [local_name(solution.variable)], body)
-            found = writer.py("rt.contracts.solve(FORMULA, FOUND)", FORMULA=formula, FOUND=found)
-        writer.declare(solution.variable, found)
-    for claim in contract.claims:
-        if claim.sizes is not None:
-            sizes = [size_of(size) for size in claim.sizes]
-            writer.emit(
-                "rt.contracts.expect(SUBJECT, CLAIM, (SIZES,), BLAME)", **about(claim), SIZES=sizes, BLAME=blame
-            )

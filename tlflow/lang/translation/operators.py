@@ -5,9 +5,8 @@ from __future__ import annotations
 import ast
 
 from tlflow.lang.syntax import tree
-from tlflow.lang.translation import control
 from tlflow.lang.translation.writer import Writer, kind_of, rule
-from tlflow.lang.types import FLOATS, INTEGERS, NUMBERS
+from tlflow.lang.types import BOOL, FLOATS, INTEGERS, NUMBERS
 
 _RING = ("+", "-", "*")  # these commute with wrapping, so a whole formula of them wraps once
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
@@ -98,11 +97,31 @@ def test(writer: Writer, condition: tree.Expression) -> ast.expr:
         return writer.py("rt.truth(VALUE)", VALUE=value)
 
 
+def _short_circuit(writer: Writer, binary: tree.Binary) -> ast.expr:
+    is_and = binary.operator == "&&"
+    if writer.staged:
+        decided = tree.Literal(binary.place, not is_and)
+        right = tree.Cast(binary.right.place, binary.right, decided)
+        right.element = "condition"
+        branch = tree.If(binary.place, binary.left, *((right, decided) if is_and else (decided, right)))
+        decided.type = right.type = branch.type = BOOL
+        return writer.value(branch)
+    left = test(writer, binary.left)
+    with writer.nested() as needed:
+        value = test(writer, binary.right)
+    if not needed:
+        return writer.py("A and B" if is_and else "A or B", A=left, B=value)
+    name = writer.temporary()
+    template = f"NAME = LEFT\nif {'' if is_and else 'not '}NAME:\n NEEDED\n NAME = RIGHT"
+    writer.emit(template, NAME=name, LEFT=left, NEEDED=needed, RIGHT=value)
+    return writer.py("NAME", NAME=name)
+
+
 @rule(tree.Binary)
 def _binary(writer: Writer, binary: tree.Binary, only_tested: bool = False) -> ast.expr:
     symbol, kinds = binary.operator, (kind_of(binary.left), kind_of(binary.right))
     if symbol in ("&&", "||"):
-        value = control.short_circuit(writer, binary)
+        value = _short_circuit(writer, binary)
         is_python_bool = writer.staged
     else:
         left, right = operands(writer, symbol, [binary.left, binary.right], kinds)

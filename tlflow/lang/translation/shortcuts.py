@@ -46,7 +46,7 @@ def shortcut(writer: Writer, builtin: Builtin, given: list[tree.Expression], val
         return writer.py("A.append(B)", A=values[0], B=values[1])
     if name == "Any.to_string" and kinds[0] in _PLAIN:
         return writer.py("str(A)", A=values[0])
-    general = writer.constant(writer.linker.implementation(builtin))
+    general = writer.constant(writer.namespace.runtime.implementation(builtin))
     if name in _REAL_FUNCTIONS and kinds[0] in FLOATS:
         x, result = values[0] if isinstance(values[0], ast.Name) else writer.saved(values[0]), writer.temporary()
         function, errors = map(writer.constant, (_REAL_FUNCTIONS[name], (ValueError, OverflowError)))

@@ -5,18 +5,17 @@ from __future__ import annotations
 import ast
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from tlflow.base.errors import Place
-from tlflow.lang.checker.contracts import Contract
-from tlflow.lang.definitions import Variable
+from tlflow.lang import scalars
 from tlflow.lang.syntax import tree
+from tlflow.lang.syntax.notes import Contract, Variable
 from tlflow.lang.translation.frames import Site
+from tlflow.lang.translation.namespace import Namespace
 from tlflow.lang.translation.templates import at_line, fill_expression, fill_statements
 from tlflow.lang.types import FLOATS, NUMBERS
-
-if TYPE_CHECKING:
-    from tlflow.lang.translation.linker import Linker
+from tlflow.lang.values import Constant
 
 Rule = TypeVar("Rule", bound=Callable[..., ast.expr | None])
 _RULES: dict[type, Callable[..., ast.expr | None]] = {}
@@ -55,9 +54,9 @@ def free_variables(*parts: tree.Syntax) -> list[Variable]:
 
 
 class Writer:
-    def __init__(self, linker: Linker, title: str, in_library: bool, has_types: bool = False) -> None:
-        self.linker = linker
-        self.staged = linker.staged  # any scalar may be symbolic, so static types permit no short cuts
+    def __init__(self, namespace: Namespace, title: str, in_library: bool, has_types: bool = False) -> None:
+        self.namespace = namespace
+        self.staged = namespace.staged  # any scalar may be symbolic, so static types permit no short cuts
         self.title, self.in_library = title, in_library
         self.has_types = has_types  # whether the function is told what its type parameters stand for
         self.statements: list[ast.stmt] = []
@@ -79,7 +78,7 @@ class Writer:
     def constant(self, value: Any) -> ast.expr:
         if value is None or type(value) in (bool, int, float, str):
             return at_line(ast.Constant(value), self.line)  # type: ignore[no-any-return]
-        return self.py("NAME", NAME=self.linker.name_for(value))
+        return self.py("NAME", NAME=self.namespace.name_for(value))
 
     def temporary(self) -> str:
         self._temporaries += 1
@@ -102,8 +101,8 @@ class Writer:
 
     @contextlib.contextmanager
     def at(self, place: Place, **details: Any) -> Iterator[None]:
-        outer, self.line = self.line, len(self.linker.sites)
-        self.linker.sites.append(Site(place._replace(function=self.title), self.in_library, **details))
+        outer, self.line = self.line, len(self.namespace.sites)
+        self.namespace.sites.append(Site(place._replace(function=self.title), self.in_library, **details))
         yield
         self.line = outer
 
@@ -174,7 +173,7 @@ class Writer:
             if isinstance(expression.value, float) and kind_of(expression) == "f32":
                 return self.constant(expression.value)
             if kind_of(expression) == "i64" and not self.staged:
-                return self.constant(self.linker.integer_constant(int(expression.value)))
+                return self.constant(Constant(scalars.wrap(int(expression.value))))
         return self.value(expression)
 
     def values(
@@ -204,7 +203,9 @@ class Writer:
 
     def holder(self, variable: Variable) -> str:
         """The Python variable that holds it: for a shared one, a list of one element."""
-        return self.linker.box_for(variable) if variable.top_level and self.is_boxed(variable) else local_name(variable)
+        return (
+            self.namespace.box_for(variable) if variable.top_level and self.is_boxed(variable) else local_name(variable)
+        )
 
     def read(self, variable: Variable) -> ast.expr:
         return self.py("NAME[0]" if self.is_boxed(variable) else "NAME", NAME=self.holder(variable))
