@@ -11,7 +11,7 @@ from tests.lang.cases import HERE, tlflow
 from tlflow import graph as g
 from tlflow.base.errors import TlflowError
 from tlflow.graph.oracle import interpret
-from tlflow.lang.model import Step, load_function, load_model, nodes_of, with_nodes
+from tlflow.lang.model import CallContext, load_function, load_model, nodes_of, with_nodes
 
 N = g.variable("N", 1, 64)
 CONTROL = HERE / "models/control.tl"
@@ -314,20 +314,20 @@ def test_initial_values_follow_the_seed(net):
 
 
 def test_buffers_change_only_in_training_and_unless_frozen(net):
-    trained = call(net, "forward", Step(training=True, step=3))
+    trained = call(net, "forward", CallContext(training=True, step=3))
     assert set(trained.updates) == {"calls", "body.1.running_mean", "body.1.running_var"}
     assert interpret(g.Function({"calls": trained.updates["calls"]}), {"calls": np.ones(1, np.float32)})["calls"] == 7
     assert set(trained.logs) == {"size"} and trained.logs["size"].shape == ()
     assert [layer.path for layer in trained.layers.children] == ["body.0", "body.1"]
     assert not call(net, "forward").updates
-    frozen = call(net, "forward", Step(training=True, frozen={"body.1.running_mean", "body.1.running_var"}))
+    frozen = call(net, "forward", CallContext(training=True, frozen={"body.1.running_mean", "body.1.running_var"}))
     assert set(frozen.updates) == {"calls"}
     assert "body.1.running_mean" in g.Function({"y": frozen.output}).inputs
 
 
 def test_draws_differ_by_step_and_call_but_not_by_batch(net):
     def noise(rows, **step):
-        first, second = call(net, "noise", Step(**step)).result
+        first, second = call(net, "noise", CallContext(**step)).result
         return interpret(g.Function({"a": first, "b": second}), {}, {"N": rows})
 
     whole = noise(4, step=1)

@@ -161,7 +161,7 @@ def test_only_what_a_gradient_can_reach_has_a_history():
         let x = Tensor::ones([3, 2], true);
         let made = (norm.forward(x), x.clone(), norm.running_mean, norm.running_var, Tensor::zeros_like(x), x > 0);
         fn keep() -> _ { made }""")
-    ((made,),) = runner.linker.boxes.values()
+    ((made,),) = runner.translator.boxes.values()
     assert [bool(tensor.history) for tensor in made] == [True, True, False, False, False, False]
 
 

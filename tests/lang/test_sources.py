@@ -13,7 +13,7 @@ from tests.lang.cases import HERE, ROOT, tlflow
 from tlflow.base.errors import TlflowError
 from tlflow.lang import limits
 from tlflow.lang.checker import load_program
-from tlflow.lang.definitions import Program
+from tlflow.lang.definitions import CheckedProgram
 from tlflow.lang.running.runner import Runner
 from tlflow.lang.staging.stager import Stager
 from tlflow.lang.syntax.parser import parse
@@ -37,14 +37,14 @@ def load_and_translate(text):
     """Whether the checker accepts it, in which case both translations must succeed too."""
     Path("main.tl").write_text(text, encoding="utf-8")
     try:
-        program: Program = load_program(Path("main.tl"))
+        program: CheckedProgram = load_program(Path("main.tl"))
     except TlflowError as error:
         assert error.place and 1 <= error.place.line <= text.count("\n") + 1, text
         return False
     for evaluator in (Runner(program), Stager(program)):
-        evaluator.linker.script(program.root, program.root.syntax.script.statements)
+        evaluator.translator.script(program.root, program.root.syntax.script.statements)
         for function in program.functions:
-            evaluator.linker.function(function)
+            evaluator.translator.function(function)
     return True
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.graph.oracle import interpret
-from tlflow.lang.model import Step, load_model
+from tlflow.lang.model import CallContext, load_model
 
 MODELS = Path(__file__).parents[2] / "models"
 
@@ -23,8 +23,8 @@ class Model:
         return interpret(initial, dict.fromkeys(initial.inputs, 0))
 
     def staged(self, method, arguments, training=True):
-        step = Step(training=training, seed=0, step=0, first_row=0)
-        return self.model.stage(method, arguments, self.tensors, step=step)
+        step = CallContext(training=training, seed=0, step=0, first_row=0)
+        return self.model.stage(method, arguments, self.tensors, context=step)
 
     def function(self, arrays, method="forward", training=True, symbolic=(), differentiated=True):
         """Gives `output`, `d NAME` for each parameter and float argument, and `new NAME` for each changed buffer.

@@ -7,7 +7,7 @@ import pytest
 
 from tlflow import graph as g
 from tlflow.graph.oracle import interpret
-from tlflow.lang.model import Step, load_model
+from tlflow.lang.model import CallContext, load_model
 
 SOURCE = Path(__file__).parent / "models/draws.tl"
 SAME_MASK = ["batch_first", "time_first", "batch_last", "merged", "merged_time_first", "recomputed"]
@@ -23,7 +23,7 @@ def model():
 def drawn(model, method, rows, first_row=0):
     with g.staging():
         x, tensors = g.constant(1.0, [g.variable("B"), 3, 4]), {"scale": g.constant(1.0, [4])}
-        output = model.stage(method, {"x": x}, tensors, Step(training=True, first_row=first_row)).output
+        output = model.stage(method, {"x": x}, tensors, CallContext(training=True, first_row=first_row)).output
     return interpret(g.Function({"y": output}), {}, {"B": rows})["y"]
 
 

@@ -19,7 +19,7 @@ from tlflow.base.tensorfile import Array
 from tlflow.compiler import Program, cache_folder, compile_function, eviction, store
 from tlflow.lang.checker import load_program
 from tlflow.lang.definitions import Record
-from tlflow.lang.model import SEED, Argument, Model, Staged, Step, load_function, load_model
+from tlflow.lang.model import SEED, CallContext, LoadedModel, ParameterSpec, Staged, load_function, load_model
 
 _ARGUMENT, _WEIGHT, _RESULT = "argument/", "weight/", "result/"
 _MOST_PROGRAMS = 64  # of one function; another is loaded again from the disk's cache
@@ -72,9 +72,9 @@ class Compiled:
     def __init__(self, source: Path, name: str | None, args: Mapping[str, object], method: str, seed: int) -> None:
         self.weights: dict[str, Array] = {}
         """A struct's parameters and buffers by dotted path. Change them in place, or replace them."""
-        self._step, self._method = Step(seed=seed), method
+        self._step, self._method = CallContext(seed=seed), method
         self._programs: dict[object, tuple[Program, bool]] = {}
-        self._model: Model | None = None
+        self._model: LoadedModel | None = None
         if not _names_a_struct(source, name):
             self._function = load_function(source, name)
             if args:
@@ -173,7 +173,7 @@ def _names_a_struct(source: Path, name: str | None) -> bool:
     return any("forward" in program.methods.get(item, {}) for item in own)
 
 
-def _value(parameter: Argument, value: Any) -> Any:
+def _value(parameter: ParameterSpec, value: Any) -> Any:
     """An array for a tensor. Anything else is a constant of the compiled code."""
     if parameter.type != "Tensor":
         return value.tolist() if isinstance(value, np.generic | np.ndarray) else value

@@ -11,11 +11,11 @@ from typing import Any, ClassVar
 from tlflow.base.dependencies import Dependencies
 from tlflow.base.errors import Place
 from tlflow.lang.syntax import tree
-from tlflow.lang.syntax.notes import Contract, Variable
+from tlflow.lang.syntax.notes import Constraints, Variable
 from tlflow.lang.types import UNIT, Type, TypeParameter
 
 
-class Struct:
+class StructValue:
     """A value of a struct, as a sequence of its fields. Each struct has a subclass, with a slot for each field."""
 
     __slots__: tuple[str, ...] = ()
@@ -62,7 +62,7 @@ class Record:
     fields: dict[str, Type] = field(default_factory=dict)
     enum: Enum | None = None
     syntax: tree.Struct | None = None
-    contract: Contract | None = None
+    constraints: Constraints | None = None
 
     @property
     def type(self) -> Type:
@@ -76,7 +76,7 @@ class Record:
     def values(self) -> Any:
         """The class of this record's values."""
         slots = () if self.enum else tuple(f"field{at}" for at in range(len(self.fields)))
-        return type("Value", (Variant if self.enum else Struct,), {"record": self, "__slots__": slots})
+        return type("Value", (Variant if self.enum else StructValue,), {"record": self, "__slots__": slots})
 
     def position(self, name: str) -> int:
         return list(self.fields).index(name)
@@ -106,7 +106,7 @@ class Parameter:
 
 
 @dataclass(eq=False)
-class Signature:
+class FunctionSignature:
     parameters: list[Parameter]  # a method's first is `self`
     result: Type = UNIT
     generics: list[TypeParameter] = field(default_factory=list)  # with those of its `impl`
@@ -117,14 +117,14 @@ class Signature:
 
 
 @dataclass(eq=False)
-class Function:
+class FunctionDef:
     name: str  # `Linear::new`
     syntax: tree.Function
-    module: Module
+    module: SourceModule
     type_names: dict[str, Type]  # `Self` and the type parameters
-    signature: Signature
-    on_entry: Contract | None = None
-    on_return: Contract | None = None
+    signature: FunctionSignature
+    on_entry: Constraints | None = None
+    on_return: Constraints | None = None
 
     @property
     def place(self) -> Place:
@@ -135,7 +135,7 @@ class Function:
 class Trait:
     name: str
     generics: list[TypeParameter]
-    methods: dict[str, Function] = field(default_factory=dict)
+    methods: dict[str, FunctionDef] = field(default_factory=dict)
     supertraits: list[Trait] = field(default_factory=list)
     implementers: set[Any] = field(default_factory=set)  # the keys of their types
 
@@ -147,11 +147,11 @@ class Trait:
 
 
 @dataclass(eq=False)
-class Module:
+class SourceModule:
     path: Path
     syntax: tree.Module
     names: dict[str, Any] = field(default_factory=dict)  # its own items and those that it imports by name
-    opened: list[Module] = field(default_factory=list)  # by `use m::*`
+    opened: list[SourceModule] = field(default_factory=list)  # by `use m::*`
     variables: dict[str, Variable] = field(default_factory=dict)  # of its top-level statements
 
     def visible(self) -> dict[str, Any]:
@@ -167,16 +167,16 @@ class Module:
 
 
 @dataclass(eq=False)
-class Program:
+class CheckedProgram:
     """A checked source file, and everything that it imports."""
 
-    modules: list[Module] = field(default_factory=list)  # each after those that it imports
-    functions: list[Function] = field(default_factory=list)
-    methods: dict[Any, dict[str, Function]] = field(default_factory=dict)  # by the key of their type
+    modules: list[SourceModule] = field(default_factory=list)  # each after those that it imports
+    functions: list[FunctionDef] = field(default_factory=list)
+    methods: dict[Any, dict[str, FunctionDef]] = field(default_factory=dict)  # by the key of their type
     dependencies: Dependencies = field(default_factory=Dependencies)  # its sources, and the files that staging reads
 
     @property
-    def root(self) -> Module:
+    def root(self) -> SourceModule:
         return self.modules[-1]
 
 

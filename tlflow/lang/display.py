@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.lang.definitions import Struct, Variant
+from tlflow.lang.definitions import StructValue, Variant
 from tlflow.lang.values import Char, Scalar, Span, Tensor
 
 _MOST_ELEMENTS = 1000
@@ -50,7 +50,7 @@ def show(value: Any, show_tensor: Callable[[Tensor], str], quoted: bool = False)
             return json.dumps(value, ensure_ascii=False) if quoted else value
         case Tensor():
             return show_tensor(value)
-        case Struct() | Variant():
+        case StructValue() | Variant():
             record, title = value.record, value.record.title
             if not record.fields or "0" in record.fields:
                 return f"{title}({', '.join(map(inner, value))})" if value else title

@@ -13,24 +13,24 @@ from tlflow.base.dependencies import Dependencies
 from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.lang.checker import load_program
 from tlflow.lang.checker.declarations import STANDARD_LIBRARY
-from tlflow.lang.definitions import Function, Program, Record, Struct
+from tlflow.lang.definitions import CheckedProgram, FunctionDef, Record, StructValue
 from tlflow.lang.staging.layers import Layer
 from tlflow.lang.staging.session import define_top_level, evaluating
 from tlflow.lang.staging.settings import from_setting
 from tlflow.lang.staging.stager import Stager
 from tlflow.lang.translation.frames import place_of
-from tlflow.lang.values import Leaf, Scalar, Tensor, by_path, map_leaves, tensors_by_path, type_name
+from tlflow.lang.values import GradientLeaf, Scalar, Tensor, by_path, map_leaves, tensors_by_path, type_name
 
 __all__ = [
     "SEED",
-    "Argument",
+    "CallContext",
     "FreeFunction",
     "Layer",
+    "LoadedModel",
     "Method",
-    "Model",
     "ModelTensor",
+    "ParameterSpec",
     "Staged",
-    "Step",
     "load_function",
     "load_model",
     "nodes_of",
@@ -48,7 +48,7 @@ class ModelTensor(NamedTuple):
     initial: g.Node
 
 
-class Argument(NamedTuple):
+class ParameterSpec(NamedTuple):
     """What a function takes. Of a tensor, as much as its annotation states."""
 
     name: str
@@ -59,15 +59,15 @@ class Argument(NamedTuple):
 
 
 class Method(NamedTuple):
-    parameters: list[Argument]  # without `self`
+    parameters: list[ParameterSpec]  # without `self`
     place: Place
 
     @classmethod
-    def of(cls, function: Function) -> Method:
+    def of(cls, function: FunctionDef) -> Method:
         claims = {claim.subject: claim for claim in getattr(function.on_entry, "claims", ()) if not claim.route}
         arguments = []
         for at, parameter in enumerate(function.signature.parameters):
-            argument = Argument(parameter.name, parameter.required, str(parameter.type))
+            argument = ParameterSpec(parameter.name, parameter.required, str(parameter.type))
             if claim := claims.get(at):
                 argument = argument._replace(dtype=g.DType[claim.element] if claim.element else None, rank=claim.rank)
             arguments.append(argument)
@@ -75,7 +75,7 @@ class Method(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Step:
+class CallContext:
     """The circumstances of a call. Random tensors derive from the seed, the step and each row's number."""
 
     training: bool = False
@@ -94,7 +94,7 @@ class Staged:
     updates: dict[str, g.Node]  # of buffers, by path
     logs: dict[str, g.Node]
     layers: Layer
-    method: Function
+    method: FunctionDef
 
     @property
     def output(self) -> g.Node:
@@ -131,13 +131,15 @@ def _batch_rows(arguments: Mapping[str, Any], first_row: g.Node | int) -> g.Batc
     return g.BatchRows(size, first_row) if isinstance(size, g.Size) else None
 
 
-def load_model(source: Path, struct: str | None, arguments: Mapping[str, Any], place: Place | None = None) -> Model:
+def load_model(
+    source: Path, struct: str | None, arguments: Mapping[str, Any], place: Place | None = None
+) -> LoadedModel:
     """Call a struct's `new`, in the current stage. `place` is where the arguments were written."""
     program = load_program(source)
-    return Model(program, _find_struct(program, struct), arguments, place)
+    return LoadedModel(program, _find_struct(program, struct), arguments, place)
 
 
-def _find_struct(program: Program, name: str | None) -> Record:
+def _find_struct(program: CheckedProgram, name: str | None) -> Record:
     root = program.root
     structs = {key: item for key, item in root.visible().items() if isinstance(item, Record)}
     if name is None:
@@ -153,7 +155,7 @@ def _find_struct(program: Program, name: str | None) -> Record:
 class _Source:
     """A checked program, and the staging of calls into it."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: CheckedProgram) -> None:
         self._stager = Stager(program)
 
     @property
@@ -172,14 +174,14 @@ class _Source:
         """The files that it has read so far, by the names that it gave."""
         return list(self._stager.files)
 
-    def _begin(self, step: Step, rows: g.BatchRows | None = None) -> None:
-        number = Scalar(step.step) if isinstance(step.step, g.Node) else step.step
-        self._stager.begin(step.training, number, rows)
+    def _begin(self, context: CallContext, rows: g.BatchRows | None = None) -> None:
+        number = Scalar(context.step) if isinstance(context.step, g.Node) else context.step
+        self._stager.begin(context.training, number, rows)
         define_top_level(self._stager)
         stage = g.current_stage()
-        stage.key, stage.draws = g.fold_key(g.as_node(step.seed), step.step), 0
+        stage.key, stage.draws = g.fold_key(g.as_node(context.seed), context.step), 0
 
-    def _call(self, function: Function, values: list[Any], names: list[Any], own: Record | None = None) -> Any:
+    def _call(self, function: FunctionDef, values: list[Any], names: list[Any], own: Record | None = None) -> Any:
         g.current_stage().place = function.place
         try:
             result = self._stager.call_function(function, values, names, own)
@@ -196,7 +198,7 @@ class _Source:
 def load_function(source: Path, name: str | None = None) -> FreeFunction:
     """By default the file's last function, other than `main`."""
     program = load_program(source)
-    functions = {key: item for key, item in program.root.visible().items() if isinstance(item, Function)}
+    functions = {key: item for key, item in program.root.visible().items() if isinstance(item, FunctionDef)}
     if name is None:
         own = [key for key, item in functions.items() if item.module is program.root and key != "main"]
         if not own:
@@ -208,23 +210,25 @@ def load_function(source: Path, name: str | None = None) -> FreeFunction:
 
 
 class FreeFunction(_Source):
-    def __init__(self, program: Program, function: Function) -> None:
+    def __init__(self, program: CheckedProgram, function: FunctionDef) -> None:
         super().__init__(program)
         self.name, self._function = function.name, function
         self.parameters, self.place = Method.of(function)
 
-    def stage(self, arguments: Mapping[str, Any], step: Step | None = None) -> Staged:
-        """As `Model.stage`."""
+    def stage(self, arguments: Mapping[str, Any], context: CallContext | None = None) -> Staged:
+        """As `LoadedModel.stage`."""
         with evaluating():
-            self._begin(step or Step())
+            self._begin(context or CallContext())
             given = _with_handles(dict(arguments))
             result = self._call(self._function, [*given.values()], [*given])
         logs = {name: tensor.value for name, tensor in self._stager.logs.items()}
         return Staged(_without_handles(result), _without_handles(given), {}, logs, self._stager.layer, self._function)
 
 
-class Model(_Source):
-    def __init__(self, program: Program, record: Record, arguments: Mapping[str, Any], place: Place | None) -> None:
+class LoadedModel(_Source):
+    def __init__(
+        self, program: CheckedProgram, record: Record, arguments: Mapping[str, Any], place: Place | None
+    ) -> None:
         super().__init__(program)
         self.name, self._record = record.name, record
         self._functions = program.methods.get(record, {})
@@ -261,11 +265,11 @@ class Model(_Source):
     def _place(self) -> Place | None:
         return self._record.syntax.place if self._record.syntax else None
 
-    def _construct(self, arguments: Mapping[str, Any], place: Place | None) -> Struct:
+    def _construct(self, arguments: Mapping[str, Any], place: Place | None) -> StructValue:
         new, stager = self._functions.get("new"), self._stager
         if new is None or new.signature.is_method:
             raise TlflowError(f"`{self.name}` needs a function `new` that builds it", self._place)
-        self._begin(Step(training=True, seed=g.input(SEED, (), g.DType.i64), step=_INITIALISATION))
+        self._begin(CallContext(training=True, seed=g.input(SEED, (), g.DType.i64), step=_INITIALISATION))
         stager.step, stager.may_register, stager.can_roll = 0, True, False
         parameters = {parameter.name: parameter for parameter in new.signature.parameters}
         notes = [f"`{new.name}` is at {new.place}, and takes {', '.join(parameters) or 'nothing'}"]
@@ -278,43 +282,47 @@ class Model(_Source):
         except TlflowError as error:
             raise TlflowError(error.message, place or new.place, [*error.notes, *notes]) from None
         instance = self._call(new, values, list(arguments), self._record)
-        if not isinstance(instance, Struct) or instance.record is not self._record:
+        if not isinstance(instance, StructValue) or instance.record is not self._record:
             raise TlflowError(f"`{new.name}` must return a `{self.name}`, not {type_name(instance)}", new.place)
         return instance
 
     def stage(
-        self, method: str, arguments: Mapping[str, Any], tensors: Mapping[str, g.Node], step: Step | None = None
+        self,
+        method: str,
+        arguments: Mapping[str, Any],
+        tensors: Mapping[str, g.Node],
+        context: CallContext | None = None,
     ) -> Staged:
         """Call a method in the current stage, on a model whose tensors are these nodes, by path.
 
         An argument is a node, a number, a size, or the result of another call, perhaps changed by `with_nodes`.
         """
-        step, stager, function = step or Step(), self._stager, self._functions[method]
+        context, stager, function = context or CallContext(), self._stager, self._functions[method]
 
         def bound(part: Any) -> Any:
             if not isinstance(part, Tensor):
                 return part
             node = tensors[self._paths[part]] if part in self._paths else part.value
-            return Tensor(node, Leaf() if part.history else None)
+            return Tensor(node, GradientLeaf() if part.history else None)
 
         with evaluating():
-            self._begin(step, _batch_rows(arguments, step.first_row))
+            self._begin(context, _batch_rows(arguments, context.first_row))
             instance, stager.registry = map_leaves((self._instance, self._registry), bound, in_closures=True)
             before = dict(by_path(instance))
-            stager.paths = {id(part): path for path, part in reversed(before.items()) if isinstance(part, Struct)}
-            stager.frozen = {path.rpartition(".")[0] for path in step.frozen if not self.tensors[path].trainable}
+            stager.paths = {id(part): path for path, part in reversed(before.items()) if isinstance(part, StructValue)}
+            stager.frozen = {path.rpartition(".")[0] for path in context.frozen if not self.tensors[path].trainable}
             given = _with_handles(dict(arguments))
             result = self._call(function, [instance, *given.values()], [None, *given], self._record)
             g.current_stage().place = function.place
             after = dict(by_path(instance)) | stager.registry
             updates = self._updates(before | stager.registry, after, tensors, function)
         logs = {name: tensor.value for name, tensor in stager.logs.items()}
-        updates = {path: node for path, node in updates.items() if path not in step.frozen}
+        updates = {path: node for path, node in updates.items() if path not in context.frozen}
         (layers,) = stager.layer.children
         return Staged(_without_handles(result), _without_handles(given), updates, logs, layers, function)
 
     def _updates(
-        self, before: dict[str, Any], after: dict[str, Any], tensors: Mapping[str, g.Node], function: Function
+        self, before: dict[str, Any], after: dict[str, Any], tensors: Mapping[str, g.Node], function: FunctionDef
     ) -> dict[str, g.Node]:
         def refuse(path: str, reason: str, place: Place | None = None) -> TlflowError:
             return TlflowError(f"`{function.name}` changes `{path}`, {reason}", place or function.place)
@@ -330,7 +338,7 @@ class Model(_Source):
                     value = g.expect_shape(new.value, self.tensors[first].shape, f"the buffer `{path}`")
                     updates[first] = g.stop_gradient(g.cast(value, self.tensors[first].dtype))
             elif type(old) is not type(new) or not (
-                isinstance(old, list | tuple | dict | Struct) or old is new or old == new
+                isinstance(old, list | tuple | dict | StructValue) or old is new or old == new
             ):
                 raise refuse(path, "but only the values of tensors last from one step to the next")
         return updates

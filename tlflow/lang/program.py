@@ -13,7 +13,7 @@ import numpy as np
 from tlflow.base.errors import TlflowError
 from tlflow.lang import limits
 from tlflow.lang.checker import load_program
-from tlflow.lang.definitions import Err, Function
+from tlflow.lang.definitions import Err, FunctionDef
 from tlflow.lang.diagnostics import deep_recursion
 from tlflow.lang.running.runner import Runner
 from tlflow.lang.translation.frames import reporting
@@ -26,7 +26,7 @@ def run_file(path: Path, arguments: Sequence[str] = (), seed: int = 0) -> Runner
     """Check the program, then run each module's top-level statements, and then `main`."""
     program = load_program(path)
     main = program.root.names.get("main")
-    if isinstance(main, Function) and any(parameter.required for parameter in main.signature.parameters):
+    if isinstance(main, FunctionDef) and any(parameter.required for parameter in main.signature.parameters):
         raise TlflowError("`main` takes no arguments; `args_get(i)` reads the program's", main.place)
     runner = Runner(program, arguments, seed)
     _on_a_large_stack(lambda: _run(runner, main))
@@ -57,8 +57,8 @@ def _run(runner: Runner, main: object) -> None:
         try:
             with reporting(limits.CALL_DEPTH):
                 for module in runner.program.modules:
-                    runner.linker.script(module, module.syntax.script.statements)()
-                if isinstance(main, Function) and type(result := runner.function_value(main)()) is Err:
+                    runner.translator.script(module, module.syntax.script.statements)()
+                if isinstance(main, FunctionDef) and type(result := runner.function_value(main)()) is Err:
                     raise TlflowError(f"`main` failed: {runner.show(result[0])}", main.place)
         except TlflowError:
             runner.outside_world("an error")  # an earlier one, if the tape holds it, comes first

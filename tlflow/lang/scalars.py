@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tlflow.base.errors import TlflowError
-from tlflow.lang.definitions import Struct
+from tlflow.lang.definitions import StructValue
 from tlflow.lang.types import FLOATS, INTEGER_RANGES, promote
 from tlflow.lang.values import NUMBER_NAMES, SCALAR_CLASSES, Char, Tensor, type_name
 
@@ -136,7 +136,7 @@ def _refuse(symbol: str, a: Any, b: Any) -> Any:
 def equal(a: Any, b: Any) -> bool:
     if isinstance(a, Tensor) or isinstance(b, Tensor):
         raise TlflowError("values that hold tensors cannot be compared as a whole")
-    if isinstance(a, list | tuple | Struct) and isinstance(b, list | tuple | Struct):
+    if isinstance(a, list | tuple | StructValue) and isinstance(b, list | tuple | StructValue):
         return type(a) is type(b) and len(a) == len(b) and all(map(equal, a, b))
     return bool(a == b)
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError
-from tlflow.lang.definitions import OPTION, Struct, Variant
+from tlflow.lang.definitions import OPTION, StructValue, Variant
 from tlflow.lang.followed import FOLLOWED_NAMES
 
 
@@ -25,13 +25,13 @@ class Char(str):
     __slots__ = ()
 
 
-class Constant(int):
+class IntegerLiteral(int):
     """An integer literal on its way into a tensor operation, which may be compiled for that very value."""
 
     __slots__ = ()
 
 
-class Leaf:
+class GradientLeaf:
     """The history of a tensor at which tracking starts."""
 
     __slots__ = ("__weakref__", "gradient", "link")
@@ -42,7 +42,7 @@ class Leaf:
         self.link.doubt = None
 
 
-class LeafLink(weakref.ref[Leaf]):
+class LeafLink(weakref.ref[GradientLeaf]):
     """How other histories name a leaf. Only its handle keeps the leaf, and with it the gradient."""
 
     __slots__ = ("doubt",)
@@ -73,7 +73,7 @@ class Tensor:
 
 def source_of(tensor: Tensor) -> Any:
     """The tensor's history, as a later one holds it."""
-    return tensor.history.link if type(tensor.history) is Leaf else tensor.history
+    return tensor.history.link if type(tensor.history) is GradientLeaf else tensor.history
 
 
 @dataclass(eq=False)
@@ -121,7 +121,9 @@ SCALAR_CLASSES: dict[str, Any] = {
     "u8": np.uint8,
     "bool": bool,
 }
-NUMBER_NAMES = {cls: name for name, cls in SCALAR_CLASSES.items()} | {float: "f32", Constant: "i64"} | FOLLOWED_NAMES
+NUMBER_NAMES = (
+    {cls: name for name, cls in SCALAR_CLASSES.items()} | {float: "f32", IntegerLiteral: "i64"} | FOLLOWED_NAMES
+)
 _TYPE_NAMES = NUMBER_NAMES | {
     str: "String",
     Char: "Char",
@@ -139,7 +141,7 @@ _TYPE_NAMES = NUMBER_NAMES | {
 
 def type_key(value: Any) -> Any:
     """What the methods of this value's type are filed under."""
-    if isinstance(value, Struct | Variant):
+    if isinstance(value, StructValue | Variant):
         return value.record.enum or value.record
     return value.node.dtype.name if isinstance(value, Scalar) else _TYPE_NAMES.get(type(value), "Fn")
 
@@ -153,7 +155,7 @@ def parts_of(value: Any) -> Iterator[tuple[str, Any]]:
     """What a value holds, each with the piece that it adds to a dotted path."""
     if isinstance(value, Variant) and value.record.enum is OPTION:
         yield from (("", part) for part in value)
-    elif isinstance(value, Struct | Variant):
+    elif isinstance(value, StructValue | Variant):
         yield from zip(value.record.fields, value)
     elif isinstance(value, list | tuple):
         yield from ((str(at), part) for at, part in enumerate(value))
@@ -185,9 +187,9 @@ def map_leaves(value: Any, change: Callable[[Any], Any], in_closures: bool = Fal
     def copy(part: Any) -> Any:
         if id(part) in copies:
             return copies[id(part)]
-        if isinstance(part, list | Struct):
+        if isinstance(part, list | StructValue):
             fresh = copies[id(part)] = type(part)()
-            (fresh.fill if isinstance(fresh, Struct) else fresh.extend)(map(copy, part))
+            (fresh.fill if isinstance(fresh, StructValue) else fresh.extend)(map(copy, part))
         elif isinstance(part, dict):
             entries = copies[id(part)] = {}
             entries.update((key, copy(inner)) for key, inner in part.items())
@@ -221,6 +223,6 @@ def hashable(key: Any) -> Any:
             hashable(part)
     elif isinstance(key, SYMBOLIC):
         raise NotStatic("a key of a HashMap must be known before the model runs", key)
-    elif isinstance(key, list | dict | Struct | Tensor):
+    elif isinstance(key, list | dict | StructValue | Tensor):
         raise TlflowError(f"a {type_name(key)} can change, so it cannot be a key of a HashMap")
     return key

@@ -10,19 +10,19 @@ from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.checker import load_program
 from tlflow.lang.checker.declarations import STANDARD_LIBRARY
-from tlflow.lang.definitions import Enum, Function, Record
+from tlflow.lang.definitions import Enum, FunctionDef, Record
 from tlflow.lang.diagnostics import Errors, Panic, TooLarge
 from tlflow.lang.staging.session import define_top_level, evaluating
 from tlflow.lang.staging.stager import Stager
 from tlflow.lang.syntax import tree
-from tlflow.lang.syntax.notes import Claim, Contract
+from tlflow.lang.syntax.notes import Claim, Constraints
 from tlflow.lang.types import FLOATS, INTEGERS, Type
 from tlflow.lang.values import SCALAR_CLASSES, Scalar, Tensor, by_path, type_name
 
 # An integer that decides the structure, such as a number of layers, cannot stay symbolic. A mistake counts only if
 # it shows with each of these in its place.
 _SAMPLES = (2, 1, 12)
-_MOST_TURNS, _MOST_NODES = 20_000, 60_000  # `main` may be a whole training run
+_MOST_ITERATIONS, _MOST_NODES = 20_000, 60_000  # `main` may be a whole training run
 
 
 class Checked(NamedTuple):
@@ -35,7 +35,7 @@ def check_file(path: Path) -> list[Checked]:
     """Every function in the file and in the modules beside it. Raises every error that was found, as one."""
     program = load_program(path)
     stager = Stager(program)
-    stager.most_turns, stager.most_nodes = _MOST_TURNS, _MOST_NODES
+    stager.most_iterations, stager.most_nodes = _MOST_ITERATIONS, _MOST_NODES
     own = [one for one in program.functions if one.module is program.root or one.module.path.parent != STANDARD_LIBRARY]
     checks = [functools.partial(_check_function, stager, function) for function in own]
     if program.root.syntax.script.statements:
@@ -62,19 +62,19 @@ def _check_top_level(stager: Stager) -> Checked:
     try:
         with g.staging(), evaluating():
             _begin(stager)
-            stager.linker.script(root, root.syntax.script.statements)()
+            stager.translator.script(root, root.syntax.script.statements)()
     except (NotStatic, TooLarge, Panic) as error:
         return Checked("the top level", "", error.message)
     return Checked("the top level", "", None)
 
 
-def _check_function(stager: Stager, function: Function) -> Checked:
+def _check_function(stager: Stager, function: FunctionDef) -> Checked:
     """With its flags set, and then clear."""
     checked, has_flags = _check_with(stager, function, True)
     return checked if not has_flags or (other := _check_with(stager, function, False)[0]).skipped is None else other
 
 
-def _check_with(stager: Stager, function: Function, flag: bool) -> tuple[Checked, bool]:
+def _check_with(stager: Stager, function: FunctionDef, flag: bool) -> tuple[Checked, bool]:
     fixed: set[str] = set()
     failures: list[TlflowError] = []
     while len(failures) < (len(_SAMPLES) if fixed else 1):
@@ -97,7 +97,7 @@ def _names_in(error: TlflowError) -> set[str]:
     return {str(name) for name in g.variables(*(size for size in sizes if isinstance(size, g.Size)))}
 
 
-def _declared(function: Function) -> str:
+def _declared(function: FunctionDef) -> str:
     signature = function.signature
     types = [str(parameter.type) for parameter in signature.parameters[signature.is_method :]]
     return f"({', '.join(types)}) -> {signature.result}"
@@ -113,7 +113,7 @@ class _Trial:
         self._taken: set[str] = set()
         self._building: list[Record] = []
 
-    def signature(self, function: Function) -> str:
+    def signature(self, function: FunctionDef) -> str:
         _begin(self.stager)
         self.stager.can_roll = False
         arguments = self._arguments(function)
@@ -122,7 +122,7 @@ class _Trial:
         shown = [self._show(value) for name, value in arguments.items() if name != "self"]
         return f"({', '.join(shown)}) -> {self._show(result)}"
 
-    def _call(self, function: Function, arguments: dict[str, Any]) -> Any:
+    def _call(self, function: FunctionDef, arguments: dict[str, Any]) -> Any:
         own = function.type_names["Self"].key if "Self" in function.type_names else None
         return self.stager.call_function(function, [*arguments.values()], [*arguments], own)
 
@@ -133,14 +133,14 @@ class _Trial:
             return f"({', '.join(map(self._show, value))})"
         return str(self.stager.size(value)) if isinstance(value, g.Size) else type_name(value)
 
-    def _arguments(self, function: Function) -> dict[str, Any]:
+    def _arguments(self, function: FunctionDef) -> dict[str, Any]:
         """Those with a default are left out."""
         parameters = function.signature.parameters
         named = [(one.name, one.type) if one.required else None for one in parameters]
         return self._values(named, function.on_entry)
 
-    def _values(self, named: list[tuple[str, Type] | None], contract: Contract | None) -> dict[str, Any]:
-        claims = {(claim.subject, claim.route): claim for claim in (contract.claims if contract else ())}
+    def _values(self, named: list[tuple[str, Type] | None], constraints: Constraints | None) -> dict[str, Any]:
+        claims = {(claim.subject, claim.route): claim for claim in (constraints.claims if constraints else ())}
         sizes: dict[str, g.Dim] = {}
         return {
             entry[0]: self._value(*entry, {route: one for (of, route), one in claims.items() if of == at}, sizes)
@@ -183,7 +183,7 @@ class _Trial:
         raise NotStatic(f"the type {kind} does not say enough about `{name}`")
 
     def _tensor(self, name: str, claim: Claim | None, sizes: dict[str, g.Dim]) -> Tensor:
-        """A size that is more than a name or a number gets a variable, which the function's own contract ties down."""
+        """A size that is more than a name or a number gets a variable, which the function's constraints tie down."""
         if claim is None or claim.rank is None:
             raise NotStatic(f"the type of `{name}` states no rank")
         shape: list[g.Dim] = []
@@ -203,5 +203,5 @@ class _Trial:
         new = self.program.methods.get(record, {}).get("new")
         if new and not new.signature.is_method and new.signature.result.definition is record:
             return self._call(new, self._arguments(new))
-        value = record.values(self._values([*record.fields.items()], record.contract).values())
-        return self.stager.linker.function(record)(value) if record.contract else value
+        value = record.values(self._values([*record.fields.items()], record.constraints).values())
+        return self.stager.translator.function(record)(value) if record.constraints else value

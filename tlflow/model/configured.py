@@ -12,7 +12,7 @@ from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.compiler import Build
 from tlflow.config import Places
 from tlflow.data import Batch, SplitSpec
-from tlflow.lang.model import Staged, Step, load_model
+from tlflow.lang.model import CallContext, Staged, load_model
 from tlflow.model import names
 from tlflow.model.manifest import Manifest, Stored, matching
 
@@ -55,10 +55,10 @@ class ConfiguredModel:
         is_wide = any(self.tensors[path].dtype.real is g.DType.f64 for path in self.manifest.trained)
         return g.DType.f64 if is_wide else g.DType.f32
 
-    def forward(self, inputs: Mapping[str, g.Node], step: Step) -> Staged:
-        return self.model.stage("forward", self._arguments("forward", inputs), self.tensors, step=step)
+    def forward(self, inputs: Mapping[str, g.Node], step: CallContext) -> Staged:
+        return self.model.stage("forward", self._arguments("forward", inputs), self.tensors, context=step)
 
-    def own_loss(self, batch: Batch, step: Step) -> Staged:
+    def own_loss(self, batch: Batch, step: CallContext) -> Staged:
         """The struct's `loss` method. The first argument that no input fills takes the target."""
         if "loss" not in self.model.methods:
             message = f"`loss: model` needs `fn loss(self, x, y)` or `fn loss(self, x)` in `{self.model.name}`"
@@ -68,7 +68,7 @@ class ConfiguredModel:
             if batch.target is None:
                 raise TlflowError(f"`loss` takes `{unfilled[0]}`, but the data has no target", method.place)
             arguments[unfilled[0]] = batch.target
-        return self.model.stage("loss", arguments, self.tensors, step=step)
+        return self.model.stage("loss", arguments, self.tensors, context=step)
 
     def _arguments(self, name: str, inputs: Mapping[str, g.Node]) -> dict[str, g.Node]:
         if name not in self.model.methods:
@@ -83,9 +83,9 @@ class ConfiguredModel:
                 raise TlflowError(message, method.place)
         return dict(inputs)
 
-    def evaluation_step(self, first_row: g.Node | int = 0) -> Step:
+    def evaluation_step(self, first_row: g.Node | int = 0) -> CallContext:
         """Random draws are the same in every evaluation, and a row's do not depend on its batch."""
-        return Step(training=False, seed=0, step=0, first_row=first_row)
+        return CallContext(training=False, seed=0, step=0, first_row=first_row)
 
 
 def scalar(name: str) -> g.Node:

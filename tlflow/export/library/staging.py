@@ -32,7 +32,7 @@ class Stager:
         def stage_method(inputs: Inputs) -> Routine:
             with g.staging() as stage:
                 arguments = self._arguments(model.methods[name], inputs)
-                result = model.stage(name, arguments, tensors, step=self.model.evaluation_step()).result
+                result = model.stage(name, arguments, tensors, context=self.model.evaluation_step()).result
                 results = result if isinstance(result, tuple) else (result,)
                 if not results or not all(isinstance(x, g.Node) for x in results):
                     message = f"to be exported, `{name}` must return a tensor or a tuple of tensors"

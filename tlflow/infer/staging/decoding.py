@@ -48,7 +48,7 @@ def _call(model: ConfiguredModel, name: str, **arguments: Any) -> Staged:
     if not sum(each.required for each in method.parameters) <= len(arguments) <= len(method.parameters):
         raise TlflowError(f"to generate, `{name}` must take (self, {', '.join(arguments)})", method.place)
     named = {parameter.name: value for parameter, value in zip(method.parameters, arguments.values())}
-    return model.model.stage(name, named, model.tensors, step=model.evaluation_step())
+    return model.model.stage(name, named, model.tensors, context=model.evaluation_step())
 
 
 def _expect_logits(staged: Staged, leading: g.Shape, form: str) -> g.Node:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tlflow.lang.builtins.table import Group
+from tlflow.lang.builtins.table import BuiltinGroup
 from tlflow.ops import determinants, einsum, factorizations, products, solvers
 
-contract = Group("Contract")
+contract = BuiltinGroup("Contract")
 
 contract(
     "Tensor::einsum(spec: String, ...operands: Tensor) -> Tensor",
@@ -24,7 +24,7 @@ contract(
     "The same for each index of the paired batch axes, which lead the result.",
 )(products.dot_general)
 
-linear = Group("Linear algebra")
+linear = BuiltinGroup("Linear algebra")
 
 _EPS = f"eps: f32 = {factorizations.DEFAULT_EPS}"
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from tlflow.base.errors import TlflowError
 from tlflow.lang import scalars
-from tlflow.lang.builtins.table import Group
+from tlflow.lang.builtins.table import BuiltinGroup
 from tlflow.lang.definitions import NONE, Err, Ok, Some, Variant
 from tlflow.lang.diagnostics import Panic
-from tlflow.lang.evaluation.evaluator import Evaluator
+from tlflow.lang.evaluation.evaluator import ValueEvaluator
 from tlflow.lang.translation.frames import outside
 from tlflow.lang.values import hashable, map_tensors
 
-vec = Group("Vec", raw=True)
+vec = BuiltinGroup("Vec", raw=True)
 
 
 def _inside(at: int, length: int) -> int:
@@ -49,7 +49,7 @@ vec("Vec.map(f: Fn(T) -> U) -> Vec<U>", "The function's result for each element.
 
 
 @vec("Vec.filter(f: Fn(T) -> bool) -> Vec<T>", "The elements for which the function is true.")
-def _filter(evaluator: Evaluator, items: list[Any], keeps: Callable[[Any], Any]) -> list[Any]:
+def _filter(evaluator: ValueEvaluator, items: list[Any], keeps: Callable[[Any], Any]) -> list[Any]:
     return [item for item in items if evaluator.truth(keeps(item))]
 
 
@@ -61,16 +61,16 @@ def _sort(items: list[Any]) -> None:
 
 
 @vec("range(start: i64, end: i64) -> Range", "`start..end`.")
-def _range(evaluator: Evaluator, start: Any, end: Any) -> Any:
+def _range(evaluator: ValueEvaluator, start: Any, end: Any) -> Any:
     return evaluator.span(start, end)
 
 
 @vec("Any.clone() -> Self", "A copy, with copies of the structs, Vecs and tensors in it. Gradients flow through it.")
-def _clone(evaluator: Evaluator, value: Any) -> Any:
+def _clone(evaluator: ValueEvaluator, value: Any) -> Any:
     return map_tensors(value, evaluator.copy)
 
 
-table = Group("HashMap", raw=True)
+table = BuiltinGroup("HashMap", raw=True)
 
 table("HashMap::new() -> HashMap<K, V>", "An empty map. It keeps its keys in the order of their insertion.")(dict)
 table("HashMap.len() -> i64", "The number of keys.")(len)
@@ -91,20 +91,20 @@ table("HashMap.keys() -> Vec<K>", "The keys.")(list)
 table("HashMap.values() -> Vec<V>", "The values.")(lambda entries: [*entries.values()])
 table("HashMap.clear()", "Takes every key out.")(dict.clear)
 
-outcome = Group("Option and Result", raw=True)
+outcome = BuiltinGroup("Option and Result", raw=True)
 
 
 def _succeeded(value: Variant) -> bool:
     return type(value) in (Some, Ok)
 
 
-def _unwrap(evaluator: Evaluator, value: Variant) -> Any:
+def _unwrap(evaluator: ValueEvaluator, value: Variant) -> Any:
     if not _succeeded(value):
         raise Panic(f"`unwrap` was called on {evaluator.show(value)}")
     return value[0]
 
 
-def _expect(evaluator: Evaluator, value: Variant, message: str) -> Any:
+def _expect(evaluator: ValueEvaluator, value: Variant, message: str) -> Any:
     if not _succeeded(value):
         raise Panic(": ".join([message, *map(evaluator.show, value)]))
     return value[0]

@@ -10,17 +10,17 @@ import numpy as np
 from tlflow import graph as g
 from tlflow.backends.devices import device_problem
 from tlflow.base.errors import TlflowError
-from tlflow.lang.builtins.table import Group
+from tlflow.lang.builtins.table import BuiltinGroup
 from tlflow.lang.definitions import Variant
-from tlflow.lang.evaluation.evaluator import Evaluator
+from tlflow.lang.evaluation.evaluator import ValueEvaluator
 from tlflow.lang.values import NUMBER_NAMES, Tensor, type_name
 from tlflow.ops.common import fixed
 
-create = Group("Create", raw=True)
+create = BuiltinGroup("Create", raw=True)
 
 
 @create("Tensor::from_vec(v: Any, shape: Shape) -> Tensor", "A Vec's numbers, in row-major order and their own type.")
-def _from_vec(evaluator: Evaluator, items: Any, shape: Any) -> Any:
+def _from_vec(evaluator: ValueEvaluator, items: Any, shape: Any) -> Any:
     if type(items) is Tensor:  # as brackets are, here
         return evaluator.reshaped(items, evaluator.shape_of(shape))
     if not isinstance(items, list):
@@ -33,7 +33,7 @@ def _from_vec(evaluator: Evaluator, items: Any, shape: Any) -> Any:
     "Tensor::from_vec_u8_offset(bytes: Vec<u8>, shape: Shape, offset: i64 = 0) -> Tensor",
     "The bytes from `offset` on, as `f32` values from 0 to 255.",
 )
-def _from_bytes(evaluator: Evaluator, items: list[Any], shape: Any, offset: g.Dim) -> Tensor:
+def _from_bytes(evaluator: ValueEvaluator, items: list[Any], shape: Any, offset: g.Dim) -> Tensor:
     sizes = [fixed(size, "a size") for size in evaluator.shape_of(shape)]
     start, count = fixed(offset, "the offset"), math.prod(sizes)
     if min(sizes, default=0) < 0 or not 0 <= start <= len(items) - count:
@@ -42,18 +42,18 @@ def _from_bytes(evaluator: Evaluator, items: list[Any], shape: Any, offset: g.Di
     return evaluator.from_array(values.reshape(sizes), g.DType.f32)
 
 
-read = Group("Read", raw=True)
+read = BuiltinGroup("Read", raw=True)
 
 
 def _declare_item(name: str, kind: str) -> None:
     @read(f"Tensor.{name}() -> {kind}", f"The only element, as `{kind}`. No gradient flows through it.")
-    def _item(evaluator: Evaluator, tensor: Tensor) -> Any:
+    def _item(evaluator: ValueEvaluator, tensor: Tensor) -> Any:
         return evaluator.cast(evaluator.item(tensor), kind)
 
 
 def _declare_conversion(dtype: g.DType) -> None:
     @read(f"Tensor.to_{dtype}() -> Tensor", f"`t as {dtype}`.")
-    def _converted(evaluator: Evaluator, tensor: Tensor) -> Any:
+    def _converted(evaluator: ValueEvaluator, tensor: Tensor) -> Any:
         return evaluator.cast(tensor, dtype.name)
 
 
@@ -64,35 +64,35 @@ _declare_conversion(g.DType.i64)
 
 
 @read("Tensor.get(...subscripts: Number) -> Number", "`t[i, ...]`.")
-def _get(evaluator: Evaluator, tensor: Tensor, subscripts: list[Any]) -> Any:
+def _get(evaluator: ValueEvaluator, tensor: Tensor, subscripts: list[Any]) -> Any:
     return evaluator.index(tensor, *subscripts)
 
 
 @read("Tensor.dim(k: i64) -> i64", "The size of an axis.")
-def _dim(evaluator: Evaluator, tensor: Tensor, axis: g.Dim) -> g.Dim:
+def _dim(evaluator: ValueEvaluator, tensor: Tensor, axis: g.Dim) -> g.Dim:
     return evaluator.size(tensor.shape[g.normal_axis(fixed(axis, "an axis"), len(tensor.shape))])
 
 
 @read("len(t: Tensor) -> i64", "As the method.")
 @read("Tensor.len() -> i64", "The size of the first axis; 1 for rank 0.")
-def _length(evaluator: Evaluator, tensor: Tensor) -> g.Dim:
+def _length(evaluator: ValueEvaluator, tensor: Tensor) -> g.Dim:
     return evaluator.size(tensor.shape[0]) if tensor.shape else 1
 
 
 @read("Tensor.shape() -> Vec<i64>", "The sizes.")
-def _shape(evaluator: Evaluator, tensor: Tensor) -> list[g.Dim]:
+def _shape(evaluator: ValueEvaluator, tensor: Tensor) -> list[g.Dim]:
     return [*map(evaluator.size, tensor.shape)]
 
 
 read("Tensor.ndim() -> i64", "The rank.")(lambda tensor: len(tensor.shape))
 read("Tensor.contiguous() -> Tensor", "The same tensor: its layout is the compiler's choice.")(lambda tensor: tensor)
 
-update = Group("Update in place", raw=True)
+update = BuiltinGroup("Update in place", raw=True)
 
 
 def _declare_update(name: str, symbol: str) -> None:
     @update(f"Tensor.{name}_assign(other: Operand)", f"`t {symbol}= other`, which every alias sees.")
-    def _assign(evaluator: Evaluator, tensor: Tensor, other: Any) -> None:
+    def _assign(evaluator: ValueEvaluator, tensor: Tensor, other: Any) -> None:
         evaluator.update(symbol, tensor, other)
 
 
@@ -101,49 +101,49 @@ for name, symbol in {"add": "+", "sub": "-", "mul": "*", "div": "/"}.items():
 
 
 @update("Tensor.set(...subscripts_and_value: Number) -> Tensor", "`t[i, ...] = v`. Gives the tensor back.")
-def _set(evaluator: Evaluator, tensor: Tensor, numbers: list[Any]) -> Tensor:
+def _set(evaluator: ValueEvaluator, tensor: Tensor, numbers: list[Any]) -> Tensor:
     if not numbers:
         raise TlflowError("`set` takes the subscripts, and then the value")
     evaluator.store(numbers[-1], tensor, *numbers[:-1])
     return tensor
 
 
-autograd = Group("Autograd", raw=True)
+autograd = BuiltinGroup("Autograd", raw=True)
 
 
 @autograd("enable_grad(t: Tensor) -> Tensor", "As the method.")
 @autograd("Tensor.enable_grad() -> Tensor", "Starts tracking at this tensor, unless it is tracked. Gives it back.")
-def _enable_grad(evaluator: Evaluator, tensor: Tensor) -> Tensor:
+def _enable_grad(evaluator: ValueEvaluator, tensor: Tensor) -> Tensor:
     return tensor if tensor.history else evaluator.track(tensor)
 
 
 @autograd("Tensor.detach(tracked: bool = false) -> Tensor", "The values without their history; if tracked, a new leaf.")
-def _detach(evaluator: Evaluator, tensor: Tensor, tracked: Any) -> Tensor:
+def _detach(evaluator: ValueEvaluator, tensor: Tensor, tracked: Any) -> Tensor:
     detached = evaluator.detach(tensor)
     return evaluator.track(detached) if evaluator.truth(tracked) else detached
 
 
 @autograd("Tensor.backward()", "Adds the gradient of the sum of the elements to each leaf's gradient.")
-def _backward(evaluator: Evaluator, tensor: Tensor) -> None:
+def _backward(evaluator: ValueEvaluator, tensor: Tensor) -> None:
     evaluator.backward(tensor)
 
 
 @autograd("Tensor.grad() -> Tensor", "A leaf's gradient, or zeros. A later `backward` can differentiate it.")
-def _grad(evaluator: Evaluator, tensor: Tensor) -> Tensor:
+def _grad(evaluator: ValueEvaluator, tensor: Tensor) -> Tensor:
     return evaluator.gradient(tensor)
 
 
 @autograd("Tensor::clear_grads()", "Clears every gradient.")
-def _clear_grads(evaluator: Evaluator) -> None:
+def _clear_grads(evaluator: ValueEvaluator) -> None:
     for leaf in evaluator.leaves:
         leaf.gradient = None
 
 
-device = Group("Device", raw=True)
+device = BuiltinGroup("Device", raw=True)
 
 
 @device("Param::set_device(device: Device)", "Where tensor work runs from now on: `Device::Auto`, `Cpu` or `Cuda`.")
-def _set_device(evaluator: Evaluator, chosen: Variant) -> None:
+def _set_device(evaluator: ValueEvaluator, chosen: Variant) -> None:
     evaluator.choose_device(chosen.record.name.lower())
 
 
@@ -151,7 +151,7 @@ def _set_device(evaluator: Evaluator, chosen: Variant) -> None:
 @device(
     "Tensor.to(name: String) -> Tensor", 'The tensor itself, which any device can read. `"cuda"` also sets the device.'
 )
-def _to(evaluator: Evaluator, tensor: Tensor, name: str) -> Tensor:
+def _to(evaluator: ValueEvaluator, tensor: Tensor, name: str) -> Tensor:
     if problem := device_problem(name[:40].lower()):
         raise TlflowError(f"the device {problem}")
     if name.lower().startswith("cuda"):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from tlflow.graph import Node
-from tlflow.lang.builtins.table import Draw, Group
+from tlflow.lang.builtins.table import BuiltinGroup, Draw
 from tlflow.ops import attention, convolution, creation, indexing, losses, normalization, products
 from tlflow.ops.common import expect_rank
 from tlflow.ops.convolution import Setting
 
-network = Group("Network")
+network = BuiltinGroup("Network")
 
 network("Tensor.matmul(other: Tensor) -> Tensor", "The matrix product. Batch axes broadcast.")(products.matmul)
 network("Tensor.linear(weight: Tensor) -> Tensor", "The last axis times `[outputs, inputs]`.")(products.linear)

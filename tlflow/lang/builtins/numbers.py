@@ -12,17 +12,19 @@ import numpy as np
 from tlflow import graph as g
 from tlflow.base.errors import TlflowError
 from tlflow.lang import scalars
-from tlflow.lang.builtins.table import Group
+from tlflow.lang.builtins.table import BuiltinGroup
 from tlflow.lang.values import NUMBER_NAMES
 from tlflow.ops import arithmetic
 
-floats = Group("Floats", raw=True)
-integers = Group("Integers", raw=True)
+floats = BuiltinGroup("Floats", raw=True)
+integers = BuiltinGroup("Integers", raw=True)
 
 ON_NODES: dict[str, Callable[..., g.Node]] = {}  # each method, for scalars that only the compiled code will know
 
 
-def _declare(group: Group, declaration: str, doc: str, known: Callable[..., Any], on_nodes: Callable[..., Any]) -> None:
+def _declare(
+    group: BuiltinGroup, declaration: str, doc: str, known: Callable[..., Any], on_nodes: Callable[..., Any]
+) -> None:
     group(declaration, doc)(known)
     ON_NODES[declaration.partition("(")[0]] = on_nodes
 

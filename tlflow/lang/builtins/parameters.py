@@ -8,15 +8,15 @@ from typing import Any
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError, did_you_mean
 from tlflow.lang import weights
-from tlflow.lang.builtins.table import Draw, Group
-from tlflow.lang.evaluation.evaluator import Evaluator
-from tlflow.lang.values import Leaf, Tensor, tensors_by_path, type_name
+from tlflow.lang.builtins.table import BuiltinGroup, Draw
+from tlflow.lang.evaluation.evaluator import ValueEvaluator
+from tlflow.lang.values import GradientLeaf, Tensor, tensors_by_path, type_name
 from tlflow.ops import arithmetic, creation
 
 _ONLY_KEY = "tensor"
 _GRADIENT_LIMIT = 5
 
-model = Group("Models", raw=True)
+model = BuiltinGroup("Models", raw=True)
 
 model("Param::training() -> bool", "False in evaluation and export, and in a struct whose buffers are frozen.")(
     lambda evaluator: evaluator.is_training()
@@ -24,14 +24,14 @@ model("Param::training() -> bool", "False in evaluation and export, and in a str
 
 
 @model("Param::step() -> i64", "The number of finished training steps; under `run`, of `update_all` calls.")
-def _step(evaluator: Evaluator) -> Any:
+def _step(evaluator: ValueEvaluator) -> Any:
     if evaluator.step is None:
         raise NotStatic("the step is not known here")
     return evaluator.step
 
 
 @model("Param::log(name: String, value: Operand)", "Reports the value's mean as a metric; `run` prints it.")
-def _log(evaluator: Evaluator, name: str, value: Any) -> None:
+def _log(evaluator: ValueEvaluator, name: str, value: Any) -> None:
     evaluator.log(name, value)
 
 
@@ -39,7 +39,7 @@ def _log(evaluator: Evaluator, name: str, value: Any) -> None:
     "Param::checkpoint(f: Any, ...arguments: Any) -> Tensor",
     "`f(arguments)`, computed again in the backward pass so that its intermediate tensors are not kept.",
 )
-def _checkpoint(evaluator: Evaluator, function: Callable[..., Any], arguments: list[Any]) -> Tensor:
+def _checkpoint(evaluator: ValueEvaluator, function: Callable[..., Any], arguments: list[Any]) -> Tensor:
     def call() -> Tensor:
         if not isinstance(result := function(*arguments), Tensor):
             raise TlflowError(f"`Param::checkpoint` needs a function that returns a tensor, not {type_name(result)}")
@@ -48,7 +48,7 @@ def _checkpoint(evaluator: Evaluator, function: Callable[..., Any], arguments: l
     return evaluator.checkpoint(call)
 
 
-registry = Group("Parameters", raw=True)
+registry = BuiltinGroup("Parameters", raw=True)
 
 
 def _normal(shape: g.Shape, *, draw: Draw) -> g.Node:
@@ -59,7 +59,7 @@ def _normal(shape: g.Shape, *, draw: Draw) -> g.Node:
 @registry(
     "VarBuilder::get(name: String, shape: Shape) -> Tensor", "A named parameter, at first tracked N(0, 1) values."
 )
-def _get(evaluator: Evaluator, name: str, shape: Any) -> Tensor:
+def _get(evaluator: ValueEvaluator, name: str, shape: Any) -> Tensor:
     sizes = evaluator.shape_of(shape)
     if name not in evaluator.registry:
         evaluator.register(name, evaluator.draw(_normal, sizes))
@@ -74,19 +74,19 @@ for name in ("VarBuilder::get", "varbuilder_get"):
 
 
 @registry("VarBuilder::grad(name: String) -> Tensor", "The gradient of a named parameter.")
-def _gradient(evaluator: Evaluator, name: str) -> Tensor:
+def _gradient(evaluator: ValueEvaluator, name: str) -> Tensor:
     if name not in evaluator.registry:
         raise TlflowError(f"no parameter is named `{name}`{did_you_mean(name, evaluator.registry)}")
     return evaluator.gradient(evaluator.registry[name])
 
 
 @registry("Param::add(name: String, t: Tensor)", "Registers a tensor under a name, and makes it a tracked leaf.")
-def _add(evaluator: Evaluator, name: str, tensor: Tensor) -> None:
+def _add(evaluator: ValueEvaluator, name: str, tensor: Tensor) -> None:
     evaluator.register(name, tensor)
 
 
 @registry("Param::register(t: Tensor) -> Tensor", "The same, as `param_0`, `param_1` and so on. Gives it back.")
-def _register(evaluator: Evaluator, tensor: Tensor) -> Tensor:
+def _register(evaluator: ValueEvaluator, tensor: Tensor) -> Tensor:
     number = sum(name.removeprefix("param_").isdigit() for name in evaluator.registry)
     while f"param_{number}" in evaluator.registry:
         number += 1
@@ -95,7 +95,7 @@ def _register(evaluator: Evaluator, tensor: Tensor) -> Tensor:
 
 
 @registry("Param::register_modules(model: Any)", "Registers each tracked tensor in a struct by its dotted path.")
-def _register_modules(evaluator: Evaluator, value: Any) -> None:
+def _register_modules(evaluator: ValueEvaluator, value: Any) -> None:
     for path, tensor in _fields(value).items():
         if tensor.history:
             evaluator.register(path, tensor)
@@ -106,7 +106,7 @@ def _descend(weight: g.Node, gradient: g.Node, rate: g.Operand) -> g.Node:
 
 
 @registry("Param::update_all(lr: f32)", "One step of SGD on the registered parameters. Clears their gradients.")
-def _update_all(evaluator: Evaluator, rate: Any) -> None:
+def _update_all(evaluator: ValueEvaluator, rate: Any) -> None:
     evaluator.count_step()
     operand = evaluator.operand(rate)
     for tensor in evaluator.registry.values():
@@ -133,17 +133,17 @@ def _adam(weight: g.Node, gradient: g.Node, first: g.Node, second: g.Node, *sett
     " Clears this tensor's gradient, and gives it back.",
 )
 def _adam_step(
-    evaluator: Evaluator, weight: Tensor, gradient: Tensor, first: Tensor, second: Tensor, *rest: Any
+    evaluator: ValueEvaluator, weight: Tensor, gradient: Tensor, first: Tensor, second: Tensor, *rest: Any
 ) -> Any:
     operands = [Tensor(tensor.value) for tensor in (weight, gradient, first, second)]
     for tensor, new in zip((weight, first, second), evaluator.compute(_adam, *operands, *map(evaluator.operand, rest))):
         evaluator.overwrite(tensor, new)
-    if isinstance(weight.history, Leaf):
+    if isinstance(weight.history, GradientLeaf):
         weight.history.gradient = None
     return weight
 
 
-files = Group("Parameter files", raw=True)
+files = BuiltinGroup("Parameter files", raw=True)
 
 
 def _fields(value: Any) -> dict[str, Tensor]:
@@ -154,35 +154,35 @@ def _fields(value: Any) -> dict[str, Tensor]:
     return found
 
 
-def _save(evaluator: Evaluator, tensors: Mapping[str, Tensor], path: str) -> None:
+def _save(evaluator: ValueEvaluator, tensors: Mapping[str, Tensor], path: str) -> None:
     evaluator.outside_world("Param::save")
     weights.write(path, {key: (evaluator.elements(tensor), tensor.dtype) for key, tensor in tensors.items()})
 
 
-def _load(evaluator: Evaluator, tensors: Mapping[str, Tensor], path: str) -> None:
+def _load(evaluator: ValueEvaluator, tensors: Mapping[str, Tensor], path: str) -> None:
     """Nothing changes unless all can be read."""
     file = weights.File(evaluator.input_file(path))
     loaded = {tensor: file.read_like(key, g.concrete(tensor.shape), tensor.dtype) for key, tensor in tensors.items()}
     for tensor, values in loaded.items():
-        if tensor.history and not isinstance(tensor.history, Leaf):
+        if tensor.history and not isinstance(tensor.history, GradientLeaf):
             evaluator.track(tensor)
         evaluator.overwrite(tensor, evaluator.from_array(values, tensor.dtype))
 
 
 @files("Tensor.save(path: String)", "Writes a safetensors file with the one key `tensor`.")
 @files("Param::save(model: Any, path: String)", "Writes every tensor in a struct by its dotted path, or one tensor.")
-def _save_value(evaluator: Evaluator, value: Any, path: str) -> None:
+def _save_value(evaluator: ValueEvaluator, value: Any, path: str) -> None:
     _save(evaluator, _fields(value), path)
 
 
 @files("Param::load(model: Any, path: String)", "Reads them in place. A missing key or a wrong shape is an error.")
-def _load_value(evaluator: Evaluator, value: Any, path: str) -> None:
+def _load_value(evaluator: ValueEvaluator, value: Any, path: str) -> None:
     _load(evaluator, _fields(value), path)
 
 
 @files("Tensor::load(path: String) -> Tensor", "As `Param::load(path)`.")
 @files("Param::load(path: String) -> Tensor", "The tensor under the key `tensor`, untracked.")
-def _load_tensor(evaluator: Evaluator, path: str) -> Tensor:
+def _load_tensor(evaluator: ValueEvaluator, path: str) -> Tensor:
     return evaluator.from_array(*weights.File(evaluator.input_file(path)).read(_ONLY_KEY))
 
 

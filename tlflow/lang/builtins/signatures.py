@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from tlflow.base.errors import TlflowError, did_you_mean
-from tlflow.lang.definitions import PRELUDE, Enum, Parameter, Signature
+from tlflow.lang.definitions import PRELUDE, Enum, FunctionSignature, Parameter
 from tlflow.lang.types import UNIT, UNKNOWN, Type, TypeParameter
 
 _WORD = re.compile(r'"[^"]*"|->|::|\.\.\.|-?\d[\w.-]*|\w+|\S')
@@ -23,7 +23,7 @@ _RECEIVERS = {
 }
 
 
-def read_signature(declaration: str) -> Signature:
+def read_signature(declaration: str) -> FunctionSignature:
     name, _, rest = declaration.partition("(")
     if "." in name:
         owner = name.partition(".")[0]
@@ -62,7 +62,7 @@ def read_signature(declaration: str) -> Signature:
             parameter.required, parameter.default = False, None if default == "None" else json.loads(default)
         parameters.append(parameter)
         take(",")
-    return Signature(parameters, read_type() if take("->") else UNIT, used)
+    return FunctionSignature(parameters, read_type() if take("->") else UNIT, used)
 
 
 def match_arguments(title: str, parameters: Sequence[Parameter], names: Sequence[str | None]) -> list[int]:

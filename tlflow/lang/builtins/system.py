@@ -12,36 +12,36 @@ from typing import Any
 
 import numpy as np
 
-from tlflow.lang.builtins.table import Group
+from tlflow.lang.builtins.table import BuiltinGroup
 from tlflow.lang.builtins.text import formatted
 from tlflow.lang.definitions import Err, Ok
 from tlflow.lang.diagnostics import Panic
-from tlflow.lang.evaluation.evaluator import Evaluator
+from tlflow.lang.evaluation.evaluator import ValueEvaluator
 from tlflow.lang.translation.frames import outside
 
-system = Group("System", raw=True)
+system = BuiltinGroup("System", raw=True)
 
 _BYTES = [*np.arange(256, dtype=np.uint8)]  # shared, so that a Vec<u8> takes one pointer for each element
 _STARTED = time.perf_counter()
 
 
 @system('assert(c: Any, message: String = "assertion failed")', "Stops with the message unless the condition holds.")
-def _assert(evaluator: Evaluator, condition: Any, message: str) -> None:
+def _assert(evaluator: ValueEvaluator, condition: Any, message: str) -> None:
     evaluator.require(condition, message)
 
 
 @system("panic(...values: Any) -> !", "Stops with the message that `format` gives.")
-def _panic(evaluator: Evaluator, values: list[Any]) -> None:
+def _panic(evaluator: ValueEvaluator, values: list[Any]) -> None:
     raise Panic(formatted(evaluator, values) or "panic")
 
 
 @system("args_count() -> i64", "The number of arguments after `--`.")
-def _count_arguments(evaluator: Evaluator) -> int:
+def _count_arguments(evaluator: ValueEvaluator) -> int:
     return len(evaluator.outside_world("args_count"))
 
 
 @system("args_get(i: i64) -> String", "One of them, counted from 0.")
-def _argument(evaluator: Evaluator, at: int) -> str:
+def _argument(evaluator: ValueEvaluator, at: int) -> str:
     arguments = evaluator.outside_world("args_get")
     if not 0 <= at < len(arguments):
         raise outside(at, len(arguments))
@@ -49,19 +49,19 @@ def _argument(evaluator: Evaluator, at: int) -> str:
 
 
 @system("System::time() -> f32", "Seconds since the program started, once all pending tensor work is done.")
-def _time(evaluator: Evaluator) -> np.float32:
+def _time(evaluator: ValueEvaluator) -> np.float32:
     evaluator.outside_world("System::time", waits=True)
     return np.float32(time.perf_counter() - _STARTED)
 
 
 @system("System::memory_mb() -> i64", "The most memory that the process has held so far, in MiB.")
-def _memory(evaluator: Evaluator) -> int:
+def _memory(evaluator: ValueEvaluator) -> int:
     evaluator.outside_world("System::memory_mb", waits=True)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
 
 
 @system("Env::get(name: String) -> String", "An environment variable, or the empty string.")
-def _environment(evaluator: Evaluator, name: str) -> str:
+def _environment(evaluator: ValueEvaluator, name: str) -> str:
     evaluator.outside_world("Env::get")
     return os.environ.get(name, "")
 
@@ -82,25 +82,25 @@ def _or_stop(result: Any) -> Any:
 
 
 @system("File::exists(path: String) -> bool", "Whether there is such a file or folder.")
-def _exists(evaluator: Evaluator, path: str) -> bool:
+def _exists(evaluator: ValueEvaluator, path: str) -> bool:
     evaluator.outside_world("File::exists")
     return os.path.exists(path)
 
 
 @system("File::read(path: String) -> String", "A UTF-8 file's text. A failure is an error.")
-def _read(evaluator: Evaluator, path: str) -> Any:
+def _read(evaluator: ValueEvaluator, path: str) -> Any:
     return _or_stop(_attempt("read", path, lambda: evaluator.input_file(path).read_text(encoding="utf-8-sig")))
 
 
 @system("File::read_binary(path: String) -> Result<Vec<u8>, String>", "A file's bytes, or why there are none.")
-def _read_binary(evaluator: Evaluator, path: str) -> Any:
+def _read_binary(evaluator: ValueEvaluator, path: str) -> Any:
     return _attempt("read", path, lambda: [*map(_BYTES.__getitem__, evaluator.input_file(path).read_bytes())])
 
 
 @system(
     "File::write(path: String, text: String) -> bool", "Replaces a file's text, and is true. A failure is an error."
 )
-def _write(evaluator: Evaluator, path: str, text: str) -> bool:
+def _write(evaluator: ValueEvaluator, path: str, text: str) -> bool:
     evaluator.outside_world("File::write")
     _or_stop(_attempt("write", path, lambda: Path(path).write_bytes(text.encode())))
     return True

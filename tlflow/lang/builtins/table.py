@@ -2,7 +2,7 @@
 
 A tensor builtin is a pure function from graph nodes and plain values to nodes:
 
-    network = Group("Network")
+    network = BuiltinGroup("Network")
 
     @network("Tensor.max_pool2d(kernel: i64, stride: i64, padding: i64 = 0) -> Tensor", "The largest of each window.")
     def _max_pool2d(x: Node, kernel: Dim, stride: Dim, padding: Dim) -> Node: ...
@@ -27,8 +27,8 @@ It returns a `Node` or a tuple of them, and reports a mistake by raising `Tlflow
 A parameter named `tracked` is the evaluator's, and is not passed on. An implementation with a keyword-only parameter
 `draw` gets a `Draw`. A rank-0 node that stands for a `Number` is weak: it should take the other operand's float type.
 
-Builtins that work on TL's own values (strings, Vecs, tensor handles) are declared in a `Group(..., raw=True)`. One
-whose first parameter is named `evaluator` gets that too.
+Builtins that work on TL's own values (strings, Vecs, tensor handles) are declared in a `BuiltinGroup` with `raw=True`.
+One whose first parameter is named `evaluator` gets that too.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tlflow.graph import BatchRows, Node
 from tlflow.lang.builtins.signatures import read_signature
-from tlflow.lang.definitions import Signature
+from tlflow.lang.definitions import FunctionSignature
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
@@ -48,7 +48,7 @@ Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 class Draw(NamedTuple):
     """The source of one random tensor."""
 
-    key: Node  # a rank-0 i64 that differs by seed, step, draw and turn of each enclosing loop
+    key: Node  # a rank-0 i64 that differs by seed, step, draw and iteration of each enclosing loop
     rows: BatchRows | None = None  # in a model
 
 
@@ -57,11 +57,11 @@ class Builtin:
     name: str  # `Tensor.relu`, `Tensor::zeros` or `println`
     declaration: str
     doc: str
-    group: Group
+    group: BuiltinGroup
     implementation: Callable[..., Any]
 
     @cached_property
-    def signature(self) -> Signature:
+    def signature(self) -> FunctionSignature:
         return read_signature(self.declaration)
 
     @cached_property
@@ -82,7 +82,7 @@ BUILTINS: dict[str, list[Builtin]] = {}  # each name's overloads, in the order i
 
 
 @dataclass(frozen=True)
-class Group:
+class BuiltinGroup:
     """A section of the reference page, and the decorator that declares a builtin in it."""
 
     title: str

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from tlflow import graph as g
 from tlflow.graph import Dim, Node, Shape
 from tlflow.lang.builtins import algebra, network  # noqa: F401  (they declare the other groups)
-from tlflow.lang.builtins.table import Draw, Group
+from tlflow.lang.builtins.table import BuiltinGroup, Draw
 from tlflow.ops import activations, arithmetic, creation, indexing, reductions, shapes
 
-create = Group("Create")
+create = BuiltinGroup("Create")
 
 
 def _declare_filled(name: str, value: int) -> None:
@@ -54,7 +54,7 @@ create("Tensor::complex(re: Operand, im: Operand) -> Tensor", "A `c32` tensor, o
     g.from_parts
 )
 
-elementwise = Group("Elementwise")
+elementwise = BuiltinGroup("Elementwise")
 
 _UNARY: dict[str, tuple[Callable[[Node], Node], str]] = {
     "neg": (g.negate, "The negative."),
@@ -123,7 +123,7 @@ elementwise("Tensor::where_cond(c: Tensor, a: Operand, b: Operand) -> Tensor", "
     arithmetic.where
 )
 
-reduce = Group("Reduce")
+reduce = BuiltinGroup("Reduce")
 
 _REDUCTIONS: dict[str, tuple[Callable[..., Node], str]] = {
     "sum": (reductions.total, "The sum"),
@@ -151,7 +151,7 @@ reduce("Tensor.cumsum(dim: i64) -> Tensor", "Running sums along an axis.")(reduc
 reduce("Tensor.softmax(dim: i64 = -1) -> Tensor", "Exponentials that sum to 1 along an axis.")(reductions.softmax)
 reduce("Tensor.log_softmax(dim: i64 = -1) -> Tensor", "The logarithm of `softmax`.")(reductions.log_softmax)
 
-shape = Group("Shape")
+shape = BuiltinGroup("Shape")
 
 shape("Tensor.reshape(shape: Shape) -> Tensor", "The same elements in another shape; one size may be -1.")(g.reshape)
 shape("Tensor.view(shape: Shape) -> Tensor", "As `reshape`.")(g.reshape)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from tlflow.base.errors import TlflowError
-from tlflow.lang.builtins.table import Group
-from tlflow.lang.evaluation.evaluator import Evaluator
+from tlflow.lang.builtins.table import BuiltinGroup
+from tlflow.lang.evaluation.evaluator import ValueEvaluator
 from tlflow.lang.translation.frames import outside
 from tlflow.lang.types import INTEGER_RANGES
 from tlflow.lang.values import Char
 
-strings = Group("Strings", raw=True)
+strings = BuiltinGroup("Strings", raw=True)
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,40}")
 _FLOAT = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
@@ -68,11 +68,11 @@ def _to_float(text: str) -> np.float32:
     return np.float32(text.strip())
 
 
-output = Group("Output", raw=True)
+output = BuiltinGroup("Output", raw=True)
 
 
 @output("format(...values: Any) -> String", "One value as text, or a literal with each `{}` replaced by a value.")
-def formatted(evaluator: Evaluator, values: list[Any]) -> str:
+def formatted(evaluator: ValueEvaluator, values: list[Any]) -> str:
     if len(values) < 2:
         return "".join(map(evaluator.show, values))
     first, *pieces = values[0].split("{}")
@@ -80,20 +80,20 @@ def formatted(evaluator: Evaluator, values: list[Any]) -> str:
 
 
 @output("print(...values: Any)", "Writes what `format` gives.")
-def _print(evaluator: Evaluator, values: list[Any]) -> None:
+def _print(evaluator: ValueEvaluator, values: list[Any]) -> None:
     evaluator.write(formatted(evaluator, values))
 
 
 @output("println(...values: Any)", "The same, and a newline.")
-def _println(evaluator: Evaluator, values: list[Any]) -> None:
+def _println(evaluator: ValueEvaluator, values: list[Any]) -> None:
     evaluator.write(formatted(evaluator, values) + "\n")
 
 
 @output("Any.to_string() -> String", "The text that `print` shows.")
-def _to_string(evaluator: Evaluator, value: Any) -> str:
+def _to_string(evaluator: ValueEvaluator, value: Any) -> str:
     return evaluator.show(value)
 
 
 @output("Any.print()", "As `println(x)`.")
-def _print_one(evaluator: Evaluator, value: Any) -> None:
+def _print_one(evaluator: ValueEvaluator, value: Any) -> None:
     evaluator.write(evaluator.show(value) + "\n")

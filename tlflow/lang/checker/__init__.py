@@ -7,11 +7,11 @@ from pathlib import Path
 from tlflow.base.errors import Place
 from tlflow.lang.checker.declarations import Loader
 from tlflow.lang.checker.functions import check_function, check_script, check_struct
-from tlflow.lang.definitions import Program
+from tlflow.lang.definitions import CheckedProgram
 from tlflow.lang.diagnostics import Errors, deep_recursion
 
 
-def load_program(path: Path, place: Place | None = None) -> Program:
+def load_program(path: Path, place: Place | None = None) -> CheckedProgram:
     """Parse and check a file and its imports. Raises every error that was found, as one."""
     loader = Loader()
     with deep_recursion():

@@ -11,7 +11,7 @@ from tlflow.lang.builtins.signatures import match_arguments
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.checker.context import Context, callable_type, fits, implements, rule
 from tlflow.lang.checker.paths import find_path, instantiate, methods_of
-from tlflow.lang.definitions import OPTION, Function, Parameter, Record, Signature, Trait
+from tlflow.lang.definitions import OPTION, FunctionDef, FunctionSignature, Parameter, Record, Trait
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.types import NUMBER, UNKNOWN, Hole, Type, TypeParameter, is_open, substitute, unify
@@ -34,9 +34,9 @@ def _call(context: Context, call: tree.Call, expected: Type | None) -> Type:
         case Record():
             call.target = target
             kind, fields = instantiate(target, owner, expected)
-            signature = Signature([Parameter(name, field) for name, field in fields.items()], kind)
+            signature = FunctionSignature([Parameter(name, field) for name, field in fields.items()], kind)
             return _apply(context, call, target.title, signature, expected)
-        case Function():
+        case FunctionDef():
             call.target = target
             given = _given_types(context, target, callee, owner)
             return _apply(context, call, target.name, target.signature, expected, given=given)
@@ -45,7 +45,9 @@ def _call(context: Context, call: tree.Call, expected: Type | None) -> Type:
     return _unchecked(context, call)
 
 
-def _given_types(context: Context, function: Function, path: tree.Path, owner: Type | None) -> list[tuple[Type, Type]]:
+def _given_types(
+    context: Context, function: FunctionDef, path: tree.Path, owner: Type | None
+) -> list[tuple[Type, Type]]:
     """Pairs of a type in the function's terms and what the path says it is, as in `Pair<i64>::new` or `id::<f32>`."""
     own = [function.type_names[one.name] for one in function.syntax.generics]
     given = list(zip(own, map(context.resolve, path.segments[-1].arguments)))
@@ -91,7 +93,7 @@ def _value_call(context: Context, call: tree.Call, callee: Type) -> Type:
             context.report(f"a value of type {callee} cannot be called", call.place)
         return _unchecked(context, call)
     parameters = [Parameter(f"#{at + 1}", one) for at, one in enumerate(kind.arguments[:-1])]
-    return _apply(context, call, "this closure", Signature(parameters, kind.arguments[-1]), None)
+    return _apply(context, call, "this closure", FunctionSignature(parameters, kind.arguments[-1]), None)
 
 
 def _unchecked(context: Context, call: tree.Call) -> Type:
@@ -166,7 +168,7 @@ def _apply(
     context: Context,
     call: tree.Call,
     title: str,
-    signature: Signature,
+    signature: FunctionSignature,
     expected: Type | None,
     receiver: Type | None = None,
     given: Sequence[tuple[Type, Type]] = (),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from tlflow.lang.checker.declarations import Loader
-from tlflow.lang.definitions import Module
+from tlflow.lang.definitions import SourceModule
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.types import FLOATS, IGNORED, INTEGERS, NUMBER, NUMBERS, Hole, Type, TypeParameter, is_open, unify
@@ -29,7 +29,7 @@ def rule(kind: type) -> Callable[[Rule], Rule]:
 
 
 @dataclass
-class Body:
+class BodyScope:
     """A function, a closure or the inside of a comprehension: what `return` and `break` cannot leave."""
 
     kind: str
@@ -39,7 +39,7 @@ class Body:
 
 
 class Context:
-    def __init__(self, loader: Loader, module: Module, type_names: dict[str, Type], body: Body) -> None:
+    def __init__(self, loader: Loader, module: SourceModule, type_names: dict[str, Type], body: BodyScope) -> None:
         self.loader, self.module, self.type_names = loader, module, type_names
         self.report = loader.report
         self.variables: ChainMap[str, Variable] = ChainMap()
@@ -55,7 +55,7 @@ class Context:
         outer, depth = self.variables, len(self.bodies)
         self.variables = outer.new_child()
         if body:
-            self.bodies.append(Body(body, result, next(self.loader.serials)))
+            self.bodies.append(BodyScope(body, result, next(self.loader.serials)))
         yield
         self.variables = outer
         del self.bodies[depth:]

@@ -8,7 +8,17 @@ from typing import Any
 
 from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.lang import limits
-from tlflow.lang.definitions import PRELUDE, Enum, Function, Module, Parameter, Program, Record, Signature, Trait
+from tlflow.lang.definitions import (
+    PRELUDE,
+    CheckedProgram,
+    Enum,
+    FunctionDef,
+    FunctionSignature,
+    Parameter,
+    Record,
+    SourceModule,
+    Trait,
+)
 from tlflow.lang.diagnostics import Errors
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.parser import parse, read_source
@@ -25,11 +35,11 @@ _OPERATOR_TRAITS = {"Add", "Sub", "Mul", "Div", "Neg"}
 
 class Loader:
     def __init__(self) -> None:
-        self.program = Program()
-        self.structs: list[tuple[Record, Module]] = []
+        self.program = CheckedProgram()
+        self.structs: list[tuple[Record, SourceModule]] = []
         self.errors: list[TlflowError] = []
         self.serials = itertools.count()
-        self._loaded: dict[Path, Module] = {}
+        self._loaded: dict[Path, SourceModule] = {}
         self._loading: list[Path] = []
 
     def report(self, message: str, place: Place, *notes: str) -> Type:
@@ -41,7 +51,7 @@ class Loader:
 
     # Modules
 
-    def load(self, path: Path, place: Place | None) -> Module:
+    def load(self, path: Path, place: Place | None) -> SourceModule:
         identity = path.resolve()
         if identity in self._loading:
             cycle = [*self._loading[self._loading.index(identity) :], identity]
@@ -51,7 +61,7 @@ class Loader:
         if identity not in self._loaded:
             if path.parent != STANDARD_LIBRARY:
                 self.program.dependencies.add(path)
-            module = Module(path, parse(read_source(path, place), str(path)))
+            module = SourceModule(path, parse(read_source(path, place), str(path)))
             self._loading.append(identity)
             for item in module.syntax.items:
                 if isinstance(item, tree.Import):
@@ -62,7 +72,7 @@ class Loader:
             self.program.modules.append(module)
         return self._loaded[identity]
 
-    def _import(self, module: Module, item: tree.Import) -> None:
+    def _import(self, module: SourceModule, item: tree.Import) -> None:
         folders = (module.path.parent, STANDARD_LIBRARY)
         candidates = [folder / f"{item.module[:200]}.tl" for folder in folders]
         self.program.dependencies.add(candidates[0])  # even if absent: it would hide the standard library's module
@@ -90,7 +100,7 @@ class Loader:
         else:
             names[name] = meaning
 
-    def _declare(self, module: Module) -> None:
+    def _declare(self, module: SourceModule) -> None:
         kinds = {tree.Struct: Record, tree.Enum: Enum, tree.Trait: Trait}
         declared: list[tuple[Any, Any]] = []
         for item in module.syntax.items:
@@ -122,14 +132,14 @@ class Loader:
                 if target.key not in parent.implementers:
                     self.report(f"`{trait.name}` needs `{target}` to implement `{parent.name}` too", place)
 
-    def _declare_fields(self, module: Module, item: tree.Struct, record: Record, names: dict[str, Type]) -> None:
+    def _declare_fields(self, module: SourceModule, item: tree.Struct, record: Record, names: dict[str, Type]) -> None:
         record.syntax = item
         for field in item.fields:
             if field.name in record.fields:
                 self.report(f"`{field.name}` is defined twice", field.place)
             record.fields[field.name] = self.resolve(field.annotation, module, names)
 
-    def _declare_trait(self, module: Module, item: tree.Trait, trait: Trait, names: dict[str, Type]) -> None:
+    def _declare_trait(self, module: SourceModule, item: tree.Trait, trait: Trait, names: dict[str, Type]) -> None:
         trait.supertraits = [found for bound in item.supertraits if (found := self._trait(module, bound))]
         names = names | {"Self": TypeParameter("Self", [trait]).type}
         for method in item.methods:
@@ -137,7 +147,7 @@ class Loader:
                 trait.methods, method.name, self._function(module, method, trait.name, names, True), method.place
             )
 
-    def _declare_impl(self, module: Module, item: tree.Impl) -> tuple[Trait, Type, Place] | None:
+    def _declare_impl(self, module: SourceModule, item: tree.Impl) -> tuple[Trait, Type, Place] | None:
         names = self._bound(module, item.generics, {})
         target = names["Self"] = self.resolve(item.target, module, names)
         if isinstance(target.definition, TypeParameter):
@@ -162,8 +172,8 @@ class Loader:
         return trait, target, item.place
 
     def _function(
-        self, module: Module, item: tree.Function, owner: str, outer: dict[str, Type], in_trait: bool = False
-    ) -> Function:
+        self, module: SourceModule, item: tree.Function, owner: str, outer: dict[str, Type], in_trait: bool = False
+    ) -> FunctionDef:
         names = self._bound(module, item.generics, outer)
         parameters: dict[str, Parameter] = {}
         for at, one in enumerate(item.parameters):
@@ -181,13 +191,13 @@ class Loader:
             self.report(f"`{item.name}` needs a body", item.place)
         generics = [kind.definition for kind in names.values() if isinstance(kind.definition, TypeParameter)]
         result = self.resolve(item.result, module, names) if item.result else UNIT
-        signature = Signature(list(parameters.values()), result, generics)
-        function = Function(f"{owner}::{item.name}" if owner else item.name, item, module, names, signature)
+        signature = FunctionSignature(list(parameters.values()), result, generics)
+        function = FunctionDef(f"{owner}::{item.name}" if owner else item.name, item, module, names, signature)
         if item.body and len(parameters) == len(item.parameters):
             self.program.functions.append(function)
         return function
 
-    def _bound(self, module: Module, generics: list[tree.Generic], outer: dict[str, Type]) -> dict[str, Type]:
+    def _bound(self, module: SourceModule, generics: list[tree.Generic], outer: dict[str, Type]) -> dict[str, Type]:
         """The type names in scope, once these parameters and their bounds are added."""
         names = {one.name: TypeParameter(one.name, []).type for one in generics} | outer
         for one in generics:
@@ -198,7 +208,7 @@ class Loader:
                     parameter.bounds.append(found)
         return names
 
-    def _trait(self, module: Module, syntax: tree.Syntax) -> Trait | None:
+    def _trait(self, module: SourceModule, syntax: tree.Syntax) -> Trait | None:
         found = self.find(syntax, module) if isinstance(syntax, tree.Path) else None
         name = syntax.text if isinstance(syntax, tree.Path) else "this"
         if not isinstance(found, Trait) and name not in _IMPLIED_TRAITS | _OPERATOR_TRAITS:
@@ -208,16 +218,18 @@ class Loader:
 
     # Types
 
-    def find(self, path: tree.Path, module: Module) -> Any:
+    def find(self, path: tree.Path, module: SourceModule) -> Any:
         """The item that a path names, through any modules on the way."""
         *route, last = path.segments
         for segment in route:
             module = module.find(segment.name)
-            if not isinstance(module, Module):
+            if not isinstance(module, SourceModule):
                 return None
         return module.find(last.name) or (None if route else PRELUDE.get(last.name))
 
-    def resolve(self, syntax: tree.Syntax | None, module: Module, names: dict[str, Type], infer: bool = False) -> Type:
+    def resolve(
+        self, syntax: tree.Syntax | None, module: SourceModule, names: dict[str, Type], infer: bool = False
+    ) -> Type:
         """The type that an annotation states. With `infer`, what it leaves out is found from use."""
 
         def inner(part: tree.Syntax | None) -> Type:
@@ -265,8 +277,8 @@ class Loader:
         return Type("Tensor", (Type(name),) if name in ELEMENTS else ())
 
 
-def _meets(method: Signature, declared: Signature) -> bool:
-    def shape(signature: Signature) -> Type:
+def _meets(method: FunctionSignature, declared: FunctionSignature) -> bool:
+    def shape(signature: FunctionSignature) -> Type:
         whole = Type("Fn", (*(parameter.type for parameter in signature.parameters), signature.result))
         return substitute(whole, dict.fromkeys(signature.generics, UNKNOWN))
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from tlflow.base.errors import did_you_mean
+from tlflow.lang.checker.constraints import make_constraints
 from tlflow.lang.checker.context import Context, callable_type, rule
-from tlflow.lang.checker.contracts import make_contract
 from tlflow.lang.checker.declarations import ALIASES
 from tlflow.lang.checker.paths import find_path, instantiate, methods_of
-from tlflow.lang.definitions import OPTION, RESULT, Function, Record
+from tlflow.lang.definitions import OPTION, RESULT, FunctionDef, Record
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.types import (
@@ -60,14 +60,14 @@ def _path(context: Context, path: tree.Path, expected: Type | None) -> Type:
     match meaning := path.meaning:
         case Variable():
             return meaning.type
-        case Function():
+        case FunctionDef():
             return function_type(meaning)
         case Record() if not meaning.fields:
             return instantiate(meaning, owner, expected)[0]
     return UNKNOWN if meaning is None else context.report(f"`{path.text}` needs its arguments", path.place)
 
 
-def function_type(function: Function, bound: bool = False) -> Type:
+def function_type(function: FunctionDef, bound: bool = False) -> Type:
     signature = function.signature
     whole = Type("Fn", (*(parameter.type for parameter in signature.parameters[bound:]), signature.result))
     return substitute(whole, {parameter: Hole() for parameter in signature.generics})
@@ -242,6 +242,8 @@ def _closure(context: Context, closure: tree.Closure, expected: Type | None) -> 
         for at, parameter in enumerate(closure.parameters):
             kind = context.resolve(parameter.annotation) if parameter.annotation else hints[at] if hints else UNKNOWN
             parameter.variable = context.declare(parameter.name, kind, parameter, mutable=True)
-        closure.contract = make_contract(context, [(f"`{one.name}`", one.annotation) for one in closure.parameters])
+        closure.constraints = make_constraints(
+            context, [(f"`{one.name}`", one.annotation) for one in closure.parameters]
+        )
         context.check(closure.body, IGNORED if result.known() == UNIT else result, "the closure's result")
     return Type("Fn", (*(parameter.variable.type for parameter in closure.parameters), result))

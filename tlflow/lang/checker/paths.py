@@ -8,7 +8,7 @@ from tlflow.base.errors import did_you_mean
 from tlflow.lang.builtins import builtin_table
 from tlflow.lang.checker.context import Context
 from tlflow.lang.checker.declarations import ALIASES, BUILTIN_TYPES
-from tlflow.lang.definitions import PRELUDE, Enum, Function, Module, Record, Trait
+from tlflow.lang.definitions import PRELUDE, Enum, FunctionDef, Record, SourceModule, Trait
 from tlflow.lang.syntax import tree
 from tlflow.lang.types import Hole, Type, TypeParameter, substitute, unify
 
@@ -35,7 +35,7 @@ def find_path(context: Context, path: tree.Path, calling: bool = False) -> Meani
         # `let sum = sum(t);` must not hide the function from the next call.
         if variable and not (calling and item and variable.type.known().name not in ("Fn", "_")):
             return Meaning(variable)
-        if item and not isinstance(item, Module | Trait | Enum):
+        if item and not isinstance(item, SourceModule | Trait | Enum):
             return Meaning(item, context.resolve(path) if last.arguments and isinstance(item, Record) else None)
         known = [*context.variables, *context.module.variables, *context.module.visible(), *PRELUDE]
         return _unknown(context, path, known + [name for name in builtins if name.isidentifier()])
@@ -43,9 +43,9 @@ def find_path(context: Context, path: tree.Path, calling: bool = False) -> Meani
     prefix = tree.Path(route[-1].place, route)
     name = ALIASES.get(prefix.text, prefix.text)
     found = context.loader.find(prefix, context.module)
-    if isinstance(found, Module):
+    if isinstance(found, SourceModule):
         item = found.find(last.name)
-        if item and not isinstance(item, Module | Trait | Enum):
+        if item and not isinstance(item, SourceModule | Trait | Enum):
             return Meaning(item)
         return _unknown(context, path, [f"{name}::{known}" for known in found.visible()])
     if isinstance(found, Trait) and last.name in found.methods:
@@ -79,7 +79,7 @@ def _unknown(context: Context, path: tree.Path, known: list[str]) -> Meaning:
     return Meaning(None)
 
 
-def methods_of(context: Context, kind: Type) -> dict[str, Function]:
+def methods_of(context: Context, kind: Type) -> dict[str, FunctionDef]:
     """The functions that the program's own `impl`s and traits give a type."""
     if not isinstance(kind.definition, TypeParameter):
         return context.loader.program.methods.get(kind.key, {})

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tlflow.lang import limits
+from tlflow.lang.checker.constraints import make_constraints
 from tlflow.lang.checker.context import Context, fits, rule
-from tlflow.lang.checker.contracts import make_contract
 from tlflow.lang.checker.expressions import check_condition, operation_type
 from tlflow.lang.checker.patterns import check_pattern, uncovered
 from tlflow.lang.definitions import Record
@@ -50,7 +50,9 @@ def _let(context: Context, let: tree.Let, expected: Type | None) -> Type:
         context.check(let.value, kind, title)
         _check_length(context, let.annotation, let.value)
         owner = context.variables["self"].type.definition if "self" in context.variables else None
-        let.contract = make_contract(context, [(title, let.annotation)], owner if isinstance(owner, Record) else None)
+        let.constraints = make_constraints(
+            context, [(title, let.annotation)], owner if isinstance(owner, Record) else None
+        )
         let.receiver = context.variables.get("self")
     else:
         kind = context.infer(let.value)

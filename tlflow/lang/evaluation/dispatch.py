@@ -10,11 +10,11 @@ from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.lang.builtins import builtin_table, receiver_families
 from tlflow.lang.builtins.signatures import match_arguments
 from tlflow.lang.builtins.table import Builtin
-from tlflow.lang.definitions import OPTION, Function, Parameter, Program, Struct, Variant
-from tlflow.lang.evaluation.contracts import Contracts
-from tlflow.lang.evaluation.evaluator import Evaluator
+from tlflow.lang.definitions import OPTION, CheckedProgram, FunctionDef, Parameter, StructValue, Variant
+from tlflow.lang.evaluation.constraints import ConstraintChecker
+from tlflow.lang.evaluation.evaluator import ValueEvaluator
 from tlflow.lang.evaluation.tensor_calls import call_tensor_builtin
-from tlflow.lang.translation.linker import Linker
+from tlflow.lang.translation.translator import Translator
 from tlflow.lang.translation.writer import local_name
 from tlflow.lang.types import FLOATS, INTEGERS, NUMBERS, Type, TypeParameter
 from tlflow.lang.values import NUMBER_NAMES, BoundMethod, type_key, type_name
@@ -34,16 +34,16 @@ _ACCEPTED: dict[str, Sequence[str]] = {
 }
 
 
-class ProgramEvaluator(Evaluator):
+class ProgramEvaluator(ValueEvaluator):
     """Adds a program's functions to the operations on values. `Stager` and `Runner` complete it."""
 
-    def __init__(self, program: Program, staged: bool) -> None:
+    def __init__(self, program: CheckedProgram, staged: bool) -> None:
         super().__init__()
         self.program = program
-        self.linker = Linker(program, self, staged)
-        self.contracts = Contracts(self)
+        self.translator = Translator(program, self, staged)
+        self.constraints = ConstraintChecker(self)
 
-    def enter(self, function: Function, code: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    def enter(self, function: FunctionDef, code: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         return code(*arguments, **keywords)
 
     def call(self, builtin: Builtin, *arguments: Any) -> Any:
@@ -55,7 +55,7 @@ class ProgramEvaluator(Evaluator):
         """A builtin on TL's own values, ready to call."""
         return functools.partial(builtin.implementation, self) if builtin.needs_evaluator else builtin.implementation
 
-    def call_function(self, function: Function, arguments: Sequence[Any], names: Names, own: Any) -> Any:
+    def call_function(self, function: FunctionDef, arguments: Sequence[Any], names: Names, own: Any) -> Any:
         """`own` is the key of the type that `Self` stands for."""
         parameters, keywords = function.signature.parameters, {}
         for slot, value in zip(match_arguments(function.name, parameters, names), arguments):
@@ -63,9 +63,9 @@ class ProgramEvaluator(Evaluator):
         if function.signature.generics:
             keywords["types"] = {"Self": own}
         receiver = [keywords.pop(next(iter(keywords)))] if function.signature.is_method else []
-        return self.enter(function, self.linker.function(function), *receiver, **keywords)
+        return self.enter(function, self.translator.function(function), *receiver, **keywords)
 
-    def function_value(self, function: Function, own: Any = None) -> Callable[..., Any]:
+    def function_value(self, function: FunctionDef, own: Any = None) -> Callable[..., Any]:
         return lambda *arguments: self.call_function(function, arguments, [None] * len(arguments), own)
 
     def call_method(self, name: str, arguments: list[Any], names: Names) -> Any:
@@ -73,7 +73,7 @@ class ProgramEvaluator(Evaluator):
         key = type_key(receiver)
         if method := self.program.methods.get(key, {}).get(name):
             return self.call_function(method, arguments, [None, *names], key)
-        if isinstance(receiver, Struct) and name in receiver.record.fields:
+        if isinstance(receiver, StructValue) and name in receiver.record.fields:
             return self.member(receiver, name)(*arguments[1:])
         overloads = _builtin_methods(key, name)
         if not overloads and key in INTEGERS and (overloads := _builtin_methods("f32", name)):
@@ -124,7 +124,7 @@ class MethodTable(dict[type, Callable[..., Any]]):
         builtins = _builtin_methods(key, self._name) if key in NUMBERS else []
         found: Callable[..., Any]
         if method and method.signature.is_method:
-            found = evaluator.linker.function(method)
+            found = evaluator.translator.function(method)
             found = functools.partial(found, types={"Self": key}) if method.signature.generics else found
         elif len(builtins) == 1 and len(builtins[0].signature.parameters) == 1:
             found = evaluator.implementation(builtins[0])
@@ -144,7 +144,7 @@ def _accepts(kind: Type, value: Any) -> bool:
     return type_key(value) in _ACCEPTED.get(kind.name, (kind.key,))
 
 
-def _passed(evaluator: Evaluator, parameter: Parameter, value: Any) -> Any:
+def _passed(evaluator: ValueEvaluator, parameter: Parameter, value: Any) -> Any:
     if parameter.type.name in NUMBERS:
         return evaluator.convert(value, parameter.type.name)
     if not _accepts(parameter.type, value):
@@ -158,7 +158,7 @@ def _builtin_methods(key: Any, name: str) -> list[Builtin]:
     return next(filter(None, (builtin_table().get(f"{family}.{name}") for family in families)), [])
 
 
-def _fill(evaluator: Evaluator, builtin: Builtin, arguments: list[Any], names: Names) -> list[Any]:
+def _fill(evaluator: ValueEvaluator, builtin: Builtin, arguments: list[Any], names: Names) -> list[Any]:
     parameters = builtin.signature.parameters
     filled: list[Any] = [[] if parameter.variadic else parameter.default for parameter in parameters]
     for slot, value in zip(match_arguments(builtin.name, parameters, names), arguments):
@@ -174,7 +174,7 @@ def _fill(evaluator: Evaluator, builtin: Builtin, arguments: list[Any], names: N
 
 
 def _position(owner: Any, name: str) -> int:
-    fields = list(owner.record.fields) if isinstance(owner, Struct) else []
+    fields = list(owner.record.fields) if isinstance(owner, StructValue) else []
     if isinstance(owner, tuple) and not isinstance(owner, Variant):
         fields = [*map(str, range(len(owner)))]
     if name not in fields:

@@ -14,13 +14,13 @@ import numpy as np
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang import display, scalars
-from tlflow.lang.definitions import Struct
+from tlflow.lang.definitions import StructValue
 from tlflow.lang.diagnostics import Panic
 from tlflow.lang.evaluation import literals
 from tlflow.lang.evaluation.tensors import as_tensor, stack
 from tlflow.lang.syntax import tree
 from tlflow.lang.translation.frames import outside
-from tlflow.lang.values import Leaf, Scalar, Span, Tensor, hashable, map_tensors, type_name
+from tlflow.lang.values import GradientLeaf, Scalar, Span, Tensor, hashable, map_tensors, type_name
 from tlflow.ops import arithmetic, creation
 
 
@@ -60,13 +60,13 @@ def _fitted(new: g.Node, shape: g.Shape, dtype: g.DType) -> g.Node:
     return g.cast(g.expect_shape(new, shape, "to update a tensor in place, the result"), dtype)
 
 
-class Evaluator(ABC):
+class ValueEvaluator(ABC):
     is_strict_about_rank: bool
     step: Any
 
     def __init__(self) -> None:
         self.registry: dict[str, Tensor] = {}
-        self.leaves: weakref.WeakSet[Leaf] = weakref.WeakSet()  # those that may have a gradient
+        self.leaves: weakref.WeakSet[GradientLeaf] = weakref.WeakSet()  # those that may have a gradient
         self._warned: set[Any] = set()
 
     # What each kind of evaluator does in its own way
@@ -154,7 +154,7 @@ class Evaluator(ABC):
         """`old += value`, and its like."""
         if type(old) is not Tensor:
             return self.binary(symbol, old, value)
-        if isinstance(old.history, Leaf):  # an update of a leaf is no part of any gradient
+        if isinstance(old.history, GradientLeaf):  # an update of a leaf is no part of any gradient
             value = Tensor(value.value) if type(value) is Tensor else value
             self.overwrite(old, self.binary(symbol, Tensor(old.value), value))
         else:
@@ -203,7 +203,7 @@ class Evaluator(ABC):
     def repeat(self, value: Any, count: int) -> list[Any]:
         if count < 0:
             raise TlflowError(f"an array's length cannot be negative, but is {count}")
-        if isinstance(value, list | dict | tuple | Struct | Tensor):
+        if isinstance(value, list | dict | tuple | StructValue | Tensor):
             return [map_tensors(value, self.copy) for _ in range(count)]
         return [value] * count
 
@@ -285,7 +285,7 @@ class Evaluator(ABC):
         if new.shape != tensor.shape or new.dtype is not tensor.dtype:
             new = self.compute(_fitted, new, tensor.shape, tensor.dtype)
         tensor.value = new.value
-        if not isinstance(tensor.history, Leaf):
+        if not isinstance(tensor.history, GradientLeaf):
             tensor.history = new.history
 
     def extent(self, name: str, owners: list[Any], axes: list[int]) -> range | Span:
@@ -307,22 +307,22 @@ class Evaluator(ABC):
         """Make it a leaf."""
         if not tensor.dtype.is_float:
             raise TlflowError(f"a tensor of {tensor.dtype} has no gradient", notes=["`as f32` converts it"])
-        tensor.history = Leaf()
+        tensor.history = GradientLeaf()
         return tensor
 
     def gradient(self, tensor: Tensor) -> Tensor:
         """The result may itself be differentiated."""
-        if isinstance(leaf := tensor.history, Leaf) and leaf.gradient:
+        if isinstance(leaf := tensor.history, GradientLeaf) and leaf.gradient:
             return Tensor(leaf.gradient.value, leaf.gradient.history)
         zeros: Tensor = self.compute(creation.full, tensor.shape, 0, tensor.dtype)
         return zeros
 
-    def add_gradient(self, leaf: Leaf, gradient: Tensor) -> None:
+    def add_gradient(self, leaf: GradientLeaf, gradient: Tensor) -> None:
         leaf.gradient = self.compute(g.add, leaf.gradient, gradient) if leaf.gradient else gradient
         self.leaves.add(leaf)
 
     def register(self, name: str, tensor: Tensor) -> None:
-        self.registry[name] = tensor if isinstance(tensor.history, Leaf) else self.track(tensor)
+        self.registry[name] = tensor if isinstance(tensor.history, GradientLeaf) else self.track(tensor)
 
     # Output
 

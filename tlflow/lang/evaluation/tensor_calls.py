@@ -9,15 +9,15 @@ from typing import Any
 from tlflow.base.errors import NotStatic
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import OPTION, Variant
-from tlflow.lang.evaluation.evaluator import Evaluator
+from tlflow.lang.evaluation.evaluator import ValueEvaluator
 from tlflow.lang.evaluation.tensors import as_tensor
 from tlflow.lang.types import Type
 from tlflow.lang.values import SYMBOLIC, Tensor
 
-Converter = Callable[[Evaluator, Any], Any]
+Converter = Callable[[ValueEvaluator, Any], Any]
 
 
-def call_tensor_builtin(evaluator: Evaluator, builtin: Builtin, arguments: tuple[Any, ...]) -> Any:
+def call_tensor_builtin(evaluator: ValueEvaluator, builtin: Builtin, arguments: tuple[Any, ...]) -> Any:
     converters, takes_tracked = _converters(builtin)
     passed = [convert(evaluator, value) for convert, value in zip(converters, arguments)]
     result = (evaluator.draw if builtin.is_random else evaluator.compute)(builtin.implementation, *passed)
@@ -38,7 +38,7 @@ def _converter(kind: Type) -> Converter:
     if kind.definition is OPTION:
         inner = _converter(kind.arguments[0])
 
-        def optional(evaluator: Evaluator, value: Any) -> Any:
+        def optional(evaluator: ValueEvaluator, value: Any) -> Any:
             value = next(iter(value), None) if isinstance(value, Variant) else value
             return None if value is None else inner(evaluator, value)
 
@@ -46,7 +46,7 @@ def _converter(kind: Type) -> Converter:
     return _CONVERTERS[kind.name]
 
 
-def _as_float(evaluator: Evaluator, value: Any) -> float:
+def _as_float(evaluator: ValueEvaluator, value: Any) -> float:
     if isinstance(value, SYMBOLIC):
         raise NotStatic("this setting must be known before the model runs", value)
     return value if type(value) is float else float(evaluator.convert(value, "f64"))
@@ -54,7 +54,7 @@ def _as_float(evaluator: Evaluator, value: Any) -> float:
 
 _CONVERTERS: dict[str, Converter] = {
     "Tensor": lambda evaluator, value: as_tensor(value),
-    "i64": Evaluator.as_size,
+    "i64": ValueEvaluator.as_size,
     "f32": _as_float,
     "f64": _as_float,
     "bool": lambda evaluator, value: evaluator.truth(value),

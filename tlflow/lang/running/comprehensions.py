@@ -10,7 +10,7 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError
-from tlflow.lang.definitions import Struct
+from tlflow.lang.definitions import StructValue
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.evaluation.tensors import within_limits
 from tlflow.lang.followed import FOLLOWED_NAMES, plain
@@ -80,7 +80,7 @@ class Comprehensions:
             if kind is Tensor or varies(value):
                 operands.append(runner.operand(value))
                 return (Tensor if kind is Tensor else Scalar,)
-            if isinstance(value, list | tuple | dict | Struct):
+            if isinstance(value, list | tuple | dict | StructValue):
                 parts = value.items() if isinstance(value, dict) else value
                 return kind, *(outline(part, (*above, id(value))) for part in parts)
             return None, _cannot_be_staged if callable(value) else value, kind
@@ -93,7 +93,7 @@ class Comprehensions:
             return Extent, first, (None, max(source.stop - source.start, 0), int)
 
         generators = [node.generator] if isinstance(node, tree.Aggregate) else node.generators
-        boxes = runner.linker.boxes if way.with_top_level else {}
+        boxes = runner.translator.boxes if way.with_top_level else {}
         outlines = (list, *map(extent, generators, sources)), (list, *map(outline, captured))
         top_level = tuple((variable, outline(box[0])) for variable, box in boxes.items() if box)
         result = runner.compute(self._stage, node, title, outlines, top_level, operands)
@@ -103,16 +103,16 @@ class Comprehensions:
         stager, nodes = self._stager, iter(operands)
         stager.begin(step=None)
         sources, captured = (_filled(outline, nodes) for outline in outlines)
-        for box in stager.linker.boxes.values():
+        for box in stager.translator.boxes.values():
             box.clear()
         for variable, outline in top_level:
-            stager.linker.boxes.setdefault(variable, []).append(_filled(outline, nodes))
+            stager.translator.boxes.setdefault(variable, []).append(_filled(outline, nodes))
         result = stager.comprehension(node, title, sources, captured)
         return result.node if isinstance(result, Scalar) else result.value
 
     def _tensor(self, node: tree.Comprehension, title: str, sources: list[Any], captured: list[Any]) -> Tensor:
         runner, names = self._runner, [generator.name for generator in node.generators]
-        element, axes = runner.linker.element(node, title), [names.index(output.name) for output in node.outputs]
+        element, axes = runner.translator.element(node, title), [names.index(output.name) for output in node.outputs]
         within_limits(tuple(max(source.stop - source.start, 0) for source in sources))
         shape = [len(sources[axis]) for axis in axes]
         sums = np.zeros([*shape, len(axes)] if node.body is None and axes[1:] else shape)
@@ -128,7 +128,7 @@ class Comprehensions:
 
     def _aggregate(self, node: tree.Aggregate, title: str, source: Any, captured: list[Any]) -> Any:
         runner = self._runner
-        halves = (runner.linker.element(node, title)(*captured, item) for item in runner.iterate(source))
+        halves = (runner.translator.element(node, title)(*captured, item) for item in runner.iterate(source))
         terms = [value() for counts, value in halves if runner.truth(counts())]
         values = np.array(terms, np.float64)
         result = {

@@ -5,10 +5,10 @@ from __future__ import annotations
 from tlflow.base.errors import TlflowError
 from tlflow.lang.running.history import Link, steps_behind
 from tlflow.lang.translation.frames import current_place
-from tlflow.lang.values import Leaf, Tensor, source_of
+from tlflow.lang.values import GradientLeaf, Tensor, source_of
 
 
-def doubt_update(leaf: Leaf, by: Tensor) -> None:
+def doubt_update(leaf: GradientLeaf, by: Tensor) -> None:
     """For a leaf that has had no gradient, unlike an optimiser's. An initialiser computes from the leaf itself."""
     if leaf.link.doubt is None and not _reaches(by, leaf):
         message = "a leaf stays a leaf, so no gradient flows through this update"
@@ -16,13 +16,13 @@ def doubt_update(leaf: Leaf, by: Tensor) -> None:
         leaf.link.doubt = TlflowError(message, current_place(), [hint])
 
 
-def doubt_displaced(leaf: Leaf, name: str) -> None:
+def doubt_displaced(leaf: GradientLeaf, name: str) -> None:
     message = f"`{name}` named another parameter, which is still in use but is no longer registered"
     hint = "register one struct that holds both models, so that their paths differ"
     leaf.link.doubt = TlflowError(message, current_place(), [hint])
 
 
-def _reaches(tensor: Tensor, leaf: Leaf) -> bool:
+def _reaches(tensor: Tensor, leaf: GradientLeaf) -> bool:
     if not isinstance(last := source_of(tensor), Link):
         return last is leaf.link
     steps = steps_behind([last.step], lambda link: True)

@@ -16,7 +16,7 @@ from tlflow.compiler import claim_device
 from tlflow.lang import display, scalars
 from tlflow.lang.builtins.numbers import ON_NODES
 from tlflow.lang.builtins.table import Builtin, Draw
-from tlflow.lang.definitions import Program
+from tlflow.lang.definitions import CheckedProgram
 from tlflow.lang.evaluation.dispatch import ProgramEvaluator
 from tlflow.lang.evaluation.evaluator import OPERATORS
 from tlflow.lang.evaluation.tensor_calls import call_tensor_builtin
@@ -33,7 +33,7 @@ from tlflow.lang.running.provisional import Provisional, ProvisionalHistories
 from tlflow.lang.running.tape import Tape
 from tlflow.lang.syntax import tree
 from tlflow.lang.translation.frames import current_place
-from tlflow.lang.values import NUMBER_NAMES, Constant, Leaf, LeafLink, Tensor, type_name
+from tlflow.lang.values import NUMBER_NAMES, GradientLeaf, IntegerLiteral, LeafLink, Tensor, type_name
 from tlflow.ops import reductions
 
 # A loop runs the tape between two turns once it has added this much work. So the cuts fall in the same places at
@@ -50,7 +50,7 @@ def _with_key(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda number, *arguments: function(*arguments, draw=Draw(g.fold_key(number, 0)))
 
 
-def _names_used(program: Program) -> set[str]:
+def _names_used(program: CheckedProgram) -> set[str]:
     """Of the methods and fields, and of the builtins that are called."""
     names = set()
     for node in (node for module in program.modules for node in module.syntax.walk()):
@@ -64,7 +64,7 @@ def _names_used(program: Program) -> set[str]:
 class Runner(ProgramEvaluator):
     is_strict_about_rank = False
 
-    def __init__(self, program: Program, arguments: Sequence[str] = (), seed: int = 0) -> None:
+    def __init__(self, program: CheckedProgram, arguments: Sequence[str] = (), seed: int = 0) -> None:
         super().__init__(program, staged=False)
         self.tape = Tape()
         self.step = self.work = 0
@@ -116,9 +116,9 @@ class Runner(ProgramEvaluator):
             operation = self._operations[whole] = Operation.of(function, [*map(_outline, arguments)])
         results = [*map(Tensor, self.record(operation, operands))]
         if positions := operation.tracked_results(kinds := tuple(map(type, histories))):
-            if Leaf in kinds:
-                histories = [history.link if type(history) is Leaf else history for history in histories]
-            if Leaf in kinds or Link in kinds:
+            if GradientLeaf in kinds:
+                histories = [history.link if type(history) is GradientLeaf else history for history in histories]
+            if GradientLeaf in kinds or Link in kinds:
                 link, step = Link, Step(operation, operands, histories)
             else:
                 link, step = Provisional, self.provisional.derived(operation, operands, histories)
@@ -141,7 +141,7 @@ class Runner(ProgramEvaluator):
         kind = type(value)
         if kind is Tensor or kind is float or kind is bool:
             return value
-        if kind is Constant:
+        if kind is IntegerLiteral:
             return int(value)
         if kind not in NUMBER_NAMES:
             raise TlflowError(f"expected a tensor or a number, found {type_name(value)}")
@@ -235,7 +235,7 @@ class Runner(ProgramEvaluator):
             value = scalars.convert(value, dtype.name)
         if type(tensor.history) is Link:
             return self.overwrite(tensor, self.compute(with_element, tensor, *map(self.operand, (value, *at))))
-        if type(tensor.history) is Leaf:
+        if type(tensor.history) is GradientLeaf:
             self.provisional.drop_all()
         else:
             tensor.history = self._elements.written(tensor, value, at)
@@ -254,7 +254,7 @@ class Runner(ProgramEvaluator):
     def backward(self, tensor: Tensor) -> None:
         if tensor.history is None:
             return self._warn_here("`backward` does nothing, as this tensor depends on no tracked one")
-        computed = self.copy(tensor) if type(tensor.history) is Leaf else tensor
+        computed = self.copy(tensor) if type(tensor.history) is GradientLeaf else tensor
         if not self._backward.run(computed.history):
             self._warn_here(
                 "this depends on a `grad()` or an element `t[i]` whose history is gone, so it counts as a constant",
@@ -272,13 +272,18 @@ class Runner(ProgramEvaluator):
 
     def update(self, symbol: str, old: Any, value: Any) -> Any:
         has_gradient = value.history if type(value) is Tensor else type(value) in FOLLOWED_NAMES
-        if has_gradient and type(old) is Tensor and type(old.history) is Leaf and old.history not in self.leaves:
+        if (
+            has_gradient
+            and type(old) is Tensor
+            and type(old.history) is GradientLeaf
+            and old.history not in self.leaves
+        ):
             doubts.doubt_update(old.history, self.operand(value))
         return super().update(symbol, old, value)
 
     def overwrite(self, tensor: Tensor, new: Tensor) -> None:
         super().overwrite(tensor, new)
-        if type(tensor.history) is Leaf:
+        if type(tensor.history) is GradientLeaf:
             self.provisional.drop_all()
 
     def register(self, name: str, tensor: Tensor) -> None:
@@ -289,7 +294,7 @@ class Runner(ProgramEvaluator):
             doubts.doubt_displaced(earlier.history, name)
 
     def gradient(self, tensor: Tensor) -> Tensor:
-        if tensor.history and not isinstance(tensor.history, Leaf):
+        if tensor.history and not isinstance(tensor.history, GradientLeaf):
             self._warn_here("only leaves keep gradients, and this tensor was computed; `detach(true)` makes a leaf")
         return super().gradient(tensor)
 

@@ -26,7 +26,7 @@ _WHERE = "both sides of an `if` that is decided as the model runs"
 
 
 def heap_of(stager: Stager, *values: Any) -> Heap:
-    return Heap(*values, stager.logs, *stager.linker.boxes.values(), *stager.registry.values())
+    return Heap(*values, stager.logs, *stager.translator.boxes.values(), *stager.registry.values())
 
 
 @contextlib.contextmanager

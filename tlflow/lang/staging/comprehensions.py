@@ -102,7 +102,7 @@ def _evaluate(stager: Stager, node: Any, title: str, captured: list[Any], indice
     heap = heap_of(stager, captured)
     before = heap.freeze(None)
     printed = len(stager.printed)
-    counts, value = stager.linker.element(node, title)(*captured, *indices)
+    counts, value = stager.translator.element(node, title)(*captured, *indices)
     condition = stager.condition(counts())
     result: tuple[g.Node | None, Any]
     if condition is True:

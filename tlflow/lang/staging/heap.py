@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic
-from tlflow.lang.definitions import Struct
+from tlflow.lang.definitions import StructValue
 from tlflow.lang.values import NUMBER_NAMES, SYMBOLIC, BoundMethod, Span, Tensor, captured_by, type_name
 
 Route = tuple[int, ...]
@@ -45,7 +45,7 @@ def _contents(value: Any) -> list[Any] | None:
         return [value.value]
     if isinstance(value, dict):
         return [*value.items()]
-    return [*value] if isinstance(value, list | tuple | Struct) and not isinstance(value, Span) else None
+    return [*value] if isinstance(value, list | tuple | StructValue) and not isinstance(value, Span) else None
 
 
 def _freeze(value: Any, above: tuple[int, ...] = ()) -> Any:
@@ -93,7 +93,7 @@ class Heap:
             parts = [_thaw(part, (at, k), new, copied) for k, part in enumerate(state.parts[at].parts)]
             if isinstance(cell, Tensor):
                 (cell.value,) = parts
-            elif isinstance(cell, Struct):
+            elif isinstance(cell, StructValue):
                 cell.fill(parts)
             else:
                 cell.clear()

@@ -7,7 +7,7 @@ from typing import Any
 
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic
-from tlflow.lang.definitions import Struct
+from tlflow.lang.definitions import StructValue
 from tlflow.lang.evaluation.dispatch import ProgramEvaluator
 from tlflow.lang.evaluation.evaluator import OPERATORS
 from tlflow.lang.staging import comprehensions, symbolic
@@ -22,7 +22,7 @@ class SymbolicEvaluator(ProgramEvaluator):
 
     def binary(self, symbol: str, a: Any, b: Any) -> Any:
         if type(a) is Tensor or type(b) is Tensor or not (isinstance(a, SYMBOLIC) or isinstance(b, SYMBOLIC)):
-            if isinstance(a, list | tuple | Struct) and (
+            if isinstance(a, list | tuple | StructValue) and (
                 unknown := [x for _, x in by_path([a, b]) if isinstance(x, SYMBOLIC)]
             ):
                 raise NotStatic("values that hold symbolic parts cannot be compared as a whole", *unknown)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.lang import limits
-from tlflow.lang.definitions import Module
+from tlflow.lang.definitions import SourceModule
 from tlflow.lang.diagnostics import deep_recursion
 from tlflow.lang.staging.stager import Stager
 from tlflow.lang.syntax import tree
@@ -29,10 +29,10 @@ def define_top_level(stager: Stager) -> None:
     stage.key, stage.draws = g.constant(0), 0
     for module in stager.program.modules:
         if statements := _needed_statements(module):
-            stager.linker.script(module, statements)()
+            stager.translator.script(module, statements)()
 
 
-def _needed_statements(module: Module) -> list[tree.Expression]:
+def _needed_statements(module: SourceModule) -> list[tree.Expression]:
     def mentioned(statement: tree.Syntax) -> set[Variable]:
         found = (getattr(node, name, None) for node in statement.walk() for name in ("meaning", "variable"))
         return {variable for variable in found if isinstance(variable, Variable)}

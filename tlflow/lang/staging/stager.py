@@ -16,7 +16,7 @@ from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang import display, inputs, limits
 from tlflow.lang.builtins.table import Builtin, Draw
-from tlflow.lang.definitions import Function, Program
+from tlflow.lang.definitions import CheckedProgram, FunctionDef
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.evaluation.tensors import as_tensor, is_tracked, within_limits
 from tlflow.lang.staging import branches, comprehensions, loops, subscripts
@@ -30,7 +30,7 @@ from tlflow.lang.translation.frames import current_place
 from tlflow.lang.values import (
     SCALAR_CLASSES,
     SYMBOLIC,
-    Leaf,
+    GradientLeaf,
     Rows,
     Span,
     Tensor,
@@ -50,9 +50,9 @@ _CHANGE_THEIR_RECEIVER = {
 class Stager(SymbolicEvaluator):
     is_strict_about_rank = True
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: CheckedProgram) -> None:
         super().__init__(program, staged=True)
-        self.most_turns, self.most_nodes = limits.STAGED_TURNS, limits.STAGED_NODES
+        self.most_iterations, self.most_nodes = limits.STAGED_ITERATIONS, limits.STAGED_NODES
         self.files: dict[str, Path] = {}  # that the program has read, by the names that it gave
         self.listed: weakref.WeakKeyDictionary[g.Node, g.Array] = weakref.WeakKeyDictionary()  # brackets' scalars
         self.begin()
@@ -73,7 +73,7 @@ class Stager(SymbolicEvaluator):
         self.can_unroll = False  # inside a loop of constant length that is being tried as a loop node
         self.is_rehearsal = False  # only the types of what is being staged will be used
         self.open_branches = 0  # whose conditions are not known
-        self._leaves: dict[g.Node, Leaf] = {}  # each value that a leaf of this graph has had
+        self._leaves: dict[g.Node, GradientLeaf] = {}  # each value that a leaf of this graph has had
         self._first_serial = g.next_serial()
         self._turns = self._depth = 0
 
@@ -89,10 +89,10 @@ class Stager(SymbolicEvaluator):
         notes += ("a loop of constant length is unrolled unless it only changes tensors of fixed shapes",)
         return TooLarge(f"the graph of a method may have at most {self.most_nodes:,} nodes", notes=[*notes])
 
-    def count_turn(self) -> None:
+    def count_iteration(self) -> None:
         self._turns += 1
-        if self._turns > self.most_turns:
-            raise TooLarge(f"a method may stage at most {self.most_turns:,} calls and turns of loops")
+        if self._turns > self.most_iterations:
+            raise TooLarge(f"a method may stage at most {self.most_iterations:,} calls and turns of loops")
 
     @contextlib.contextmanager
     def tentatively(self, keep: bool = True) -> Iterator[None]:
@@ -115,8 +115,8 @@ class Stager(SymbolicEvaluator):
 
     # Calls
 
-    def enter(self, function: Function, code: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        self.count_turn()
+    def enter(self, function: FunctionDef, code: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        self.count_iteration()
         if self._depth == limits.STAGED_CALL_DEPTH:
             raise TooLarge(f"in a model, calls may be nested at most {limits.STAGED_CALL_DEPTH} deep")
         outer = self.layer
@@ -299,7 +299,7 @@ class Stager(SymbolicEvaluator):
         self._leaves[tensor.value] = tensor.history
 
     def overwrite(self, tensor: Tensor, new: Tensor) -> None:
-        is_own_leaf = tensor.value in self._leaves and isinstance(tensor.history, Leaf)
+        is_own_leaf = tensor.value in self._leaves and isinstance(tensor.history, GradientLeaf)
         self.aliases.require_current(tensor)
         super().overwrite(tensor, new)
         self.aliases.note_update(tensor)
@@ -321,7 +321,7 @@ class Stager(SymbolicEvaluator):
                 self.add_gradient(leaf, Tensor(gradient))
 
     def gradient(self, tensor: Tensor) -> Tensor:
-        if not isinstance(tensor.history, Leaf) or tensor.value not in self._leaves:
+        if not isinstance(tensor.history, GradientLeaf) or tensor.value not in self._leaves:
             raise self._outside_this_method("grad")
         return super().gradient(tensor)
 

@@ -36,7 +36,7 @@ def _arm(place: Place, body: tree.Expression | None) -> tree.Arm:
     return tree.Arm(place, tree.Binding(place, "_"), None, body or tree.Block(place, []))
 
 
-class Builder:
+class TreeBuilder:
     def list(self, parts: Parts) -> Parts:
         return parts
 

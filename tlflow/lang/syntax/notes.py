@@ -45,7 +45,7 @@ class Solution:
 
 
 @dataclass
-class Contract:
+class Constraints:
     """What the annotations of some values, such as a function's parameters, state together."""
 
     claims: list[Claim]

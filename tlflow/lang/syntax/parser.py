@@ -15,7 +15,7 @@ from tlflow.base.errors import Place, TlflowError
 from tlflow.compiler import cache_folder
 from tlflow.lang import limits
 from tlflow.lang.syntax import tree
-from tlflow.lang.syntax.builder import Builder
+from tlflow.lang.syntax.builder import TreeBuilder
 from tlflow.lang.syntax.tokens import Token, tokenize
 
 _DATALOG = re.compile(r":-|^\s*(relation\s+\w+\(|\?\w+\(|\w+\(.*\)\s*\.\s*$)|\?\w+\(")
@@ -68,7 +68,7 @@ def _parser() -> tuple[lark.Lark, dict[str, str]]:
         start="module",
         parser="lalr",
         lexer="basic",
-        transformer=Builder(),
+        transformer=TreeBuilder(),
         cache=_table_file(),
     )
     return parser, {terminal.pattern.value: terminal.name for terminal in parser.terminals}

@@ -8,7 +8,7 @@ from typing import Any
 from tlflow.lang.syntax.base import Expression as Expression
 from tlflow.lang.syntax.base import Syntax as Syntax
 from tlflow.lang.syntax.base import syntax_node
-from tlflow.lang.syntax.notes import Contract, Variable
+from tlflow.lang.syntax.notes import Constraints, Variable
 from tlflow.lang.types import Type
 
 # Types
@@ -159,7 +159,7 @@ class Closure(Expression):
     parameters: list[Parameter]
     result: Syntax | None
     body: Expression
-    contract: Contract | None = field(init=False, default=None)
+    constraints: Constraints | None = field(init=False, default=None)
 
 
 @syntax_node
@@ -251,8 +251,8 @@ class Let(Expression):
     pattern: Pattern
     annotation: Syntax | None
     value: Expression
-    contract: Contract | None = field(init=False, default=None)
-    receiver: Variable | None = field(init=False, default=None)  # the `self` whose fields the contract may name
+    constraints: Constraints | None = field(init=False, default=None)
+    receiver: Variable | None = field(init=False, default=None)  # the `self` whose fields the constraints may name
 
 
 @syntax_node

@@ -6,16 +6,16 @@ import ast
 from typing import Any
 
 from tlflow.lang.builtins.table import Builtin
-from tlflow.lang.definitions import Function, Record
+from tlflow.lang.definitions import FunctionDef, Record
 from tlflow.lang.syntax import tree
 from tlflow.lang.translation import shortcuts
 from tlflow.lang.translation.templates import at_line
-from tlflow.lang.translation.writer import Writer, local_name, rule
+from tlflow.lang.translation.writer import PythonWriter, local_name, rule
 from tlflow.lang.types import TypeParameter, is_open
 
 
 @rule(tree.Call)
-def _call(writer: Writer, call: tree.Call) -> ast.expr:
+def _call(writer: PythonWriter, call: tree.Call) -> ast.expr:
     target, callee = call.target, call.callee
     given = [argument.value for argument in call.arguments]
     if isinstance(target, Record):
@@ -26,11 +26,11 @@ def _call(writer: Writer, call: tree.Call) -> ast.expr:
     if isinstance(target, Builtin):
         fused = None if writer.staged else shortcuts.fused_lookup(writer, call)
         return fused or _builtin_call(writer, target, slots, [*receiver, *given])
-    if isinstance(target, Function) and not (_belongs_to_trait(target) and not is_method):
+    if isinstance(target, FunctionDef) and not (_belongs_to_trait(target) and not is_method):
         return _function_call(writer, call, target, slots, writer.values([*receiver, *given]))
 
     names = writer.constant([argument.name for argument in call.arguments])
-    if isinstance(target, Function):
+    if isinstance(target, FunctionDef):
         owner = _type_key(writer, call.type_arguments["Self"])
         name = writer.constant(target.syntax.name)
         return writer.py(
@@ -55,11 +55,11 @@ def _call(writer: Writer, call: tree.Call) -> ast.expr:
     return writer.py("FUNCTION(ARGUMENTS)", FUNCTION=function, ARGUMENTS=arguments)
 
 
-def _belongs_to_trait(function: Function) -> bool:
+def _belongs_to_trait(function: FunctionDef) -> bool:
     return "Self" in function.type_names and isinstance(function.type_names["Self"].definition, TypeParameter)
 
 
-def _type_key(writer: Writer, kind: Any) -> ast.expr:
+def _type_key(writer: PythonWriter, kind: Any) -> ast.expr:
     kind = kind.known()
     if isinstance(kind.definition, TypeParameter) and writer.has_types:
         return writer.py("types.get(NAME)", NAME=writer.constant(kind.name))
@@ -67,7 +67,7 @@ def _type_key(writer: Writer, kind: Any) -> ast.expr:
 
 
 def _function_call(
-    writer: Writer, call: tree.Call, function: Function, slots: list[int], values: list[ast.expr]
+    writer: PythonWriter, call: tree.Call, function: FunctionDef, slots: list[int], values: list[ast.expr]
 ) -> ast.expr:
     in_order = next((at for at, slot in enumerate(slots) if at != slot), len(slots))
     code = writer.namespace.code_name(function)
@@ -88,12 +88,12 @@ def _function_call(
     return result
 
 
-def _in_order(writer: Writer, slots: list[int], values: list[ast.expr]) -> list[ast.expr]:
+def _in_order(writer: PythonWriter, slots: list[int], values: list[ast.expr]) -> list[ast.expr]:
     """The values, safe to move about without changing the order in which they are computed."""
     return values if slots == sorted(slots) else [writer.saved(value) for value in values]
 
 
-def _builtin_call(writer: Writer, builtin: Builtin, slots: list[int], given: list[tree.Expression]) -> ast.expr:
+def _builtin_call(writer: PythonWriter, builtin: Builtin, slots: list[int], given: list[tree.Expression]) -> ast.expr:
     values = _in_order(writer, slots, writer.values(given, writer.value if builtin.group.raw else writer.operand))
     arguments = []
     for at, parameter in enumerate(builtin.signature.parameters):
@@ -110,13 +110,13 @@ def _builtin_call(writer: Writer, builtin: Builtin, slots: list[int], given: lis
 
 
 @rule(tree.Construct)
-def _construct(writer: Writer, construct: tree.Construct) -> ast.expr:
+def _construct(writer: PythonWriter, construct: tree.Construct) -> ast.expr:
     record = construct.path.meaning
     slots = [record.position(field.name) for field in construct.fields]
     return _build(writer, record, slots, writer.values([field.value for field in construct.fields]))
 
 
-def _build(writer: Writer, record: Record, slots: list[int], values: list[ast.expr]) -> ast.expr:
+def _build(writer: PythonWriter, record: Record, slots: list[int], values: list[ast.expr]) -> ast.expr:
     if record.enum:
         by_slot = dict(zip(slots, _in_order(writer, slots, values)))
         fields = [by_slot[at] for at in sorted(slots)]
@@ -125,5 +125,7 @@ def _build(writer: Writer, record: Record, slots: list[int], values: list[ast.ex
     for slot, field in zip(slots, values):
         writer.emit(f"VALUE.{record.values.__slots__[slot]} = FIELD", VALUE=value, FIELD=field)
     return (
-        writer.py("CHECK(VALUE)", CHECK=writer.namespace.code_name(record), VALUE=value) if record.contract else value
+        writer.py("CHECK(VALUE)", CHECK=writer.namespace.code_name(record), VALUE=value)
+        if record.constraints
+        else value
     )

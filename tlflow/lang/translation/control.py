@@ -11,13 +11,13 @@ import ast
 from collections.abc import Callable, Iterator, Sequence
 
 from tlflow.lang.builtins.table import Builtin
-from tlflow.lang.definitions import NONE, Function
+from tlflow.lang.definitions import NONE, FunctionDef
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.translation import operators
-from tlflow.lang.translation.contracts import enforce_on
+from tlflow.lang.translation.constraints import enforce_on
 from tlflow.lang.translation.frames import PART
-from tlflow.lang.translation.writer import Writer, free_variables, kind_of, local_name, rule
+from tlflow.lang.translation.writer import PythonWriter, free_variables, kind_of, local_name, rule
 from tlflow.lang.types import NEVER, UNIT
 
 _LONGEST_CHAIN = 64  # of `elif`s, which Python nests
@@ -38,7 +38,7 @@ def _has_value(expression: tree.Expression) -> bool:
     return expression.type.known() not in (UNIT, NEVER)
 
 
-def _state(writer: Writer, *parts: tree.Syntax) -> tuple[list[str], list[str]]:
+def _state(writer: PythonWriter, *parts: tree.Syntax) -> tuple[list[str], list[str]]:
     """Of the variables that these use from outside: those that they assign, and the others."""
     roots = set()
     for node in (node for part in parts for node in part.walk() if isinstance(node, tree.Assign)):
@@ -55,21 +55,21 @@ def _state(writer: Writer, *parts: tree.Syntax) -> tuple[list[str], list[str]]:
 
 
 @rule(tree.Block)
-def _block(writer: Writer, block: tree.Block) -> ast.expr | None:
+def _block(writer: PythonWriter, block: tree.Block) -> ast.expr | None:
     for statement in block.statements[: -1 if _has_value(block) else None]:
         writer.effect(statement)
     return writer.value(block.statements[-1]) if _has_value(block) else None
 
 
 @rule(tree.Let)
-def _let(writer: Writer, let: tree.Let) -> None:
-    if isinstance(let.pattern, tree.TuplePattern) and isinstance(let.value, tree.Tuple) and not let.contract:
+def _let(writer: PythonWriter, let: tree.Let) -> None:
+    if isinstance(let.pattern, tree.TuplePattern) and isinstance(let.value, tree.Tuple) and not let.constraints:
         for pattern, part in zip(let.pattern.parts, let.value.parts):  # the tuple itself is never needed
             _let(writer, tree.Let(let.place, pattern, None, part))
         return
     value = writer.value(let.value)
-    if let.contract:
-        value = enforce_on(writer, let.contract, value, let.receiver)
+    if let.constraints:
+        value = enforce_on(writer, let.constraints, value, let.receiver)
     _bind(
         writer,
         let.pattern,
@@ -77,21 +77,21 @@ def _let(writer: Writer, let: tree.Let) -> None:
     )
 
 
-def _parts(writer: Writer, pattern: tree.Pattern, value: ast.expr) -> Iterator[tuple[tree.Pattern, ast.expr]]:
+def _parts(writer: PythonWriter, pattern: tree.Pattern, value: ast.expr) -> Iterator[tuple[tree.Pattern, ast.expr]]:
     parts = list(enumerate(pattern.parts)) if isinstance(pattern, tree.TuplePattern) else []
     if isinstance(pattern, tree.RecordPattern):
         parts = [(pattern.path.meaning.position(field.name), field.pattern) for field in pattern.fields]
     return ((part, writer.py("VALUE[AT]", VALUE=value, AT=writer.constant(at))) for at, part in parts)
 
 
-def _bind(writer: Writer, pattern: tree.Pattern, value: ast.expr) -> None:
+def _bind(writer: PythonWriter, pattern: tree.Pattern, value: ast.expr) -> None:
     if isinstance(pattern, tree.Binding) and pattern.variable:
         writer.declare(pattern.variable, value)
     for part, inner in _parts(writer, pattern, value):
         _bind(writer, part, inner)
 
 
-def _tests(writer: Writer, pattern: tree.Pattern, value: ast.expr) -> list[ast.expr]:
+def _tests(writer: PythonWriter, pattern: tree.Pattern, value: ast.expr) -> list[ast.expr]:
     """What must all hold for the pattern to match."""
     tests = []
     record = pattern.path.meaning if isinstance(pattern, tree.RecordPattern) else None
@@ -108,14 +108,14 @@ def _tests(writer: Writer, pattern: tree.Pattern, value: ast.expr) -> list[ast.e
     return tests + [test for part, inner in _parts(writer, pattern, value) for test in _tests(writer, part, inner)]
 
 
-def _all(writer: Writer, tests: list[ast.expr]) -> ast.expr:
+def _all(writer: PythonWriter, tests: list[ast.expr]) -> ast.expr:
     return writer.py("True and TESTS", TESTS=tests) if tests else writer.constant(True)
 
 
 # Branches
 
 
-def _into(writer: Writer, result: str | None, expression: tree.Expression | None) -> list[ast.stmt]:
+def _into(writer: PythonWriter, result: str | None, expression: tree.Expression | None) -> list[ast.stmt]:
     with writer.nested() as statements:
         if result and expression:
             writer.emit("RESULT = VALUE", RESULT=result, VALUE=writer.value(expression))
@@ -124,12 +124,12 @@ def _into(writer: Writer, result: str | None, expression: tree.Expression | None
     return statements
 
 
-def _result(writer: Writer, name: str | None) -> ast.expr | None:
+def _result(writer: PythonWriter, name: str | None) -> ast.expr | None:
     return writer.py("NAME", NAME=name) if name else None
 
 
 @rule(tree.If)
-def _if(writer: Writer, branch: tree.If) -> ast.expr | None:
+def _if(writer: PythonWriter, branch: tree.If) -> ast.expr | None:
     result = writer.temporary() if _has_value(branch) else None
     sides = (branch.then, branch.otherwise)
     if writer.staged and not any(map(_jumps, sides)):
@@ -145,7 +145,7 @@ def _if(writer: Writer, branch: tree.If) -> ast.expr | None:
     return _result(writer, result)
 
 
-def _staged_if(writer: Writer, branch: tree.If, result: str | None) -> ast.expr | None:
+def _staged_if(writer: PythonWriter, branch: tree.If, result: str | None) -> ast.expr | None:
     condition = writer.saved(writer.value(branch.condition))
     assigned, read = _state(writer, *filter(None, (branch.then, branch.otherwise)))
     sides = []
@@ -166,7 +166,7 @@ def _staged_if(writer: Writer, branch: tree.If, result: str | None) -> ast.expr 
 
 
 @rule(tree.Match)
-def _match(writer: Writer, match: tree.Match) -> ast.expr | None:
+def _match(writer: PythonWriter, match: tree.Match) -> ast.expr | None:
     subject = writer.saved(writer.value(match.subject))
     result = writer.temporary() if _has_value(match) else None
     is_chain = len(match.arms) <= _LONGEST_CHAIN and not any(arm.guard for arm in match.arms)
@@ -199,18 +199,20 @@ def _match(writer: Writer, match: tree.Match) -> ast.expr | None:
 # Loops
 
 
-def _turn(writer: Writer, body: tree.Expression, next_turn: ast.expr | None = None) -> None:
-    outer, writer.next_turn = writer.next_turn, next_turn
+def _iteration(writer: PythonWriter, body: tree.Expression, on_continue: ast.expr | None = None) -> None:
+    outer, writer.on_continue = writer.on_continue, on_continue
     if writer.staged:
-        writer.emit("rt.count_turn()")
+        writer.emit("rt.count_iteration()")
     writer.effect(body)
-    writer.next_turn = outer
+    writer.on_continue = outer
 
 
-def _settling(writer: Writer, loop: tree.While | tree.For, body: list[ast.stmt], item: str = "") -> list[ast.stmt]:
-    """The body, which now begins by running the tensor work of the turns before, if there is enough of it.
+def _settling(
+    writer: PythonWriter, loop: tree.While | tree.For, body: list[ast.stmt], item: str = ""
+) -> list[ast.stmt]:
+    """The body, which now begins by running the tensor work of earlier iterations, if there is enough of it.
 
-    It first lets go of those turns' variables, so that their tensors need never be stored.
+    It first lets go of those iterations' variables, so that their tensors need never be stored.
     """
     if writer.staged or not _reaches(loop, _may_use_tensors):
         return body
@@ -244,7 +246,9 @@ def _reaches(body: tree.Syntax, test: Callable[[tree.Syntax], bool]) -> bool:
     for node in (node for one in bodies for node in one.walk()):
         if test(node):
             return True
-        called = node.target.syntax.body if isinstance(node, tree.Call) and isinstance(node.target, Function) else None
+        called = (
+            node.target.syntax.body if isinstance(node, tree.Call) and isinstance(node.target, FunctionDef) else None
+        )
         if called and called not in seen:
             seen.add(called)
             bodies.append(called)
@@ -252,18 +256,18 @@ def _reaches(body: tree.Syntax, test: Callable[[tree.Syntax], bool]) -> bool:
 
 
 @rule(tree.While)
-def _while(writer: Writer, loop: tree.While) -> None:
+def _while(writer: PythonWriter, loop: tree.While) -> None:
     with writer.nested() as body:
         test = operators.test(writer, loop.condition) if loop.condition else writer.constant(True)
         if body:
             writer.emit("if not TEST:\n break", TEST=test)
             test = writer.constant(True)
-        _turn(writer, loop.body)
+        _iteration(writer, loop.body)
     writer.emit("while TEST:\n BODY", TEST=test, BODY=_settling(writer, loop, body))
 
 
 @rule(tree.For)
-def _for(writer: Writer, loop: tree.For) -> None:
+def _for(writer: PythonWriter, loop: tree.For) -> None:
     source = writer.value(loop.source)
     variable: Variable | None = getattr(loop.pattern, "variable", None)
     item = local_name(variable) if variable and not variable.shared else writer.temporary()
@@ -272,7 +276,7 @@ def _for(writer: Writer, loop: tree.For) -> None:
     with writer.nested() as body:
         if not variable or variable.shared:
             _bind(writer, loop.pattern, writer.py("ITEM", ITEM=item))
-        _turn(writer, loop.body, writer.py("(ASSIGNED,)", ASSIGNED=assigned) if is_function else None)
+        _iteration(writer, loop.body, writer.py("(ASSIGNED,)", ASSIGNED=assigned) if is_function else None)
         if is_function:
             writer.emit("return (ASSIGNED,)", ASSIGNED=assigned)
     if is_function:
@@ -288,11 +292,11 @@ def _for(writer: Writer, loop: tree.For) -> None:
 
 
 @rule(tree.Jump)
-def _jump(writer: Writer, jump: tree.Jump) -> None:
+def _jump(writer: PythonWriter, jump: tree.Jump) -> None:
     if jump.keyword == "return":
         finish(writer, [jump.value] if jump.value else [], has_value=True, may_branch=False)
-    elif jump.keyword == "continue" and writer.next_turn:
-        writer.emit("return STATE", STATE=writer.next_turn)
+    elif jump.keyword == "continue" and writer.on_continue:
+        writer.emit("return STATE", STATE=writer.on_continue)
     else:
         writer.emit(jump.keyword)
 
@@ -300,7 +304,9 @@ def _jump(writer: Writer, jump: tree.Jump) -> None:
 # The end of a function
 
 
-def finish(writer: Writer, statements: Sequence[tree.Expression], has_value: bool, may_branch: bool = True) -> None:
+def finish(
+    writer: PythonWriter, statements: Sequence[tree.Expression], has_value: bool, may_branch: bool = True
+) -> None:
     """Emit the last statements of a function, and return the value of the last one.
 
     In a model, `if c { return a; } rest` becomes `if c { a } else { rest }`, so that `c` may be unknown.
@@ -329,7 +335,7 @@ def _returns_early(branch: tree.If, has_rest: bool) -> bool:
     return not has_rest or any(side.type.known() == NEVER for side in sides)
 
 
-def _finish_either_way(writer: Writer, branch: tree.If, rest: Sequence[tree.Expression], has_value: bool) -> None:
+def _finish_either_way(writer: PythonWriter, branch: tree.If, rest: Sequence[tree.Expression], has_value: bool) -> None:
     with writer.at(branch.place):
         condition = writer.saved(writer.value(branch.condition))
         assigned, read = _state(writer, *filter(None, (branch.then, branch.otherwise)), *rest)

@@ -5,17 +5,17 @@ from __future__ import annotations
 import ast
 
 from tlflow.lang import scalars
-from tlflow.lang.definitions import NONE, Err, Function, Record
+from tlflow.lang.definitions import NONE, Err, FunctionDef, Record
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.translation import functions, operators
-from tlflow.lang.translation.writer import Writer, kind_of, rule
+from tlflow.lang.translation.writer import PythonWriter, kind_of, rule
 from tlflow.lang.types import NUMBERS, promote
 from tlflow.lang.values import Char
 
 
 @rule(tree.Literal)
-def _literal(writer: Writer, literal: tree.Literal) -> ast.expr:
+def _literal(writer: PythonWriter, literal: tree.Literal) -> ast.expr:
     name = literal.type.known().name
     if name in NUMBERS:
         return writer.constant(scalars.cast(literal.value, name))
@@ -23,12 +23,12 @@ def _literal(writer: Writer, literal: tree.Literal) -> ast.expr:
 
 
 @rule(tree.Path)
-def _path(writer: Writer, path: tree.Path) -> ast.expr:
+def _path(writer: PythonWriter, path: tree.Path) -> ast.expr:
     meaning = path.meaning
     if isinstance(meaning, Variable):
         with writer.at(path.place, global_name=meaning.name if meaning.top_level else None):
             return writer.read(meaning)
-    if isinstance(meaning, Function):
+    if isinstance(meaning, FunctionDef):
         if not writer.staged and not meaning.signature.generics:
             return writer.py("CODE", CODE=writer.namespace.code_name(meaning))
         return writer.py("rt.function_value(FUNCTION)", FUNCTION=writer.constant(meaning))
@@ -40,7 +40,7 @@ def _path(writer: Writer, path: tree.Path) -> ast.expr:
 
 
 @rule(tree.Range)
-def _range(writer: Writer, span: tree.Range) -> ast.expr:
+def _range(writer: PythonWriter, span: tree.Range) -> ast.expr:
     start, stop = writer.values([span.start, span.stop])
     if span.inclusive:
         stop = operators.operation(writer, "+", stop, writer.constant(1), ("i64", "i64"))
@@ -48,12 +48,12 @@ def _range(writer: Writer, span: tree.Range) -> ast.expr:
 
 
 @rule(tree.Tuple)
-def _tuple(writer: Writer, group: tree.Tuple) -> ast.expr | None:
+def _tuple(writer: PythonWriter, group: tree.Tuple) -> ast.expr | None:
     return writer.py("(PARTS,)", PARTS=writer.values(group.parts)) if group.parts else None
 
 
 @rule(tree.Brackets)
-def _brackets(writer: Writer, brackets: tree.Brackets) -> ast.expr:
+def _brackets(writer: PythonWriter, brackets: tree.Brackets) -> ast.expr:
     kind = brackets.type.known()
     if kind.name != "Tensor":
         return writer.py("[PARTS]", PARTS=writer.values(brackets.parts))
@@ -68,7 +68,7 @@ def _brackets(writer: Writer, brackets: tree.Brackets) -> ast.expr:
 
 
 @rule(tree.Repeat)
-def _repeat(writer: Writer, repeat: tree.Repeat) -> ast.expr:
+def _repeat(writer: PythonWriter, repeat: tree.Repeat) -> ast.expr:
     value, count = writer.values([repeat.value, repeat.count])
     return writer.py("rt.repeat(VALUE, COUNT)", VALUE=value, COUNT=count)
 
@@ -81,7 +81,7 @@ def _position(member: tree.Member) -> int | None:
     return int(member.name) if owner.name == "()" and member.name.isdigit() else None
 
 
-def _field(writer: Writer, member: tree.Member, owner: ast.expr) -> ast.expr:
+def _field(writer: PythonWriter, member: tree.Member, owner: ast.expr) -> ast.expr:
     if (position := _position(member)) is not None:
         if isinstance(record := member.owner.type.known().definition, Record):
             return writer.py(f"OWNER.{record.values.__slots__[position]}", OWNER=owner)
@@ -90,15 +90,15 @@ def _field(writer: Writer, member: tree.Member, owner: ast.expr) -> ast.expr:
 
 
 @rule(tree.Member)
-def _member(writer: Writer, member: tree.Member) -> ast.expr:
+def _member(writer: PythonWriter, member: tree.Member) -> ast.expr:
     return _field(writer, member, writer.value(member.owner))
 
 
-def _is_plain_list(writer: Writer, index: tree.Index) -> bool:
+def _is_plain_list(writer: PythonWriter, index: tree.Index) -> bool:
     return not writer.staged and kind_of(index.owner) in ("Vec", "Array")
 
 
-def _element(writer: Writer, index: tree.Index, owner: ast.expr, subscripts: list[ast.expr]) -> ast.expr:
+def _element(writer: PythonWriter, index: tree.Index, owner: ast.expr, subscripts: list[ast.expr]) -> ast.expr:
     if not _is_plain_list(writer, index):
         return writer.py("rt.index(OWNER, SUBSCRIPTS)", OWNER=owner, SUBSCRIPTS=subscripts)
     (first, vec), (second, at) = writer.named(owner), writer.named(subscripts[0])
@@ -109,13 +109,13 @@ def _element(writer: Writer, index: tree.Index, owner: ast.expr, subscripts: lis
 
 
 @rule(tree.Index)
-def _index(writer: Writer, index: tree.Index) -> ast.expr:
+def _index(writer: PythonWriter, index: tree.Index) -> ast.expr:
     owner, *subscripts = writer.values([index.owner, *index.subscripts])
     return _element(writer, index, owner, subscripts)
 
 
 @rule(tree.Assign)
-def _assign(writer: Writer, assign: tree.Assign) -> None:
+def _assign(writer: PythonWriter, assign: tree.Assign) -> None:
     target, symbol = assign.target, assign.operator
     kinds = kind_of(target), kind_of(assign.value)
     value = operators.operands(writer, symbol, [assign.value], kinds)[0] if symbol else writer.value(assign.value)
@@ -151,7 +151,7 @@ def _assign(writer: Writer, assign: tree.Assign) -> None:
 
 
 def _store(
-    writer: Writer, target: tree.Member | tree.Index, parts: list[ast.expr], old: ast.expr, new: ast.expr
+    writer: PythonWriter, target: tree.Member | tree.Index, parts: list[ast.expr], old: ast.expr, new: ast.expr
 ) -> None:
     with writer.at(target.place):
         if isinstance(target, tree.Index) and not isinstance(old, ast.Subscript):
@@ -168,7 +168,7 @@ def _store(
             writer.emit("TARGET = NEW", TARGET=old, NEW=new)
 
 
-def _assign_to(writer: Writer, target: tree.Expression, value: ast.expr) -> None:
+def _assign_to(writer: PythonWriter, target: tree.Expression, value: ast.expr) -> None:
     if isinstance(target, tree.Member):
         owner = writer.value(target.owner)
         _store(writer, target, [owner], _field(writer, target, owner), value)
@@ -180,7 +180,7 @@ def _assign_to(writer: Writer, target: tree.Expression, value: ast.expr) -> None
 
 
 @rule(tree.Propagate)
-def _propagate(writer: Writer, propagate: tree.Propagate) -> ast.expr:
+def _propagate(writer: PythonWriter, propagate: tree.Propagate) -> ast.expr:
     value = writer.saved(writer.value(propagate.operand))
     writer.emit("if type(VALUE) in FAILURES:\n return VALUE", VALUE=value, FAILURES=writer.constant(_FAILURES))
     return writer.py("VALUE[0]", VALUE=value)
@@ -190,7 +190,7 @@ _FAILURES = (type(NONE), Err)
 
 
 @rule(tree.Comprehension)
-def _comprehension(writer: Writer, node: tree.Comprehension) -> ast.expr:
+def _comprehension(writer: PythonWriter, node: tree.Comprehension) -> ast.expr:
     def extent(generator: tree.Generator) -> ast.expr:
         if generator.source:
             return writer.saved(writer.value(generator.source))
@@ -203,12 +203,12 @@ def _comprehension(writer: Writer, node: tree.Comprehension) -> ast.expr:
 
 
 @rule(tree.Aggregate)
-def _aggregate(writer: Writer, node: tree.Aggregate) -> ast.expr:
+def _aggregate(writer: PythonWriter, node: tree.Aggregate) -> ast.expr:
     assert node.generator.source is not None
     return _over(writer, node, [writer.value(node.generator.source)])
 
 
-def _over(writer: Writer, node: tree.Comprehension | tree.Aggregate, sources: list[ast.expr]) -> ast.expr:
+def _over(writer: PythonWriter, node: tree.Comprehension | tree.Aggregate, sources: list[ast.expr]) -> ast.expr:
     captured = [writer.read(variable) for variable in functions.element_parts(node)[0]]
     return writer.py(
         "rt.comprehension(NODE, TITLE, [SOURCES], [CAPTURED])",

@@ -5,17 +5,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from tlflow.lang.definitions import Function, Module, Record
+from tlflow.lang.definitions import FunctionDef, Record, SourceModule
 from tlflow.lang.syntax import tree
-from tlflow.lang.syntax.notes import Contract, Variable
+from tlflow.lang.syntax.notes import Constraints, Variable
 from tlflow.lang.translation import control
-from tlflow.lang.translation.contracts import enforce, read_fields
+from tlflow.lang.translation.constraints import enforce, read_fields
 from tlflow.lang.translation.frames import PART
-from tlflow.lang.translation.writer import Writer, free_variables, local_name, rule
+from tlflow.lang.translation.writer import PythonWriter, free_variables, local_name, rule
 from tlflow.lang.types import BOOL, NUMBER, UNIT
 
 
-def function(writer: Writer, function: Function) -> ast.expr:
+def function(writer: PythonWriter, function: FunctionDef) -> ast.expr:
     syntax = function.syntax
     assert syntax.body is not None
     variables = [parameter.variable for parameter in syntax.parameters]
@@ -41,7 +41,7 @@ def function(writer: Writer, function: Function) -> ast.expr:
         return writer.define("function", list(map(local_name, variables)), body, defaults, types)
 
 
-def script(writer: Writer, module: Module, statements: Sequence[tree.Expression]) -> ast.expr:
+def script(writer: PythonWriter, module: SourceModule, statements: Sequence[tree.Expression]) -> ast.expr:
     with writer.at(module.syntax.place):
         with writer.nested() as body:
             for statement in statements:
@@ -49,29 +49,29 @@ def script(writer: Writer, module: Module, statements: Sequence[tree.Expression]
         return writer.define("script", [], body)
 
 
-def struct_check(writer: Writer, record: Record) -> ast.expr:
-    assert record.contract is not None and record.syntax is not None
+def struct_check(writer: PythonWriter, record: Record) -> ast.expr:
+    assert record.constraints is not None and record.syntax is not None
     with writer.at(record.syntax.place):
         with writer.nested() as body:
             fields = [writer.py("value[AT]", AT=writer.constant(at)) for at in range(len(record.fields))]
-            read_fields(writer, record.contract, writer.py("value"))
-            enforce(writer, record.contract, fields)
+            read_fields(writer, record.constraints, writer.py("value"))
+            enforce(writer, record.constraints, fields)
             writer.emit("return value")
         return writer.define("struct", ["value"], body)
 
 
 @rule(tree.Closure)
-def _closure(writer: Writer, closure: tree.Closure) -> ast.expr:
+def _closure(writer: PythonWriter, closure: tree.Closure) -> ast.expr:
     variables = [parameter.variable for parameter in closure.parameters]
     captured = [v for v in free_variables(closure) if not (v.top_level and writer.is_boxed(v))]
-    outer = writer.on_return, writer.next_turn
-    writer.on_return = writer.next_turn = None
+    outer = writer.on_return, writer.on_continue
+    writer.on_return = writer.on_continue = None
     with writer.nested() as body:
         for variable in variables:
             _box(writer, variable)
-        _enter(writer, closure.contract, variables, None)
+        _enter(writer, closure.constraints, variables, None)
         control.finish(writer, [closure.body], has_value=closure.type.arguments[-1].known() != UNIT)
-    writer.on_return, writer.next_turn = outer
+    writer.on_return, writer.on_continue = outer
     keywords = [(local_name(variable), writer.py("NAME", NAME=local_name(variable))) for variable in captured]
     return writer.define("closure", list(map(local_name, variables)), body, keywords=keywords)
 
@@ -86,7 +86,7 @@ def element_parts(node: tree.Comprehension | tree.Aggregate) -> tuple[list[Varia
     return [v for v in free_variables(*filter(None, inside)) if v not in indices], indices
 
 
-def element(writer: Writer, node: tree.Comprehension | tree.Aggregate) -> ast.expr:
+def element(writer: PythonWriter, node: tree.Comprehension | tree.Aggregate) -> ast.expr:
     """A function that returns two more: whether an element counts, and its value."""
     captured, indices = element_parts(node)
     writer.unshared = set(captured)
@@ -109,12 +109,14 @@ def element(writer: Writer, node: tree.Comprehension | tree.Aggregate) -> ast.ex
         return writer.define(PART, [local_name(variable) for variable in (*captured, *indices)], body)
 
 
-def _box(writer: Writer, parameter: Variable) -> None:
+def _box(writer: PythonWriter, parameter: Variable) -> None:
     if parameter.shared:
         writer.declare(parameter, writer.py("NAME", NAME=local_name(parameter)))
 
 
-def _enter(writer: Writer, contract: Contract | None, variables: list[Variable], receiver: Variable | None) -> None:
-    if contract:
-        read_fields(writer, contract, writer.read(receiver) if receiver else None)
-        enforce(writer, contract, [writer.read(variable) for variable in variables], of_arguments=True)
+def _enter(
+    writer: PythonWriter, constraints: Constraints | None, variables: list[Variable], receiver: Variable | None
+) -> None:
+    if constraints:
+        read_fields(writer, constraints, writer.read(receiver) if receiver else None)
+        enforce(writer, constraints, [writer.read(variable) for variable in variables], of_arguments=True)

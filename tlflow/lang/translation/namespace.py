@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from tlflow.base.errors import Place
 from tlflow.lang import scalars
 from tlflow.lang.builtins.table import Builtin
-from tlflow.lang.definitions import Function, Record
+from tlflow.lang.definitions import FunctionDef, Record
 from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.translation.frames import SITES, Site, outside
 
@@ -30,7 +30,7 @@ class Namespace:
         self.runtime, self.staged = runtime, staged
         self.sites = [Site(root)]
         self.boxes: dict[Variable, list[Any]] = {}  # the top-level variables that functions use
-        self.waiting: list[tuple[str, Function | Record]] = []  # named by generated code, and not yet translated
+        self.waiting: list[tuple[str, FunctionDef | Record]] = []  # named by generated code, and not yet translated
         self._names: dict[Any, str] = {}
         self.globals: dict[str, Any] = {
             "__builtins__": {"int": int, "type": type, "range": range, "len": len, "str": str},
@@ -56,7 +56,7 @@ class Namespace:
     def box_for(self, variable: Variable) -> str:
         return self.name_for(self.boxes.setdefault(variable, []))
 
-    def code_name(self, item: Function | Record) -> str:
+    def code_name(self, item: FunctionDef | Record) -> str:
         """The global that will hold a function, or the check of a struct's sizes."""
         if item not in self._names:
             self._names[item] = f"f{len(self._names)}"

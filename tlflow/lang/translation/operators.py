@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from tlflow.lang.syntax import tree
-from tlflow.lang.translation.writer import Writer, kind_of, rule
+from tlflow.lang.translation.writer import PythonWriter, kind_of, rule
 from tlflow.lang.types import BOOL, FLOATS, INTEGERS, NUMBERS
 
 _RING = ("+", "-", "*")  # these commute with wrapping, so a whole formula of them wraps once
@@ -13,7 +13,7 @@ _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _PLAIN_NUMBERS = {"i64", *FLOATS}
 
 
-def _is_native(writer: Writer, symbol: str, left: str, right: str) -> bool:
+def _is_native(writer: PythonWriter, symbol: str, left: str, right: str) -> bool:
     kinds = {left, right}
     if writer.staged:
         return False
@@ -28,7 +28,7 @@ def _is_native(writer: Writer, symbol: str, left: str, right: str) -> bool:
     return kinds == {"String"} or (kinds == {"bool"} and symbol in ("&", "|", "^"))
 
 
-def _is_ring(writer: Writer, expression: tree.Expression) -> bool:
+def _is_ring(writer: PythonWriter, expression: tree.Expression) -> bool:
     return (
         isinstance(expression, tree.Binary)
         and expression.operator in _RING
@@ -37,14 +37,14 @@ def _is_ring(writer: Writer, expression: tree.Expression) -> bool:
     )
 
 
-def _unwrapped(writer: Writer, expression: tree.Expression) -> ast.expr:
+def _unwrapped(writer: PythonWriter, expression: tree.Expression) -> ast.expr:
     if not (isinstance(expression, tree.Binary) and _is_ring(writer, expression)):
         return writer.value(expression)
     left, right = writer.values([expression.left, expression.right], lambda side: _unwrapped(writer, side))
     return writer.py(f"A {expression.operator} B", A=left, B=right)
 
 
-def _wrapped(writer: Writer, value: ast.expr) -> ast.expr:
+def _wrapped(writer: PythonWriter, value: ast.expr) -> ast.expr:
     # Python compares integers of up to 30 bits fastest.
     first, name = writer.named(value)
     return writer.py("X if FIRST < 1073741823 and X > -1073741823 else wrap(X)", FIRST=first, X=name)
@@ -54,7 +54,7 @@ def _widened(kind: str) -> str:
     return "i64" if kind in INTEGERS else kind
 
 
-def operation(writer: Writer, symbol: str, left: ast.expr, right: ast.expr, kinds: tuple[str, str]) -> ast.expr:
+def operation(writer: PythonWriter, symbol: str, left: ast.expr, right: ast.expr, kinds: tuple[str, str]) -> ast.expr:
     is_mixed = set(kinds) <= set(NUMBERS) and set(kinds) & _PLAIN_NUMBERS and set(kinds) - _PLAIN_NUMBERS
     if is_mixed and not writer.staged and symbol not in ("<<", ">>"):  # the narrow integer acts as an i64
         wide = _widened(kinds[0]), _widened(kinds[1])
@@ -79,13 +79,13 @@ def operation(writer: Writer, symbol: str, left: ast.expr, right: ast.expr, kind
     return _wrapped(writer, value) if kinds == ("i64", "i64") and symbol in (*_RING, "<<") else value
 
 
-def operands(writer: Writer, symbol: str, sides: list[tree.Expression], kinds: tuple[str, str]) -> list[ast.expr]:
+def operands(writer: PythonWriter, symbol: str, sides: list[tree.Expression], kinds: tuple[str, str]) -> list[ast.expr]:
     if kinds == ("i64", "i64") and symbol in _RING and not writer.staged:
         return writer.values(sides, lambda side: _unwrapped(writer, side))
     return writer.values(sides, writer.value if set(kinds) <= set(NUMBERS) else writer.operand)
 
 
-def test(writer: Writer, condition: tree.Expression) -> ast.expr:
+def test(writer: PythonWriter, condition: tree.Expression) -> ast.expr:
     """A condition as Python's `if` takes it."""
     if not writer.staged and isinstance(condition, tree.Binary) and kind_of(condition) == "bool":
         with writer.at(condition.place):
@@ -97,7 +97,7 @@ def test(writer: Writer, condition: tree.Expression) -> ast.expr:
         return writer.py("rt.truth(VALUE)", VALUE=value)
 
 
-def _short_circuit(writer: Writer, binary: tree.Binary) -> ast.expr:
+def _short_circuit(writer: PythonWriter, binary: tree.Binary) -> ast.expr:
     is_and = binary.operator == "&&"
     if writer.staged:
         decided = tree.Literal(binary.place, not is_and)
@@ -118,7 +118,7 @@ def _short_circuit(writer: Writer, binary: tree.Binary) -> ast.expr:
 
 
 @rule(tree.Binary)
-def _binary(writer: Writer, binary: tree.Binary, only_tested: bool = False) -> ast.expr:
+def _binary(writer: PythonWriter, binary: tree.Binary, only_tested: bool = False) -> ast.expr:
     symbol, kinds = binary.operator, (kind_of(binary.left), kind_of(binary.right))
     if symbol in ("&&", "||"):
         value = _short_circuit(writer, binary)
@@ -131,7 +131,7 @@ def _binary(writer: Writer, binary: tree.Binary, only_tested: bool = False) -> a
 
 
 @rule(tree.Unary)
-def _unary(writer: Writer, unary: tree.Unary) -> ast.expr:
+def _unary(writer: PythonWriter, unary: tree.Unary) -> ast.expr:
     value, kind = writer.value(unary.operand), "" if writer.staged else kind_of(unary.operand)
     if kind == "bool":
         return writer.py("not VALUE", VALUE=value)
@@ -142,7 +142,7 @@ def _unary(writer: Writer, unary: tree.Unary) -> ast.expr:
 
 
 @rule(tree.Cast)
-def _cast(writer: Writer, cast: tree.Cast) -> ast.expr:
+def _cast(writer: PythonWriter, cast: tree.Cast) -> ast.expr:
     value, found, wanted = writer.value(cast.operand), kind_of(cast.operand), cast.element
     if wanted == "Tensor":
         return value

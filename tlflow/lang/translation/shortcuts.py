@@ -8,7 +8,7 @@ import math
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import NONE, Some
 from tlflow.lang.syntax import tree
-from tlflow.lang.translation.writer import Writer, kind_of
+from tlflow.lang.translation.writer import PythonWriter, kind_of
 from tlflow.lang.types import FLOATS
 from tlflow.lang.values import SCALAR_CLASSES
 
@@ -40,7 +40,9 @@ _REAL_FUNCTIONS = {f"Float.{name}": getattr(math, name) for name in _NAMED_ALIKE
 _TRY = "try:\n RESULT = F(X) if type(X) is PLAIN else GENERAL(X)\nexcept ERRORS:\n RESULT = GENERAL(X)"
 
 
-def shortcut(writer: Writer, builtin: Builtin, given: list[tree.Expression], values: list[ast.expr]) -> ast.expr | None:
+def shortcut(
+    writer: PythonWriter, builtin: Builtin, given: list[tree.Expression], values: list[ast.expr]
+) -> ast.expr | None:
     name, kinds = builtin.name, [*map(kind_of, given)]
     if name == "Vec.push":
         return writer.py("A.append(B)", A=values[0], B=values[1])
@@ -65,7 +67,7 @@ def shortcut(writer: Writer, builtin: Builtin, given: list[tree.Expression], val
     return writer.py(template, SOME=writer.constant(Some), NONE=writer.constant(NONE), GENERAL=general, **parts)
 
 
-def fused_lookup(writer: Writer, call: tree.Call) -> ast.expr | None:
+def fused_lookup(writer: PythonWriter, call: tree.Call) -> ast.expr | None:
     """`map.get(key).unwrap_or(default)`, which needs no Option on the way."""
     inner = getattr(call.callee, "owner", None)
     names = [getattr(getattr(node, "target", None), "name", "") for node in (inner, call)]

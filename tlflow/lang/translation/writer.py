@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 from tlflow.base.errors import Place
 from tlflow.lang import scalars
 from tlflow.lang.syntax import tree
-from tlflow.lang.syntax.notes import Contract, Variable
+from tlflow.lang.syntax.notes import Constraints, Variable
 from tlflow.lang.translation.frames import Site
 from tlflow.lang.translation.namespace import Namespace
 from tlflow.lang.translation.templates import at_line, fill_expression, fill_statements
 from tlflow.lang.types import FLOATS, NUMBERS
-from tlflow.lang.values import Constant
+from tlflow.lang.values import IntegerLiteral
 
 Rule = TypeVar("Rule", bound=Callable[..., ast.expr | None])
 _RULES: dict[type, Callable[..., ast.expr | None]] = {}
@@ -53,7 +53,7 @@ def free_variables(*parts: tree.Syntax) -> list[Variable]:
     return list(dict.fromkeys(v for v in used if isinstance(v, Variable) and v.declaration not in inside))
 
 
-class Writer:
+class PythonWriter:
     def __init__(self, namespace: Namespace, title: str, in_library: bool, has_types: bool = False) -> None:
         self.namespace = namespace
         self.staged = namespace.staged  # any scalar may be symbolic, so static types permit no short cuts
@@ -61,9 +61,9 @@ class Writer:
         self.has_types = has_types  # whether the function is told what its type parameters stand for
         self.statements: list[ast.stmt] = []
         self.line = 0
-        self.on_return: tuple[Contract, Variable | None] | None = None  # with `self`
+        self.on_return: tuple[Constraints, Variable | None] | None = None  # with `self`
         self.unshared: set[Variable] = set()  # shared variables that were passed in by value
-        self.next_turn: ast.expr | None = None  # what `continue` returns, in a loop whose body is a function
+        self.on_continue: ast.expr | None = None  # what `continue` returns, in a loop whose body is a function
         self.unrounded: dict[ast.expr, ast.expr] = {}  # what `rounded` was given
         self._temporaries = 0
 
@@ -173,7 +173,7 @@ class Writer:
             if isinstance(expression.value, float) and kind_of(expression) == "f32":
                 return self.constant(expression.value)
             if kind_of(expression) == "i64" and not self.staged:
-                return self.constant(Constant(scalars.wrap(int(expression.value))))
+                return self.constant(IntegerLiteral(scalars.wrap(int(expression.value))))
         return self.value(expression)
 
     def values(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tlflow import graph as g
 from tlflow.base.errors import Place, TlflowError
 from tlflow.data import Batch
-from tlflow.lang.model import Staged, Step
+from tlflow.lang.model import CallContext, Staged
 from tlflow.model.configured import ConfiguredModel, batch_size
 from tlflow.ops import losses
 from tlflow.training.specs import ObjectiveSpec
@@ -32,7 +32,7 @@ class Objective:
         return {"count": self.count, "train_loss": self.total, **logs}
 
 
-def stage_objective(model: ConfiguredModel, batch: Batch, step: Step, spec: ObjectiveSpec) -> Objective:
+def stage_objective(model: ConfiguredModel, batch: Batch, step: CallContext, spec: ObjectiveSpec) -> Objective:
     objective = _own(model, batch, step, spec) if spec.loss.name == "model" else _standard(model, batch, step, spec)
     for name in objective.staged.logs:
         if name in _RESERVED or name.startswith(("val_", "best_")):
@@ -40,7 +40,7 @@ def stage_objective(model: ConfiguredModel, batch: Batch, step: Step, spec: Obje
     return objective
 
 
-def _standard(model: ConfiguredModel, batch: Batch, step: Step, spec: ObjectiveSpec) -> Objective:
+def _standard(model: ConfiguredModel, batch: Batch, step: CallContext, spec: ObjectiveSpec) -> Objective:
     settings = spec.loss
     if batch.target is None:
         raise TlflowError(f"`{settings.name}` needs a target, and the data has none", model.places.of("data.train"))
@@ -68,7 +68,7 @@ def _standard(model: ConfiguredModel, batch: Batch, step: Step, spec: ObjectiveS
     return Objective(loss.total, g.cast(loss.count, loss.total.dtype), staged, place, output, logits)
 
 
-def _own(model: ConfiguredModel, batch: Batch, step: Step, spec: ObjectiveSpec) -> Objective:
+def _own(model: ConfiguredModel, batch: Batch, step: CallContext, spec: ObjectiveSpec) -> Objective:
     """The method returns the losses, or those and a mask of the ones that count. One number is a mean over the rows."""
     staged = model.own_loss(batch, step)
     place = g.current_stage().place = model.model.methods["loss"].place

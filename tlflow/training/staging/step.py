@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tlflow import graph as g
 from tlflow.base.errors import TlflowError
 from tlflow.data import Batch
-from tlflow.lang.model import Step
+from tlflow.lang.model import CallContext
 from tlflow.model.configured import ConfiguredModel
 from tlflow.training.specs import ObjectiveSpec
 from tlflow.training.staging.objective import Objective, stage_objective
@@ -44,7 +44,7 @@ def training_step(
 def differentiate(state: StagedState, batch: Batch, moment: Moment, loss: ObjectiveSpec, of_mean: bool) -> StepResult:
     """The forward and backward passes, for the loss's mean or its sum. Of the state, only buffers change."""
     model, paths = state.model, state.model.manifest.trained
-    call = Step(True, moment.seed, moment.step, moment.first_row, frozen=set(model.manifest.frozen))
+    call = CallContext(True, moment.seed, moment.step, moment.first_row, frozen=set(model.manifest.frozen))
     objective = stage_objective(model, batch, call, loss)
     scale = mean_factor(objective.count) if of_mean else g.constant(1.0)
     found = g.gradients([objective.total], [scale], [model.tensors[path] for path in paths])

@@ -8,20 +8,20 @@ from tlflow.lang.checker.context import Context
 from tlflow.lang.checker.declarations import ALIASES
 from tlflow.lang.definitions import Record
 from tlflow.lang.syntax import tree
-from tlflow.lang.syntax.notes import EACH, Claim, Contract, Solution
+from tlflow.lang.syntax.notes import EACH, Claim, Constraints, Solution
 from tlflow.lang.types import ELEMENTS, I64, INTEGERS
 
 
-def make_contract(
+def make_constraints(
     context: Context, annotations: Sequence[tuple[str, tree.Syntax | None]], owner: Record | None = None
-) -> Contract | None:
-    """The contract of some annotated values, by title. Declares the size variables that it binds."""
+) -> Constraints | None:
+    """The constraints of some annotated values, by title. Declares the size variables that they bind."""
     claims = [
         claim for at, (title, annotation) in enumerate(annotations) for claim in _claims(annotation, at, (), title)
     ]
     if not claims:
         return None
-    contract = Contract(claims)
+    constraints = Constraints(claims)
     axes = [(claim, axis, size) for claim in claims for axis, size in enumerate(claim.sizes or ()) if size]
 
     def unbound(size: tree.Expression) -> Mapping[str, tree.Path]:
@@ -31,7 +31,7 @@ def make_contract(
     for _, _, size in axes:
         for name, path in unbound(size).items():
             if owner and name in owner.fields and owner.fields[name].name in INTEGERS:
-                contract.fields[context.declare(name, I64, path)] = owner.position(name)
+                constraints.fields[context.declare(name, I64, path)] = owner.position(name)
     # A name that stands alone is bound first, so that `[B * T, D]` may come before `[B, T]`.
     for claim, axis, size in sorted(axes, key=lambda entry: not isinstance(entry[2], tree.Path)):
         names = unbound(size)
@@ -42,9 +42,9 @@ def make_contract(
         if len(names) > 1:
             context.report(f"one size cannot give both {' and '.join(f'`{name}`' for name in names)}", size.place)
         for name, path in names.items():
-            contract.solutions.append(Solution(context.declare(name, I64, path), claim, axis))
+            constraints.solutions.append(Solution(context.declare(name, I64, path), claim, axis))
         context.check(size, I64, "a size")
-    return contract
+    return constraints
 
 
 def _claims(annotation: tree.Syntax | None, subject: int, route: tuple[int, ...], title: str) -> Iterator[Claim]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tlflow import graph as g
 from tlflow.base.errors import Place, TlflowError
-from tlflow.lang.evaluation.evaluator import Evaluator
+from tlflow.lang.evaluation.evaluator import ValueEvaluator
 from tlflow.lang.evaluation.tensors import as_tensor
 from tlflow.lang.syntax.notes import EACH, Claim
 from tlflow.lang.translation.frames import current_place
@@ -34,8 +34,8 @@ def _blamed(claim: Claim, of_arguments: bool) -> Place | None:
     return place
 
 
-class Contracts:
-    def __init__(self, evaluator: Evaluator) -> None:
+class ConstraintChecker:
+    def __init__(self, evaluator: ValueEvaluator) -> None:
         self._evaluator = evaluator
 
     def conform(self, value: Any, claim: Claim, of_arguments: bool) -> Any:

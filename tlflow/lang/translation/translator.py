@@ -8,25 +8,25 @@ from typing import Any
 
 from tlflow.base.errors import Place
 from tlflow.lang.checker.declarations import STANDARD_LIBRARY
-from tlflow.lang.definitions import Function, Module, Program, Record
+from tlflow.lang.definitions import CheckedProgram, FunctionDef, Record, SourceModule
 from tlflow.lang.syntax import tree
 from tlflow.lang.translation import calls, control, expressions, functions, operators  # noqa: F401 (for their rules)
 from tlflow.lang.translation.namespace import Namespace, Runtime
-from tlflow.lang.translation.writer import Writer
+from tlflow.lang.translation.writer import PythonWriter
 
 
-class Linker:
-    def __init__(self, program: Program, runtime: Runtime, staged: bool) -> None:
+class Translator:
+    def __init__(self, program: CheckedProgram, runtime: Runtime, staged: bool) -> None:
         self._namespace = Namespace(runtime, Place(str(program.root.path)), staged)
         self.boxes = self._namespace.boxes
         self._parts: dict[tree.Syntax, Callable[..., Any]] = {}
 
-    def function(self, function: Function | Record) -> Callable[..., Any]:
+    def function(self, function: FunctionDef | Record) -> Callable[..., Any]:
         name = self._namespace.code_name(function)
         self._translate_waiting()
         return self._namespace.globals[name]  # type: ignore[no-any-return]
 
-    def script(self, module: Module, statements: Sequence[tree.Expression]) -> Callable[[], Any]:
+    def script(self, module: SourceModule, statements: Sequence[tree.Expression]) -> Callable[[], Any]:
         writer = self._writer("", module.syntax.place)
         return self._load(writer, functions.script(writer, module, statements))
 
@@ -37,15 +37,15 @@ class Linker:
             self._parts[node] = self._load(writer, functions.element(writer, node))
         return self._parts[node]
 
-    def _writer(self, title: str, place: Place, has_types: bool = False) -> Writer:
-        return Writer(self._namespace, title, place.file.startswith(str(STANDARD_LIBRARY)), has_types)
+    def _writer(self, title: str, place: Place, has_types: bool = False) -> PythonWriter:
+        return PythonWriter(self._namespace, title, place.file.startswith(str(STANDARD_LIBRARY)), has_types)
 
-    def _load(self, writer: Writer, function: ast.expr) -> Callable[..., Any]:
+    def _load(self, writer: PythonWriter, function: ast.expr) -> Callable[..., Any]:
         loaded = self._execute(writer, function)
         self._translate_waiting()
         return loaded
 
-    def _execute(self, writer: Writer, function: ast.expr) -> Callable[..., Any]:
+    def _execute(self, writer: PythonWriter, function: ast.expr) -> Callable[..., Any]:
         assert isinstance(function, ast.Name)
         defined: dict[str, Callable[..., Any]] = {}
         exec(compile(ast.Module(writer.statements, []), "<tl>", "exec"), self._namespace.globals, defined)
@@ -54,10 +54,10 @@ class Linker:
     def _translate_waiting(self) -> None:
         while self._namespace.waiting:
             name, item = self._namespace.waiting.pop()
-            if isinstance(item, Function):
+            if isinstance(item, FunctionDef):
                 writer = self._writer(item.name, item.place, bool(item.signature.generics))
                 self._namespace.globals[name] = self._execute(writer, functions.function(writer, item))
             else:
                 # A mistake belongs to whoever builds the struct.
-                writer = Writer(self._namespace, item.name, in_library=True)
+                writer = PythonWriter(self._namespace, item.name, in_library=True)
                 self._namespace.globals[name] = self._execute(writer, functions.struct_check(writer, item))
