@@ -115,6 +115,10 @@ class FunctionSignature:
     def is_method(self) -> bool:
         return bool(self.parameters) and self.parameters[0].name == "self"
 
+    @property
+    def without_self(self) -> list[Parameter]:
+        return self.parameters[1:] if self.is_method else self.parameters
+
 
 @dataclass(eq=False)
 class FunctionDef:

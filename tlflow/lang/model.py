@@ -71,7 +71,7 @@ class Method(NamedTuple):
             if claim := claims.get(at):
                 argument = argument._replace(dtype=g.DType[claim.element] if claim.element else None, rank=claim.rank)
             arguments.append(argument)
-        return cls(arguments[function.signature.is_method :], function.place)
+        return cls(arguments[1:] if function.signature.is_method else arguments, function.place)
 
 
 @dataclass(frozen=True)
@@ -185,7 +185,7 @@ class _Source:
         g.current_stage().place = function.place
         try:
             result = self._stager.call_function(function, values, names, own)
-            lasting = result, values[: function.signature.is_method]
+            lasting = result, values[:1] if function.signature.is_method else []
             self._stager.aliases.require_current(*(part for _, part in by_path(lasting)))
             return result
         except TlflowError as error:

@@ -99,7 +99,7 @@ def _names_in(error: TlflowError) -> set[str]:
 
 def _declared(function: FunctionDef) -> str:
     signature = function.signature
-    types = [str(parameter.type) for parameter in signature.parameters[signature.is_method :]]
+    types = [str(parameter.type) for parameter in signature.without_self]
     return f"({', '.join(types)}) -> {signature.result}"
 
 

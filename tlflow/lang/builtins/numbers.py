@@ -163,7 +163,7 @@ def _rem_euclid_of_nodes(a: g.Node, b: g.Node) -> g.Node:
 
 _INTEGER: dict[str, tuple[str, Callable[..., Any], Callable[..., g.Node]]] = {
     "abs() -> Self": ("The magnitude.", lambda x: _like(x, abs(int(x))), g.absolute),
-    "signum() -> Self": ("-1, 0 or 1.", lambda x: _like(x, int(x > 0) - int(x < 0)), arithmetic.sign),
+    "signum() -> Self": ("-1, 0 or 1.", lambda x: _like(x, max(-1, min(int(x), 1))), arithmetic.sign),
     "pow(n: i64) -> Self": ("To a power that is not negative.", _integer_power, _integer_power_of_node),
     "div_euclid(other: Self) -> Self": (
         "The quotient that goes with `rem_euclid`.",

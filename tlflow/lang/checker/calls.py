@@ -109,7 +109,7 @@ def _builtin_call(
 
     def parameters(builtin: Builtin) -> list[Parameter] | None:
         """Those that the arguments fill, if they can."""
-        own = builtin.signature.parameters[receiver is not None :]
+        own = builtin.signature.without_self if receiver else builtin.signature.parameters
         try:
             return [own[slot] for slot in match_arguments("", own, names)]
         except TlflowError:

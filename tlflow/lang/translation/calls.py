@@ -20,13 +20,12 @@ def _call(writer: PythonWriter, call: tree.Call) -> ast.expr:
     given = [argument.value for argument in call.arguments]
     if isinstance(target, Record):
         return _build(writer, target, call.slots, writer.values(given))
-    is_method = isinstance(callee, tree.Member)
     receiver = [callee.owner] if isinstance(callee, tree.Member) else []
-    slots = [0] * is_method + [slot + is_method for slot in call.slots]
+    slots = [0, *(slot + 1 for slot in call.slots)] if receiver else call.slots
     if isinstance(target, Builtin):
         fused = None if writer.staged else shortcuts.fused_lookup(writer, call)
         return fused or _builtin_call(writer, target, slots, [*receiver, *given])
-    if isinstance(target, FunctionDef) and not (_belongs_to_trait(target) and not is_method):
+    if isinstance(target, FunctionDef) and (receiver or not _belongs_to_trait(target)):
         return _function_call(writer, call, target, slots, writer.values([*receiver, *given]))
 
     names = writer.constant([argument.name for argument in call.arguments])
