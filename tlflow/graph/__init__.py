@@ -6,7 +6,7 @@ primitive is built from others.
 
 from tlflow.base.dtypes import Array, DType, Number, promote
 from tlflow.graph.autodiff import gradients
-from tlflow.graph.context import Stage, current_stage, staging
+from tlflow.graph.context import Stage, current_place, current_stage, staging
 from tlflow.graph.facts import Condition, Facts, Requirement, at_most, same_size
 from tlflow.graph.function import Function
 from tlflow.graph.node import (

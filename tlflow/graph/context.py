@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
 from tlflow.base.errors import Place, TlflowError
 from tlflow.graph.facts import Condition, Facts, Requirement, at_most
+from tlflow.graph.node import Node
 from tlflow.graph.sizes import Dim, Size, format_shape, linear_in, substitute, variables
-
-if TYPE_CHECKING:
-    from tlflow.graph.node import Node
 
 
 class Stage:

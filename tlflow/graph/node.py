@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 
 from tlflow import graph as g
 from tlflow.base.dtypes import DType, Number
-from tlflow.graph.context import current_place
 from tlflow.graph.sizes import Dim, Shape, Size, format_shape, product, substitute, variables
 
 Operand: TypeAlias = "Node | Number | Size"
@@ -70,7 +69,7 @@ class Node:
         self.op = op
         self.inputs = inputs
         self.shape, self.dtype = op.infer(*inputs)
-        self.place = current_place()
+        self.place = g.current_place()
         self.serial = next_serial()
 
     @property

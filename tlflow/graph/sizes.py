@@ -86,8 +86,8 @@ class Size:
             alone = len(self.terms) == len(monomial) == factor == 1
             names = [f"({a.text})" if a.kind == "floor" and not alone else a.text for a in monomial]
             term = " * ".join(names if names and abs(factor) == 1 else [str(abs(factor)), *names])
-            text += f" {'-' if factor < 0 else '+'} {term}" if text else "-" * (factor < 0) + term
-        return text
+            text += f" - {term}" if factor < 0 else f" + {term}"
+        return text.removeprefix(" + ") if text.startswith(" + ") else "-" + text.removeprefix(" - ")
 
     @cached_property
     def atom(self) -> Atom | None:

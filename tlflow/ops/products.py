@@ -27,7 +27,8 @@ def matmul(a: Node, b: Node) -> Node:
     """As NumPy's: batch axes broadcast, and a vector is a row on the left and a column on the right."""
     for x in (a, b):
         expect_rank(x, 1, "an operand of `matmul`")
-    rows, columns = "i" * (a.rank > 1), "j" * (b.rank > 1)
+    rows = "i" if a.rank > 1 else ""
+    columns = "j" if b.rank > 1 else ""
     batch = g.broadcast_shape([a.shape[:-2], b.shape[:-2]], [a, b])
     a, left = _without_stretched(a, len(rows) + 1, batch)
     b, right = _without_stretched(b, len(columns) + 1, batch)

@@ -46,7 +46,7 @@ def _paired(x: Node, axis: int) -> Node | None:
     if isinstance(op, g.Pad) and x.inputs[0].shape[axis] == x.shape[axis] and g.constant_value(x.inputs[1]) == 0:
         inner = _paired(x.inputs[0], axis)
         return None if inner is None else replace(op, shape=half)(inner, x.inputs[1])
-    starts = ([start * (k == axis) for k in range(x.rank)] for start in (0, half[axis]))
+    starts = ([start if k == axis else 0 for k in range(x.rank)] for start in (0, half[axis]))
     return Node(PAIR, tuple(g.Slice(half, tuple(start), (1,) * x.rank)(x) for start in starts))
 
 

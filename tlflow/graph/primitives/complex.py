@@ -1,4 +1,4 @@
-"""Complex numbers. `planes` turns them into real arithmetic before anything is scheduled.
+"""Complex numbers. `passes/split_complex.py` turns them into real arithmetic before anything is scheduled.
 
 The gradient of a complex tensor is that of its real part plus i times that of its imaginary part, as in PyTorch.
 """
