@@ -19,6 +19,7 @@ PASSES = (
     "sort-contractions",
     "split-reductions",
     "common-subexpressions",
+    "multiply-adds",
     "fusion",
     "last-use",
 )

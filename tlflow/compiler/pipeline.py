@@ -19,6 +19,7 @@ from tlflow.graph import Dim, Size
 from tlflow.graph.passes import rules
 from tlflow.graph.passes.dead_code import remove_dead_code
 from tlflow.graph.passes.histories import record_histories
+from tlflow.graph.passes.multiply_adds import fuse_multiply_adds
 from tlflow.graph.passes.rewriting import GraphPass, merge_equal, rewrite
 from tlflow.graph.passes.shape_inference import infer_shapes
 from tlflow.graph.passes.split_complex import split_complex
@@ -46,6 +47,7 @@ def graph_passes(generator: Generator, known: Mapping[Size, Dim], disabled: Set[
         GraphPass("dead-code", remove_dead_code),
         GraphPass("histories", record_histories),
         GraphPass("common-subexpressions", merge_equal),
+        GraphPass("multiply-adds", fuse_multiply_adds),
     ]
     if "common-subexpressions" in disabled:  # the scheduler still needs one node for each buffer
         passes.append(GraphPass("merge-buffers", partial(merge_equal, kinds=(g.Input, g.Result))))

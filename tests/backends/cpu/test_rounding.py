@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from tests.compiler.engine import random_arrays, run_compiled
+from tests.compiler.engine import assert_matches_oracle, random_arrays, run_compiled
 from tlflow import graph as g
 from tlflow import ops
 from tlflow.backends.cpu.targets import runnable
-from tlflow.compiler import Options
+from tlflow.compiler import Options, plan_function
+from tlflow.graph.passes.multiply_adds import MULTIPLY_ADD
 
 SHAPE = (50, 40, 33)
 
@@ -44,6 +45,15 @@ def test_arithmetic_rounds_as_numpy_does():
     arrays = random_arrays(function)
     a, b, c = np.meshgrid(*(arrays[name] for name in "abc"), indexing="ij")
     np.testing.assert_array_equal(run_compiled(function, arrays)["y"], (a * b + c) * a - b * c)
+
+
+def test_a_product_is_fused_only_into_an_update_that_nothing_reads():
+    a, b, c, d = (g.input(name, [64]) for name in "abcd")
+    compared = a * c + b
+    function = g.Function({"is_large": compared > 1}, {"a": a * b - c, "b": c - b * d, "c": compared, "d": d + c * c})
+    fused = plan_function(function).function.updates
+    assert [name for name, node in fused.items() if node.op is MULTIPLY_ADD] == ["a", "b", "d"]
+    assert_matches_oracle(function)
 
 
 def test_a_function_of_one_number_equals_that_of_a_vector():

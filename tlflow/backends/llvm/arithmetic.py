@@ -62,6 +62,8 @@ def apply(op: g.Elementwise, dtype: DType, operands: Sequence[Register]) -> Regi
     match name:
         case "select":
             return b.select(*operands)
+        case "multiply_add":
+            return b.multiply_add(*operands)
         case "negate":
             return b.emit(x.type, f"fneg {x}") if dtype.is_float else 0 - x
         case "absolute":

@@ -220,7 +220,7 @@ class Point(Sizes):
     def multiply_add(self, number: int, total: Register, a: Register, b: Register) -> Register:
         """One more term of a contraction's fold, in its semiring.
 
-        A product fuses with a sum only here. That is safe, since no fold is ever computed twice.
+        The product may fuse with the sum, since no fold is ever computed twice.
         """
         term = self.nest.body[self.nest.body[number].operands[0]]
         assert isinstance(term, Apply) and isinstance(term.op, g.Elementwise)

@@ -47,7 +47,9 @@ class Trace:
         self.outputs = {slot: f"output{slot}" for slot in live if slot not in self.heirs}
         outputs = {name: nodes[slot] for slot, name in self.outputs.items()}
         updates = {self.names[origin]: nodes[slot] for slot, origin in self.heirs.items()}
-        self.program = program = compile_function(g.Function(outputs, updates, checks), Options(device=device))
+        # These updates only reuse memory, and a gradient may compute their values again, so they must round as usual.
+        options = Options(device=device, disabled=Options().disabled | {"multiply-adds"})
+        self.program = program = compile_function(g.Function(outputs, updates, checks), options)
         self.arrays = [(name, at) for at, name in enumerate(self.names) if name in program.inputs]
         self.offsets = [(name, at) for at, name in enumerate(self.names) if name in program.variables]
         self.call: BoundProgram | None = None
