@@ -10,17 +10,10 @@ from tlflow.lang import scalars
 from tlflow.lang.builtins.table import BuiltinGroup
 from tlflow.lang.definitions import NONE, Err, Ok, Some, Variant
 from tlflow.lang.diagnostics import Panic
-from tlflow.lang.evaluation.evaluator import ValueEvaluator
-from tlflow.lang.translation.frames import outside
+from tlflow.lang.evaluation.evaluator import ValueEvaluator, inside
 from tlflow.lang.values import hashable, map_tensors
 
 vec = BuiltinGroup("Vec", raw=True)
-
-
-def _inside(at: int, length: int) -> int:
-    if not 0 <= at < length:
-        raise outside(at, length)
-    return at
 
 
 vec("Vec::new() -> Vec<T>", "An empty Vec.")(list)
@@ -33,12 +26,12 @@ vec("Vec.get(i: i64) -> Option<T>", "An element, or `None` outside the range.")(
     lambda items, at: Some((items[at],)) if 0 <= at < len(items) else NONE
 )
 vec("Vec.set(i: i64, value: T)", "`v[i] = value`.")(
-    lambda items, at, value: items.__setitem__(_inside(at, len(items)), value)
+    lambda items, at, value: items.__setitem__(inside(at, len(items)), value)
 )
 vec("Vec.insert(i: i64, value: T)", "Adds an element before position `i`.")(
-    lambda items, at, value: items.insert(_inside(at, len(items) + 1), value)
+    lambda items, at, value: items.insert(inside(at, len(items) + 1), value)
 )
-vec("Vec.remove(i: i64) -> T", "Takes an element out.")(lambda items, at: items.pop(_inside(at, len(items))))
+vec("Vec.remove(i: i64) -> T", "Takes an element out.")(lambda items, at: items.pop(inside(at, len(items))))
 vec("Vec.extend(other: Vec<T>)", "Adds another Vec's elements at the end.")(list.extend)
 vec("Vec.clear()", "Takes every element out.")(list.clear)
 vec("Vec.reverse()", "Reverses the order, in place.")(list.reverse)

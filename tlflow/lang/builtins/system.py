@@ -16,8 +16,7 @@ from tlflow.lang.builtins.table import BuiltinGroup
 from tlflow.lang.builtins.text import formatted
 from tlflow.lang.definitions import Err, Ok
 from tlflow.lang.diagnostics import Panic
-from tlflow.lang.evaluation.evaluator import ValueEvaluator
-from tlflow.lang.translation.frames import outside
+from tlflow.lang.evaluation.evaluator import ValueEvaluator, inside
 
 system = BuiltinGroup("System", raw=True)
 
@@ -43,9 +42,7 @@ def _count_arguments(evaluator: ValueEvaluator) -> int:
 @system("args_get(i: i64) -> String", "One of them, counted from 0.")
 def _argument(evaluator: ValueEvaluator, at: int) -> str:
     arguments = evaluator.outside_world("args_get")
-    if not 0 <= at < len(arguments):
-        raise outside(at, len(arguments))
-    return arguments[at]
+    return arguments[inside(at, len(arguments))]
 
 
 @system("System::time() -> f32", "Seconds since the program started, once all pending tensor work is done.")

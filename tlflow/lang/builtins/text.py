@@ -9,8 +9,7 @@ import numpy as np
 
 from tlflow.base.errors import TlflowError
 from tlflow.lang.builtins.table import BuiltinGroup
-from tlflow.lang.evaluation.evaluator import ValueEvaluator
-from tlflow.lang.translation.frames import outside
+from tlflow.lang.evaluation.evaluator import ValueEvaluator, inside
 from tlflow.lang.types import INTEGER_RANGES
 from tlflow.lang.values import Char
 
@@ -42,9 +41,7 @@ strings("String.split(separator: String) -> Vec<String>", "The parts between the
 @strings("char_at(s: String, i: i64) -> Char", "As the method.")
 @strings("String.char_at(i: i64) -> Char", "One character.")
 def _char_at(text: str, at: int) -> Char:
-    if not 0 <= at < len(text):
-        raise outside(at, len(text))
-    return Char(text[at])
+    return Char(text[inside(at, len(text))])
 
 
 @strings("String.substring(start: i64, len: i64) -> String", "At most `len` characters, from `start` on.")

@@ -48,6 +48,12 @@ OPERATORS: dict[str, arithmetic.Binary] = {
 }
 
 
+def inside(at: int, length: int) -> int:
+    if not 0 <= at < length:
+        raise outside(at, length)
+    return at
+
+
 def _same(x: g.Node) -> g.Node:
     return x
 
@@ -236,10 +242,7 @@ class ValueEvaluator(ABC):
     def _position(self, owner: Any, subscripts: Sequence[Any]) -> int:
         if type(owner) is not list or len(subscripts) != 1:
             raise TlflowError(f"{type_name(owner)} takes {'one subscript' if type(owner) is list else 'no subscripts'}")
-        at: int = self.convert(subscripts[0], "i64")
-        if not 0 <= at < len(owner):
-            raise outside(at, len(owner))
-        return at
+        return inside(self.convert(subscripts[0], "i64"), len(owner))
 
     # Tensors
 
