@@ -17,7 +17,7 @@ import pytest
 from tlflow.backends.cpu import loading, targets
 from tlflow.backends.cpu.emitting import linking
 from tlflow.backends.cpu.loading import SharedState
-from tlflow.export.library.platforms import Linker, find_platform
+from tlflow.export.library.platforms import PlatformLinker, find_platform
 
 PLATFORM = "aarch64-linux-gnu"
 SYSTEM_ROOT = Path("/usr", PLATFORM)
@@ -65,7 +65,7 @@ def emulating(folder):
         if status := enter(self.code, arrays, list(self.sizes), self.arena, self.shared, self.threads, repeats):
             self.raise_failure(status)
 
-    linker = Linker(find_platform(PLATFORM))
+    linker = PlatformLinker(find_platform(PLATFORM))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(targets, "host_architecture", lambda: "aarch64")
         patch.setattr(linking, "link", lambda code: linker.shared_library([code], "model.so"))

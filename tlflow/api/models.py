@@ -10,17 +10,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tlflow.api.arrays import by_name, converted
-from tlflow.base.errors import CheckFailed, TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.base.observer import Observer
 from tlflow.base.tensorfile import as_numbers
-from tlflow.compiler import Program
-from tlflow.infer.specs import ForwardSpec
+from tlflow.infer.arrays import by_name
+from tlflow.infer.method import CompiledMethod
 from tlflow.infer.trained import TrainedModel
-from tlflow.model import names
 from tlflow.model.metrics import Evaluation
 from tlflow.runs.folder import Run
-from tlflow.training.programs import threads_for
 
 
 def load(
@@ -85,46 +82,18 @@ class Model:
             observer.warn("this data has changed since training, so the split may hold rows that were trained on")
         return trained.evaluate(rows)
 
-    def __call__(self, *inputs: ArrayLike, **named: ArrayLike) -> NDArray[Any]:
-        """What `forward` returns for these rows: logits, or numbers in the target's own units."""
-        arrays = self._checked(by_name(self._parameters, inputs, named))
-        [rows] = {len(array) for array in arrays.values()}
-        program, config = self._program, self._trained.run.config
-        outputs, arena = [], None
-        for first in range(0, rows, config.train.batch_size):  # no more memory than training took, however many rows
-            batch = {names.DATA + name: x[first : first + config.train.batch_size] for name, x in arrays.items()}
-            batch[names.FIRST_ROW] = np.array(first, np.int64)
-            call = program.bind(self._trained.arrays | batch, threads_for(config, program), arena)
-            try:
-                call.run()
-            except CheckFailed as error:
-                raise CheckFailed(error.template, error.place, first + error.row, error.value) from None
-            arena = call.arena
-            outputs.append(call.outputs["output"])
-        return np.concatenate(outputs)
+    def __call__(self, *inputs: ArrayLike, **named: ArrayLike) -> Any:
+        """What `forward` returns for these rows: logits, or numbers in the target's own units.
 
-    @property
-    def _parameters(self) -> list[str]:
-        """The inputs in the order of `forward`'s arguments."""
-        return list(self._program.metadata["parameters"])
-
-    def _checked(self, given: dict[str, ArrayLike]) -> dict[str, NDArray[Any]]:
-        arrays = {name: converted(name, given[name], np.dtype(raw.dtype)) for name, raw in self._inputs.items()}
-        for name, array in arrays.items():
-            wanted = self._inputs[name].shape
-            is_text = self._preprocessing.kind == "text"
-            fits = array.ndim == 2 and 0 < array.shape[1] <= wanted[0] if is_text else array.shape[1:] == wanted
-            if not (fits and array.ndim and len(array)):
-                shape = ", ".join(["rows", *(f"{'at most ' * is_text}{size}" for size in wanted)])
-                raise TlflowError(f"`{name}` must have the shape [{shape}] and a row, but has {list(array.shape)}")
-        if len({len(array) for array in arrays.values()}) > 1:
-            raise TlflowError(
-                "the inputs differ in their rows: " + ", ".join(f"`{n}` {len(x)}" for n, x in arrays.items())
-            )
-        return arrays
+        A tensor comes as an array, a tuple as a tuple of arrays, and a struct as a dict of them.
+        """
+        signature = self._forward.signature
+        batches = list(self._forward.batches(by_name(signature.parameters, inputs, named)))
+        outputs = {x.name: np.concatenate([batch[x.name] for batch in batches]) for x in signature.outputs}
+        if signature.returns == "struct":
+            return outputs
+        return tuple(outputs.values()) if signature.returns == "tuple" else outputs["output"]
 
     @cached_property
-    def _program(self) -> Program:
-        factory = self._trained.factory
-        preprocessing = self._preprocessing.without_counts()
-        return factory.compile(ForwardSpec(factory.model, preprocessing, factory.config.train.batch_size))
+    def _forward(self) -> CompiledMethod:
+        return CompiledMethod(self._trained)

@@ -30,7 +30,8 @@ def _of_library(flag: str, help: str, metavar: str | None = None) -> Any:
 
 
 MethodOption = Annotated[
-    list[str] | None, _of_library("--method", "Export this method in place of `forward`. May be repeated.", "NAME")
+    list[str] | None,
+    typer.Option("--method", metavar="NAME", help="Export this method in place of `forward`. A library takes several."),
 ]
 TrainOption = Annotated[bool, _of_library("--train", "Add a training step, and access to parameters by name.")]
 NameOption = Annotated[
@@ -67,17 +68,26 @@ def export(
     format = _format_of(output, format)
     if dtype and format is not Format.safetensors:
         raise typer.BadParameter("applies only to --format safetensors", param_hint="--dtype")
-    of_library = {"--method": methods, "--train": trains, "--name": name, "--platform": platform, "--cpu": cpu}
+    of_library = {"--train": trains, "--name": name, "--platform": platform, "--cpu": cpu}
     if format is not Format.lib and (given := [flag for flag, value in of_library.items() if value]):
         raise typer.BadParameter("applies only to --format lib", param_hint=given[0])
+    if methods and format is Format.safetensors:
+        raise typer.BadParameter("applies only to --format lib or onnx", param_hint="--method")
+    methods = methods or ["forward"]
+    if len(methods) > 1 and format is Format.onnx:
+        raise typer.BadParameter(
+            "an ONNX file holds one method; export each to a file of its own", param_hint="--method"
+        )
     model = open_trained(run, checkpoint, raw)
     if format is Format.lib:
         from tlflow.export.library import LibrarySettings
 
-        settings = LibrarySettings(name, methods or ["forward"], trains, platform, cpu)
+        settings = LibrarySettings(name, methods, trains, platform, cpu)
         written = _write_library(model, Path(output or model.run.folder / "lib"), settings)
     else:
-        written = _write_file(model, output_file(output or model.run.folder, f"model.{format}"), format, dtype)
+        stem = "model" if methods == ["forward"] else methods[0]
+        path = output_file(output or model.run.folder, f"{stem}.{format}")
+        written = _write_file(model, path, format, methods[0], dtype)
     if as_json:
         print_json({"run": str(model.run.folder), "checkpoint": str(model.checkpoint.path), **written})
 
@@ -89,11 +99,11 @@ def _format_of(output: str | None, stated: Format | None) -> Format:
     return stated or named or Format.safetensors
 
 
-def _write_file(model: "TrainedModel", path: Path, format: Format, dtype: Narrow | None) -> dict[str, str]:
+def _write_file(model: "TrainedModel", path: Path, format: Format, method: str, dtype: Narrow | None) -> dict[str, str]:
     if format is Format.onnx:
         from tlflow.export.onnx import export_onnx
 
-        export_onnx(model, path)
+        export_onnx(model, path, method)
     else:
         from tlflow.export.safetensors import export_safetensors
 
@@ -109,7 +119,7 @@ def _write_library(model: "TrainedModel", folder: Path, settings: "LibrarySettin
     library.write(folder)
     for routine in library.routines:
         for argument, shape in zip(routine.arguments, routine.shapes):
-            note(routine.name, f"{argument.name}{shape}: {argument.meaning}")
+            note(routine.name, f"{argument.name}{shape}: {argument.about}")
     file, *others = library.files
     note("wrote", f"{folder / file} ({len(library.files[file]):,} bytes; {library.target}), with {', '.join(others)}")
     return {"output": str(folder), "library": str(folder / file)}

@@ -1,117 +1,193 @@
-"""A trained model's answer for each row of a file, as CSV."""
+"""A trained model's answer for each row of a file, as named columns. `formats.py` writes them."""
 
 from __future__ import annotations
 
-import csv
-import io
 import itertools
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tlflow.base.errors import CheckFailed, TlflowError
+from tlflow.base.errors import CheckFailed, Place, TlflowError
 from tlflow.base.tensorfile import Array
-from tlflow.data import Preprocessing, Source
+from tlflow.compiler import Program
+from tlflow.data import Split, fetch
 from tlflow.infer.specs import PredictionSpec
 from tlflow.infer.trained import TrainedModel
 from tlflow.model import names
+from tlflow.model.signature import PREDICTION, ModelOutput
 from tlflow.training.evaluator import data_arrays, in_data_terms
 from tlflow.training.programs import threads_for
 
-_ROWS_IN_A_PIECE = 4096
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
-_SIGNED_NUMBER = re.compile(r"[+-]\d+(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
+_ROWS_SPELT_AT_ONCE = 4096
+
+CellType = Literal["text", "integer", "float32", "float64"]
+
+
+class Heading(NamedTuple):
+    name: str
+    type: CellType
 
 
 class Predictions:
-    """Reads the source at once, so that its faults and warnings come before any output."""
+    """Reads the source at once, so that its faults and warnings come before any output. It can be written once."""
 
-    def __init__(self, model: TrainedModel, source: Source, preprocessing: Preprocessing | None = None) -> None:
-        self._model, self._source = model, source
-        self._preprocessing = preprocessing or model.run.preprocessing
-        if self._preprocessing.kind == "text":
+    def __init__(self, model: TrainedModel, source: str, method: str = "forward") -> None:
+        self._model, self._source, self._method = model, source, method
+        self._preprocessing = model.run.preprocessing.configured(model.run.config.data)
+        self._identities: Iterator[Sequence[str]] = itertools.repeat(())
+        self._origins: Array | None = None
+        self.warnings: list[str] = []
+        is_of_arrays = method != "forward" and Path(source).suffix.lower() in (".npy", ".npz")
+        self.count, self._outputs, batches = (is_of_arrays and self._of_declared_inputs()) or self._of_data()
+        self._first = next(batches)
+        self._batches = itertools.chain([self._first], batches)
+
+    def _of_data(self) -> tuple[int, Sequence[ModelOutput], Iterator[dict[str, Array]]]:
+        preprocessing, factory = self._preprocessing, self._model.factory
+        if preprocessing.kind == "text":
             raise TlflowError("this run models a text, which has no rows to predict; use `tlflow generate`")
-        self.split = self._preprocessing.read(source, labelled=False)
-        factory = model.factory
-        self._program = factory.compile(PredictionSpec(factory.model, self.split.spec, factory.config.train.batch_size))
-        self._residency = self._program.backend.keep(self.split.arrays.values())
+        split = preprocessing.read(self._source, labelled=False)
+        program = factory.compile(
+            PredictionSpec(factory.model, self._method, split.spec, factory.config.train.batch_size)
+        )
+        outputs = [ModelOutput(*fields) for fields in program.metadata["outputs"]]
+        self._identities, self._origins = preprocessing.identify(self._source), preprocessing.origins(split)
+        self.warnings += split.warnings
+        has_numeric_targets = preprocessing.output_names() and not preprocessing.classes
+        if self._method == "forward" and has_numeric_targets and all(x.meaning == "plain" for x in outputs):
+            self.warnings.append(
+                "the model learnt standardised targets, and no output is turned back into the data's units; "
+                f"return a struct with a field called `{PREDICTION}`, or after a target column"
+            )
+        return split.rows, outputs, self._run(program, split)
 
-    def csv(self) -> Iterator[bytes]:
-        """The rows as UTF-8, a piece at a time."""
-        rows = self.rows()
-        while piece := list(itertools.islice(rows, _ROWS_IN_A_PIECE)):
-            text = io.StringIO()
-            csv.writer(text, lineterminator="\n").writerows(piece)
-            yield text.getvalue().encode(errors="backslashreplace")
+    def _of_declared_inputs(self) -> tuple[int, Sequence[ModelOutput], Iterator[dict[str, Array]]] | None:
+        """A method that takes more than data, such as a decoder, gets the file's arrays as they are."""
+        from tlflow.data.array_files import open_arrays
+        from tlflow.infer.method import CompiledMethod
 
-    def rows(self) -> Iterator[list[str]]:
-        """The header, and then a row for each row of the source, in its order."""
-        identities = self._preprocessing.identify(self._source)
-        header = self._header()
-        yield [*map(_inert, next(identities)), *header]
-        answers: Iterable[Sequence[str]] = itertools.chain.from_iterable(map(self._cells, self.batches()))
-        if (origins := self._preprocessing.origins(self.split)) is not None:
-            answers = _placed(np.concatenate([batch["value"].copy() for batch in self.batches()]), origins)
-        for answer, identity in zip(answers, identities):
-            yield [*map(_inert, identity), *answer]
+        method = CompiledMethod(self._model, self._method)
+        wanted = method.signature.parameters
+        if all(x.encoding != "declared" for x in method.signature.inputs):
+            return None
+        stored = open_arrays(dict.fromkeys(wanted, fetch(self._source)))
+        if len(wanted) > 1 and (missing := {*wanted} - open_arrays({"": fetch(self._source)}).keys()):
+            raise TlflowError(f"`{self._method}` needs an array `{min(missing)}`", Place(self._source))
+        if empty := [name for name, x in stored.items() if x.shape[:1] in ((), (0,))]:
+            raise TlflowError(f"`{empty[0]}` has no rows", Place(self._source))
+        arrays = {name: np.concatenate([*x.blocks()]) for name, x in stored.items()}
+        outputs = [x._replace(meaning="plain") for x in method.signature.outputs]
+        return len(arrays[wanted[0]]), outputs, method.batches(arrays)
 
-    def batches(self) -> Iterator[dict[str, Array]]:
-        """Each batch's `label` and `probability`, or its `value`, as matrices that the next batch overwrites."""
-        config, split = self._model.run.config, self.split
+    def _run(self, program: Program, split: Split) -> Iterator[dict[str, Array]]:
+        config = self._model.run.config
+        self._residency = program.backend.keep(split.arrays.values())
         rows, first_row = np.zeros(min(config.train.batch_size, split.rows), np.int64), np.zeros((), np.int64)
         arrays = {**self._model.arrays, **data_arrays(split), names.FIRST_ROW: first_row}
         call = None
         for first in range(0, split.rows, len(rows)):
             if call is None or first + len(rows) > split.rows:
                 rows = rows[: split.rows - first]
-                call = self._program.bind(arrays | {names.ROWS: rows}, threads=threads_for(config, self._program))
+                call = program.bind(arrays | {names.ROWS: rows}, threads=threads_for(config, program))
             first_row[...] = first
             rows[:] = np.arange(first, first + len(rows))
             try:
                 call.run()
             except CheckFailed as error:
                 raise in_data_terms(error, split, rows, "prediction") from None
-            yield dict(call.outputs)
+            yield {name: array.copy() for name, array in call.outputs.items()}
 
-    def _header(self) -> list[str]:
-        widths = self._program.metadata["widths"]
-        answers, scores = widths.get("label") or widths["value"], widths.get("probability", 0)
-        parts = self._preprocessing.output_names()
-        parts = parts if len(parts) == answers else list(map(str, range(answers)))
-        if answers == 1:
-            return ["prediction", *(f"p_{self._class_name(label)}" for label in range(scores))]
-        return [*(f"prediction_{part}" for part in parts), *(f"p_{part}" for part in parts[:scores])]
+    def table(self) -> tuple[list[Heading], Iterator[list[str]]]:
+        """The columns, and a row of cells for each row of the source, in its order."""
+        headings = [Heading(name, "text") for name in next(self._identities)]
+        columns = self._columns()
+        batches = self._batches if self._origins is None else self._sorted(np.argsort(self._origins))
+        answers: Iterator[list[str]] = (row for batch in batches for row in self._cells(batch, columns))
+        if self._origins is not None:
+            answers = _placed(answers, np.sort(self._origins), [""] * sum(map(len, columns.values())))
+        rows = ([*identity, *answer] for identity, answer in zip(self._identities, answers))
+        return [*headings, *itertools.chain(*columns.values())], rows
 
-    def _cells(self, batch: dict[str, Array]) -> Iterable[Sequence[str]]:
-        if "value" in batch:
-            return _spelt(batch["value"])
-        labels = ([_inert(self._class_name(label)) for label in row] for row in batch["label"].tolist())
-        if "probability" not in batch:
-            return labels
-        return ([*row, *scores] for row, scores in zip(labels, _spelt(batch["probability"])))
+    def arrays(self) -> dict[str, Array]:
+        """Each output whole. A lone one that scores classes gives their probabilities, or failing those its labels."""
+        keys = [x.name for x in self._outputs]
+        if len(keys) == 1:
+            keys = [key for key in (names.PROBABILITY, names.LABEL, *keys) if key in self._first][:1]
+        arrays = self._whole(keys)
+        if self._origins is not None:
+            rows = sum(1 for _ in self._identities) - 1
+            for key, values in arrays.items():
+                arrays[key] = np.full((rows, *values.shape[1:]), np.nan, np.result_type(values, np.float32))
+                arrays[key][self._origins] = values
+        return arrays
+
+    def _whole(self, keys: Iterable[str]) -> dict[str, Array]:
+        batches = list(self._batches)
+        return {key: np.concatenate([batch[key] for batch in batches]) for key in keys}
+
+    def _sorted(self, order: Array) -> Iterator[dict[str, Array]]:
+        arrays = self._whole(self._first)
+        for rows in np.array_split(order, len(order) // _ROWS_SPELT_AT_ONCE + 1):
+            yield {key: array[rows] for key, array in arrays.items()}
+
+    def _columns(self) -> dict[str, list[Heading]]:
+        """The headings that each array of a batch fills: the predicted classes first, and then the outputs."""
+        columns: dict[str, list[Heading]] = {}
+        is_lone_forward = self._method == "forward" and len(self._outputs) == 1
+        for output in self._outputs:
+            is_answer = output.name == PREDICTION or (is_lone_forward and output.name == "output")
+            if output.meaning in ("classes", "binary", "labels"):
+                columns = self._class_columns(output.parts) | columns
+                if is_answer:
+                    continue
+            array, stem = self._first[output.name], PREDICTION if is_answer else output.name
+            columns[output.name] = _headings(stem, array, output.parts, _cell_type(array))
+        return columns
+
+    def _class_columns(self, parts: Sequence[str]) -> dict[str, list[Heading]]:
+        labels = self._first[names.LABEL]
+        columns = {
+            names.LABEL: _headings(PREDICTION, labels, parts, "text" if self._preprocessing.classes else "integer")
+        }
+        if (scores := self._first.get(names.PROBABILITY)) is not None:
+            if labels[0].size == 1:
+                parts = [self._class_name(label) for label in range(scores.shape[1])]
+            columns[names.PROBABILITY] = [Heading(f"p_{part}", "float32") for part in parts or range(scores.shape[1])]
+        return columns
+
+    def _cells(self, batch: Mapping[str, Array], columns: Mapping[str, list[Heading]]) -> Iterator[list[str]]:
+        blocks = []
+        for key, headings in columns.items():
+            block = batch[key].reshape(len(batch[key]), len(headings))
+            if key == names.LABEL:
+                blocks.append([[*map(self._class_name, row)] for row in block.tolist()])
+            else:  # NumPy gives the shortest digits that read back as the same number
+                blocks.append((block.view(np.uint8) if block.dtype == bool else block).astype(str).tolist())
+        return ([*itertools.chain(*row)] for row in zip(*blocks))
 
     def _class_name(self, label: int) -> str:
         classes = self._preprocessing.classes
         return classes[label] if 0 <= label < len(classes) else str(label)
 
 
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula; after an apostrophe it shows it as text."""
-    return "'" + text if _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text) else text
-
-
-def _spelt(numbers: Array) -> list[list[str]]:
-    """The shortest digits that read back as the same numbers."""
-    cells: list[list[str]] = numbers.astype(str).tolist()
-    return cells
-
-
-def _placed(values: Array, origins: Array) -> Iterator[Sequence[str]]:
-    """The values at their rows of the source, and empty cells at every other, without end."""
-    blank, row = [""] * values.shape[1], 0
-    for index in np.argsort(origins):
-        yield from itertools.repeat(blank, origins[index] - row)
-        yield _spelt(values[index : index + 1])[0]
-        row = origins[index] + 1
+def _placed(answers: Iterable[list[str]], origins: Array, blank: list[str]) -> Iterator[list[str]]:
+    """Forecasts at their rows of the source, and empty cells at every other, without end."""
+    for gap, answer in zip(np.diff(origins, prepend=-1) - 1, answers):
+        yield from itertools.repeat(blank, gap)
+        yield answer
     yield from itertools.repeat(blank)
+
+
+def _headings(stem: str, array: Array, parts: Sequence[str], type: CellType) -> list[Heading]:
+    width = array[0].size
+    if width == 1:
+        return [Heading(stem, type)]
+    return [Heading(f"{stem}_{part}", type) for part in (parts if len(parts) == width else range(width))]
+
+
+def _cell_type(array: Array) -> CellType:
+    if array.dtype.kind == "f":
+        return "float32" if array.itemsize == 4 else "float64"
+    return "text" if array.dtype.kind == "c" else "integer"

@@ -1,4 +1,4 @@
-"""The specs of the programs that use a trained model. `specs.py` explains specs; training imports only those there."""
+"""The specs of the programs that use a trained model. `training/specs.py` explains specs."""
 
 from __future__ import annotations
 
@@ -15,27 +15,29 @@ class PredictionSpec:
     """The answers for some rows of a split."""
 
     model: ModelSpec
+    method: str
     data: SplitSpec
     batch_size: int
 
     def build(self) -> Build:
         from tlflow.infer.staging.prediction import prediction
 
-        return prediction(self)
+        return prediction(self.model.staged, self.method, self.data, self.batch_size)
 
 
 @dataclass(frozen=True)
-class ForwardSpec:
-    """`forward`, from raw inputs to outputs in the data's own units."""
+class MethodSpec:
+    """A method, from raw inputs to outputs in the data's own units."""
 
     model: ModelSpec
+    method: str
     preprocessing: Preprocessing
     batch_size: int
 
     def build(self) -> Build:
-        from tlflow.infer.staging.prediction import raw_forward
+        from tlflow.infer.staging.prediction import raw_call
 
-        return raw_forward(self)
+        return raw_call(self.model.staged, self.method, self.preprocessing, self.batch_size)
 
 
 @dataclass(frozen=True)

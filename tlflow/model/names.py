@@ -22,6 +22,9 @@ FIRST_ROW = "first_row"  # where in the step, or in the evaluated split, the bat
 BATCH = "B"
 MOST_STEPS_IN_A_CALL = 1 << 14
 
+LABEL = "class/label"  # what `predict` makes of class scores; no output of a model has a slash
+PROBABILITY = "class/probability"
+
 IDS = "ids"  # [1, LENGTH]: the tokens that generation has not yet put in the cache
 CACHE = "cache/"  # and a path in what `new_cache` returns
 LOGITS = "logits"

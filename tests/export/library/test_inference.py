@@ -238,8 +238,8 @@ def test_remainders_are_exact_without_fused_multiply_adds(autoencoder, tmp_path)
     ("options", "message"),
     [
         (["--method", "encod"], "has no method `encod`; did you mean `encode`?"),
-        (["--method", "scaled"], r"models.tl:\d+:\d+: an exported method cannot take `by`"),
-        (["--method", "width"], r"models.tl:\d+:\d+: to be exported, `width` must return a tensor"),
+        (["--method", "scaled"], r"models.tl:\d+:\d+: `scaled` cannot be given `by`"),
+        (["--method", "width"], r"models.tl:\d+:\d+: `[\w:]*width` must return a tensor"),
         (["--method", "train"], "cannot have a method called `train`"),
         (["--name", "a-b"], "`a-b` cannot begin the names of a C library"),
         (["--name", "../up"], "cannot begin the names"),

@@ -19,12 +19,12 @@ from tlflow.export.library.image import Image
 from tlflow.export.library.interface import Interface, runtime_text
 from tlflow.export.library.kernels import Kernels
 from tlflow.export.library.layouts import relaid
-from tlflow.export.library.platforms import Linker, find_platform
-from tlflow.export.library.routines import Routine
-from tlflow.export.library.staging import Stager
+from tlflow.export.library.platforms import PlatformLinker, find_platform
+from tlflow.export.library.routines import Routine, method_routine
 from tlflow.export.library.training import TrainingFunction
 from tlflow.export.library.winograd import with_fast_convolutions
 from tlflow.infer.trained import TrainedModel
+from tlflow.model.method import ModelMethod
 
 _THREADS_HEADER = "tlflow_threads.h"
 _OWN_NAMES = ("train", "state", "tensors", "columns", "categories", "classes", "targets")
@@ -54,21 +54,21 @@ class Library(NamedTuple):
 
 def build_library(trained: TrainedModel, settings: LibrarySettings) -> Library:
     platform = find_platform(settings.platform)
-    cpu, linker = platform.cpu(settings.cpu), Linker(platform)
+    cpu, linker = platform.cpu(settings.cpu), PlatformLinker(platform)
     name = _checked_name(settings.name, trained.run.manifest.struct)
-    methods = _checked_methods(settings.methods)
-    stager = Stager(trained)
+    factory, preprocessing = trained.factory, trained.run.preprocessing
+    methods = [ModelMethod(factory.model.staged, preprocessing, name) for name in _checked_methods(settings.methods)]
     if settings.trains:
-        training = TrainingFunction(stager.factory, trained.run.preprocessing)
-        tensors = training.evaluated() if trained.is_averaged else stager.model.tensors  # as `tlflow predict` does
-        routines = [*(stager.method(method, tensors) for method in methods), training.routine]
+        training = TrainingFunction(factory, preprocessing)
+        tensors = training.evaluated() if trained.is_averaged else None  # as `tlflow predict` does
+        routines = [*(method_routine(method, tensors) for method in methods), training.routine]
         arrays = training.arrays(trained)
     else:
-        routines, arrays = _constant(trained, stager, methods, cpu.target)
+        routines, arrays = _constant(trained, methods, cpu.target)
 
-    image, kernels = Image(arrays), Kernels(replace(stager.factory.options, target=cpu.target.name, device="cpu"))
-    interface = Interface(name, cpu, image, stager.model.manifest.sources)
-    header = Header(name, trained.run.preprocessing)
+    image, kernels = Image(arrays), Kernels(replace(factory.options, target=cpu.target.name, device="cpu"))
+    interface = Interface(name, cpu, image, factory.model.staged.manifest.sources)
+    header = Header(name, preprocessing)
     if settings.trains:
         names = _public_names(trained, arrays)
         interface.add_state(names)
@@ -84,7 +84,7 @@ def build_library(trained: TrainedModel, settings: LibrarySettings) -> Library:
     file = platform.library_file(name)
     texts = {
         f"{name}.h": header.text(library=file, platform=platform, cpu=cpu.target.name),
-        "example.c": example(name, routines[0], len(class_names(trained.run.preprocessing)), platform),
+        "example.c": example(name, routines[0], len(class_names(preprocessing)), platform),
         _THREADS_HEADER: runtime_text(_THREADS_HEADER),
     }
     files = {file: linker.shared_library(objects, file)} | {key: text.encode() for key, text in texts.items()}
@@ -92,9 +92,9 @@ def build_library(trained: TrainedModel, settings: LibrarySettings) -> Library:
 
 
 def _constant(
-    trained: TrainedModel, stager: Stager, methods: Sequence[str], target: Target
+    trained: TrainedModel, methods: Sequence[ModelMethod], target: Target
 ) -> tuple[list[Routine], dict[str, g.Array]]:
-    routines = [stager.method(method, stager.model.tensors) for method in methods]
+    routines = [method_routine(method) for method in methods]
     weights = dict(trained.arrays)
     functions = [with_fast_convolutions(routine.passes[0], weights) for routine in routines]
     functions, arrays = relaid(functions, weights, target)

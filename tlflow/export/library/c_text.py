@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import reduce
 
 from tlflow import graph as g
@@ -27,7 +28,7 @@ def string(text: str) -> str:
 
     def escaped(character: str) -> str:
         if character.isprintable():
-            return "\\" * (character in '"\\?') + character
+            return "\\" + character if character in '"\\?' else character
         return "".join(f"\\{byte:03o}" for byte in character.encode(errors="replace"))
 
     return '"' + "".join(map(escaped, text)) + '"'
@@ -49,7 +50,8 @@ def expression(size: g.Dim, names: dict[g.Size, str]) -> str:
         a, b = operands
         return f"({a} / {b})" if g.is_nonnegative(x.operands[0]) else f"({a} / {b} - ({a} % {b} < 0))"
 
-    products = (
-        [*map(atom, monomial), *[str(factor)] * (factor != 1 or not monomial)] for monomial, factor in terms(size)
-    )
-    return " + ".join(map(" * ".join, products)) or "0"
+    def product(monomial: Iterable[Atom], factor: int) -> str:
+        factors = [*map(atom, monomial)]
+        return " * ".join(factors if factors and factor == 1 else [*factors, str(factor)])
+
+    return " + ".join(product(*term) for term in terms(size)) or "0"

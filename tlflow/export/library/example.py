@@ -10,7 +10,7 @@ from tlflow.export.library import c_text
 from tlflow.export.library.header import count_macro
 from tlflow.export.library.interface import runtime_text
 from tlflow.export.library.platforms import Platform
-from tlflow.export.library.routines import Argument, Routine
+from tlflow.export.library.routines import ArrayArgument, Routine
 
 _EACH = "for (size_t k = 0; k < sizeof $array / sizeof *$array; k++)"
 _COPY = _EACH + " $array[k] = ($type)*next++;"
@@ -40,7 +40,7 @@ _SIGMOIDS = "/* The probability of each label. */\n" + _VALUES.replace("(double)
 
 
 def example(name: str, routine: Routine, named_classes: int, platform: Platform) -> str:
-    sizes = ", ".join(extent.name for extent in routine.extents)
+    sizes = ", ".join(extent.name for extent in routine.sizes)
     counts = {x: f"{count_macro(name, routine, x)}({sizes})" for x in routine.arguments}
     inputs = [x for x in routine.arguments if not x.is_output]
     return Template(runtime_text("example.c")).substitute(
@@ -48,21 +48,21 @@ def example(name: str, routine: Routine, named_classes: int, platform: Platform)
         library=platform.library_file(name),
         origin="@loader_path" if platform.is_apple else "'$ORIGIN'",
         function=f"{name}_{routine.name}",
-        sizes=", ".join(f"{extent.name} = {extent.usual}" for extent in routine.extents),
+        sizes=", ".join(f"{extent.name} = {extent.usual}" for extent in routine.sizes),
         size_names=sizes,
         arrays="\n".join(f"    static {c_text.TYPES[x.dtype]} {x.name}[{count}];" for x, count in counts.items()),
         array_names=", ".join(x.name for x in routine.arguments),
         count=" + ".join(counts[x] for x in inputs),
         copies="\n".join(_statements(_COPY, x) for x in inputs),
-        prints="\n".join(_print(name, routine, x, named_classes) for x in routine.arguments if x.is_output),
+        prints="\n".join(_print(name, x, named_classes) for x in routine.arguments if x.is_output),
     )
 
 
-def _print(name: str, routine: Routine, output: Argument, named_classes: int) -> str:
+def _print(name: str, output: ArrayArgument, named_classes: int) -> str:
     width = output.shape[-1] if output.shape else 1
-    if routine.answer == "classes":
+    if output.meaning == "classes":
         template = _SOFTMAX if len(output.shape) == 2 else _LABELS
-    elif routine.answer == "binary":
+    elif output.meaning == "binary":
         template, width = (_SIGMOID if g.product(output.shape[1:]) == 1 else _SIGMOIDS), 2
     else:
         template = _VALUES
@@ -70,7 +70,7 @@ def _print(name: str, routine: Routine, output: Argument, named_classes: int) ->
     return _statements(template + '\nprintf("\\n");', output, width=width, best=best)
 
 
-def _statements(template: str, array: Argument, **fields: object) -> str:
+def _statements(template: str, array: ArrayArgument, **fields: object) -> str:
     return textwrap.indent(
         Template(template).substitute(fields, array=array.name, type=c_text.TYPES[array.dtype]), " " * 8
     )

@@ -10,9 +10,9 @@ from tlflow import graph as g
 from tlflow.data import Preprocessing
 from tlflow.data.text import Text
 from tlflow.export.library import c_text
-from tlflow.export.library.image import Tensor
+from tlflow.export.library.image import PlacedTensor
 from tlflow.export.library.interface import runtime_text
-from tlflow.export.library.routines import LEARNING_RATE, Argument, Routine
+from tlflow.export.library.routines import LEARNING_RATE, ArrayArgument, Routine
 
 _WIDTH = 120
 _STEP = (
@@ -25,7 +25,7 @@ def class_names(preprocessing: Preprocessing) -> Sequence[str]:
     return preprocessing.alphabet if isinstance(preprocessing, Text) else preprocessing.classes
 
 
-def count_macro(name: str, routine: Routine, argument: Argument) -> str:
+def count_macro(name: str, routine: Routine, argument: ArrayArgument) -> str:
     return f"{name}_{routine.name}_{argument.name}_count".upper()
 
 
@@ -37,14 +37,14 @@ class Header:
     def text(self, **fields: object) -> str:
         return self._filled("model.h", declarations="\n\n".join(self._parts), **fields)
 
-    def add_state(self, tensors: Mapping[str, Tensor], learning_rate: float) -> None:
+    def add_state(self, tensors: Mapping[str, PlacedTensor], learning_rate: float) -> None:
         rows = [f'    {{{c_text.string(name)}, "{x.type}", {x.array.nbytes}}},' for name, x in tensors.items()]
         self._parts.append(self._filled("state.h", tensors="\n".join(rows), rate=float(learning_rate)).rstrip())
 
     def add_routine(self, routine: Routine, has_state: bool) -> None:
-        symbol, extents = f"{self._name}_{routine.name}", routine.extents
+        symbol, extents = f"{self._name}_{routine.name}", routine.sizes
         sizes = [f"int64_t {extent.name}" for extent in extents]
-        arrays = [f"{'const ' * (not x.is_output)}{c_text.TYPES[x.dtype]} *{x.name}" for x in routine.arguments]
+        arrays = [f"{'' if x.is_output else 'const '}{c_text.TYPES[x.dtype]} *{x.name}" for x in routine.arguments]
         state = f"{self._name}_state *state"
         lines = [_comment(_STEP if routine.trains else f"The model's `{routine.name}` method.", self._table(routine))]
         if routine.trains:
@@ -71,7 +71,7 @@ class Header:
 
     def _table(self, routine: Routine) -> list[str]:
         heads = [x.name + shape for x, shape in zip(routine.arguments, routine.shapes)]
-        return [f"{head:<{max(map(len, heads))}}  {x.meaning}" for head, x in zip(heads, routine.arguments)]
+        return [f"{head:<{max(map(len, heads))}}  {x.about}" for head, x in zip(heads, routine.arguments)]
 
     def _data(self, preprocessing: Preprocessing) -> Iterator[str]:
         name = self._name

@@ -16,7 +16,7 @@ FORMAT = 1
 MOST_BYTES = 2_000_000_000  # code reaches its library's data by 32-bit offsets
 
 
-class Tensor(NamedTuple):
+class PlacedTensor(NamedTuple):
     offset: int
     array: g.Array
 
@@ -29,10 +29,10 @@ class Image:
     """It begins with a digest of its layout, by which the library knows a state for one of its own."""
 
     def __init__(self, arrays: Mapping[str, g.Array]) -> None:
-        self.tensors: dict[str, Tensor] = {}
+        self.tensors: dict[str, PlacedTensor] = {}
         self.bytes = ALIGNMENT
         for name, array in arrays.items():
-            self.tensors[name] = Tensor(self.bytes, array)
+            self.tensors[name] = PlacedTensor(self.bytes, array)
             self.bytes += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
         if self.bytes > MOST_BYTES:
             raise TlflowError(f"a library holds at most {MOST_BYTES:,} bytes of tensors, and this needs {self.bytes:,}")

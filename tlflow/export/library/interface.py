@@ -17,7 +17,7 @@ from tlflow.backends.llvm.point import Sizes
 from tlflow.base.errors import Place
 from tlflow.export.library import features
 from tlflow.export.library.image import Image
-from tlflow.export.library.kernels import Compiled, EntryPoint
+from tlflow.export.library.kernels import CompiledRoutine, EntryPoint
 from tlflow.export.library.routines import LEARNING_RATE
 from tlflow.schedule.memory import ALIGNMENT
 
@@ -26,7 +26,7 @@ _MOST_THREADS = 1024
 _WORTH_A_TEAM_FLOPS = 10_000_000
 
 
-class Status(IntEnum):
+class ReturnCode(IntEnum):
     """As in runtime/library/model.h."""
 
     OK = 0
@@ -65,11 +65,13 @@ class Interface:
     def string(self, text: str) -> str:
         return "ptr @" + self._strings.setdefault(text, f"tl.text{len(self._strings)}")
 
-    def add_routine(self, compiled: Compiled, has_state: bool) -> None:
+    def add_routine(self, compiled: CompiledRoutine, has_state: bool) -> None:
         """`NAME_bytes` and `NAME`. Where callers have states, a method also gets `NAME_with`, which takes one."""
         routine = compiled.routine
         symbol = f"{self.name}_{routine.name}"
-        rest = [f"i64 %size{k}" for k in range(len(routine.extents))] + ["float %rate"] * routine.trains
+        rest = [f"i64 %size{k}" for k in range(len(routine.sizes))]
+        if routine.trains:
+            rest.append("float %rate")
         rest += [f"ptr %array{k}" for k in range(len(routine.arguments))]
         self._add_bytes(symbol, compiled)
         self._add_description(symbol, compiled)
@@ -92,7 +94,7 @@ class Interface:
         b = _Body(self)
         state, size = b.pointer("state", "state"), b.parameter("bytes")
         too_small = b.compare("ult", size, self.image.bytes)
-        b.fail_if(too_small, Status.BAD_ARGUMENT, f"a state needs {self.image.bytes} bytes, and has %llu", size)
+        b.fail_if(too_small, ReturnCode.BAD_ARGUMENT, f"a state needs {self.image.bytes} bytes, and has %llu", size)
         b.run("llvm.memcpy", state, b.symbol("tl.image"), self.image.bytes, b.constant(0, I1))
         b.do("ret i32 0")
         self._define(b, f"i32 @{self.name}_state_init", "ptr %workspace", "ptr %state", "i64 %bytes")
@@ -119,17 +121,19 @@ class Interface:
             b.parameter("bytes"),
         )
         row = b.call(POINTER, "tl.find_tensor", b.symbol("tl.tensors"), name)
-        b.fail_if(b.is_null(b.load(POINTER, row)), Status.BAD_ARGUMENT, "there is no tensor `%.200s`", name)
+        b.fail_if(b.is_null(b.load(POINTER, row)), ReturnCode.BAD_ARGUMENT, "there is no tensor `%.200s`", name)
         offset, wanted = (b.load(I64, b.at(row, "i64", field)) for field in (1, 2))
-        b.fail_if(b.compare("ne", size, wanted), Status.BAD_SIZE, "`%s` has %llu bytes, not %llu", name, wanted, size)
+        b.fail_if(
+            b.compare("ne", size, wanted), ReturnCode.BAD_SIZE, "`%s` has %llu bytes, not %llu", name, wanted, size
+        )
         stored = b.at(state, "i8", offset)
         b.run("llvm.memmove", *((values, stored) if reads else (stored, values)), size, b.constant(0, I1))
         b.do("ret i32 0")
         return b
 
-    def _add_bytes(self, symbol: str, compiled: Compiled) -> None:
+    def _add_bytes(self, symbol: str, compiled: CompiledRoutine) -> None:
         """Enough for every variant, so that what serves a batch serves each smaller one."""
-        b, extents = Builder(), compiled.routine.extents
+        b, extents = Builder(), compiled.routine.sizes
         given = [b.parameter(f"size{k}") for k in range(len(extents))]
         threads = b.parameter("threads", I32).resized("i64")
         for value, extent in zip(given, extents):
@@ -141,25 +145,25 @@ class Interface:
         b.do(f"ret {reduce(lambda x, y: b.intrinsic('smax', x, y), needs) + ALIGNMENT}")
         self._define(b, f"i64 @{symbol}_bytes", *map(str, given), "i32 %threads")
 
-    def _add_description(self, symbol: str, compiled: Compiled) -> None:
-        b, extents = Builder(), compiled.routine.extents
+    def _add_description(self, symbol: str, compiled: CompiledRoutine) -> None:
+        b, extents = Builder(), compiled.routine.sizes
         values = [b.load(I64, b.at(b.parameter("sizes", POINTER), "i64", k)) for k in range(len(extents))]
         _print(b, "ptr %text", "i64 %room", self.string(", ".join(f"{x.name} %lld" for x in extents)), *values)
         b.do("ret void")
         self._define(b, f"internal void @{symbol}.sizes", "ptr %text", "i64 %room", "ptr %sizes")
 
-    def _call(self, symbol: str, compiled: Compiled) -> Builder:
+    def _call(self, symbol: str, compiled: CompiledRoutine) -> Builder:
         b, routine = _Body(self), compiled.routine
         if features.is_optional(self.cpu):
             message = f"this library needs a processor with {self.cpu.target.name}; export it with --cpu generic"
-            b.fail_if(b.call(I1, "tl.is_runnable").equals(0), Status.BAD_CPU, message)
+            b.fail_if(b.call(I1, "tl.is_runnable").equals(0), ReturnCode.BAD_CPU, message)
         state = b.state()
         addresses = {name: b.at(state, "i8", tensor.offset) for name, tensor in self.image.tensors.items()}
-        given = {extent.size: b.parameter(f"size{k}") for k, extent in enumerate(routine.extents)}
-        for (name, _, low, high, _), value in zip(routine.extents, given.values()):
+        given = {extent.size: b.parameter(f"size{k}") for k, extent in enumerate(routine.sizes)}
+        for (name, _, low, high, _), value in zip(routine.sizes, given.values()):
             message = f"`{name}` must be from {low} to {high}, and is %lld"
-            b.fail_if((value < low) | (value > high), Status.BAD_SIZE, message, value)
-        addresses |= {x.name: b.pointer(f"array{k}", x.name) for k, x in enumerate(routine.arguments)}
+            b.fail_if((value < low) | (value > high), ReturnCode.BAD_SIZE, message, value)
+        addresses |= {x.key: b.pointer(f"array{k}", x.name) for k, x in enumerate(routine.arguments)}
         if routine.trains:
             addresses[LEARNING_RATE] = b.vector([b.parameter("rate", Type("float"))])
         threads = b.check_workspace(symbol, [*given.values()])
@@ -209,27 +213,27 @@ class _Body(Builder):
         super().__init__()
         self._interface = interface
         self.workspace = self.parameter("workspace", POINTER)
-        self.leave_if(self.is_null(self.workspace), self.constant(Status.BAD_ARGUMENT, I32))
+        self.leave_if(self.is_null(self.workspace), self.constant(ReturnCode.BAD_ARGUMENT, I32))
         self._message = self.call(POINTER, "tl.message", self.workspace)
         self.store(self.constant(0, Type("i8")), self._message)
 
     def is_null(self, pointer: Register) -> Register:
         return self.emit(I1, f"icmp eq {pointer}, null")
 
-    def fail_if(self, condition: Register, status: Status, format: str, *values: Register) -> None:
+    def fail_if(self, condition: Register, status: ReturnCode, format: str, *values: Register) -> None:
         with self.when(condition):
             _print(self, self._message, self.constant(_MESSAGE_BYTES), self._interface.string(format), *values)
         self.leave_if(condition, self.constant(status, I32))
 
     def pointer(self, parameter: str, name: str) -> Register:
         pointer = self.parameter(parameter, POINTER)
-        self.fail_if(self.is_null(pointer), Status.BAD_ARGUMENT, f"`{name}` is null")
+        self.fail_if(self.is_null(pointer), ReturnCode.BAD_ARGUMENT, f"`{name}` is null")
         return pointer
 
     def state(self) -> Register:
         state, name = self.pointer("state", "state"), self._interface.name
         is_foreign = self.compare("ne", self.load(I64, state), self._interface.image.signature)
-        self.fail_if(is_foreign, Status.BAD_ARGUMENT, f"`state` was not made by this model's {name}_state_init")
+        self.fail_if(is_foreign, ReturnCode.BAD_ARGUMENT, f"`state` was not made by this model's {name}_state_init")
         return state
 
     def vector(self, values: Sequence[Register]) -> Register:
@@ -244,11 +248,11 @@ class _Body(Builder):
         """Returns the number of its threads."""
         threads, size = self.call(I32, "tl.threads", self.workspace), self.call(I64, "tl.bytes", self.workspace)
         message = f"a team has from 1 to {_MOST_THREADS} threads, not %d"
-        self.fail_if((threads < 1) | (threads > _MOST_THREADS), Status.BAD_ARGUMENT, message, threads)
+        self.fail_if((threads < 1) | (threads > _MOST_THREADS), ReturnCode.BAD_ARGUMENT, message, threads)
         needed = self.call(I64, f"{symbol}_bytes", *sizes, threads)
         size = self.select(self.is_null(self.call(POINTER, "tl.memory", self.workspace)), 0, size)
         message = "this call needs a workspace of %llu bytes, and has %llu"
-        self.fail_if(self.compare("ult", size, needed), Status.BAD_WORKSPACE, message, needed, size)
+        self.fail_if(self.compare("ult", size, needed), ReturnCode.BAD_WORKSPACE, message, needed, size)
         return threads
 
 

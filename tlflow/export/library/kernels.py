@@ -12,7 +12,8 @@ from tlflow.backends.cpu.emitting.module import CpuModule
 from tlflow.backends.cpu.targets import find_cpu
 from tlflow.base.errors import Place, TlflowError
 from tlflow.compiler import Options, plan_function
-from tlflow.export.library.routines import Extent, Routine
+from tlflow.export.library.routines import Routine
+from tlflow.model.inputs import OpenSize
 from tlflow.schedule.commands import ExternalCall, flattened
 from tlflow.schedule.schedule import Schedule
 
@@ -23,7 +24,7 @@ class EntryPoint(NamedTuple):
     sites: list[tuple[str, Place | None]]
 
 
-class Compiled(NamedTuple):
+class CompiledRoutine(NamedTuple):
     routine: Routine
     any_batch: list[EntryPoint]  # one for each pass
     one_row: list[EntryPoint]  # the same for a batch of one, or none
@@ -35,15 +36,15 @@ class Kernels:
         self.module = CpuModule(find_cpu(options.target))
         self.symbols: list[str] = []
 
-    def add(self, routine: Routine) -> Compiled:
+    def add(self, routine: Routine) -> CompiledRoutine:
         """A tile is several rows high, so a single row gets kernels of its own."""
         options = self._options if routine.trains else replace(self._options, precision="f32")
         any_batch, one_row = [self._entry_point(function, options, {}) for function in routine.passes], []
         if not routine.trains:
-            single = {str(routine.extents[0].size): 1}
+            single = {str(routine.sizes[0].size): 1}
             with suppress(TlflowError):  # the model needs more rows, as the general entry point will tell
                 one_row = [self._entry_point(function, options, single) for function in routine.passes]
-        return Compiled(replace(routine, extents=_countable(routine.extents, any_batch)), any_batch, one_row)
+        return CompiledRoutine(replace(routine, sizes=_countable(routine.sizes, any_batch)), any_batch, one_row)
 
     def _entry_point(self, function: g.Function, options: Options, sizes: Mapping[str, int]) -> EntryPoint:
         schedule = plan_function(function, options, sizes).schedule
@@ -55,7 +56,7 @@ class Kernels:
         return EntryPoint(symbol, schedule, self.module.add(symbol, schedule, linkage="hidden").sites)
 
 
-def _countable(extents: list[Extent], entry_points: list[EntryPoint]) -> list[Extent]:
+def _countable(extents: list[OpenSize], entry_points: list[EntryPoint]) -> list[OpenSize]:
     """Limits within which a workspace's size cannot overflow."""
     total = sum((entry.schedule.arena.bytes for entry in entry_points), 0)
     while g.bounds(g.substitute(total, {x.size: x.high for x in extents}))[1] >= 1 << 62:

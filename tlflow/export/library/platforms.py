@@ -75,7 +75,7 @@ def find_platform(name: str | None) -> Platform:
     raise TlflowError(message, notes=[f"known: {', '.join(PLATFORMS)}"])
 
 
-class Linker:
+class PlatformLinker:
     """This machine's own linker where that serves, else the one in the `ziglang` package."""
 
     def __init__(self, platform: Platform) -> None:

@@ -8,11 +8,11 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.data import Batch, Preprocessing
-from tlflow.export.library.inputs import MOST_ROWS, Inputs, argument_names, with_open_sizes
-from tlflow.export.library.routines import LEARNING_RATE, Argument, Routine
+from tlflow.export.library.routines import BATCH, LEARNING_RATE, MOST_ROWS, ArrayArgument, Routine, input_names
 from tlflow.infer.trained import TrainedModel
 from tlflow.model import names
-from tlflow.model.configured import batch_size, scalar
+from tlflow.model.configured import scalar
+from tlflow.model.inputs import RawInputs, with_open_sizes
 from tlflow.training.factory import ProgramFactory
 from tlflow.training.hyperparameters import hyperparameters, peak_rates
 from tlflow.training.staging.optimizers import Optimizer
@@ -30,7 +30,9 @@ class TrainingFunction:
         self._factory, self._preprocessing = factory, preprocessing
         self.learning_rate = factory.config.optimizer.lr or max(peak_rates(factory.config))
         self.declared: list[StateTensor] = []
-        self.routine = with_open_sizes(preprocessing, batch_size(MOST_ROWS), self._stage)
+        inputs, second_pass, first_pass = with_open_sizes(preprocessing, BATCH.size, self._stage, any_length=True)
+        loss = ArrayArgument("loss", (), g.DType.f32, "the batch's mean loss, before the step", is_output=True)
+        self.routine = replace(Routine.of("train", inputs, [loss], [first_pass, second_pass]), trains=True)
 
     def arrays(self, trained: TrainedModel) -> dict[str, g.Array]:
         """The whole state, as the checkpoint has it."""
@@ -49,11 +51,11 @@ class TrainingFunction:
                 tensors[path] = g.input(name, weight.shape, weight.dtype)
         return tensors
 
-    def _stage(self, inputs: Inputs) -> Routine:
+    def _stage(self, inputs: RawInputs) -> tuple[g.Function, g.Function]:
         """A failed check ends a call only after its updates, so a first pass makes the checks and changes nothing."""
         state = StagedState(self._factory.model.staged, is_writable=True)
         with g.staging() as stage:
-            batch = Batch(inputs.data(argument_names(list(self._preprocessing.raw_inputs()))), inputs.target())
+            batch = Batch(inputs.data(input_names(list(self._preprocessing.raw_inputs()))), inputs.target())
             moment, optimizer = Moment(scalar(names.SEED), scalar(_STEP)), self._optimizer()
             spec = replace(self._factory.objective, batch_size=MOST_ROWS)
             updates, objective, _ = training_step(state, batch, moment, spec, optimizer)
@@ -65,8 +67,7 @@ class TrainingFunction:
             guarded = {old: g.select(_is_finite(loss), new, old) for old, new in updates.items()}
         second_pass = g.Function({"loss": loss}, by_name(guarded), last.checks, stage.requirements)
         self.declared = state.declared_in(updates)
-        inputs.arguments.append(Argument("loss", (), g.DType.f32, "the batch's mean loss, before the step", True))
-        return Routine("train", [*inputs.extents.values()], inputs.arguments, [first_pass, second_pass], trains=True)
+        return second_pass, first_pass
 
     def _optimizer(self) -> Optimizer:
         """The groups' rates keep their ratios to the caller's, and all other numbers are the config's."""

@@ -13,7 +13,7 @@ from tlflow import graph as g
 from tlflow.base.files import write_atomically
 from tlflow.export.onnx.lowering import lower
 from tlflow.export.onnx.primitives import Translation, value_info
-from tlflow.export.onnx.scope import Scope, element_type, names_read
+from tlflow.export.onnx.scope import OnnxScope, element_type, names_read
 from tlflow.graph import Array
 
 OPSET = 20
@@ -31,7 +31,7 @@ def write_onnx(
     metadata: Mapping[str, str],
 ) -> None:
     """The function's inputs are the arguments and the weights, each under the name that the file gives it."""
-    scope, facts = Scope(), g.Facts()
+    scope, facts = OnnxScope(), g.Facts()
     for requirement in function.requirements:
         facts.learn(requirement.condition)
     names, inputs = {}, []
@@ -63,7 +63,7 @@ def _input_name(node: g.Node) -> str:
     return node.op.name
 
 
-def _store_initializers(model: ModelProto, scope: Scope, beside: Path) -> None:
+def _store_initializers(model: ModelProto, scope: OnnxScope, beside: Path) -> None:
     """In the model, or where they are too large for that in a file beside it."""
     read = set().union(*map(names_read, model.graph.node))
     used = {name: pair for name, pair in scope.initializers.items() if name in read}

@@ -11,7 +11,7 @@ from onnx import TensorProto, ValueInfoProto, helper
 from tlflow import graph as g
 from tlflow.base.errors import TlflowError
 from tlflow.export.onnx.lowering import Operator
-from tlflow.export.onnx.scope import Scope, element_type
+from tlflow.export.onnx.scope import OnnxScope, element_type
 from tlflow.graph import Dim, DType, Node, Shape
 from tlflow.ops.lapack import builtins_of
 
@@ -35,7 +35,7 @@ _LOGICAL = {"bit_and": "And", "bit_or": "Or", "bit_xor": "Xor"}
 _REDUCTIONS = {g.SUM: "Sum", g.PRODUCT: "Prod", g.MAX: "Max", g.MIN: "Min", g.LOG_SUM_EXP: "LogSumExp"}
 
 
-class Value(NamedTuple):
+class Broadcastable(NamedTuple):
     """An ONNX tensor that broadcasts to a node's shape. Elementwise operators take it as it is."""
 
     name: str
@@ -48,9 +48,9 @@ def value_info(name: str, shape: Shape, dtype: DType) -> ValueInfoProto:
 
 
 class Translation:
-    def __init__(self, scope: Scope, inputs: Mapping[str, str]) -> None:
+    def __init__(self, scope: OnnxScope, inputs: Mapping[str, str]) -> None:
         self._scope, self._inputs = scope, inputs
-        self._values: dict[Node, Value] = {}
+        self._values: dict[Node, Broadcastable] = {}
         self._results: dict[Node, dict[int, str]] = {}  # of each loop
 
     def outputs(self, nodes: Sequence[Node], names: Collection[str]) -> list[ValueInfoProto]:
@@ -68,28 +68,28 @@ class Translation:
         name, shape = self._values[node]
         return name if shape == node.shape else self._scope.add("Expand", name, self._scope.sizes(node.shape))
 
-    def _value(self, node: Node) -> Value:
+    def _value(self, node: Node) -> Broadcastable:
         scope = self._scope
         match op := node.op:
             case _ if node.count == 0:
-                return Value(scope.constant(0, node.dtype), ())
+                return Broadcastable(scope.constant(0, node.dtype), ())
             case g.Constant():
-                return Value(scope.constant(op.value, node.dtype), ())
+                return Broadcastable(scope.constant(op.value, node.dtype), ())
             case g.Iota():
                 index, ranges = self._index(node.shape)
                 name = scope.size(sum((step * i for step, i in zip(op.steps, index)), op.start), ranges)
                 varying = [size if step != 0 else 1 for size, step in zip(node.shape, op.steps)]
-                return Value(scope.cast(name, node.dtype), tuple(varying) if set(op.steps) - {0} else ())
+                return Broadcastable(scope.cast(name, node.dtype), tuple(varying) if set(op.steps) - {0} else ())
             case g.Broadcast():
                 name, shape = self._values[node.inputs[0]]
                 sizes = dict(zip(op.axes[len(op.axes) - len(shape) :], shape))
                 axes = range(min(sizes, default=node.rank), node.rank)
                 new = [k for k, axis in enumerate(axes) if axis not in sizes]
-                return Value(scope.unsqueeze(name, new), tuple(sizes.get(axis, 1) for axis in axes))
+                return Broadcastable(scope.unsqueeze(name, new), tuple(sizes.get(axis, 1) for axis in axes))
             case g.Elementwise() | g.Cast():
                 names, shapes = zip(*(self._values[x] for x in node.inputs))
-                return Value(self._elementwise(node, names), g.broadcast_shape(shapes))
-        return Value(self._whole(node), node.shape)
+                return Broadcastable(self._elementwise(node, names), g.broadcast_shape(shapes))
+        return Broadcastable(self._whole(node), node.shape)
 
     def _elementwise(self, node: Node, names: Sequence[str]) -> str:
         scope, label = self._scope, node.op.label

@@ -23,7 +23,7 @@ def names_read(node: NodeProto) -> set[str]:
     return set(node.input).union(*(names_read(inner) for setting in node.attribute for inner in setting.g.node))
 
 
-class Scope:
+class OnnxScope:
     """Values are known by name. A node that is asked for twice is added once."""
 
     def __init__(self) -> None:
@@ -35,7 +35,7 @@ class Scope:
         self._constants: dict[tuple[Any, ...], str] = {}
         self._uses: dict[str, int] = {}
 
-    def inner(self) -> Scope:
+    def inner(self) -> OnnxScope:
         """For a loop's body, which sees this scope's values and shares its names and initializers."""
         scope = copy(self)
         scope.nodes, scope.counters, scope._made = [], dict(self.counters), dict(self._made)

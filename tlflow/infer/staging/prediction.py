@@ -1,55 +1,46 @@
-"""`forward` in evaluation: as `tlflow predict` reads it, and as a model in Python returns it."""
+"""A method in evaluation mode: on the rows of a split for `tlflow predict`, or on a caller's raw arrays."""
 
 from __future__ import annotations
 
 from tlflow import graph as g
-from tlflow.base.errors import TlflowError
 from tlflow.compiler import Build
-from tlflow.infer.specs import ForwardSpec, PredictionSpec
+from tlflow.data import Preprocessing, SplitSpec
 from tlflow.model import names
-from tlflow.model.configured import batch_size, data_nodes, scalar
+from tlflow.model.configured import ConfiguredModel, batch_size, data_nodes, scalar
+from tlflow.model.method import ModelMethod
+from tlflow.model.signature import Meaning
 
 
-def prediction(spec: PredictionSpec) -> Build:
-    model, preprocessing, size = spec.model.staged, spec.data.preprocessing, batch_size(spec.batch_size)
+def prediction(model: ConfiguredModel, method: str, split: SplitSpec, most_rows: int) -> Build:
+    """An output that scores classes also gives `names.LABEL` and `names.PROBABILITY`."""
     with g.staging() as stage:
-        batch = spec.data.batch(data_nodes(spec.data), g.input(names.ROWS, (size,), g.DType.i64))
-        output = model.forward(batch.inputs, model.evaluation_step(scalar(names.FIRST_ROW))).output
-        if output.shape[:1] != (size,):
-            shape = g.format_shape(output.shape)
-            raise TlflowError(f"to predict, `forward` must return a row for each of its {size} inputs, not {shape}")
-        own_loss_classifies = preprocessing.task == "any" and bool(preprocessing.class_counts)
-        scores_classes = output.rank > 1 and output.shape[-1] == len(preprocessing.class_counts)
-        if not output.dtype.is_float:
-            found = {"label" if own_loss_classifies else "value": g.cast(output, g.DType.i64)}
-        elif preprocessing.task == "classes" or (own_loss_classifies and scores_classes):
-            logits, last = g.cast(output, g.DType.f32), [output.rank - 1]
-            is_largest = g.equal(logits, g.reduce(g.MAX, logits, last, keep=True))
-            found = {"label": g.reduce(g.MIN, g.select(is_largest, g.iota(logits.shape, -1), logits.shape[-1]), last)}
-            if logits.rank == 2:
-                found["probability"] = g.exp(logits - g.reduce(g.LOG_SUM_EXP, logits, last, keep=True))
-        elif preprocessing.task == "binary":
-            logits = g.reshape(g.cast(output, g.DType.f32), (size, -1))
-            both = g.concat([-logits, logits], 1) if logits.shape[1] == 1 else logits
-            found = {"label": g.cast(logits > 0, g.DType.i64), "probability": 1 / (1 + g.exp(-both))}
-        else:
-            found = {"value": preprocessing.unscale(g.cast(output, g.promote(output.dtype, g.DType.f32)))}
-        outputs = {name: g.reshape(node, (size, g.product(node.shape[1:]))) for name, node in found.items()}
-    widths = {name: node.shape[1] for name, node in outputs.items()}
-    return model.build(g.Function(outputs, {}, stage.checks, stage.requirements), widths=widths)
+        batch = split.batch(data_nodes(split), g.input(names.ROWS, (batch_size(most_rows),), g.DType.i64))
+        outputs = ModelMethod(model, split.preprocessing, method).on_batch(batch.inputs, scalar(names.FIRST_ROW))
+        found = dict(outputs.nodes)
+        for output in outputs.described:
+            found |= _decision(output.meaning, outputs.nodes[output.name])
+    return model.build(g.Function(found, {}, stage.checks, stage.requirements), outputs=outputs.described)
 
 
-def raw_forward(spec: ForwardSpec) -> Build:
-    model, preprocessing, rows = spec.model.staged, spec.preprocessing, batch_size(spec.batch_size)
-    with g.staging() as stage:
-        raw = {}
-        for name, given in preprocessing.raw_inputs().items():
-            row: g.Shape = (g.variable("T", 1, given.shape[0]),) if preprocessing.kind == "text" else given.shape
-            raw[name] = g.input(names.DATA + name, (rows, *row), g.DType(given.dtype))
-        output = model.forward(preprocessing.scale(raw), model.evaluation_step(scalar(names.FIRST_ROW))).output
-        if output.shape[:1] != (rows,):
-            raise TlflowError(f"`forward` must return a row for each input, not {g.format_shape(output.shape)}")
-        output = preprocessing.unscale(g.cast(output, g.DType.f32) if output.dtype.is_half else output)
-    declared = [each.name for each in model.model.methods["forward"].parameters if each.name in raw]
-    function = g.Function({"output": output}, {}, stage.checks, stage.requirements)
-    return model.build(function, parameters=declared if len(raw) > 1 else list(raw))
+def _decision(meaning: Meaning, x: g.Node) -> dict[str, g.Node]:
+    if meaning == "labels":
+        return {names.LABEL: g.cast(x, g.DType.i64)}
+    if meaning == "binary":
+        logits = g.reshape(g.cast(x, g.DType.f32), (x.shape[0], -1))
+        both = g.concat([-logits, logits], 1) if logits.shape[1] == 1 else logits
+        return {names.LABEL: g.cast(logits > 0, g.DType.i64), names.PROBABILITY: 1 / (1 + g.exp(-both))}
+    if meaning != "classes":
+        return {}
+    logits, last = g.cast(x, g.DType.f32), [x.rank - 1]
+    is_largest = g.equal(logits, g.reduce(g.MAX, logits, last, keep=True))
+    found = {names.LABEL: g.reduce(g.MIN, g.select(is_largest, g.iota(logits.shape, -1), logits.shape[-1]), last)}
+    if logits.rank == 2:
+        found[names.PROBABILITY] = g.exp(logits - g.reduce(g.LOG_SUM_EXP, logits, last, keep=True))
+    return found
+
+
+def raw_call(model: ConfiguredModel, method: str, preprocessing: Preprocessing, most_rows: int) -> Build:
+    batch = batch_size(most_rows)
+    staged = ModelMethod(model, preprocessing, method).on_raw_inputs(batch, scalar(names.FIRST_ROW))
+    staged.outputs.require_rows(batch, method)
+    return model.build(staged.function, signature=staged.signature)

@@ -7,16 +7,20 @@ from tlflow.base.errors import TlflowError
 from tlflow.compiler import Build
 from tlflow.config.schema import CLASS_METRICS, TOP_K, VALUE_METRICS
 from tlflow.data import Preprocessing, SplitSpec
+from tlflow.data.tables.table import Table
 from tlflow.model import names
 from tlflow.model.configured import ConfiguredModel, batch_size, data_nodes, scalar
+from tlflow.model.method import ModelMethod
 from tlflow.model.metrics import MOST_CLASSES_IN_A_MATRIX, refuse_logged_metrics
+from tlflow.model.outputs import Outputs, interpret_result
+from tlflow.model.signature import PREDICTION
 from tlflow.training.specs import ObjectiveSpec
 from tlflow.training.staging.objective import aligned, labels_for, plain_cross_entropy, stage_objective
 
 
 def evaluation(model: ConfiguredModel, split: SplitSpec, spec: ObjectiveSpec, metrics: tuple[str, ...]) -> Build:
     """Its metadata has `logits`, as in `Objective`, and `classes`: how many its predictions range over, or 0."""
-    loss = spec.loss
+    loss, preprocessing = spec.loss, split.preprocessing
     with g.staging() as stage:
         first_row = scalar(names.FIRST_ROW)
         batch = split.batch(data_nodes(split), g.iota([batch_size(spec.batch_size)]) + first_row)
@@ -30,34 +34,50 @@ def evaluation(model: ConfiguredModel, split: SplitSpec, spec: ObjectiveSpec, me
         if wants_values or wants_classes or loss.classifies:
             if batch.target is None:
                 raise TlflowError("these metrics need a target, and the data has none", model.places.of("metrics"))
-            output = model.forward(batch.inputs, step).output if objective.output is None else objective.output
+            if objective.output is None:
+                results = ModelMethod(model, preprocessing).on_batch(batch.inputs, first_row)
+            else:
+                results = interpret_result(objective.staged, preprocessing, batch.target.shape[0])
             stage.place = objective.place
+            output = _prediction(model, results, preprocessing)
             if "perplexity" in metrics and loss.name == "cross_entropy":
                 outputs["surprise"] = plain_cross_entropy(output, batch.target)
             if wants_values:
-                outputs |= _values(output, batch.target, split.preprocessing)
+                outputs |= _values(output, preprocessing.unscale(batch.target))
             if wants_classes or (loss.classifies and output.shape[-1:] <= (MOST_CLASSES_IN_A_MATRIX,)):
-                found, classes = _classes(model, split.preprocessing, spec, metrics, output, batch.target)
+                found, classes = _classes(model, preprocessing, metrics, output, batch.target)
                 outputs |= found
     function = g.Function(outputs, {}, stage.checks, stage.requirements)
     return model.build(function, classes=classes, logits=objective.logits)
 
 
-def _values(output: g.Node, target: g.Node, preprocessing: Preprocessing) -> dict[str, g.Node]:
-    """In the data's own units. A target that is NaN is not counted."""
-    output, target = (preprocessing.unscale(x) for x in (aligned(output, target), target))
+def _prediction(model: ConfiguredModel, results: Outputs, preprocessing: Preprocessing) -> g.Node:
+    """The output that the metrics judge. Fields that each stand for one target column are put side by side."""
+    if len(results.nodes) == 1:
+        return next(iter(results.nodes.values()))
+    answers = {x.name: results.nodes[x.name] for x in results.described if x.meaning != "plain" or x.name == PREDICTION}
+    columns = [column.name for column in preprocessing.targets] if isinstance(preprocessing, Table) else []
+    if len(columns) > 1 and answers.keys() == {*columns}:
+        rows = answers[columns[0]].shape[0]
+        return g.reshape(g.concat([g.reshape(answers[name], (rows, -1, 1)) for name in columns], 2), (rows, -1))
+    if len(answers) != 1:
+        notes = [f"return a struct, and call that field `{PREDICTION}`"]
+        raise TlflowError(
+            "these metrics cannot tell which output of `forward` to judge", model.places.of("metrics"), notes
+        )
+    return next(iter(answers.values()))
+
+
+def _values(output: g.Node, target: g.Node) -> dict[str, g.Node]:
+    """Both are in the data's own units. A target that is NaN is not counted."""
+    output = aligned(output, target)
     columns = target.shape[-1] if target.rank > 1 else 1
     output, target = (g.reshape(g.cast(x, g.DType.f64), (-1, columns)) for x in (output, target))
     return {"prediction": output, "target": target, "counted": g.equal(target, target)}
 
 
 def _classes(
-    model: ConfiguredModel,
-    preprocessing: Preprocessing,
-    spec: ObjectiveSpec,
-    metrics: tuple[str, ...],
-    output: g.Node,
-    target: g.Node,
+    model: ConfiguredModel, preprocessing: Preprocessing, metrics: tuple[str, ...], output: g.Node, target: g.Node
 ) -> tuple[dict[str, g.Node], int]:
     needs_ranks = any(map(TOP_K.fullmatch, metrics))
     if not output.dtype.is_float:
@@ -67,7 +87,7 @@ def _classes(
         classes = preprocessing.variables().get("classes", 0)
         g.check_range(predicted, classes, "the predicted class")
         return {"label": labels, "predicted": predicted}, classes
-    if spec.loss.name == "binary_cross_entropy" or output.count == target.count:
+    if preprocessing.task == "binary" or output.count == target.count:
         logit, target = (g.reshape(x, (-1, 1)) for x in (aligned(output, target), target))
         output = g.concat([g.zeros_like(logit), logit], 1)
         target = g.select(target >= 0, g.cast(target >= 0.5, g.DType.i64), -1)

@@ -1,0 +1,111 @@
+"""What a method's result means: the names of its tensors, and which of them stand for the data's targets.
+
+A lone result of `forward` stands for the targets. Among several tensors, so does a field that is called `prediction`
+or after a target column. Units are never guessed beyond that, since a mean and a log-variance have the same shape.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from tlflow import graph as g
+from tlflow.base.errors import TlflowError
+from tlflow.data import Preprocessing
+from tlflow.data.tables.table import Table
+from tlflow.lang.definitions import StructValue
+from tlflow.lang.model import Staged
+from tlflow.model.signature import PREDICTION, Meaning, ModelOutput, Returns
+
+
+class Outputs(NamedTuple):
+    described: list[ModelOutput]
+    nodes: dict[str, g.Node]  # in the units that their meanings state, and with no 16-bit floats
+    returns: Returns
+
+    def require_rows(self, rows: g.Dim, method: str) -> None:
+        for name, node in self.nodes.items():
+            if node.shape[:1] != (rows,):
+                shape = g.format_shape(node.shape)
+                raise TlflowError(f"`{method}` must return a row for each input, but `{name}` has the shape {shape}")
+
+
+def interpret_result(staged: Staged, preprocessing: Preprocessing, rows: g.Dim) -> Outputs:
+    nodes, returns = _named(staged)
+    answers = _answers(nodes, preprocessing, is_forward=staged.method.syntax.name == "forward")
+    described, parts = [], preprocessing.output_names()
+    for name, node in nodes.items():
+        node = g.cast(node, g.DType.f32) if node.dtype.is_half else node
+        meaning: Meaning = "plain"
+        if name in answers and node.shape[:1] == (rows,) and not node.dtype.is_complex:
+            meaning, node = _meaning(node, answers[name])
+        has_parts = answers.get(name) is preprocessing and g.product(node.shape[1:]) == len(parts)
+        described.append(ModelOutput(name, meaning, parts if has_parts else ()))
+        nodes[name] = node
+    return Outputs(described, nodes, returns)
+
+
+def _named(staged: Staged) -> tuple[dict[str, g.Node], Returns]:
+    result, method = staged.result, staged.method
+    parts: dict[str, Any]
+    returns: Returns
+    if isinstance(result, StructValue):
+        parts, returns = dict(zip(result.record.fields, result)), "struct"
+    elif isinstance(result, tuple) and len(result) != 1:
+        parts, returns = {f"output{k}": part for k, part in enumerate(result)}, "tuple"
+    else:
+        parts, returns = {"output": result[0] if isinstance(result, tuple) else result}, "tensor"
+    if not parts or not all(isinstance(part, g.Node) for part in parts.values()):
+        message = f"`{method.name}` must return a tensor, or a tuple or a struct of tensors"
+        raise TlflowError(f"{message}, not {method.signature.result}", method.place)
+    return parts, returns
+
+
+def _answers(nodes: Mapping[str, g.Node], preprocessing: Preprocessing, is_forward: bool) -> dict[str, Preprocessing]:
+    """The outputs that stand for targets, each with the preprocessing of its own targets alone."""
+    if is_forward and len(nodes) == 1:
+        return dict.fromkeys(nodes, preprocessing)
+    if PREDICTION in nodes:
+        return {PREDICTION: preprocessing}
+    if isinstance(preprocessing, Table) and preprocessing.task != "binary":
+        columns = [column for column in preprocessing.targets if column.name in nodes]
+        if columns:
+            return {column.name: replace(preprocessing, targets=[column]) for column in columns}
+    # Class scores need no change of units, so their shape may tell.
+    scores = [name for name, node in nodes.items() if is_forward and _scores_classes(node, preprocessing)]
+    return dict.fromkeys(scores[:1], preprocessing)
+
+
+def _scores_classes(x: g.Node, preprocessing: Preprocessing) -> bool:
+    return x.dtype.is_float and x.rank > 1 and x.shape[-1] == len(preprocessing.class_counts)
+
+
+def _meaning(x: g.Node, preprocessing: Preprocessing) -> tuple[Meaning, g.Node]:
+    """Of a tensor that stands for the targets. Under a model's own loss, only its type and shape can tell."""
+    if not x.dtype.is_float:
+        return "labels" if preprocessing.task == "any" and preprocessing.class_counts else "plain", x
+    if preprocessing.task == "binary":
+        return "binary", x
+    has_scores = x.rank > 1 and isinstance(x.shape[-1], int)
+    if (preprocessing.task == "classes" and has_scores) or _scores_classes(x, preprocessing):
+        return "classes", x
+    if isinstance(preprocessing, Table) and not preprocessing.classes:
+        restored = _in_units(x, preprocessing)
+        return ("plain", x) if restored is None else ("targets", restored)
+    return "plain", x
+
+
+def _in_units(x: g.Node, table: Table) -> g.Node | None:
+    """A row may hold several values for each target, such as quantiles, so long as its shape says whose each is."""
+    count, width = len(table.output_names()), g.product(x.shape[1:])
+    if not count:
+        return None
+    if width == count:
+        return table.unscale(x)
+    if x.shape[-1] == count or (len(table.targets) == 1 and width % count == 0):
+        return g.reshape(table.unscale(g.reshape(x, (-1, count))), x.shape)
+    if x.rank == 3 and x.shape[1] == count:
+        transposed = g.reshape(g.transpose(x, (0, 2, 1)), (-1, count))
+        return g.transpose(g.reshape(table.unscale(transposed), (x.shape[0], -1, count)), (0, 2, 1))
+    return None
