@@ -183,6 +183,7 @@ def test_a_warm_start_imports_no_compiler_and_rates_are_no_reason_to_compile(pro
     imported = set(re.findall(r"\| +([\w.]+)$", done.stderr, re.MULTILINE))
     assert "tlflow.training.loop" in imported
     assert not imported & {"lark", "llvmlite", "duckdb", "rich", "tlflow.lang", "tlflow.graph"}
+    assert not imported & {"tlflow.backends.cuda.backend", "tlflow.data.tables.spelling"}
 
 
 def test_an_edited_source_is_compiled_again(project):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 
 from tlflow.backends.cpu.backend import CpuBackend
-from tlflow.backends.cuda.backend import CudaBackend
 from tlflow.backends.protocol import Backend
 from tlflow.base.errors import TlflowError, did_you_mean
 
@@ -22,13 +21,21 @@ def device_problem(name: str) -> str | None:
 def backend_for(device: str) -> Backend:
     """The device need not be at hand."""
     kind, number = _parsed(device)
-    return CudaBackend(number or 0) if kind == "cuda" else CpuBackend()
+    if kind != "cuda":
+        return CpuBackend()
+    from tlflow.backends.cuda.backend import CudaBackend
+
+    return CudaBackend(number or 0)
 
 
 def claim_device(name: str, process: int = 0) -> str:
     """The device's full name, or an error that says why it cannot be used. Processes on a machine take GPUs in turn."""
     kind, number = _parsed(name)
-    return CudaBackend.claim(number, process).device if kind == "cuda" else "cpu"
+    if kind != "cuda":
+        return "cpu"
+    from tlflow.backends.cuda.backend import CudaBackend
+
+    return CudaBackend.claim(number, process).device
 
 
 def _parsed(name: str) -> tuple[str, int | None]:

@@ -16,6 +16,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000  # importing and compiling make many obje
 def main(arguments: list[str] | None = None) -> None:
     """Always ends in `SystemExit`: 1 for a user's mistake, 2 for wrong usage, 128 plus the number of a signal."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle BLAS threads would spin on the cores we train on
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # or Typer would search every installed package for some
     thresholds = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)  # Python would spend its last moments collecting what the system is about to take back

@@ -185,8 +185,9 @@ class RunWriter:
                 preprocessing.save(folder)
         plain = as_plain(self._config) | {"output": "."}
         plain["model"] |= {"source": f"{SOURCES}/{sources[0].name}"}
-        written = {"config": dump_config(plain), "checksums": checksums}
-        write_atomically(folder / CONFIG, [dump_config(plain).encode(errors="surrogateescape")])
+        text = dump_config(plain)
+        written = {"config": text, "checksums": checksums}
+        write_atomically(folder / CONFIG, [text.encode(errors="surrogateescape")])
         model = manifest.to_json() | {"sources": [source.name for source in sources]}
         name = self.previous.record["name"] if self.previous else self._config.name
         self._record = {"format": FORMAT, "name": name, **facts, "model": model, "written": written}

@@ -20,7 +20,6 @@ from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, 
 from tlflow.data.fetch import fetch_one, suffix_of
 from tlflow.data.order import Holdout, StratifiedPicker
 from tlflow.data.tables.columns import Column, Feature, Tally
-from tlflow.data.tables.spelling import find_values, lookalikes
 
 if TYPE_CHECKING:
     from tlflow.data.tables.cells import Chunk
@@ -82,6 +81,8 @@ class Table(Preprocessing):
         inputs = [fitted[column.name] for column in draft.columns if fitted[column.name].raw_names]
         if not inputs:
             raise TlflowError("no column is left for the model to read", values.cells.header_place, warnings)
+        from tlflow.data.tables.spelling import lookalikes
+
         spelt = [
             (column.name, column.values or draft.classes) for column in fitted.values() if column.kind == "category"
         ]
@@ -194,6 +195,8 @@ class Table(Preprocessing):
                 message = f"column `{reader.name}` holds {numbers[outside][0]:g}, but binary targets are from 0 to 1"
                 raise reader.cells.error(chunk.first + int(np.argmax(outside)), message)
             return numbers
+        from tlflow.data.tables.spelling import find_values
+
         texts, indices = reader.distinct(chunk)
         labels = find_values(texts, self.classes)
         for index, (text, label) in enumerate(zip(texts, labels)):
