@@ -15,7 +15,7 @@ from tlflow import graph as g
 from tlflow.compiler import compile_function
 from tlflow.export import onnx as exporter
 from tlflow.infer.trained import TrainedModel
-from tlflow.runs.folder import Run
+from tlflow.runs.folder import RunFolder
 
 RNG = np.random.default_rng(0)
 
@@ -37,7 +37,7 @@ def exported(project):
 
 
 def own_forward(x):
-    model = TrainedModel(Run.open(Path("runs/c")))
+    model = TrainedModel(RunFolder.open(Path("runs/c")))
     configured = model.factory.model.staged
     with g.staging():
         inputs = model.run.preprocessing.scale({"x": g.input("x", x.shape, g.DType(x.dtype.name))})

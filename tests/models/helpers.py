@@ -11,13 +11,13 @@ from tests.project import ROOT
 from tlflow import graph as g
 from tlflow.infer.trained import TrainedModel
 from tlflow.model.spec import ModelSpec
-from tlflow.runs.folder import Run
+from tlflow.runs.folder import RunFolder
 
 CONFIGS = ROOT / "configs"
 
 
 def trained(run):
-    return TrainedModel(Run.open(Path(run)))
+    return TrainedModel(RunFolder.open(Path(run)))
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tlflow import graph as g
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.base.files import explained
-from tlflow.base.tensorfile import Array
 from tlflow.compiler import Program, cache_folder, compile_function, eviction, store
 from tlflow.infer.arrays import by_name, converted
 from tlflow.lang.checker import load_program

@@ -17,14 +17,14 @@ from tlflow.infer.arrays import by_name
 from tlflow.infer.method import CompiledMethod
 from tlflow.infer.trained import TrainedModel
 from tlflow.model.metrics import Evaluation
-from tlflow.runs.folder import Run
+from tlflow.runs.folder import RunFolder
 
 
 def load(
     run: str | os.PathLike[str] | None = None, checkpoint: str | os.PathLike[str] | None = None, *, raw: bool = False
 ) -> Model:
     """A run, by default the newest under ./runs, at `best`, `last` or a checkpoint file. `raw` is as `--raw`."""
-    opened = Run.open(None if run is None else Path(run))
+    opened = RunFolder.open(None if run is None else Path(run))
     return Model(TrainedModel(opened, None if checkpoint is None else os.fspath(checkpoint), raw))
 
 

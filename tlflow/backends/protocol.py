@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tlflow.backends.descriptor import Descriptor
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place
-from tlflow.base.tensorfile import Array
 
 if TYPE_CHECKING:
     from collections.abc import Set

@@ -18,8 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from tlflow.base.dtypes import Array as Array
-from tlflow.base.dtypes import DType
+from tlflow.base.dtypes import Array, DType
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.files import explained, write_atomically
 

@@ -91,11 +91,11 @@ def open_trained(
     """Open a run at a checkpoint, and say which were chosen. `settings` are those of `--set`."""
     from tlflow.config import load_config
     from tlflow.infer.trained import TrainedModel
-    from tlflow.runs.folder import Run
+    from tlflow.runs.folder import RunFolder
 
     if not all(setting.startswith("data.csv.") for setting in settings):
         raise typer.BadParameter("only the keys under `data.csv` can differ from training", param_hint="--set")
-    run = Run.open(folder)
+    run = RunFolder.open(folder)
     note("run", str(run.folder))
     run.config = load_config(run.folder, settings)
     model = TrainedModel(run, checkpoint, raw, device)

@@ -21,9 +21,9 @@ def report(
     """Write one HTML page with a run's curves, its model and its confusion matrix."""
     from tlflow.base.files import write_atomically
     from tlflow.report.page import report_page
-    from tlflow.runs.folder import Run
+    from tlflow.runs.folder import RunFolder
 
-    opened = Run.open(run)
+    opened = RunFolder.open(run)
     note("run", str(opened.folder))
     page = report_page(opened, checkpoint, lambda warning: note("warning", warning))
     path = output_file(output or opened.folder, "report.html")

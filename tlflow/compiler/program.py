@@ -11,8 +11,8 @@ from tlflow.backends.descriptor import Descriptor
 from tlflow.backends.devices import backend_for
 from tlflow.backends.machine import zeros
 from tlflow.backends.protocol import Binding
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
-from tlflow.base.tensorfile import Array
 
 
 class Program(Descriptor):

@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
-from tlflow.base.dtypes import DType
+from tlflow.base.dtypes import Array, DType
 from tlflow.base.errors import TlflowError
-from tlflow.base.tensorfile import Array, as_numbers, write_tensors
+from tlflow.base.tensorfile import as_numbers, write_tensors
 from tlflow.config import as_plain
 from tlflow.infer.trained import TrainedModel
 from tlflow.training.factory import arguments_of

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
-from tlflow.base.tensorfile import Array
 from tlflow.compiler import Program, zeros
 from tlflow.data.text import Text
 from tlflow.data.tokenizers import Tokenizer
@@ -86,10 +86,10 @@ class Decoder:
 
     def __init__(self, model: TrainedModel, context: int) -> None:
         self.context = context
-        self._model, self._recipe = model, model.factory
+        self._model, self._factory = model, model.factory
         self._arrays = dict(model.arrays)
         self._arena = zeros(0, np.uint8)
-        self._many_tokens = self._recipe.compile(DecodingSpec(self._recipe.model, context, length=None))
+        self._many_tokens = self._factory.compile(DecodingSpec(self._factory.model, context, length=None))
         self.has_cache: bool = self._many_tokens.metadata["has_cache"]
 
     def logits(self, window: Sequence[int], known: int = 0) -> Array:
@@ -99,7 +99,7 @@ class Decoder:
             self._arrays |= self._new_cache(self._model.arrays)
         self._arrays[names.IDS] = ids = np.array([window[start:]], np.int64)
         program = self._one_token if self.has_cache and ids.size == 1 else self._many_tokens
-        sizes, threads = {names.START: start, names.LENGTH: ids.size}, threads_for(self._recipe.config, program)
+        sizes, threads = {names.START: start, names.LENGTH: ids.size}, threads_for(self._factory.config, program)
         if (needed := program.arena_bytes(sizes, threads)) > self._arena.size:
             self._arena = zeros(2 * needed, np.uint8)
         call = program.bind(self._arrays, threads, self._arena, sizes)
@@ -108,8 +108,8 @@ class Decoder:
 
     @cached_property
     def _one_token(self) -> Program:
-        return self._recipe.compile(DecodingSpec(self._recipe.model, self.context, length=1))
+        return self._factory.compile(DecodingSpec(self._factory.model, self.context, length=1))
 
     @cached_property
     def _new_cache(self) -> Program:
-        return self._recipe.compile(NewCacheSpec(self._recipe.model))
+        return self._factory.compile(NewCacheSpec(self._factory.model))

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import CheckFailed, TlflowError
-from tlflow.base.tensorfile import Array
 from tlflow.infer.arrays import converted
 from tlflow.infer.specs import MethodSpec
 from tlflow.infer.trained import TrainedModel

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import CheckFailed, Place, TlflowError
-from tlflow.base.tensorfile import Array
 from tlflow.compiler import Program
 from tlflow.data import Split, fetch
 from tlflow.infer.specs import PredictionSpec

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
-from tlflow.base.tensorfile import Array
 from tlflow.compiler import backend_for, claim_device
 from tlflow.data import Split, load_split
 from tlflow.model.metrics import Evaluation
-from tlflow.runs.folder import Run
+from tlflow.runs.folder import RunFolder
 from tlflow.training.evaluator import Evaluator
 from tlflow.training.factory import ProgramFactory
 from tlflow.training.ranks import Ranks
@@ -26,7 +26,7 @@ class TrainedModel:
     `arrays` fills the model's inputs in any program whose spec holds `factory.model`.
     """
 
-    def __init__(self, run: Run, checkpoint: str | None = None, raw: bool = False, device: str = "cpu") -> None:
+    def __init__(self, run: RunFolder, checkpoint: str | None = None, raw: bool = False, device: str = "cpu") -> None:
         self.run = run
         self._config = replace(run.config, device=claim_device(device))  # wherever it was trained
         self.checkpoint = run.checkpoints.choose(checkpoint)

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
-from tlflow.base.tensorfile import Array
 from tlflow.config import Places
 from tlflow.config.schema import TOP_K
 

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.base.observer import Observer
-from tlflow.base.tensorfile import Array, TensorFile
+from tlflow.base.tensorfile import TensorFile
 from tlflow.config import ModelConfig
 from tlflow.data import SettingError, fetch
 from tlflow.model.manifest import Manifest, matching

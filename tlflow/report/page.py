@@ -11,7 +11,7 @@ from tlflow.model.metrics import Evaluation
 from tlflow.report.charts import Curve, chart
 from tlflow.report.markup import Markup, tag
 from tlflow.runs.comparison import summarise
-from tlflow.runs.folder import Run
+from tlflow.runs.folder import RunFolder
 from tlflow.runs.log import Record, read_log
 
 _HEAD = Markup("""
@@ -44,7 +44,7 @@ tr > :first-child, .text td, .text th { text-align: left; }
 """)
 
 
-def report_page(run: Run, checkpoint: str | None, warn: Callable[[str], None]) -> str:
+def report_page(run: RunFolder, checkpoint: str | None, warn: Callable[[str], None]) -> str:
     log = read_log(run.log_path)
     summary = summarise(run, log)
     best = f", best at step {summary.best_step:,} by {run.config.checkpoint.monitor}" if summary.best_step else ""
@@ -79,7 +79,7 @@ def _charts(log: Sequence[Record], best_step: int | None) -> Iterator[Markup]:
         yield chart("learning rate", rates, None)
 
 
-def _evaluation(run: Run, checkpoint: str | None, warn: Callable[[str], None]) -> Iterator[Markup]:
+def _evaluation(run: RunFolder, checkpoint: str | None, warn: Callable[[str], None]) -> Iterator[Markup]:
     """On the validation split, so that a report does not use up the test split. The data may be out of reach."""
     yield tag("h2", "Evaluation")
     try:
@@ -115,7 +115,7 @@ def _confusion(result: Evaluation) -> Markup:
     return tag("div", tag("table", *rows), class_="scroll")
 
 
-def _model(run: Run) -> Iterator[Markup]:
+def _model(run: RunFolder) -> Iterator[Markup]:
     manifest = run.manifest
     yield tag("h2", "Model")
     counts = (

@@ -9,7 +9,7 @@ from typing import Any
 from tlflow.base.errors import TlflowError
 from tlflow.config import as_plain, flatten
 from tlflow.model.metrics import is_better
-from tlflow.runs.folder import Run
+from tlflow.runs.folder import RunFolder
 from tlflow.runs.log import Record, read_log
 
 
@@ -26,7 +26,7 @@ class RunSummary:
 def compare_runs(folder: Path) -> tuple[list[RunSummary], list[str]]:
     """Each run with only the settings in which the runs differ, and a line for each run that cannot be read."""
     runs, problems = [], []
-    for run in [Run(folder)] if Run(folder).exists else Run.all_under(folder):
+    for run in [RunFolder(folder)] if RunFolder(folder).exists else RunFolder.all_under(folder):
         try:
             runs.append(summarise(run, read_log(run.log_path)))
         except TlflowError as error:
@@ -36,7 +36,7 @@ def compare_runs(folder: Path) -> tuple[list[RunSummary], list[str]]:
     return [replace(run, settings={key: run.settings.get(key) for key in differing}) for run in runs], problems
 
 
-def summarise(run: Run, log: list[Record]) -> RunSummary:
+def summarise(run: RunFolder, log: list[Record]) -> RunSummary:
     status, monitor = run.status, run.config.checkpoint.monitor
     best: Record = {}
     for record in (each for each in log if each["step"] > run.record["compared_after"]):

@@ -33,7 +33,7 @@ _LOCK = ".lock"
 _RECORD_TYPES = {"name": str, "status": str, "steps": int, "updated": float, "data": dict, "compared_after": int}
 
 
-class Run:
+class RunFolder:
     """A run folder. It needs no file outside itself, except the data."""
 
     def __init__(self, folder: Path) -> None:
@@ -42,7 +42,7 @@ class Run:
         self.log_path = folder / LOG
 
     @classmethod
-    def open(cls, folder: Path | None = None) -> Run:
+    def open(cls, folder: Path | None = None) -> RunFolder:
         """The run in this folder. By default, the one under ./runs that was trained last."""
         if folder is None:
             if not (runs := cls.all_under(RUNS)):
@@ -56,7 +56,7 @@ class Run:
         return run
 
     @classmethod
-    def all_under(cls, folder: Path) -> list[Run]:
+    def all_under(cls, folder: Path) -> list[RunFolder]:
         """The runs up to two levels down, in the order in which they were last trained."""
         records = [*folder.glob(f"*/{RECORD}"), *folder.glob(f"*/*/{RECORD}")]
         return sorted((cls(record.parent) for record in records), key=lambda run: run._updated)
@@ -142,16 +142,16 @@ class RunWriter:
         self._lock: IO[bytes] | None = None
         self._record: dict[str, Any] = {}
         self._folder: Path | None = None
-        self.previous: Run | None = None
+        self.previous: RunFolder | None = None
 
-    def claim(self, resume: bool) -> Run | None:
+    def claim(self, resume: bool) -> RunFolder | None:
         """The run to resume, if there is one."""
         config = self._config
         folder = Path(config.output) if config.output else _latest_of(config.name) if resume else None
         if folder is None:
             return None
         self._folder = folder = _relative(folder)
-        if (run := Run(folder)).exists:
+        if (run := RunFolder(folder)).exists:
             self._lock_folder(folder)
             if not resume:
                 notes = ["go on with it by adding --resume, or choose another `output`"]
@@ -165,14 +165,14 @@ class RunWriter:
                     raise TlflowError(message, config.place("output"))
         return self.previous
 
-    def begin(self, manifest: Manifest, preprocessing: Preprocessing | None, facts: Mapping[str, Any]) -> Run:
+    def begin(self, manifest: Manifest, preprocessing: Preprocessing | None, facts: Mapping[str, Any]) -> RunFolder:
         """Write all that the run needs beside its checkpoints. A resumed run keeps its preprocessing."""
         with explained(f"cannot write the run folder {self._folder or RUNS}"):
             folder = self._folder = self._folder or _new_folder(self._config.name)
             folder.mkdir(parents=True, exist_ok=True)
             if self._lock is None:
                 self._lock_folder(folder)
-                if Run(folder).exists:
+                if RunFolder(folder).exists:
                     raise TlflowError(f"{folder} already holds a run", self._config.place("output"))
             for name in (SOURCES, CHECKPOINTS):
                 (folder / name).mkdir(exist_ok=True)
@@ -192,7 +192,7 @@ class RunWriter:
         name = self.previous.record["name"] if self.previous else self._config.name
         self._record = {"format": FORMAT, "name": name, **facts, "model": model, "written": written}
         self.set_status("running")
-        return Run(folder)
+        return RunFolder(folder)
 
     def set_status(self, status: str) -> None:
         assert self._folder is not None
@@ -252,7 +252,7 @@ def _new_folder(name: str) -> Path:
 
 def _latest_of(name: str) -> Path | None:
     """The record tells the second run of `gpt.yaml` from the first of `gpt-2.yaml`."""
-    runs = (Run(folder) for _, folder in sorted(_numbered(name).items(), reverse=True))
+    runs = (RunFolder(folder) for _, folder in sorted(_numbered(name).items(), reverse=True))
     return next((run.folder for run in runs if run.exists and run.record["name"] == name), None)
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tlflow.config import Config, as_plain, flatten
 from tlflow.data.config import FITTED_SETTINGS
-from tlflow.runs.folder import Run, copied_files
+from tlflow.runs.folder import RunFolder, copied_files
 
 # These decide neither the weights nor which checkpoint is the best. The length is judged by its steps.
 _FREE = (
@@ -45,7 +45,7 @@ class Change(NamedTuple):
         return _is_under(self.key, ("data", "loss", "train.seed", "checkpoint.monitor"))
 
 
-def changes(run: Run, config: Config, fingerprints: Mapping[str, str], steps: int) -> list[Change]:
+def changes(run: RunFolder, config: Config, fingerprints: Mapping[str, str], steps: int) -> list[Change]:
     """Each change that would make the resumed run differ from an unbroken one. Moving files is none."""
     found = [*_settings(run.trained_config, config), *_sources(run, Path(config.model.source))]
     for split, fingerprint in fingerprints.items():
@@ -78,7 +78,7 @@ def _shown(value: Any) -> str:
     return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 
-def _sources(run: Run, source: Path) -> Iterator[Change]:
+def _sources(run: RunFolder, source: Path) -> Iterator[Change]:
     for current, copy in copied_files(
         run.folder, [source, *map(source.with_name, run.manifest.sources[1:])], run.manifest
     ):

@@ -18,7 +18,7 @@ from tlflow.config import Config
 from tlflow.data import Dataset, Preprocessing
 from tlflow.model.manifest import Manifest
 from tlflow.runs.checkpoints import Checkpoint
-from tlflow.runs.folder import Run, RunWriter
+from tlflow.runs.folder import RunFolder, RunWriter
 from tlflow.runs.log import Log, Record, tensorboard_writer_class
 from tlflow.runs.progress import Progress
 from tlflow.runs.resume import changes
@@ -46,7 +46,7 @@ class CheckpointManager:
         self._config, self._observer = config, observer
         self._writer = RunWriter(config)
         self._damaged: list[Path] = []
-        self._run: Run | None = None
+        self._run: RunFolder | None = None
         self._log: Log | None = None
         self._compared_after = -1  # the evaluations up to this step were of other data, or by another measure
         self._waiting_best: _Snapshot | None = None
@@ -127,15 +127,15 @@ class CheckpointManager:
             self._write(self._waiting_best)
         self._write(_Snapshot(state.changing, state.frozen, progress))
 
-    def should_hold(self, state: State) -> bool:
+    def should_defer(self, state: State) -> bool:
         return not self._has_time_to_save and sum(x.nbytes for x in state.changing.values()) <= _MOST_WAITING_BYTES
 
-    def hold_best(self, state: State, progress: Progress) -> None:
+    def defer_best(self, state: State, progress: Progress) -> None:
         """Copy a new best, to write it later. After a kill, the resume finds the same one again."""
         copies = {name: x.copy() for name, x in state.changing.items()}
         self._waiting_best = _Snapshot(copies, state.frozen, deepcopy(progress))
 
-    def catch_up(self) -> None:
+    def write_deferred(self) -> None:
         if self._waiting_best and self._has_time_to_save:
             self._write(self._waiting_best)
 

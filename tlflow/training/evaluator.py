@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import CheckFailed, TlflowError
-from tlflow.base.tensorfile import Array
 from tlflow.compiler import Program
 from tlflow.config import Config
 from tlflow.config.schema import VALUE_METRICS

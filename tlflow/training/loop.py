@@ -92,7 +92,7 @@ class TrainingLoop:
                 self._save()
                 saved_at = time.monotonic()
             elif self.manager:
-                self._keep_best(self.manager)
+                self._save_best(self.manager)
             if not self.stop_signal:
                 self._report(first_step, now - began)
 
@@ -188,12 +188,12 @@ class TrainingLoop:
             self.manager.save(self.state, self.progress)
             self._is_saved = True
 
-    def _keep_best(self, manager: CheckpointManager) -> None:
+    def _save_best(self, manager: CheckpointManager) -> None:
         if self.progress.best_step != self.progress.step:
-            manager.catch_up()
-        elif manager.should_hold(self.state):
+            manager.write_deferred()
+        elif manager.should_defer(self.state):
             self.stepper.residency.fetch()
-            manager.hold_best(self.state, self.progress)
+            manager.defer_best(self.state, self.progress)
         else:
             self._save()
 

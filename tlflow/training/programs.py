@@ -41,12 +41,12 @@ class Programs(Generic[P]):
 
     @classmethod
     def make(
-        cls, factory: ProgramFactory, dataset: Dataset, timeline: Timeline, make: Callable[[Spec], P], ranks: Ranks
+        cls, factory: ProgramFactory, dataset: Dataset, timeline: Timeline, build: Callable[[Spec], P], ranks: Ranks
     ) -> Programs[P]:
         train, val, rows = dataset.train, dataset.val, ranks.largest_share(timeline.batch_size)
         in_phases = timeline.step_rows > timeline.batch_size or ranks.count > 1
         graph = factory.step(train, in_phases)
-        step = make(StepSpec(graph, rows))
+        step = build(StepSpec(graph, rows))
         learning, figures = tuple(step.metadata["learning"]), tuple(step.metadata["figures"])
         refuse_logged_metrics(figures, factory.config.metric_names, factory.config.places)
         if logits := step.metadata["logits"]:
@@ -56,9 +56,9 @@ class Programs(Generic[P]):
         return cls(
             graph,
             step,
-            make(StepSpec(graph, None)) if short_rows else None,
-            make(UpdateSpec(factory.model, factory.optimizer, learning, figures)) if in_phases else None,
-            make(factory.evaluation(val)) if val else None,
+            build(StepSpec(graph, None)) if short_rows else None,
+            build(UpdateSpec(factory.model, factory.optimizer, learning, figures)) if in_phases else None,
+            build(factory.evaluation(val)) if val else None,
             rows,
             short_rows,
             ranks.largest_share(min(factory.config.train.batch_size, val.rows)) if val else 0,

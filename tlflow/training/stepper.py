@@ -38,9 +38,8 @@ class Stepper:
         self._batch_rows = programs.batch_rows
         self._order = _Order(config, timeline)
         self._peaks = np.array(peak_rates(config))
-        table = np.array(
-            hyperparameters(config), (programs.update or programs.step).inputs[names.HYPERPARAMETERS].dtype
-        )
+        precision = (programs.update or programs.step).inputs[names.HYPERPARAMETERS].dtype
+        table = np.array(hyperparameters(config), precision)
         self._rates = zeros((names.MOST_STEPS_IN_A_CALL, len(self._peaks)), "float32")
         self._history = {name: zeros(self._rates.shape[:1], "float32") for name in programs.step.metadata["figures"]}
         counters = (names.FIRST_STEP, names.CURSOR, names.POSITION, names.FIRST_ROW)

@@ -31,7 +31,7 @@ from tlflow import graph as g
 from tlflow import load
 from tlflow.graph.oracle import interpret
 from tlflow.infer.trained import TrainedModel
-from tlflow.runs.folder import Run
+from tlflow.runs.folder import RunFolder
 
 pytestmark = needs_cc
 
@@ -169,7 +169,7 @@ def test_a_recurrent_model_takes_a_series_of_any_length(tmp_path):
     data = {"train": str(ROOT / "configs/sea_temperature.csv"), "time": "month", "target": "celsius", "context": 6}
     model = {"source": "gru.tl", "args": {"inputs": "$features", "hidden": 16, "outputs": "$outputs"}}
     run = train(tmp_path, model, data | {"horizon": 2}, loss="mse")
-    library, trained = Library(export(run, tmp_path / "lib")), TrainedModel(Run.open(run))
+    library, trained = Library(export(run, tmp_path / "lib")), TrainedModel(RunFolder.open(run))
     model, fitted = trained.factory.model.staged, trained.run.preprocessing
     for batch, length in [(1, 6), (5, 1), (2, 40)]:
         x = np.random.default_rng(0).uniform(1, 12, (batch, length, 3)).astype(np.float32)

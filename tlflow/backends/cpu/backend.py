@@ -10,7 +10,7 @@ from tlflow.backends.cpu.targets import find_cpu
 from tlflow.backends.descriptor import Descriptor
 from tlflow.backends.machine import zeros
 from tlflow.backends.protocol import Binding, Executable, Generator, Residency
-from tlflow.base.tensorfile import Array
+from tlflow.base.dtypes import Array
 
 
 class CpuBackend:

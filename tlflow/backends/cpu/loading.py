@@ -14,8 +14,8 @@ from tlflow.backends.cpu.threads import EntryPoint, enter
 from tlflow.backends.descriptor import Descriptor
 from tlflow.backends.machine import zeros
 from tlflow.backends.protocol import Binding
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import CheckFailed
-from tlflow.base.tensorfile import Array
 
 ENTRY = "tlflow_entry"
 

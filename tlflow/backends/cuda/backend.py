@@ -10,7 +10,7 @@ from tlflow.backends.cuda.loading.driver import NoGpu, gpus, open_device
 from tlflow.backends.cuda.loading.memory import CudaResidency, free_bytes
 from tlflow.backends.descriptor import Descriptor
 from tlflow.backends.protocol import Binding, Executable, Generator, Residency
-from tlflow.base.tensorfile import Array
+from tlflow.base.dtypes import Array
 
 
 class CudaBackend:

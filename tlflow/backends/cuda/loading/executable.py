@@ -14,8 +14,8 @@ from tlflow.backends.cuda.loading.memory import Allocation, arena_of, residents
 from tlflow.backends.cuda.targets import RECORD_BYTES
 from tlflow.backends.descriptor import Descriptor
 from tlflow.backends.protocol import Binding
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import CheckFailed
-from tlflow.base.tensorfile import Array
 
 
 class CudaExecutable:
