@@ -1,6 +1,6 @@
 """The `tlflow` command. Each file is one command, which parses, calls and shows.
 
-Every start imports all of them, so they import the rest of tlflow, NumPy and Rich inside their functions. This file
+`--help` imports all of them, so they import the rest of tlflow, NumPy and Rich inside their functions. This file
 imports next to nothing, since a Ctrl-C before `main` is a traceback.
 """
 
@@ -32,12 +32,12 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _run(arguments: list[str] | None) -> None:
     from tlflow.base.errors import TlflowError
-    from tlflow.cli.app import app
+    from tlflow.cli.app import app_for
     from tlflow.cli.text import printable, say
 
     try:
         try:
-            app(arguments, prog_name="tlflow")
+            app_for(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="tlflow")
         finally:
             sys.stdout.flush()
     except BrokenPipeError:  # the reader has had enough, as `head` does

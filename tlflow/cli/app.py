@@ -1,40 +1,37 @@
 """The commands under their names."""
 
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from tlflow.cli import (
-    check,
-    devices,
-    evaluate,
-    export,
-    generate,
-    init,
-    list_runs,
-    predict,
-    profile,
-    report,
-    run,
-    schema,
-    train,
-)
+# From each command to the name of its file, which is also that of its function.
+_COMMANDS = {
+    "init": "init",
+    "check": "check",
+    "train": "train",
+    "eval": "evaluate",
+    "predict": "predict",
+    "generate": "generate",
+    "run": "run",
+    "export": "export",
+    "list": "list_runs",
+    "report": "report",
+    "profile": "profile",
+    "devices": "devices",
+    "schema": "schema",
+}
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
-app.command("init")(init.init)
-app.command("check")(check.check)
-app.command("train")(train.train)
-app.command("eval")(evaluate.evaluate)
-app.command("predict")(predict.predict)
-app.command("generate")(generate.generate)
-app.command("run")(run.run)
-app.command("export")(export.export)
-app.command("list")(list_runs.list_runs)
-app.command("report")(report.report)
-app.command("profile")(profile.profile)
-app.command("devices")(devices.devices)
-app.command("schema")(schema.schema)
+def app_for(arguments: Sequence[str]) -> typer.Typer:
+    """Typer takes time over each command that it has, so where the arguments name one it gets no other."""
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+    app.callback()(_options)
+    for command in arguments[:1] if arguments and arguments[0] in _COMMANDS else _COMMANDS:
+        name = _COMMANDS[command]
+        app.command(command)(getattr(import_module(f"tlflow.cli.{name}"), name))
+    return app
 
 
 def _show_version(wanted: bool) -> None:
@@ -45,7 +42,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
