@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 from pathlib import Path
 
 import numpy as np
@@ -95,3 +96,20 @@ def test_arrays_need_no_targets(project):
     train(project, {"train": "a.npz"})
     np.save("new.npy", np.eye(3)[::-1])
     assert [row[0] for row in predict(project, "new.npy")] == ["prediction", "1", "0", "2"]
+
+
+def test_forecasts_stay_at_their_rows_in_every_format(project):
+    Path("a.csv").write_text("day,prediction,v\n2,a,5\n1,a,4\n3,a,7\n4,a,6\n")
+    model = {"source": str(SOURCE), "args": {"inputs": 2, "outputs": 1}}
+    data = {"train": "a.csv", "time": "day", "target": "v", "context": 2, "columns": {"prediction": "id"}}
+    project.configure(None, model=model, data=data, loss="mse", train={"steps": 1})
+    project.train()
+    cells = [row[-1] for row in predict(project, "a.csv")[1:]]
+    assert [bool(cell) for cell in cells] == [True, False, True, True]
+    project.ok("predict", "--data", "a.csv", "-o", "out.npy")
+    np.testing.assert_equal(np.load("out.npy")[:, 0], np.float32([cell or "nan" for cell in cells]))
+    assert "two columns would be called `prediction`" in project.refusal("predict", "--data=a.csv", "-o", "out.jsonl")
+    Path("new.csv").write_text("day,v\n2,5\n1,4\n")
+    project.ok("predict", "--data", "new.csv", "-o", "out.jsonl")
+    lines = [*map(json.loads, Path("out.jsonl").read_text().splitlines())]
+    assert lines == [{"day": "2", "prediction": pytest.approx(float(cells[0]))}, {"day": "1", "prediction": None}]

@@ -15,7 +15,8 @@ from pathlib import Path
 import numpy as np
 
 from tlflow.base.errors import TlflowError
-from tlflow.infer.predict import Heading, Predictions
+from tlflow.infer.columns import Heading
+from tlflow.infer.predict import Predictions
 
 _ROWS_IN_A_PIECE = 4096
 _BYTES_IN_A_PIECE = 1 << 22

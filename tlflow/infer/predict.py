@@ -1,11 +1,10 @@
-"""A trained model's answer for each row of a file, as named columns. `formats.py` writes them."""
+"""A trained model's answer for each row of a file, as a table or as arrays. `formats.py` writes them."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from tlflow.base.dtypes import Array
 from tlflow.base.errors import CheckFailed, Place, TlflowError
 from tlflow.compiler import Program
 from tlflow.data import Split, fetch
+from tlflow.infer.columns import Heading, OutputColumns
 from tlflow.infer.specs import PredictionSpec
 from tlflow.infer.trained import TrainedModel
 from tlflow.model import names
@@ -21,13 +21,6 @@ from tlflow.training.evaluator import data_arrays, in_data_terms
 from tlflow.training.programs import threads_for
 
 _ROWS_SPELT_AT_ONCE = 4096
-
-CellType = Literal["text", "integer", "float32", "float64"]
-
-
-class Heading(NamedTuple):
-    name: str
-    type: CellType
 
 
 class Predictions:
@@ -39,8 +32,7 @@ class Predictions:
         self._identities: Iterator[Sequence[str]] = itertools.repeat(())
         self._origins: Array | None = None
         self.warnings: list[str] = []
-        is_of_arrays = method != "forward" and Path(source).suffix.lower() in (".npy", ".npz")
-        self.count, self._outputs, batches = (is_of_arrays and self._of_declared_inputs()) or self._of_data()
+        self.count, self._outputs, batches = self._of_declared_inputs() or self._of_data()
         self._first = next(batches)
         self._batches = itertools.chain([self._first], batches)
 
@@ -65,6 +57,8 @@ class Predictions:
 
     def _of_declared_inputs(self) -> tuple[int, Sequence[ModelOutput], Iterator[dict[str, Array]]] | None:
         """A method that takes more than data, such as a decoder, gets the file's arrays as they are."""
+        if self._method == "forward" or Path(self._source).suffix.lower() not in (".npy", ".npz"):
+            return None
         from tlflow.data.array_files import open_arrays
         from tlflow.infer.method import CompiledMethod
 
@@ -102,13 +96,13 @@ class Predictions:
     def table(self) -> tuple[list[Heading], Iterator[list[str]]]:
         """The columns, and a row of cells for each row of the source, in its order."""
         headings = [Heading(name, "text") for name in next(self._identities)]
-        columns = self._columns()
+        columns = OutputColumns(self._method, self._outputs, self._preprocessing.classes, self._first)
         batches = self._batches if self._origins is None else self._sorted(np.argsort(self._origins))
-        answers: Iterator[list[str]] = (row for batch in batches for row in self._cells(batch, columns))
+        answers: Iterator[list[str]] = (row for batch in batches for row in columns.cells(batch))
         if self._origins is not None:
-            answers = _placed(answers, np.sort(self._origins), [""] * sum(map(len, columns.values())))
+            answers = _placed(answers, np.sort(self._origins), [""] * len(columns.headings))
         rows = ([*identity, *answer] for identity, answer in zip(self._identities, answers))
-        return [*headings, *itertools.chain(*columns.values())], rows
+        return [*headings, *columns.headings], rows
 
     def arrays(self) -> dict[str, Array]:
         """Each output whole. A lone one that scores classes gives their probabilities, or failing those its labels."""
@@ -132,45 +126,6 @@ class Predictions:
         for rows in np.array_split(order, len(order) // _ROWS_SPELT_AT_ONCE + 1):
             yield {key: array[rows] for key, array in arrays.items()}
 
-    def _columns(self) -> dict[str, list[Heading]]:
-        """The headings that each array of a batch fills: the predicted classes first, and then the outputs."""
-        columns: dict[str, list[Heading]] = {}
-        is_lone_forward = self._method == "forward" and len(self._outputs) == 1
-        for output in self._outputs:
-            is_answer = output.name == PREDICTION or (is_lone_forward and output.name == "output")
-            if output.meaning in ("classes", "binary", "labels"):
-                columns = self._class_columns(output.parts) | columns
-                if is_answer:
-                    continue
-            array, stem = self._first[output.name], PREDICTION if is_answer else output.name
-            columns[output.name] = _headings(stem, array, output.parts, _cell_type(array))
-        return columns
-
-    def _class_columns(self, parts: Sequence[str]) -> dict[str, list[Heading]]:
-        labels = self._first[names.LABEL]
-        columns = {
-            names.LABEL: _headings(PREDICTION, labels, parts, "text" if self._preprocessing.classes else "integer")
-        }
-        if (scores := self._first.get(names.PROBABILITY)) is not None:
-            if labels[0].size == 1:
-                parts = [self._class_name(label) for label in range(scores.shape[1])]
-            columns[names.PROBABILITY] = [Heading(f"p_{part}", "float32") for part in parts or range(scores.shape[1])]
-        return columns
-
-    def _cells(self, batch: Mapping[str, Array], columns: Mapping[str, list[Heading]]) -> Iterator[list[str]]:
-        blocks = []
-        for key, headings in columns.items():
-            block = batch[key].reshape(len(batch[key]), len(headings))
-            if key == names.LABEL:
-                blocks.append([[*map(self._class_name, row)] for row in block.tolist()])
-            else:  # NumPy gives the shortest digits that read back as the same number
-                blocks.append((block.view(np.uint8) if block.dtype == bool else block).astype(str).tolist())
-        return ([*itertools.chain(*row)] for row in zip(*blocks))
-
-    def _class_name(self, label: int) -> str:
-        classes = self._preprocessing.classes
-        return classes[label] if 0 <= label < len(classes) else str(label)
-
 
 def _placed(answers: Iterable[list[str]], origins: Array, blank: list[str]) -> Iterator[list[str]]:
     """Forecasts at their rows of the source, and empty cells at every other, without end."""
@@ -178,16 +133,3 @@ def _placed(answers: Iterable[list[str]], origins: Array, blank: list[str]) -> I
         yield from itertools.repeat(blank, gap)
         yield answer
     yield from itertools.repeat(blank)
-
-
-def _headings(stem: str, array: Array, parts: Sequence[str], type: CellType) -> list[Heading]:
-    width = array[0].size
-    if width == 1:
-        return [Heading(stem, type)]
-    return [Heading(f"{stem}_{part}", type) for part in (parts if len(parts) == width else range(width))]
-
-
-def _cell_type(array: Array) -> CellType:
-    if array.dtype.kind == "f":
-        return "float32" if array.itemsize == 4 else "float64"
-    return "text" if array.dtype.kind == "c" else "integer"

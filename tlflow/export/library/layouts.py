@@ -64,7 +64,7 @@ def _in_panels(op: g.Contract, operand: int, operands: Sequence[g.Node], target:
     tile_width = target.lanes * (target.registers // _ROWS_OF_REGISTERS)
     width = tile_width if g.bounds(rows)[0] > 1 else _ONE_ROW_WIDTH
     width = width if sizes[last] % width == 0 else sizes[last]
-    summed = [axis + (axis > last) for axis, letter in enumerate(own) if letter not in op.out]
+    summed = [axis + 1 if axis > last else axis for axis, letter in enumerate(own) if letter not in op.out]
     inner = [*summed[1:], *summed[:1], last + 1]  # a convolution reads its image channels last
     split = (*sizes[:last], sizes[last] // width, width, *sizes[last + 1 :])
     return Layout(split, (*(axis for axis in range(len(split)) if axis not in inner), *inner))
