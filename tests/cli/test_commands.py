@@ -258,7 +258,7 @@ def test_an_output_is_what_its_name_says(project):
     project.cls()
     project.train()
     assert project("export", "--format", "safetensors", "-o", "model.onnx").code == 2
-    assert project("predict", "--data", "val.csv", "-o", "scored.parquet").code == 2
+    assert project("predict", "--data", "val.csv", "-o", "scored.xlsx").code == 2
     for command, name in {"export": "model.safetensors", "report": "report.html", "predict": "predictions.csv"}.items():
         project.ok(command, "-o", f"{command}/", *(["--data", "val.csv"] * (command == "predict")))
         assert os.listdir(command) == [name]
