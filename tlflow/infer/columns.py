@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tlflow.base.tensorfile import Array
+from tlflow.base.dtypes import Array
 from tlflow.model import names
 from tlflow.model.signature import PREDICTION, ModelOutput
 
