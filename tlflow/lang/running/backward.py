@@ -7,17 +7,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from tlflow import graph as g
 from tlflow.lang.running.history import Excerpt, Link, Step, Structure, next_serial, steps_behind
 from tlflow.lang.running.memory import Value
 from tlflow.lang.running.operations import Operation
-from tlflow.lang.running.provisional import DROPPED, Provisional, ProvisionalStep
+from tlflow.lang.running.provisional import DROPPED, Provisional, ProvisionalHistories, ProvisionalStep
+from tlflow.lang.running.tape import Tape
 from tlflow.lang.values import LeafLink, Tensor
-
-if TYPE_CHECKING:
-    from tlflow.lang.running.runner import Runner
 
 # A longer history is differentiated in parts. Every number up to 10 divides this, so a loop's parts tend to be equal.
 LONGEST_PART = 2520
@@ -78,8 +76,21 @@ class _Checkpoint(NamedTuple):
         return [g.recompute(lambda: self.structure.nodes_on(operands)[self.output])]
 
 
+class Recorder(Protocol):
+    """The running program, which records the gradients' operations as it does any others."""
+
+    tape: Tape
+    provisional: ProvisionalHistories
+
+    def record(self, operation: Operation, operands: list[Value]) -> list[Value]: ...
+
+    def compute(self, function: Callable[..., Any], *arguments: Any) -> Any: ...
+
+    def deliver(self, link: LeafLink, gradient: Tensor) -> None: ...
+
+
 class Backward:
-    def __init__(self, runner: Runner, follows_gradients: bool) -> None:
+    def __init__(self, runner: Recorder, follows_gradients: bool) -> None:
         self._runner, self._provisional = runner, runner.provisional
         self._follows_gradients = follows_gradients
         self._pullback = functools.lru_cache(_MOST_PULLBACKS)(_pullback)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.definitions import StructValue
 from tlflow.lang.diagnostics import TooLarge
+from tlflow.lang.evaluation.dispatch import ProgramEvaluator
 from tlflow.lang.evaluation.tensors import within_limits
 from tlflow.lang.followed import FOLLOWED_NAMES, plain
 from tlflow.lang.running.provisional import DROPPED
@@ -20,9 +21,6 @@ from tlflow.lang.staging.stager import Stager
 from tlflow.lang.syntax import tree
 from tlflow.lang.translation.frames import place_of
 from tlflow.lang.values import NUMBER_NAMES, Scalar, Tensor
-
-if TYPE_CHECKING:
-    from tlflow.lang.running.runner import Runner
 
 Node = tree.Comprehension | tree.Aggregate
 
@@ -40,7 +38,7 @@ def _cannot_be_staged(*arguments: Any) -> None:
 
 
 class Comprehensions:
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: ProgramEvaluator) -> None:
         self._runner, self._stager = runner, Stager(runner.program)
         self._stager.is_strict_about_rank = False
         self._ways: dict[Node, int] = {}  # the first that has not failed

@@ -7,16 +7,14 @@ leave a call to the builtin itself, as it does a wrong one.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tlflow import graph as g
+from tlflow.lang.evaluation.evaluator import ValueEvaluator
 from tlflow.lang.running.memory import Storage, Value
 from tlflow.lang.running.operations import kind_of
 from tlflow.lang.values import Tensor
 from tlflow.ops import creation, indexing
-
-if TYPE_CHECKING:
-    from tlflow.lang.running.runner import Runner
 
 
 def _size(x: Any, axis: Any, position: Any) -> int | None:
@@ -29,12 +27,12 @@ def _offset(first: int, highest: int) -> Tensor | int:
     return Tensor(Value(kind_of((), g.DType.i64, highest), Storage(first))) if highest else 0
 
 
-def _part(runner: Runner, x: Tensor, axis: int, size: int, first: int, length: int, step: int = 1) -> Any:
+def _part(runner: ValueEvaluator, x: Tensor, axis: int, size: int, first: int, length: int, step: int = 1) -> Any:
     highest = size - 1 - (length - 1) * step if length else 0
     return runner.compute(g.narrow, x, int(axis), _offset(first, highest), int(length), int(step))
 
 
-def _narrow(runner: Runner, x: Tensor, axis: int, start: int, length: int) -> Any:
+def _narrow(runner: ValueEvaluator, x: Tensor, axis: int, start: int, length: int) -> Any:
     if (size := _size(x, axis, start)) is None:
         return None
     first = start + size if start < 0 else start
@@ -43,25 +41,25 @@ def _narrow(runner: Runner, x: Tensor, axis: int, start: int, length: int) -> An
     return _part(runner, x, axis, size, first, length)
 
 
-def _select(runner: Runner, x: Tensor, axis: int, index: int) -> Any:
+def _select(runner: ValueEvaluator, x: Tensor, axis: int, index: int) -> Any:
     if (size := _size(x, axis, index)) is None:
         return None
     at = _offset(index % size, size - 1) if -size <= index < size else index
     return runner.compute(indexing.select, x, int(axis), at)
 
 
-def _slice(runner: Runner, x: Tensor, axis: int, start: int, length: int) -> Any:
+def _slice(runner: ValueEvaluator, x: Tensor, axis: int, start: int, length: int) -> Any:
     if (size := _size(x, axis, start)) is None:
         return None
     first = slice(start, None).indices(size)[0]
     return _part(runner, x, axis, size, first, max(0, min(length, size - first)))
 
 
-def _slice_rows(runner: Runner, x: Tensor, start: int, length: int) -> Any:
+def _slice_rows(runner: ValueEvaluator, x: Tensor, start: int, length: int) -> Any:
     return _slice(runner, x, 0, start, length)
 
 
-def _slice_range(runner: Runner, x: Tensor, axis: int, start: int, end: int, step: int) -> Any:
+def _slice_range(runner: ValueEvaluator, x: Tensor, axis: int, start: int, end: int, step: int) -> Any:
     if (size := _size(x, axis, start)) is None or step < 1:
         return None
     positions = range(size)[start:end:step]
@@ -72,7 +70,7 @@ def _shifted_range(start: g.Node, span: int, step: int) -> g.Node:
     return creation.arange(0, span, step) + start
 
 
-def _arange(runner: Runner, start: Any, end: Any, step: Any) -> Any:
+def _arange(runner: ValueEvaluator, start: Any, end: Any, step: Any) -> Any:
     if type(start) is not int or not isinstance(end, int) or not isinstance(step, int):
         return None
     return runner.compute(_shifted_range, runner.operand(start), end - start, int(step))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic
@@ -15,17 +15,15 @@ from tlflow.lang.staging import symbolic
 from tlflow.lang.staging.aliases import Merge
 from tlflow.lang.staging.heap import Frozen, Heap, Route
 from tlflow.lang.staging.symbolic import is_size, node_of
+from tlflow.lang.staging.tensors import TensorStager
 from tlflow.lang.translation.frames import place_of
 from tlflow.lang.values import Scalar
-
-if TYPE_CHECKING:
-    from tlflow.lang.staging.stager import Stager
 
 Side = Callable[..., Any]
 _WHERE = "both sides of an `if` that is decided as the model runs"
 
 
-def heap_of(stager: Stager, *values: Any) -> Heap:
+def heap_of(stager: TensorStager, *values: Any) -> Heap:
     return Heap(*values, stager.logs, *stager.translator.boxes.values(), *stager.registry.values())
 
 
@@ -41,7 +39,9 @@ def only_where(holds: g.Node) -> Iterator[None]:
         stage.predicate = outer
 
 
-def branch(stager: Stager, test: Any, then: Side, otherwise: Side, assigned: Sequence[Any], read: Sequence[Any]) -> Any:
+def branch(
+    stager: TensorStager, test: Any, then: Side, otherwise: Side, assigned: Sequence[Any], read: Sequence[Any]
+) -> Any:
     condition = stager.condition(test)
     if isinstance(condition, bool):
         return (then if condition else otherwise)(*assigned)
@@ -59,7 +59,7 @@ def branch(stager: Stager, test: Any, then: Side, otherwise: Side, assigned: Seq
 
 
 @contextlib.contextmanager
-def _rehearsing(stager: Stager, condition: g.Condition) -> Iterator[None]:
+def _rehearsing(stager: TensorStager, condition: g.Condition) -> Iterator[None]:
     """One side of a branch on sizes, staged only to find what it changes."""
     outer, stager.is_rehearsal = stager.is_rehearsal, True
     try:
@@ -69,7 +69,7 @@ def _rehearsing(stager: Stager, condition: g.Condition) -> Iterator[None]:
         stager.is_rehearsal = outer
 
 
-def _either(stager: Stager, condition: Any, sides: tuple[Side, Side], assigned: Sequence[Any], heap: Heap) -> Any:
+def _either(stager: TensorStager, condition: Any, sides: tuple[Side, Side], assigned: Sequence[Any], heap: Heap) -> Any:
     start, merge = heap.freeze(None), Merge(stager.aliases, heap.cells)
     stale = stager.aliases.stale
     already_stale = len(stale)
@@ -112,7 +112,7 @@ def _either(stager: Stager, condition: Any, sides: tuple[Side, Side], assigned: 
     return result
 
 
-def _rule_out(stager: Stager, condition: Any, panic: Panic) -> None:
+def _rule_out(stager: TensorStager, condition: Any, panic: Panic) -> None:
     stage = stager.stage()
     stage.place = panic.place or place_of(panic)
     if isinstance(condition, Scalar):

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tlflow.base.errors import NotStatic
 from tlflow.lang.builtins.numbers import ON_NODES
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import NONE, Some
 from tlflow.lang.staging.symbolic import SIZE_METHODS, is_size, node_of
+from tlflow.lang.staging.tensors import TensorStager
 from tlflow.lang.types import TypeParameter
 from tlflow.lang.values import SYMBOLIC, Scalar, Tensor, by_path, has_rows
 
-if TYPE_CHECKING:
-    from tlflow.lang.staging.stager import Stager
 
-
-def call_on_unknowns(stager: Stager, builtin: Builtin, arguments: Sequence[Any]) -> Any:
+def call_on_unknowns(stager: TensorStager, builtin: Builtin, arguments: Sequence[Any]) -> Any:
     """The result, or `NotImplemented` where the builtin itself can be called."""
     name = builtin.name
     if name in ON_NODES and any(isinstance(value, SYMBOLIC) for value in arguments):
@@ -36,7 +34,7 @@ def call_on_unknowns(stager: Stager, builtin: Builtin, arguments: Sequence[Any])
     return NotImplemented
 
 
-def _scalar_method(stager: Stager, name: str, arguments: Sequence[Any]) -> Any:
+def _scalar_method(stager: TensorStager, name: str, arguments: Sequence[Any]) -> Any:
     stager.stage()
     on_sizes = SIZE_METHODS.get(name) if all(map(is_size, arguments)) else None
     if on_sizes and (result := on_sizes(*arguments)) is not None:
@@ -47,7 +45,7 @@ def _scalar_method(stager: Stager, name: str, arguments: Sequence[Any]) -> Any:
     return Scalar(ON_NODES[name](*nodes))
 
 
-def _vec_method(stager: Stager, name: str, items: Any, *rest: Any) -> Any:
+def _vec_method(stager: TensorStager, name: str, items: Any, *rest: Any) -> Any:
     """On a Vec of symbolic length, or on a tensor that stands for a Vec of numbers."""
     length = (items if type(items) is Tensor else stager.stack(items)).shape[0]
     if name in ("Vec.len", "len"):

@@ -9,19 +9,17 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from string import ascii_letters
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.evaluation.tensors import is_tracked, within_limits
 from tlflow.lang.staging.branches import heap_of, only_where
-from tlflow.lang.staging.symbolic import is_size, node_of
+from tlflow.lang.staging.symbolic import factors_of, is_size, node_of
+from tlflow.lang.staging.tensors import TensorStager
 from tlflow.lang.syntax import tree
 from tlflow.lang.values import Scalar, Span, Tensor, type_name
 from tlflow.ops.einsum import einsum
-
-if TYPE_CHECKING:
-    from tlflow.lang.staging.stager import Stager
 
 F32 = g.DType.f32
 
@@ -33,25 +31,8 @@ class Extent(NamedTuple):
     length: g.Dim
 
 
-def with_structure(node: g.Node, symbol: str, a: Any, b: Any) -> Scalar:
-    """An operator's result, with what is still known of it: that it is an index plus a size, or a product."""
-    if symbol == "+" and is_size(a):
-        a, b = b, a
-    if symbol in ("+", "-") and isinstance(a, Scalar) and a.index and is_size(b):
-        return Scalar(node, index=(a.index[0], a.index[1] + (b if symbol == "+" else -b)))
-    if symbol == "*" and node.dtype.is_float:
-        return Scalar(node, factors=(*_factors(a), *_factors(b)))
-    if symbol == "/" and node.dtype.is_float and node_of(b).rank == 0:
-        return Scalar(node, factors=(*_factors(a), 1 / g.cast(node_of(b), node.dtype)))
-    return Scalar(node)
-
-
-def _factors(value: Any) -> tuple[g.Node, ...]:
-    return getattr(value, "factors", ()) or (node_of(value),)
-
-
 def comprehension(
-    stager: Stager, node: tree.Comprehension | tree.Aggregate, title: str, sources: list[Any], captured: list[Any]
+    stager: TensorStager, node: tree.Comprehension | tree.Aggregate, title: str, sources: list[Any], captured: list[Any]
 ) -> Any:
     is_nested, since = bool(stager.index_lengths), g.next_serial()
     build = _aggregate if isinstance(node, tree.Aggregate) else _tensor
@@ -79,7 +60,7 @@ def _extent(source: Any) -> Extent:
 
 
 @contextlib.contextmanager
-def _indices(stager: Stager, extents: Sequence[Extent]) -> Iterator[list[Scalar]]:
+def _indices(stager: TensorStager, extents: Sequence[Extent]) -> Iterator[list[Scalar]]:
     """New indices, whose axes come in this order, before those of the comprehensions around."""
     outer = stager.index_lengths
     stager.index_lengths = [*outer, *(extent.length for extent in reversed(extents))]
@@ -97,7 +78,7 @@ def _indices(stager: Stager, extents: Sequence[Extent]) -> Iterator[list[Scalar]
         stager.index_lengths = outer
 
 
-def _evaluate(stager: Stager, node: Any, title: str, captured: list[Any], indices: list[Any]) -> tuple[Any, Any]:
+def _evaluate(stager: TensorStager, node: Any, title: str, captured: list[Any], indices: list[Any]) -> tuple[Any, Any]:
     """Where an element counts, or None for everywhere, and its value."""
     heap = heap_of(stager, captured)
     before = heap.freeze(None)
@@ -128,7 +109,9 @@ def _spread(x: g.Node, lengths: Sequence[g.Dim], rank: int) -> g.Node:
     return g.broadcast(x, (*lengths, *x.shape[len(lengths) :]))
 
 
-def _tensor(stager: Stager, node: tree.Comprehension, title: str, sources: list[Any], captured: list[Any]) -> g.Node:
+def _tensor(
+    stager: TensorStager, node: tree.Comprehension, title: str, sources: list[Any], captured: list[Any]
+) -> g.Node:
     stager.stage()
     outputs = [output.name for output in node.outputs]
     extents = {generator.name: _extent(source) for generator, source in zip(node.generators, sources)}
@@ -144,7 +127,7 @@ def _tensor(stager: Stager, node: tree.Comprehension, title: str, sources: list[
     def total(value: Any) -> g.Node:
         mask = None if holds is None else _padded(holds, rank)
         is_plain_sum = summed and (mask is None or all(size == 1 for size in mask.shape[:summed]))
-        if is_plain_sum and (product := _contraction(_factors(value), lengths[:summed], rank)) is not None:
+        if is_plain_sum and (product := _contraction(factors_of(value), lengths[:summed], rank)) is not None:
             product = product if mask is None else g.choose(g.reshape(mask, mask.shape[summed:]), product, 0)
             return _spread(g.cast(product, F32), lengths[summed:], rank - summed)
         terms = node_of(value)
@@ -176,7 +159,9 @@ def _contraction(factors: Sequence[g.Node], summed: Sequence[g.Dim], rank: int) 
     return g.reshape(einsum(f"{','.join(letters)}->{kept}", operands), whole[len(summed) :])
 
 
-def _aggregate(stager: Stager, node: tree.Aggregate, title: str, sources: list[Any], captured: list[Any]) -> g.Node:
+def _aggregate(
+    stager: TensorStager, node: tree.Aggregate, title: str, sources: list[Any], captured: list[Any]
+) -> g.Node:
     stager.stage()
     (source,) = sources
     if type(source) is Tensor:

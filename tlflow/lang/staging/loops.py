@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError
@@ -11,11 +11,9 @@ from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.staging.aliases import Merge, by_identity
 from tlflow.lang.staging.branches import as_node, heap_of, like
 from tlflow.lang.staging.heap import Frozen, Route
+from tlflow.lang.staging.tensors import TensorStager
 from tlflow.lang.values import Rows, Scalar, Span, Tensor, has_rows
 from tlflow.ops import indexing
-
-if TYPE_CHECKING:
-    from tlflow.lang.staging.stager import Stager
 
 Body = Callable[..., tuple[Any, ...]]
 
@@ -23,7 +21,7 @@ _MOST_UNROLLED = 16  # turns, where there is a choice: more would compile slowly
 _WHERE = "all turns of a loop of symbolic length"
 
 
-def loop(stager: Stager, source: Any, body: Body, assigned: tuple[Any, ...], read: Sequence[Any]) -> Any:
+def loop(stager: TensorStager, source: Any, body: Body, assigned: tuple[Any, ...], read: Sequence[Any]) -> Any:
     if type(source) is Tensor or has_rows(source):
         if type(source) is Tensor:
             stager.expect_vector(source)
@@ -50,7 +48,7 @@ def loop(stager: Stager, source: Any, body: Body, assigned: tuple[Any, ...], rea
     return _unrolled(stager, stager.iterate(source), body, assigned)
 
 
-def _unrolled(stager: Stager, items: Any, body: Body, assigned: tuple[Any, ...]) -> Any:
+def _unrolled(stager: TensorStager, items: Any, body: Body, assigned: tuple[Any, ...]) -> Any:
     """A loop that is heading far past the limit on nodes is refused long before it gets there."""
     first = g.next_serial()
     for turns, item in enumerate(items):
@@ -79,7 +77,9 @@ class _ChangesMore(Exception):
 class _Rolled:
     """Stages the body again and again, until the loop carries all that it changes, and knows what may be an alias."""
 
-    def __init__(self, stager: Stager, span: range | Span, body: Body, assigned: Any, read: Sequence[Any]) -> None:
+    def __init__(
+        self, stager: TensorStager, span: range | Span, body: Body, assigned: Any, read: Sequence[Any]
+    ) -> None:
         self.stager, self.span, self.body = stager, span, body
         self.count = g.largest(span.stop - span.start, 0)
         self.heap = heap_of(stager, assigned, read)

@@ -10,7 +10,7 @@ from tlflow.base.errors import NotStatic
 from tlflow.lang.definitions import StructValue
 from tlflow.lang.evaluation.dispatch import ProgramEvaluator
 from tlflow.lang.evaluation.evaluator import OPERATORS
-from tlflow.lang.staging import comprehensions, symbolic
+from tlflow.lang.staging import symbolic
 from tlflow.lang.staging.symbolic import is_size, node_of
 from tlflow.lang.types import FLOATS
 from tlflow.lang.values import SYMBOLIC, Scalar, Tensor, by_path, type_key
@@ -42,7 +42,7 @@ class SymbolicEvaluator(ProgramEvaluator):
             bits, count = 8 * dtype.bytes, node_of(b)
             g.check((count >= 0) & (count < bits), count, f"cannot shift a value of {bits} bits by {{value}}")
         node = OPERATORS[symbol](*(g.as_node(x, dtype) for x in nodes))
-        return comprehensions.with_structure(node, symbol, a, b)
+        return symbolic.with_structure(node, symbol, a, b)
 
     def unary(self, symbol: str, value: Any) -> Any:
         if not isinstance(value, SYMBOLIC):

@@ -1,118 +1,34 @@
-"""The evaluator that stages: each tensor is a node of the graph."""
+"""The evaluator that stages a model: its calls, control flow and subscripts, on top of `TensorStager`."""
 
 from __future__ import annotations
 
-import contextlib
-import copy
-import os
-import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-
-from tlflow import graph as g
-from tlflow.base.errors import NotStatic, TlflowError
-from tlflow.lang import display, inputs, limits
-from tlflow.lang.builtins.table import Builtin, Draw
-from tlflow.lang.definitions import CheckedProgram, FunctionDef
+from tlflow.base.errors import NotStatic
+from tlflow.lang import limits
+from tlflow.lang.builtins.table import Builtin
+from tlflow.lang.definitions import FunctionDef
 from tlflow.lang.diagnostics import TooLarge
-from tlflow.lang.evaluation.tensors import as_tensor, is_tracked, within_limits
 from tlflow.lang.staging import branches, comprehensions, loops, subscripts
-from tlflow.lang.staging.aliases import Aliases
 from tlflow.lang.staging.calls import call_on_unknowns
-from tlflow.lang.staging.heap import Logs
 from tlflow.lang.staging.layers import Layer
-from tlflow.lang.staging.operators import SymbolicEvaluator
-from tlflow.lang.staging.symbolic import node_of
-from tlflow.lang.translation.frames import current_place
+from tlflow.lang.staging.tensors import TensorStager
 from tlflow.lang.values import (
-    SCALAR_CLASSES,
     SYMBOLIC,
-    GradientLeaf,
-    Rows,
     Span,
     Tensor,
-    by_path,
     has_rows,
     tensors_by_path,
 )
-from tlflow.ops import reductions
 
-DERIVED = "derived"  # the history of a tensor that was computed from a tracked one
 _CHANGE_THEIR_RECEIVER = {
     *(f"Vec.{name}" for name in ("push", "pop", "set", "insert", "remove", "extend", "clear", "reverse", "sort")),
     *(f"HashMap.{name}" for name in ("insert", "remove", "clear")),
 }
 
 
-class Stager(SymbolicEvaluator):
-    is_strict_about_rank = True
-
-    def __init__(self, program: CheckedProgram) -> None:
-        super().__init__(program, staged=True)
-        self.most_iterations, self.most_nodes = limits.STAGED_ITERATIONS, limits.STAGED_NODES
-        self.files: dict[str, Path] = {}  # that the program has read, by the names that it gave
-        self.listed: weakref.WeakKeyDictionary[g.Node, g.Array] = weakref.WeakKeyDictionary()  # brackets' scalars
-        self.begin()
-
-    def begin(self, training: bool = True, step: Any = 0, batch_rows: g.BatchRows | None = None) -> None:
-        """Start on another graph."""
-        self._training, self.step, self._batch_rows = training, step, batch_rows
-        self.may_register = False  # parameters, which only `new` can add
-        self.can_roll = True  # a long loop; not in `new`, whose tensors must stay apart
-        self.logs = Logs()
-        self.printed: list[str] = []
-        self.paths: dict[int, str] = {}  # of the model's structs, by identity
-        self.frozen: set[str] = set()  # the paths of the structs whose buffers are frozen
-        self.layer = Layer("", "")
-        self.aliases = Aliases()
-        self.index_lengths: list[g.Dim] = []  # of the enclosing comprehensions, from the last axis to the first
-        self.stacks: dict[tuple[g.Node, ...], g.Node] = {}  # what some rows were cut from
-        self.can_unroll = False  # inside a loop of constant length that is being tried as a loop node
-        self.is_rehearsal = False  # only the types of what is being staged will be used
-        self.open_branches = 0  # whose conditions are not known
-        self._leaves: dict[g.Node, GradientLeaf] = {}  # each value that a leaf of this graph has had
-        self._first_serial = g.next_serial()
-        self._turns = self._depth = 0
-
-    def stage(self) -> g.Stage:
-        """The current stage, set to the current place."""
-        stage = g.current_stage()
-        stage.place = current_place() or stage.place
-        if g.next_serial() - self._first_serial > self.most_nodes:
-            raise self.too_many_nodes()
-        return stage
-
-    def too_many_nodes(self, *notes: str) -> TooLarge:
-        notes += ("a loop of constant length is unrolled unless it only changes tensors of fixed shapes",)
-        return TooLarge(f"the graph of a method may have at most {self.most_nodes:,} nodes", notes=[*notes])
-
-    def count_iteration(self) -> None:
-        self._turns += 1
-        if self._turns > self.most_iterations:
-            raise TooLarge(f"a method may stage at most {self.most_iterations:,} calls and turns of loops")
-
-    @contextlib.contextmanager
-    def tentatively(self, keep: bool = True) -> Iterator[None]:
-        """Forget what was checked, learnt and printed inside, if it fails or is not to be kept."""
-        stage = g.current_stage()
-        records: list[list[Any]] = [stage.checks, stage.requirements, self.printed, self.layer.children]
-        records.append(self.aliases.stale)
-        lengths, draws = [*map(len, records)], stage.draws
-        facts = {name: copy.copy(part) for name, part in vars(stage.facts).items()}
-        kept = False
-        try:
-            yield
-            kept = keep
-        finally:
-            if not kept:
-                for record, length in zip(records, lengths):
-                    del record[length:]
-                vars(stage.facts).update(facts)
-                stage.draws = draws
-
+class Stager(TensorStager):
     # Calls
 
     def enter(self, function: FunctionDef, code: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -146,6 +62,8 @@ class Stager(SymbolicEvaluator):
     branch = branch_to_end = branches.branch
     loop = loops.loop
     comprehension = comprehensions.comprehension
+    element = subscripts.element
+    set_element = subscripts.set_element
 
     def iterate(self, source: Any) -> Iterable[Any]:
         if isinstance(source, Span) or has_rows(source):
@@ -181,196 +99,3 @@ class Stager(SymbolicEvaluator):
     def extent(self, name: str, owners: list[Any], axes: list[int]) -> range | Span:
         self.stage()
         return super().extent(name, owners, axes)
-
-    # Tensors
-
-    def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        stage = self.stage()
-        tracked: set[g.Node] = set()
-        since = g.next_serial()
-
-        def unwrapped(argument: Any) -> Any:
-            if type(argument) is not Tensor:
-                return [*map(unwrapped, argument)] if type(argument) is list else argument
-            self.aliases.require_current(argument)
-            if argument.history:
-                tracked.add(argument.value)
-            return argument.value
-
-        def wrapped(node: g.Node) -> Tensor:
-            within_limits(node.shape)
-            return Tensor(node, DERIVED if is_tracked(node, tracked, since) else None)
-
-        nodes, predicate = [*map(unwrapped, arguments)], stage.predicate
-        stage.predicate = predicate if predicate is None else g.reduce(g.MAX, predicate)
-        try:
-            result = function(*nodes)
-        finally:
-            stage.predicate = predicate
-        return wrapped(result) if isinstance(result, g.Node) else tuple(map(wrapped, result))
-
-    def draw(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        if self.index_lengths:
-            raise NotStatic("a comprehension cannot draw random numbers; draw a tensor first, and subscript it")
-        rows = self._batch_rows
-        key = g.draw_key(rows)
-
-        def drawn(*nodes: Any) -> Any:
-            # A builtin that draws for a tensor takes that first.
-            like = nodes[0] if isinstance(nodes[0], g.Node) else None
-            return function(*nodes, draw=Draw(key, rows._replace(like=like) if rows else None))
-
-        return self.compute(drawn, *arguments)
-
-    def operand(self, value: Any) -> Any:
-        if type(value) in (Tensor, g.Size, float):
-            return value
-        node = node_of(value)
-        if node.rank:
-            raise NotStatic("an operation on whole tensors cannot depend on the index of a comprehension", value)
-        return Tensor(node) if isinstance(value, SYMBOLIC) else np.asarray(value).item()
-
-    def from_array(self, values: g.Array, dtype: g.DType) -> Tensor:
-        self.stage()
-        if dtype.is_complex:
-            return Tensor(g.from_parts(g.literal(values.real, dtype.real), g.literal(values.imag, dtype.real)))
-        node = g.literal(values, dtype)
-        self.listed[node] = dtype.convert(values)
-        return Tensor(node)
-
-    def from_scalars(self, values: list[Any], shape: tuple[int, ...], dtype: g.DType) -> Tensor:
-        if not any(isinstance(value, SYMBOLIC) for value in values):
-            return super().from_scalars(values, shape, dtype)
-
-        def joined(*parts: g.Operand) -> g.Node:
-            return g.reshape(g.concat([g.reshape(g.as_node(part, dtype), [1]) for part in parts]), shape)
-
-        tensor: Tensor = self.compute(joined, *map(self.operand, values))
-        if dtype is g.DType.i64:
-            self.listed[tensor.value] = np.array([self.cast(value, "i64") for value in values], object).reshape(shape)
-        return tensor
-
-    def elements(self, tensor: Tensor) -> g.Array:
-        self.aliases.require_current(tensor)
-        if tensor.value not in self.listed:
-            raise NotStatic("this needs a list that is written out, such as [B, 10], and not a computed tensor")
-        return self.listed[tensor.value]
-
-    element = subscripts.element
-    set_element = subscripts.set_element
-
-    def known_element(self, tensor: Tensor, at: tuple[int, ...]) -> Any:
-        value = self.listed[tensor.value][at]
-        return value if isinstance(value, SYMBOLIC) else SCALAR_CLASSES.get(tensor.dtype.name, np.float32)(value)
-
-    def item(self, tensor: Tensor) -> Any:
-        self.stage()
-        message = f"expected a tensor of one element, found {g.format_shape(tensor.shape)}"
-        g.unify(tensor.value.count, 1, message, [tensor.value])
-        return self.element(self.detach(tensor), [0] * len(tensor.shape))
-
-    def size(self, size: g.Dim) -> g.Dim:
-        return g.current_stage().facts.simplify(size)
-
-    def stack(self, tensors: list[Any]) -> Any:
-        self.aliases.require_current(*tensors)
-        if not has_rows(tensors):
-            whole = self.stacks.get(tuple(as_tensor(tensor).value for tensor in tensors))
-            return super().stack(tensors) if whole is None else Tensor(whole, DERIVED)
-        if any(isinstance(part, Rows) and part.stacked is None for part in tensors):
-            raise NotStatic("a loop of symbolic length cannot read a Vec that it pushes to; keep the value in a `let`")
-        runs = [Tensor(part.stacked, DERIVED) if isinstance(part, Rows) else self.stack([part]) for part in tensors]
-        return self.compute(g.concat, runs)
-
-    # Gradients
-
-    def detach(self, tensor: Tensor) -> Tensor:
-        self.aliases.require_current(tensor)
-        if tensor.value in self.listed and not tensor.history:
-            return Tensor(tensor.value)
-        return Tensor(self.compute(g.stop_gradient, tensor).value)
-
-    def track(self, tensor: Tensor) -> Tensor:
-        self._start_at(super().track(tensor))
-        return tensor
-
-    def _start_at(self, tensor: Tensor) -> None:
-        tensor.value = g.Reshape(tensor.shape)(tensor.value)  # a node of its own
-        self._leaves[tensor.value] = tensor.history
-
-    def overwrite(self, tensor: Tensor, new: Tensor) -> None:
-        is_own_leaf = tensor.value in self._leaves and isinstance(tensor.history, GradientLeaf)
-        self.aliases.require_current(tensor)
-        super().overwrite(tensor, new)
-        self.aliases.note_update(tensor)
-        if is_own_leaf:
-            self._start_at(tensor)
-
-    def _outside_this_method(self, what: str) -> NotStatic:
-        error = NotStatic(f"in a model, `{what}` is only for leaves that the method made, outside loops and branches")
-        error.notes.append("`tlflow train` finds the parameters' gradients itself")
-        return error
-
-    def backward(self, tensor: Tensor) -> None:
-        stage = self.stage()
-        if not self._leaves or stage.counters or self.open_branches:
-            raise self._outside_this_method("backward")
-        found = g.gradients([self.copy(tensor).value], [g.constant(1.0)], [*self._leaves])
-        for leaf, gradient in zip([*self._leaves.values()], found):
-            if gradient is not None:
-                self.add_gradient(leaf, Tensor(gradient))
-
-    def gradient(self, tensor: Tensor) -> Tensor:
-        if not isinstance(tensor.history, GradientLeaf) or tensor.value not in self._leaves:
-            raise self._outside_this_method("grad")
-        return super().gradient(tensor)
-
-    def checkpoint(self, function: Callable[[], Tensor]) -> Tensor:
-        self.stage()
-        return Tensor(g.recompute(lambda: self.copy(function()).value), DERIVED)
-
-    def register(self, name: str, tensor: Tensor) -> None:
-        if not self.may_register:
-            raise NotStatic(f"a model's parameters are made in `new`, and `{name}` is not among them")
-        super().register(name, tensor)
-
-    def is_training(self) -> bool:
-        return self._training and self.layer.path not in self.frozen
-
-    def count_step(self) -> None:
-        self.outside_world("Param::update_all")
-
-    # The world outside
-
-    def show(self, value: Any) -> str:
-        """What is not known shows as its type or its formula, unless another way of staging would know it."""
-        unknown = [part for _, part in by_path(value) if isinstance(part, (Tensor, *SYMBOLIC))]
-        if unknown and (self.index_lengths or self.can_unroll):
-            raise NotStatic("compiled code has no text", *unknown)
-        return super().show(value)
-
-    def show_tensor(self, tensor: Tensor) -> str:
-        values = self.listed.get(tensor.value)
-        return repr(tensor) if values is None or values.dtype == object else display.show_array(values)
-
-    def write(self, text: str) -> None:
-        self.printed.append(text)
-
-    def log(self, name: str, value: Any) -> None:
-        if name in self.logs:
-            raise TlflowError(f"`{name}` is logged twice in one step")
-        self.logs[name] = self.compute(lambda x: g.stop_gradient(reductions.mean(g.as_node(x))), self.operand(value))
-
-    def choose_device(self, name: str) -> None:
-        """The config chooses a model's device."""
-
-    def outside_world(self, builtin: str, waits: bool = False) -> Sequence[str]:
-        raise NotStatic(f"`{builtin}` works only under `tlflow run`")
-
-    def input_file(self, path: str) -> Path:
-        source, dependencies = self.program.root.path, self.program.dependencies
-        dependencies.add(inputs.copy_of(path, source))
-        dependencies.add(found := inputs.locate(path, source))
-        if not os.path.isfile(found):
-            raise NotStatic(f"cannot read {path}: there is no such file")
-        return self.files.setdefault(path, found)

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.staging.symbolic import is_size, node_of
+from tlflow.lang.staging.tensors import TensorStager
 from tlflow.lang.types import NUMBERS
 from tlflow.lang.values import Rows, Scalar, Tensor, type_key
 from tlflow.ops import indexing
 
-if TYPE_CHECKING:
-    from tlflow.lang.staging.stager import Stager
 
-
-def element(stager: Stager, tensor: Tensor, subscripts: Sequence[Any]) -> Any:
+def element(stager: TensorStager, tensor: Tensor, subscripts: Sequence[Any]) -> Any:
     stager.stage()
     stager.aliases.require_current(tensor)
     x: g.Node = tensor.value
@@ -31,7 +29,7 @@ def element(stager: Stager, tensor: Tensor, subscripts: Sequence[Any]) -> Any:
     return Scalar(g.cast(found, g.DType.f32) if x.dtype.is_half else found)
 
 
-def _as_view(stager: Stager, x: g.Node, at: Sequence[Any]) -> g.Node | None:
+def _as_view(stager: TensorStager, x: g.Node, at: Sequence[Any]) -> g.Node | None:
     """The elements as a slice, where each subscript is a size, or an index of its own plus a size."""
     stage = g.current_stage()
     if not all(is_size(k) or k.index for k in at):
@@ -61,7 +59,7 @@ def _flat_position(shape: g.Shape, at: Sequence[Any]) -> g.Node:
     return position
 
 
-def set_element(stager: Stager, tensor: Tensor, subscripts: Sequence[Any], value: Any) -> None:
+def set_element(stager: TensorStager, tensor: Tensor, subscripts: Sequence[Any], value: Any) -> None:
     stager.element(tensor, subscripts)  # refuses early what is known to be outside
 
     def written(x: g.Node, new: g.Operand, *at: g.Operand) -> g.Node:
@@ -72,7 +70,7 @@ def set_element(stager: Stager, tensor: Tensor, subscripts: Sequence[Any], value
     stager.overwrite(tensor, stager.compute(written, tensor, stager.operand(value), *at))
 
 
-def element_of_vec(stager: Stager, items: list[Any], at: Any) -> Any:
+def element_of_vec(stager: TensorStager, items: list[Any], at: Any) -> Any:
     """For a subscript or a length that is not known, the Vec becomes a tensor."""
     if items and all(type_key(item) in (*NUMBERS, "bool") for item in items):
         if stager.can_unroll and is_size(at):

@@ -108,3 +108,20 @@ SIZE_METHODS: dict[str, Callable[..., Any]] = {
     "Int.div_euclid": lambda a, b: a // b if g.is_nonnegative(b - 1) else None,
     "Int.rem_euclid": lambda a, b: a % b if g.is_nonnegative(b - 1) else None,
 }
+
+
+def with_structure(node: g.Node, symbol: str, a: Any, b: Any) -> Scalar:
+    """An operator's result, with what is still known of it: that it is an index plus a size, or a product."""
+    if symbol == "+" and is_size(a):
+        a, b = b, a
+    if symbol in ("+", "-") and isinstance(a, Scalar) and a.index and is_size(b):
+        return Scalar(node, index=(a.index[0], a.index[1] + (b if symbol == "+" else -b)))
+    if symbol == "*" and node.dtype.is_float:
+        return Scalar(node, factors=(*factors_of(a), *factors_of(b)))
+    if symbol == "/" and node.dtype.is_float and node_of(b).rank == 0:
+        return Scalar(node, factors=(*factors_of(a), 1 / g.cast(node_of(b), node.dtype)))
+    return Scalar(node)
+
+
+def factors_of(value: Any) -> tuple[g.Node, ...]:
+    return getattr(value, "factors", ()) or (node_of(value),)
