@@ -142,7 +142,7 @@ def test_an_update_in_place_spares_every_value_that_is_still_held(capsys):
 
 
 def test_a_checkpoint_keeps_no_intermediate_tensors():
-    from tlflow.lang.running.memory import Value
+    from tlflow.lang.running.memory import TapeValue
 
     def values_held(call):
         source = f"""fn deep(x: Tensor) -> Tensor {{ for i in 0..10 {{ x = x.tanh(); }} x }}
@@ -150,7 +150,7 @@ def test_a_checkpoint_keeps_no_intermediate_tensors():
             fn keep() -> Tensor {{ y }}"""
         gc.collect()
         runner = run(source)
-        return runner and sum(type(x) is Value and x.shape == (37,) for x in gc.get_objects())
+        return runner and sum(type(x) is TapeValue and x.shape == (37,) for x in gc.get_objects())
 
     assert (values_held("deep("), values_held("Param::checkpoint(deep, ")) == (11, 2)
 

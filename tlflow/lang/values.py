@@ -39,14 +39,14 @@ class GradientLeaf:
     def __init__(self) -> None:
         self.gradient: Tensor | None = None
         self.link = LeafLink(self)
-        self.link.doubt = None
+        self.link.warning = None
 
 
 class LeafLink(weakref.ref[GradientLeaf]):
     """How other histories name a leaf. Only its handle keeps the leaf, and with it the gradient."""
 
-    __slots__ = ("doubt",)
-    doubt: TlflowError | None  # a warning, for when a gradient arrives
+    __slots__ = ("warning",)
+    warning: TlflowError | None  # given when a gradient arrives
     __hash__, __eq__ = object.__hash__, object.__eq__  # as they were, once the leaf is gone
 
 

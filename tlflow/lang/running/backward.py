@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from tlflow import graph as g
 from tlflow.lang.running.history import Excerpt, Link, Step, Structure, next_serial, steps_behind
-from tlflow.lang.running.memory import Value
+from tlflow.lang.running.memory import TapeValue
 from tlflow.lang.running.operations import Operation
 from tlflow.lang.running.provisional import DROPPED, Provisional, ProvisionalHistories, ProvisionalStep
 from tlflow.lang.running.tape import Tape
@@ -82,7 +82,7 @@ class Recorder(Protocol):
     tape: Tape
     provisional: ProvisionalHistories
 
-    def record(self, operation: Operation, operands: list[Value]) -> list[Value]: ...
+    def record(self, operation: Operation, operands: list[TapeValue]) -> list[TapeValue]: ...
 
     def compute(self, function: Callable[..., Any], *arguments: Any) -> Any: ...
 
@@ -101,7 +101,7 @@ class Backward:
             return False
         steps = steps_behind([last.step], self._provisional.is_kept)
         whole = Excerpt(steps)
-        sums: dict[Any, Value] = {}
+        sums: dict[Any, TapeValue] = {}
         # A provisional step keeps no values from which a part could start.
         if len(steps) <= LONGEST_PART or any(type(step) is ProvisionalStep for step in steps):
             self._through(whole, last, sums)
@@ -116,7 +116,7 @@ class Backward:
                 self._runner.deliver(leaf, Tensor(gradient))
         return not any(map(self._provisional.is_dropped, whole.sources))
 
-    def _through(self, part: Excerpt, last: Link, sums: dict[Any, Value]) -> None:
+    def _through(self, part: Excerpt, last: Link, sums: dict[Any, TapeValue]) -> None:
         """Replace the gradients of the part's results by those of its inputs. A leaf's is under its value and link."""
         runner = self._runner
         links = [key for key in sums if isinstance(key, Link) and key.step in part.first_slots]
@@ -130,7 +130,7 @@ class Backward:
             key = source if isinstance(source, Link) else (part.inputs[at], source)
             sums[key] = runner.compute(g.add, Tensor(sums[key]), Tensor(gradient)).value if key in sums else gradient
 
-    def _deliver_with_history(self, whole: Excerpt, last: Link, sums: dict[Any, Value]) -> None:
+    def _deliver_with_history(self, whole: Excerpt, last: Link, sums: dict[Any, TapeValue]) -> None:
         """Give the leaves their gradients, each with this `backward` as its history."""
         reached = {at: sums[key] for at, key in enumerate(zip(whole.inputs, whole.sources)) if key in sums}
         earlier = [step.builder.order for step in whole.first_slots if type(step.builder) is _Gradient]

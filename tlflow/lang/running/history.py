@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from tlflow import graph as g
-from tlflow.lang.running.memory import Value, value_of
+from tlflow.lang.running.memory import TapeValue, value_of
 from tlflow.lang.running.operations import Kind
 
 next_serial = itertools.count().__next__
 
 
-class Builder(Protocol):
+class GraphBuilder(Protocol):
     """What a step did. Those that are equal build equal graphs."""
 
     @property
@@ -26,13 +26,13 @@ class Builder(Protocol):
 class Step:
     """One operation in a history.
 
-    An operand is a `Value`, a plain number, or None if it is not kept and its source must give it. A source is a
+    An operand is a `TapeValue`, a plain number, or None if it is not kept and its source must give it. A source is a
     `Link`, a leaf's link, or None for a constant.
     """
 
     __slots__ = ("builder", "operands", "serial", "sources")
 
-    def __init__(self, builder: Builder, operands: list[Any], sources: list[Any]) -> None:
+    def __init__(self, builder: GraphBuilder, operands: list[Any], sources: list[Any]) -> None:
         self.builder, self.operands, self.sources = builder, operands, sources
         self.serial = next_serial()
 
@@ -59,7 +59,7 @@ def steps_behind(last: Iterable[Step], follows: Callable[[Link], bool]) -> list[
 
 
 class Structure(NamedTuple):
-    """Some steps without their values. It is equal for the turns of a loop that do the same, and so is a key."""
+    """Some steps without their values. It is equal for iterations that do the same, and so is a key."""
 
     entries: tuple[tuple[Any, ...], ...]  # a builder, then its operands' slots: results from 0 up, inputs from -1 down
     kinds: tuple[Kind, ...]  # of the inputs
@@ -77,8 +77,8 @@ class Excerpt:
 
     def __init__(self, steps: Sequence[Step]) -> None:
         first_slots: dict[Step, int] = {}
-        kept: dict[int, Value] = {}  # the results that later steps have kept, by slot
-        inputs: dict[tuple[Value, Any], int] = {}
+        kept: dict[int, TapeValue] = {}  # the results that later steps have kept, by slot
+        inputs: dict[tuple[TapeValue, Any], int] = {}
         entries, count = [], 0
         for step in steps:
             entry: list[Any] = [step.builder]
@@ -88,7 +88,7 @@ class Excerpt:
                     if operand is not None:
                         kept[slot] = operand
                 else:
-                    value = operand if type(operand) is Value else value_of(operand)
+                    value = operand if type(operand) is TapeValue else value_of(operand)
                     slot = inputs.setdefault((value, source), ~len(inputs))
                 entry.append(slot)
             entries.append(tuple(entry))

@@ -16,7 +16,7 @@ _LEAST_POOLED = 1 << 15  # bytes; the allocator is quick enough for less
 _MOST_KEPT = 1 << 28
 
 
-class Value:
+class TapeValue:
     """The elements of a tensor, or the promise of them. An offset's `array` is its number."""
 
     __slots__ = ("__weakref__", "dtype", "kind", "shape", "slot", "storage", "tape")
@@ -30,9 +30,9 @@ class Value:
 _SCALAR_KINDS = {cls: kind_of((), g.DType[name]) for cls, name in (NUMBER_NAMES | {float: "f64"}).items()}
 
 
-def value_of(number: Any) -> Value:
+def value_of(number: Any) -> TapeValue:
     kind = _SCALAR_KINDS[type(number)]
-    return Value(kind, Storage(np.array(number, kind.dtype.storage)))
+    return TapeValue(kind, Storage(np.array(number, kind.dtype.storage)))
 
 
 class Storage:

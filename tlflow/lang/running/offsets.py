@@ -1,4 +1,4 @@
-"""The builtins that take a position, which a loop is likely to change at every turn.
+"""The builtins that take a position, which a loop is likely to change at every iteration.
 
 Unless it is a literal, the position becomes an argument of the compiled code. Each function here returns None to
 leave a call to the builtin itself, as it does a wrong one.
@@ -11,7 +11,7 @@ from typing import Any
 
 from tlflow import graph as g
 from tlflow.lang.evaluation.evaluator import ValueEvaluator
-from tlflow.lang.running.memory import Storage, Value
+from tlflow.lang.running.memory import Storage, TapeValue
 from tlflow.lang.running.operations import kind_of
 from tlflow.lang.values import Tensor
 from tlflow.ops import creation, indexing
@@ -24,7 +24,7 @@ def _size(x: Any, axis: Any, position: Any) -> int | None:
 
 
 def _offset(first: int, highest: int) -> Tensor | int:
-    return Tensor(Value(kind_of((), g.DType.i64, highest), Storage(first))) if highest else 0
+    return Tensor(TapeValue(kind_of((), g.DType.i64, highest), Storage(first))) if highest else 0
 
 
 def _part(runner: ValueEvaluator, x: Tensor, axis: int, size: int, first: int, length: int, step: int = 1) -> Any:

@@ -14,8 +14,8 @@ from __future__ import annotations
 from typing import Any
 from weakref import ref
 
-from tlflow.lang.running.history import Builder, Link, Step, next_serial, steps_behind
-from tlflow.lang.running.memory import Value
+from tlflow.lang.running.history import GraphBuilder, Link, Step, next_serial, steps_behind
+from tlflow.lang.running.memory import TapeValue
 from tlflow.lang.values import LeafLink
 
 LONGEST_CHAIN = 20_000  # of steps, one upon another
@@ -59,7 +59,7 @@ class ProvisionalHistories:
     def is_kept(self, link: Link) -> bool:
         return type(link) is not Provisional or link.step.oldest >= self._horizon
 
-    def origin(self, builder: Builder, operands: list[Any], sources: list[Any]) -> ProvisionalStep:
+    def origin(self, builder: GraphBuilder, operands: list[Any], sources: list[Any]) -> ProvisionalStep:
         """A step from tracked tensors to provisional ones."""
         step = ProvisionalStep(builder, operands, sources, oldest=self._count, depth=0)
         self._count += 1
@@ -68,7 +68,7 @@ class ProvisionalHistories:
             self._sweep()
         return step
 
-    def derived(self, builder: Builder, operands: list[Any], sources: list[Any]) -> ProvisionalStep:
+    def derived(self, builder: GraphBuilder, operands: list[Any], sources: list[Any]) -> ProvisionalStep:
         """A step whose sources are all provisional or None. It keeps no operand that it can compute again."""
         oldest, depth = self._count, 0
         for at, source in enumerate(sources):
@@ -118,5 +118,5 @@ class ProvisionalHistories:
         return sum(value.kind.bytes for value in own) + _STEP_BYTES * len(old - new) <= MOST_BYTES
 
 
-def _values(steps: set[Step]) -> set[Value]:
-    return {operand for step in steps for operand in step.operands if type(operand) is Value}
+def _values(steps: set[Step]) -> set[TapeValue]:
+    return {operand for step in steps for operand in step.operands if type(operand) is TapeValue}

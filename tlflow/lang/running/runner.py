@@ -21,12 +21,12 @@ from tlflow.lang.evaluation.dispatch import ProgramEvaluator
 from tlflow.lang.evaluation.evaluator import OPERATORS
 from tlflow.lang.evaluation.tensor_calls import call_tensor_builtin
 from tlflow.lang.followed import FOLLOWED_NAMES
-from tlflow.lang.running import doubts
+from tlflow.lang.running import deferred_warnings
 from tlflow.lang.running.backward import HIGHEST_ORDER, Backward
 from tlflow.lang.running.comprehensions import Comprehensions
 from tlflow.lang.running.elements import Elements, with_element
 from tlflow.lang.running.history import Link, Step
-from tlflow.lang.running.memory import Storage, Value, value_of
+from tlflow.lang.running.memory import Storage, TapeValue, value_of
 from tlflow.lang.running.offsets import WITH_OFFSETS
 from tlflow.lang.running.operations import Operation, kind_of
 from tlflow.lang.running.provisional import Provisional, ProvisionalHistories
@@ -36,9 +36,9 @@ from tlflow.lang.translation.frames import current_place
 from tlflow.lang.values import NUMBER_NAMES, GradientLeaf, IntegerLiteral, LeafLink, Tensor, type_name
 from tlflow.ops import reductions
 
-# A loop runs the tape between two turns once it has added this much work. So the cuts fall in the same places at
-# every turn of the loops around it. An operation counts 1, and `backward` counts as all of it.
-TURN_WORK = 256
+# A loop runs the tape between two iterations once it has added this much work. So the cuts fall in the same places
+# at every iteration of the loops around it. An operation counts 1, and `backward` counts as all of it.
+WORK_BETWEEN_RUNS = 256
 _BYTES_OF_WORK = 1 << 18  # of new arrays, which the tape keeps alive
 _MOST_OPERATIONS = 4096
 
@@ -80,7 +80,7 @@ class Runner(ProgramEvaluator):
         self._devices: dict[str, str] = {}  # what each name that the program has asked for stands for
 
     def next_due(self) -> int:
-        return self.work + TURN_WORK
+        return self.work + WORK_BETWEEN_RUNS
 
     def settle(self) -> int:
         self.tape.run()
@@ -96,7 +96,7 @@ class Runner(ProgramEvaluator):
 
     def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
         key: list[Any] = [function]
-        operands: list[Value] = []
+        operands: list[TapeValue] = []
         histories: list[Any] = []
         for argument in arguments:
             kind = type(argument)
@@ -126,7 +126,7 @@ class Runner(ProgramEvaluator):
                 results[position].history = link(step, position)
         return tuple(results) if operation.is_tuple else results[0]
 
-    def record(self, operation: Operation, operands: list[Value]) -> list[Value]:
+    def record(self, operation: Operation, operands: list[TapeValue]) -> list[TapeValue]:
         if operation.is_identity:
             return operands[:1]
         self.work += 1
@@ -150,7 +150,7 @@ class Runner(ProgramEvaluator):
     def from_array(self, values: g.Array, dtype: g.DType) -> Tensor:
         array = np.asarray(dtype.encode(values), order="C")
         self.work += array.nbytes // _BYTES_OF_WORK
-        return Tensor(Value(kind_of(array.shape, dtype), Storage(array)))
+        return Tensor(TapeValue(kind_of(array.shape, dtype), Storage(array)))
 
     def from_scalars(self, values: list[Any], shape: tuple[int, ...], dtype: g.DType) -> Tensor:
         tensor = super().from_scalars(values, shape, dtype)
@@ -242,7 +242,7 @@ class Runner(ProgramEvaluator):
         array = self._array(tensor)
         # Copy on write: the two references are the handle's and this call's.
         if sys.getrefcount(tensor.value) > 2 or tensor.value.tape is self.tape.identity:
-            tensor.value = Value(tensor.value.kind, Storage(array := array.copy()))
+            tensor.value = TapeValue(tensor.value.kind, Storage(array := array.copy()))
             self.work += array.nbytes // _BYTES_OF_WORK
         array[at] = dtype.encode(value) if dtype is g.DType.bf16 else value
 
@@ -261,12 +261,12 @@ class Runner(ProgramEvaluator):
                 f"such a history lasts until a leaf is updated, up to a limited size and to order {HIGHEST_ORDER}",
                 "if a constant is meant, `detach()` the tensor first",
             )
-        self.work += TURN_WORK
+        self.work += WORK_BETWEEN_RUNS
 
     def deliver(self, link: LeafLink, gradient: Tensor) -> None:
-        if link.doubt:
-            self.warn_once(link.doubt)
-            link.doubt = None
+        if link.warning:
+            self.warn_once(link.warning)
+            link.warning = None
         if leaf := link():
             self.add_gradient(leaf, gradient)
 
@@ -278,7 +278,7 @@ class Runner(ProgramEvaluator):
             and type(old.history) is GradientLeaf
             and old.history not in self.leaves
         ):
-            doubts.doubt_update(old.history, self.operand(value))
+            deferred_warnings.about_update(old.history, self.operand(value))
         return super().update(symbol, old, value)
 
     def overwrite(self, tensor: Tensor, new: Tensor) -> None:
@@ -289,9 +289,9 @@ class Runner(ProgramEvaluator):
     def register(self, name: str, tensor: Tensor) -> None:
         earlier = self.registry.get(name, tensor)
         super().register(name, tensor)
-        tensor.history.link.doubt = None
+        tensor.history.link.warning = None
         if earlier is not tensor and earlier not in self.registry.values():
-            doubts.doubt_displaced(earlier.history, name)
+            deferred_warnings.about_displaced(earlier.history, name)
 
     def gradient(self, tensor: Tensor) -> Tensor:
         if tensor.history and not isinstance(tensor.history, GradientLeaf):

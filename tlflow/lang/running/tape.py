@@ -18,7 +18,7 @@ from tlflow import graph as g
 from tlflow.base.errors import Place, TlflowError
 from tlflow.compiler import BoundProgram, Options, compile_function, zeros
 from tlflow.lang.diagnostics import TooLarge
-from tlflow.lang.running.memory import Pool, Storage, Value
+from tlflow.lang.running.memory import Pool, Storage, TapeValue
 from tlflow.lang.running.operations import Kind, Operation
 from tlflow.lang.translation.frames import current_place
 
@@ -29,7 +29,7 @@ _MOST_TRACES = 256
 _ENTRY = "<entry>"  # the file of a place that stands for an entry, so that compiled code is free of source lines
 
 
-class Trace:
+class CompiledTape:
     """One tape, compiled."""
 
     def __init__(
@@ -39,14 +39,14 @@ class Trace:
         inputs = [kind.placeholder(name) for kind, name in zip(kinds, self.names)]
         nodes, origins, checks = _build(entries, inputs)
         free = set(dead)
-        self.heirs: dict[int, int] = {}  # for each result that is written over an input, that input
+        self.donated: dict[int, int] = {}  # for each result that takes over an input's buffer, that input
         for slot in live:
             if (origin := origins[slot]) is not None and origin in free:
                 free.remove(origin)
-                self.heirs[slot] = origin
-        self.outputs = {slot: f"output{slot}" for slot in live if slot not in self.heirs}
+                self.donated[slot] = origin
+        self.outputs = {slot: f"output{slot}" for slot in live if slot not in self.donated}
         outputs = {name: nodes[slot] for slot, name in self.outputs.items()}
-        updates = {self.names[origin]: nodes[slot] for slot, origin in self.heirs.items()}
+        updates = {self.names[origin]: nodes[slot] for slot, origin in self.donated.items()}
         # These updates only reuse memory, and a gradient may compute their values again, so they must round as usual.
         options = Options(device=device, disabled=Options().disabled | {"multiply-adds"})
         self.program = program = compile_function(g.Function(outputs, updates, checks), options)
@@ -85,7 +85,7 @@ class Tape:
         self.pool = Pool()
         self.device = "cpu"
         self.compiled = 0  # traces, from the disk's cache or afresh
-        self._traces: dict[Any, Trace] = {}
+        self._traces: dict[Any, CompiledTape] = {}
         self._arena = zeros(0, np.uint8)
         self._clear()
 
@@ -93,10 +93,10 @@ class Tape:
         self.identity = object()
         self.places: dict[int, Place | None] = {}  # of the entries that have checks
         self._entries: list[Entry] = []
-        self._inputs: list[tuple[ref[Value], Any, Kind]] = []
-        self._results: list[ref[Value]] = []
+        self._inputs: list[tuple[ref[TapeValue], Any, Kind]] = []
+        self._results: list[ref[TapeValue]] = []
 
-    def record(self, operation: Operation, operands: Sequence[Value]) -> list[Value]:
+    def record(self, operation: Operation, operands: Sequence[TapeValue]) -> list[TapeValue]:
         if len(self._entries) >= _LONGEST:
             self.run()
         identity, results = self.identity, self._results
@@ -111,7 +111,7 @@ class Tape:
         self._entries.append(tuple(entry))
         values = []
         for kind in operation.kinds:
-            values.append(value := Value(kind, None, identity, len(results)))
+            values.append(value := TapeValue(kind, None, identity, len(results)))
             results.append(ref(value))
         return values
 
@@ -128,7 +128,9 @@ class Tape:
             _require_room(sum(value.kind.bytes for value in live.values()))
             if len(self._traces) == _MOST_TRACES:
                 del self._traces[next(iter(self._traces))]
-            trace = self._traces[key] = Trace(entries, [kind for _, _, kind in inputs], [*live], dead, self.device)
+            trace = self._traces[key] = CompiledTape(
+                entries, [kind for _, _, kind in inputs], [*live], dead, self.device
+            )
             self.compiled += 1
         try:
             self._call(trace, [storage for _, storage, _ in inputs], live)
@@ -137,7 +139,7 @@ class Tape:
                 error.place = places[error.place.line]
             raise
 
-    def _call(self, trace: Trace, inputs: list[Storage], live: dict[int, Value]) -> None:
+    def _call(self, trace: CompiledTape, inputs: list[Storage], live: dict[int, TapeValue]) -> None:
         call = trace.call or self._bind(trace, inputs)
         idle = {**call.inputs}, {**call.outputs}
         for name, at in trace.arrays:
@@ -147,12 +149,12 @@ class Tape:
         for slot, name in trace.outputs.items():
             storage = live[slot].storage = self.pool.storage_for(live[slot].kind)
             call.point(name, storage.array, is_output=True)
-        for slot, at in trace.heirs.items():
+        for slot, at in trace.donated.items():
             live[slot].storage = inputs[at]
         call.run()
         call.inputs, call.outputs = idle
 
-    def _bind(self, trace: Trace, inputs: list[Storage]) -> BoundProgram:
+    def _bind(self, trace: CompiledTape, inputs: list[Storage]) -> BoundProgram:
         """All calls share one arena, and between runs they hold no arrays."""
         program = trace.program
         sizes = {name: inputs[at].array for name, at in trace.offsets}

@@ -17,7 +17,7 @@ from tlflow.ops import indexing
 
 Body = Callable[..., tuple[Any, ...]]
 
-_MOST_UNROLLED = 16  # turns, where there is a choice: more would compile slowly, and gain little
+_MOST_UNROLLED = 16  # iterations, where there is a choice: more would compile slowly, and gain little
 _WHERE = "all turns of a loop of symbolic length"
 
 
@@ -42,7 +42,7 @@ def loop(stager: TensorStager, source: Any, body: Body, assigned: tuple[Any, ...
         except TooLarge:
             raise
         except TlflowError:
-            pass  # a true mistake shows again in the turn that makes it
+            pass  # a true mistake shows again in the iteration that makes it
         finally:
             stager.can_unroll = outer
     return _unrolled(stager, stager.iterate(source), body, assigned)
@@ -51,12 +51,12 @@ def loop(stager: TensorStager, source: Any, body: Body, assigned: tuple[Any, ...
 def _unrolled(stager: TensorStager, items: Any, body: Body, assigned: tuple[Any, ...]) -> Any:
     """A loop that is heading far past the limit on nodes is refused long before it gets there."""
     first = g.next_serial()
-    for turns, item in enumerate(items):
+    for done, item in enumerate(items):
         made = g.next_serial() - first
-        if turns >= _MOST_UNROLLED and made > stager.most_nodes // 10:
+        if done >= _MOST_UNROLLED and made > stager.most_nodes // 10:
             count = items.stop - items.start if isinstance(items, range) else len(items)
-            if made * count > 2 * stager.most_nodes * turns:
-                raise stager.too_many_nodes(f"the first {turns:,} of this loop's {count:,} turns have made {made:,}")
+            if made * count > 2 * stager.most_nodes * done:
+                raise stager.too_many_nodes(f"the first {done:,} of this loop's {count:,} turns have made {made:,}")
         assigned = body(item, *assigned)
     return assigned
 
@@ -85,10 +85,10 @@ class _Rolled:
         self.heap = heap_of(stager, assigned, read)
         self.start = self.heap.freeze(assigned)
         self.routes: list[Route] = []
-        self.handles: list[Route] = []  # of the tensors and containers that a turn replaces by others
+        self.handles: list[Route] = []  # of the tensors and containers that an iteration replaces by others
         self.merge = Merge(stager.aliases, self.heap.cells)  # its slots are those routes, and the cells in `pushed`
-        self.stale: dict[int, Any] = {}  # what a turn leaves stale, of the handles from before the loop
-        self.pushed: dict[int, list[g.Node]] = {}  # for each Vec that grows, by its cell, what one turn adds
+        self.stale: dict[int, Any] = {}  # what an iteration leaves stale, of the handles from before the loop
+        self.pushed: dict[int, list[g.Node]] = {}  # for each Vec that grows, by its cell, what one iteration adds
 
     def run(self) -> Any:
         while True:
@@ -98,7 +98,7 @@ class _Rolled:
                     initial = [as_node(self.start.at(route)) for route in self.routes]
                     for rows in self.pushed.values():
                         initial.append(g.constant(0, (self.count * len(rows), *rows[0].shape), rows[0].dtype))
-                    results = g.loop(self.count, initial, self._turn)
+                    results = g.loop(self.count, initial, self._iteration)
                 break
             except _ChangesMore:
                 pass
@@ -115,7 +115,7 @@ class _Rolled:
         new = {route: like(self.start.at(route), x) for route, x in zip(self.routes, nodes)}
         return self.heap.install(self.start, new, self.handles)
 
-    def _turn(self, counter: g.Size, carried: list[g.Node]) -> list[g.Node]:
+    def _iteration(self, counter: g.Size, carried: list[g.Node]) -> list[g.Node]:
         variables = self._install(carried)
         earlier_rows = {cell: Rows(None) for cell in self.pushed}
         for cell, group in earlier_rows.items():
@@ -152,7 +152,7 @@ class _Rolled:
         return {route: [handle] for route, handle in state.handles(self.handles).items()}
 
     def _begin_aliases(self, before: Frozen, rows: dict[int, Rows]) -> int:
-        """A turn finds what the start or an earlier turn has left. Returns how many handles are then stale."""
+        """An iteration finds what the start or an earlier one has left. Returns how many handles are then stale."""
         aliases = self.stager.aliases
         self.merge.observe(self._slots(self.start))
         self.merge.apply(before.handles(self.handles) | rows)
@@ -160,7 +160,7 @@ class _Rolled:
         return len(aliases.stale)
 
     def _end_aliases(self, after: Frozen, rows: dict[int, list[Any]], already_stale: int) -> bool:
-        """Whether the turn leaves anything that it did not find."""
+        """Whether the iteration leaves anything that it did not find."""
         stale = by_identity(self.stager.aliases.stale[already_stale:])
         if self.stager.can_unroll and any(isinstance(handle, Tensor | Rows) for handle in stale.values()):
             raise NotStatic("unrolling tells which handles are one tensor")

@@ -67,7 +67,7 @@ class TensorStager(SymbolicEvaluator):
         self.open_branches = 0  # whose conditions are not known
         self._leaves: dict[g.Node, GradientLeaf] = {}  # each value that a leaf of this graph has had
         self._first_serial = g.next_serial()
-        self._turns = self._depth = 0
+        self._iterations = self._depth = 0
 
     def stage(self) -> g.Stage:
         """The current stage, set to the current place."""
@@ -82,8 +82,8 @@ class TensorStager(SymbolicEvaluator):
         return TooLarge(f"the graph of a method may have at most {self.most_nodes:,} nodes", notes=[*notes])
 
     def count_iteration(self) -> None:
-        self._turns += 1
-        if self._turns > self.most_iterations:
+        self._iterations += 1
+        if self._iterations > self.most_iterations:
             raise TooLarge(f"a method may stage at most {self.most_iterations:,} calls and turns of loops")
 
     @contextlib.contextmanager

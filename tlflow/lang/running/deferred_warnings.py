@@ -8,18 +8,18 @@ from tlflow.lang.translation.frames import current_place
 from tlflow.lang.values import GradientLeaf, Tensor, source_of
 
 
-def doubt_update(leaf: GradientLeaf, by: Tensor) -> None:
+def about_update(leaf: GradientLeaf, by: Tensor) -> None:
     """For a leaf that has had no gradient, unlike an optimiser's. An initialiser computes from the leaf itself."""
-    if leaf.link.doubt is None and not _reaches(by, leaf):
+    if leaf.link.warning is None and not _reaches(by, leaf):
         message = "a leaf stays a leaf, so no gradient flows through this update"
         hint = "to sum losses, start from a tensor that is not tracked"
-        leaf.link.doubt = TlflowError(message, current_place(), [hint])
+        leaf.link.warning = TlflowError(message, current_place(), [hint])
 
 
-def doubt_displaced(leaf: GradientLeaf, name: str) -> None:
+def about_displaced(leaf: GradientLeaf, name: str) -> None:
     message = f"`{name}` named another parameter, which is still in use but is no longer registered"
     hint = "register one struct that holds both models, so that their paths differ"
-    leaf.link.doubt = TlflowError(message, current_place(), [hint])
+    leaf.link.warning = TlflowError(message, current_place(), [hint])
 
 
 def _reaches(tensor: Tensor, leaf: GradientLeaf) -> bool:
