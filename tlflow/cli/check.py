@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tlflow.training.inspection import Inspection, LayerSummary
 
 
-class Stage(StrEnum):
+class Listing(StrEnum):
     graph = "graph"
     kernels = "kernels"
     llvm = "llvm"
@@ -29,7 +29,7 @@ def check(
         typer.Argument(metavar="CONFIG|FILE.tl", help="By default, the only config here or in ./configs."),
     ] = None,
     overrides: Overrides = None,
-    emit: Annotated[Stage | None, typer.Option(help="Print this stage of the training step instead.")] = None,
+    emit: Annotated[Listing | None, typer.Option(help="Print this stage of the training step instead.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Find errors, and show shapes, parameters, FLOPs and memory, without training."""
