@@ -116,7 +116,7 @@ def test_equal_graphs_keep_the_places_of_the_checks_in_their_loops():
 
 
 def test_equal_graphs_keep_names_that_look_like_a_loops_counter():
-    for name in ("turn1", "turn2"):
+    for name in ("iteration1", "iteration2"):
         assert list(compile_function(g.Function({"y": g.input(name, [5]) * 2})).inputs) == [name]
 
 

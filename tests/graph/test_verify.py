@@ -14,7 +14,7 @@ def tensor(*shape, dtype=DType.f32):
 
 def loop_over(body_input, operand):
     body = g.Function({}, {g.operand_name(0): g.input(g.operand_name(0), body_input) + 1})
-    return g.Result(0)(g.Loop(g.variable("turn0", 0, 2), 3, body)(operand))
+    return g.Result(0)(g.Loop(g.variable("iteration0", 0, 2), 3, body)(operand))
 
 
 BAD_NODES = [

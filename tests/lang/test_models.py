@@ -167,7 +167,7 @@ def test_assertions_become_checks(body, fails, passes):
         ('VarBuilder::get("w", 2);', "a model's parameters are made in `new`"),
         ("f(x);", "calls may be nested at most 200 deep"),
         ("if x[0] > 0.0 { f(x); }", "at most 24 `if`s"),
-        ("loop { }", "at most 500,000 calls and turns"),
+        ("loop { }", "at most 500,000 calls and iterations"),
     ],
 )
 def test_what_a_model_cannot_do(body, message):
@@ -233,7 +233,7 @@ def test_a_loop_that_heads_far_past_the_limit_is_refused_early(monkeypatch):
     monkeypatch.setattr("tlflow.lang.limits.STAGED_NODES", 2000)
     source = "fn f(x: Tensor) -> Tensor {{ let mut k = 0; for i in 0..{} {{ k += 1; x = x.sin() + k; }} x }}"
     staged(written(source.format(150)))
-    with pytest.raises(TlflowError, match=r"the first \d\d of this loop's 100,000 turns"):
+    with pytest.raises(TlflowError, match=r"the first \d\d of this loop's 100,000 iterations"):
         staged(written(source.format(100_000)))
 
 

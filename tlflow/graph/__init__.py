@@ -6,7 +6,7 @@ primitive is built from others.
 
 from tlflow.base.dtypes import Array, DType, Number, promote
 from tlflow.graph.autodiff import gradients
-from tlflow.graph.context import Stage, current_place, current_stage, staging
+from tlflow.graph.context import StagingContext, current_place, current_stage, staging
 from tlflow.graph.facts import Condition, Facts, Requirement, at_most, same_size
 from tlflow.graph.function import Function
 from tlflow.graph.node import (
@@ -89,7 +89,6 @@ from tlflow.graph.primitives.leaves import (
     literal,
     positions,
     size_value,
-    unknown_shape,
     zeros_like,
 )
 from tlflow.graph.primitives.loops import History, Loop, branch, loop, operand_name

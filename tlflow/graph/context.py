@@ -12,7 +12,7 @@ from tlflow.graph.node import Node
 from tlflow.graph.sizes import Dim, Size, format_shape, linear_in, substitute, variables
 
 
-class Stage:
+class StagingContext:
     def __init__(self) -> None:
         self.place: Place | None = None
         self.facts = Facts()
@@ -39,7 +39,7 @@ class Stage:
         if (verdict := self.facts.decide(condition)) is True:
             return
         text = message if isinstance(message, str) else message()
-        condition = self._in_every_turn(condition, text)
+        condition = self._in_every_iteration(condition, text)
         if verdict is False or (verdict := self.facts.decide(condition)) is False:
             raise self.error(text, operands)
         if verdict is None:
@@ -56,22 +56,24 @@ class Stage:
         finally:
             self._path = outer
 
-    def _in_every_turn(self, condition: Condition, text: str) -> Condition:
+    def _in_every_iteration(self, condition: Condition, text: str) -> Condition:
         for counter, count in reversed(self.counters.items()):
             if counter in variables(condition.slack):
                 if any(linear_in(clause, counter) is None for clause in condition.clauses()):
-                    raise self.error(f"cannot show for every turn of the loop: {text}")
-                first, last = (Condition(substitute(condition.slack, {counter: turn})) for turn in (0, count - 1))
+                    raise self.error(f"cannot show for every iteration of the loop: {text}")
+                first, last = (
+                    Condition(substitute(condition.slack, {counter: iteration})) for iteration in (0, count - 1)
+                )
                 condition = at_most(count, 0) | (first & last)
         return condition
 
 
-_current: ContextVar[Stage | None] = ContextVar("stage", default=None)
+_current: ContextVar[StagingContext | None] = ContextVar("stage", default=None)
 
 
-def current_stage() -> Stage:
+def current_stage() -> StagingContext:
     """The innermost stage. Outside any, a new one, which suits graphs with nothing to check."""
-    return _current.get() or Stage()
+    return _current.get() or StagingContext()
 
 
 def current_place() -> Place | None:
@@ -80,9 +82,9 @@ def current_place() -> Place | None:
 
 
 @contextmanager
-def staging(stage: Stage | None = None) -> Iterator[Stage]:
+def staging(stage: StagingContext | None = None) -> Iterator[StagingContext]:
     """Build in a new stage, or go on in an earlier one."""
-    stage = stage or Stage()
+    stage = stage or StagingContext()
     token = _current.set(stage)
     try:
         yield stage

@@ -13,6 +13,8 @@ from tlflow.graph.node import Node, topological
 from tlflow.graph.primitives.leaves import Input
 from tlflow.graph.sizes import Size, format_shape, variables
 
+_COUNTER = re.compile(r"\biteration\d+\b")  # a loop's, whose number depends on what was staged before
+
 
 @dataclass(frozen=True, eq=False)
 class Function:
@@ -65,7 +67,7 @@ class Function:
     def fingerprint(self) -> str:
         """Equal for functions that compile alike and report the same places."""
         counters: dict[str, str] = {}
-        text = re.sub(r"\bturn\d+\b", lambda match: counters.setdefault(match[0], f"turn{len(counters)}"), repr(self))
+        text = _COUNTER.sub(lambda match: counters.setdefault(match[0], f"iteration{len(counters)}"), repr(self))
         limits = sorted((str(size), size.bounds) for size in self.variables)
         names = [*self.inputs, *self.outputs]  # again, since one may look like a counter
         return hashlib.sha256(f"{text}{limits}{names}{self._places()}".encode()).hexdigest()

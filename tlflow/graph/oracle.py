@@ -62,8 +62,8 @@ def _repeat(op: Loop, inputs: list[Array], sizes: Mapping[Size, Dim]) -> list[Ar
     state = {operand_name(k): x for k, x in enumerate(inputs)}
     (count,) = concrete([substitute(op.count, sizes)])
     histories = {name: np.empty((count, *state[name].shape), state[name].dtype) for name in op.body.updates}
-    for turn in range(count):
+    for iteration in range(count):
         for name, history in histories.items():
-            history[turn] = state[name]
-        state |= _call(op.body, state, {**sizes, op.counter: turn})
+            history[iteration] = state[name]
+        state |= _call(op.body, state, {**sizes, op.counter: iteration})
     return [state[name] for name in histories] + list(histories.values())

@@ -1,10 +1,10 @@
 """The gradient of a loop, which is a loop that runs the other way.
 
-Each of its turns reads the carried values of one forward turn from their histories, computes the body again, and
-differentiates it. It carries the gradients of the carried values, and sums those of the other operands.
+Each of its iterations reads the carried values of one forward iteration from their histories, computes the body
+again, and differentiates it. It carries the gradients of the carried values, and sums those of the other operands.
 
-A gradient's mask (see `masks`) is at first taken to be the same in every turn, which costs nothing. Where the traced
-body shows that it changes, the body is traced again, with that mask as one more carried value.
+A gradient's mask (see `masks`) is at first taken to be the same in every iteration, which costs nothing. Where
+the traced body shows that it changes, the body is traced again, with that mask as one more carried value.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from tlflow import graph as g
 from tlflow.graph import masks
 from tlflow.graph.autodiff import masked_gradients
-from tlflow.graph.context import Stage, current_stage, staging
+from tlflow.graph.context import StagingContext, current_stage, staging
 from tlflow.graph.masks import Masked
 from tlflow.graph.node import Node, Primitive
 from tlflow.graph.primitives.effects import Result
@@ -24,7 +24,7 @@ from tlflow.graph.sizes import Atom, Dim, Shape, Size, from_terms, terms
 
 def loop_gradients(node: Node, seeds: Mapping[Primitive, Masked], wanted: Sequence[bool]) -> list[Masked | None]:
     """The gradient of each operand. The seeds are given by the primitive that picks each result or history."""
-    stage = Stage()  # whose checks are dropped, as the forward loop has made them
+    stage = StagingContext()  # whose checks are dropped, as the forward loop has made them
     stage.place, stage.counters = node.place, dict(current_stage().counters)
     with staging(stage):
         found = _Reversal(node, seeds, wanted).gradients()
@@ -45,13 +45,15 @@ class _Reversal:
             if x.dtype.is_float
         }
         self.summed = [k for k in range(carried, len(node.inputs)) if wanted[k]]
-        self.mask_shapes: dict[int, Shape] = {}  # of the carried gradients whose masks change from turn to turn
+        self.mask_shapes: dict[
+            int, Shape
+        ] = {}  # of the carried gradients whose masks change from iteration to iteration
 
     def gradients(self) -> dict[int, Masked]:
         while True:
             with Trace(self.loop.count) as trace:
                 before = {k: self._carried(trace, k) for k in self.seeds}
-                after = self._turn(self.loop.count - 1 - trace.counter, before)
+                after = self._iteration(self.loop.count - 1 - trace.counter, before)
                 if not self._widen_masks(before, after):
                     slots = self._passed_on(trace, before, after)
                     break
@@ -66,15 +68,15 @@ class _Reversal:
             return Masked(trace.carry(seed.grad), seed.mask)
         return Masked(trace.carry(seed.grad), trace.carry(_spread(seed.mask, self.mask_shapes[k])))
 
-    def _turn(self, turn: Dim, before: Mapping[int, Masked]) -> dict[int, Masked]:
-        """The gradients of one forward turn's operands, from those of its results."""
+    def _iteration(self, iteration: Dim, before: Mapping[int, Masked]) -> dict[int, Masked]:
+        """The gradients of one forward iteration's operands, from those of its results."""
 
         def row(x: Node) -> Node:
-            return g.Take(0, 0)(x, g.size_value(turn)) if x.rank else x
+            return g.Take(0, 0)(x, g.size_value(iteration)) if x.rank else x
 
         # A fresh node for each operand, in case one tensor came in twice.
         operands = [g.Reshape(x.shape)(x) for x in (*map(row, self.histories), *self.inputs[len(self.histories) :])]
-        results = self.loop.turn(turn, operands)
+        results = self.loop.iteration(iteration, operands)
         outputs, seeds = [results[k] for k in before], list(before.values())
         for k, seed in self.of_histories.items():  # in a gradient of a gradient
             outputs.append(operands[k])
@@ -84,7 +86,7 @@ class _Reversal:
         return {k: gradient or Masked.nowhere(operands[k]) for k, gradient in zip(positions, found)}
 
     def _widen_masks(self, before: Mapping[int, Masked], after: Mapping[int, Masked]) -> bool:
-        """Make room for the masks that the next turn would read. Returns whether any lacked it."""
+        """Make room for the masks that the next iteration would read. Returns whether any lacked it."""
         if g.bounds(self.loop.count)[1] <= 1:
             return False
         earlier = dict(self.mask_shapes)

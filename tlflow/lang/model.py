@@ -14,11 +14,11 @@ from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.lang.checker import load_program
 from tlflow.lang.checker.declarations import STANDARD_LIBRARY
 from tlflow.lang.definitions import CheckedProgram, FunctionDef, Record, StructValue
+from tlflow.lang.frames import place_of
 from tlflow.lang.staging.layers import Layer
 from tlflow.lang.staging.session import define_top_level, evaluating
 from tlflow.lang.staging.settings import from_setting
 from tlflow.lang.staging.stager import Stager
-from tlflow.lang.translation.frames import place_of
 from tlflow.lang.values import GradientLeaf, Scalar, Tensor, by_path, map_leaves, tensors_by_path, type_name
 
 __all__ = [

@@ -15,8 +15,8 @@ from tlflow.lang import limits
 from tlflow.lang.checker import load_program
 from tlflow.lang.definitions import Err, FunctionDef
 from tlflow.lang.diagnostics import deep_recursion
+from tlflow.lang.frames import reporting
 from tlflow.lang.running.runner import Runner
-from tlflow.lang.translation.frames import reporting
 
 _FRAMES_OF_A_CALL = 5  # at most, for a method that is found as the program runs
 _STACK_BYTES = 256 << 20

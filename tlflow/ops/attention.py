@@ -92,9 +92,9 @@ class _Part(NamedTuple):
     blocks: Dim
     seen: Dim
 
-    def block(self, turn: Size, q: Node, k: Node, causal: bool) -> tuple[Node, Node, Node]:
+    def block(self, iteration: Size, q: Node, k: Node, causal: bool) -> tuple[Node, Node, Node]:
         """A block's rows, queries and scores. Rows past the end clamp, and so repeat the last query."""
-        count, start = q.shape[-2], (self.first + turn) * BLOCK
+        count, start = q.shape[-2], (self.first + iteration) * BLOCK
         rows = g.Iota((g.smallest(BLOCK, count),), DType.i64, start, (1,))()
         queries = g.take(q, rows, -2)
         return rows, queries, _scores(queries, self.visible(k), k.shape[-2] - count + start if causal else None)
@@ -116,8 +116,8 @@ def _parts(q: Node, k: Node, causal: bool) -> list[_Part]:
 def _in_blocks(q: Node, k: Node, v: Node, causal: bool) -> list[Node]:
     """The result, and for each query the log of softmax's divisor, which turns scores into weights in one step."""
 
-    def attend(part: _Part, turn: Size, results: list[Node]) -> list[Node]:
-        rows, _, scores = part.block(turn, q, k, causal)
+    def attend(part: _Part, iteration: Size, results: list[Node]) -> list[Node]:
+        rows, _, scores = part.block(iteration, q, k, causal)
         peak = g.reduce(g.MAX, scores, [-1], keep=True)
         shares = g.exp(scores - peak)
         divisor = g.maximum(total(shares, -1, keep=True), 1)  # the peak's own share is 1, if there is any key
@@ -143,8 +143,8 @@ def _log_totals_rule(causal: bool, grad: Node, out: Node, log_totals: Node, q: N
 def _block_gradients(
     causal: bool, grad: Node, baseline: Node, log_totals: Node, q: Node, k: Node, v: Node
 ) -> list[Node]:
-    def attend(part: _Part, turn: Size, sums: list[Node]) -> list[Node]:
-        rows, queries, scores = part.block(turn, q, k, causal)
+    def attend(part: _Part, iteration: Size, sums: list[Node]) -> list[Node]:
+        rows, queries, scores = part.block(iteration, q, k, causal)
         weights = g.exp(scores - g.take(log_totals, rows, -2))
         weights = g.select(g.broadcast(rows < q.shape[-2], weights.shape, [-2]), weights, 0)
         own = [g.take(x, rows, -2) for x in (grad, baseline)]

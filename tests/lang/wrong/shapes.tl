@@ -80,7 +80,7 @@ fn f(a: Tensor<f32, [4]>) -> Tensor {
 fn f(a: Tensor<f32, [N]>) {
     let mut b = a;
     for i in 0..N { b = b.cat(a); }
-    //^ in every turn of a loop
+    //^ in every iteration of a loop
 }
 //== layers that do not fit, through new
 //$ check FILE

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tlflow import graph as g
-from tlflow.backends.llvm.builder import Builder, Register, Type
+from tlflow.backends.llvm.builder import Builder, IrType, Register
 from tlflow.backends.llvm.remainder import remainder
 from tlflow.backends.llvm.transcendental import INLINE
 from tlflow.graph import DType
@@ -105,13 +105,13 @@ def _pair(low: Register, high: Register) -> Register:
 
 
 def add_pair_products(total: Register, x: Register, y: Register) -> Register:
-    b, halves = total.builder, Type("bfloat", 2 * total.type.lanes)
+    b, halves = total.builder, IrType("bfloat", 2 * total.type.lanes)
     operands = [b.emit(halves, f"bitcast {z} to {halves}") for z in (x, y)]
     return b.call(total.type, "llvm.x86.avx512bf16.dpbf16ps.512", total, *operands)
 
 
 def _each_lane(name: str, x: Register) -> Register:
-    b, scalar = x.builder, Type(x.type.element)
+    b, scalar = x.builder, IrType(x.type.element)
     if x.type.lanes == 1:
         return b.call(scalar, name, x)
     for lane in range(x.type.lanes):

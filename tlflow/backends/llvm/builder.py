@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 Operand: TypeAlias = "Register | int | float"
 
 
-class Type(NamedTuple):
+class IrType(NamedTuple):
     element: str
     lanes: int = 1
 
@@ -25,11 +25,11 @@ class Type(NamedTuple):
     def bits(self) -> int:
         return {"float": 32, "double": 64, "ptr": 64}.get(self.element) or int(self.element[1:])
 
-    def of(self, element: str) -> Type:
-        return Type(element, self.lanes)
+    def of(self, element: str) -> IrType:
+        return IrType(element, self.lanes)
 
 
-I1, I32, I64, POINTER = Type("i1"), Type("i32"), Type("i64"), Type("ptr")
+I1, I32, I64, POINTER = IrType("i1"), IrType("i32"), IrType("i64"), IrType("ptr")
 
 # No fast-math flag is ever set. Each operation rounds on its own, so an expression has the same bits in every kernel
 # that computes it, and NaN and infinity keep their meaning.
@@ -41,7 +41,7 @@ class Register:
 
     __slots__ = ("builder", "name", "type")
 
-    def __init__(self, builder: Builder, type: Type, name: str) -> None:
+    def __init__(self, builder: Builder, type: IrType, name: str) -> None:
         self.builder, self.type, self.name = builder, type, name
 
     def __str__(self) -> str:
@@ -102,7 +102,7 @@ class Register:
 
     def resized(self, element: str, signed: bool = True) -> Register:
         """An integer in another width."""
-        wider = Type(element).bits > self.type.bits
+        wider = IrType(element).bits > self.type.bits
         return self.convert(("sext" if signed else "zext") if wider else "trunc", element)
 
     __radd__ = __add__
@@ -127,7 +127,7 @@ class Builder:
     def text(self, header: str) -> str:
         return "\n".join([f"define {header} {{", *self.lines, "}"])
 
-    def parameter(self, name: str, type: Type = I64) -> Register:
+    def parameter(self, name: str, type: IrType = I64) -> Register:
         return Register(self, type, f"%{name}")
 
     def symbol(self, name: str) -> Register:
@@ -136,12 +136,12 @@ class Builder:
     def do(self, instruction: str) -> None:
         self.lines.append(f"  {instruction}")
 
-    def emit(self, type: Type, instruction: str) -> Register:
+    def emit(self, type: IrType, instruction: str) -> Register:
         name = f"%v{len(self.lines)}"
         self.lines.append(f"  {name} = {instruction}")
         return Register(self, type, name)
 
-    def constant(self, value: float, type: Type = I64) -> Register:
+    def constant(self, value: float, type: IrType = I64) -> Register:
         if type.is_float:
             rounded = struct.unpack("f", struct.pack("f", value))[0] if type.element == "float" else value
             text = "0x" + struct.pack(">d", rounded).hex().upper()
@@ -152,33 +152,33 @@ class Builder:
 
     def sequence(self, values: Sequence[int], element: str = "i32") -> Register:
         if len(values) == 1:
-            return self.constant(values[0], Type(element))
-        return Register(self, Type(element, len(values)), "<" + ", ".join(f"{element} {x}" for x in values) + ">")
+            return self.constant(values[0], IrType(element))
+        return Register(self, IrType(element, len(values)), "<" + ", ".join(f"{element} {x}" for x in values) + ">")
 
     def splat(self, x: Register, lanes: int) -> Register:
         if x.type.lanes == lanes:
             return x
-        wide = Type(x.type.element, lanes)
+        wide = IrType(x.type.element, lanes)
         if x.name[0] not in "%@":
             return Register(self, wide, f"splat ({x})")
         first = self.emit(wide, f"insertelement {wide} poison, {x}, i64 0")
         return self.emit(wide, f"shufflevector {first}, {wide} poison, {wide.of('i32')} zeroinitializer")
 
     def vector(self, elements: Sequence[Register]) -> Register:
-        whole = Register(self, Type(elements[0].type.element, len(elements)), "poison")
+        whole = Register(self, IrType(elements[0].type.element, len(elements)), "poison")
         for lane, element in enumerate(elements):
             whole = self.emit(whole.type, f"insertelement {whole}, {element}, i64 {lane}")
         return whole
 
     def shuffle(self, a: Register, b: Register, picks: Sequence[int]) -> Register:
         if len(picks) == 1:
-            return self.emit(Type(a.type.element), f"extractelement {a}, i64 {picks[0]}")
-        return self.emit(Type(a.type.element, len(picks)), f"shufflevector {a}, {b}, {self.sequence(picks)}")
+            return self.emit(IrType(a.type.element), f"extractelement {a}, i64 {picks[0]}")
+        return self.emit(IrType(a.type.element, len(picks)), f"shufflevector {a}, {b}, {self.sequence(picks)}")
 
     def alike(self, *operands: Operand, lanes: int = 1) -> list[Register]:
         """The operands in one type; plain numbers alone are i64."""
         types = [x.type for x in operands if isinstance(x, Register)] or [I64]
-        common = Type(types[0].element, max(lanes, *(t.lanes for t in types)))
+        common = IrType(types[0].element, max(lanes, *(t.lanes for t in types)))
         return [self.splat(x, common.lanes) if isinstance(x, Register) else self.constant(x, common) for x in operands]
 
     def binary(self, opcode: str, a: Operand, b: Operand) -> Register:
@@ -205,7 +205,7 @@ class Builder:
         arguments = self.alike(*operands)
         return self.call(arguments[0].type, f"llvm.{name}", *arguments)
 
-    def call(self, result: Type, name: str, *arguments: Register | str) -> Register:
+    def call(self, result: IrType, name: str, *arguments: Register | str) -> Register:
         return self.emit(result, f"call {result} @{name}({', '.join(map(str, arguments))})")
 
     def run(self, name: str, *arguments: Operand) -> None:
@@ -218,7 +218,7 @@ class Builder:
             return pointer
         return self.emit(index.type.of("ptr"), f"getelementptr {element}, {pointer}, {index}")
 
-    def load(self, type: Type, address: Register, mask: Register | None = None) -> Register:
+    def load(self, type: IrType, address: Register, mask: Register | None = None) -> Register:
         """Through one address or a vector of them. Lanes that the mask leaves out read nothing and give zero."""
         aligned = f"align {type.bits // 8}"
         if mask is None and address.type.lanes == 1:
@@ -241,7 +241,7 @@ class Builder:
         """Ask for a cache line. Any address will do."""
         self.do(f"call void @llvm.prefetch({address}, i32 0, i32 3, i32 1)")
 
-    def _mask(self, mask: Register | None, type: Type) -> Register:
+    def _mask(self, mask: Register | None, type: IrType) -> Register:
         return self.splat(mask or self.constant(1, I1), type.lanes)
 
     def _enter(self, block: str) -> None:

@@ -11,7 +11,7 @@ from functools import reduce
 
 from tlflow import graph as g
 from tlflow.backends.llvm import arithmetic
-from tlflow.backends.llvm.builder import Builder, Register, Type
+from tlflow.backends.llvm.builder import Builder, IrType, Register
 from tlflow.graph import Dim, DType, Size
 from tlflow.graph.passes.bf16_pairs import DOT_PAIRS
 from tlflow.graph.sizes import Atom, terms
@@ -30,7 +30,7 @@ class Sizes:
 
     def size(self, size: Dim, element: str = "i64") -> Register:
         b = self.builder
-        total = b.constant(sum(factor for monomial, factor in terms(size) if not monomial), Type(element))
+        total = b.constant(sum(factor for monomial, factor in terms(size) if not monomial), IrType(element))
         # Scalar terms come first, so that only the last sums are vector work.
         products = [([self._atom(atom, element) for atom in atoms], factor) for atoms, factor in terms(size) if atoms]
         for atoms, factor in sorted(products, key=lambda term: max(x.type.lanes for x in term[0])):
@@ -142,7 +142,8 @@ class Point(Sizes):
         match value:
             case Number(dtype=dtype, text=text):
                 return b.constant(
-                    float(text) if dtype.is_float else ast.literal_eval(text), Type(arithmetic.register_element(dtype))
+                    float(text) if dtype.is_float else ast.literal_eval(text),
+                    IrType(arithmetic.register_element(dtype)),
                 )
             case Index():
                 return arithmetic.cast(self.index(value.sizes[0]), DType.i64, value.dtype)
@@ -182,13 +183,15 @@ class Point(Sizes):
         offset, *guards = load.sizes
         if all(self._slope(size) == 0 for size in load.sizes):
             address, allowed = self.address(load.slot, load.dtype, offset), self._all_hold(guards)
-            stored = b.load(Type(element), b.select(allowed, address, self.buffers[load.slot]) if allowed else address)
+            stored = b.load(
+                IrType(element), b.select(allowed, address, self.buffers[load.slot]) if allowed else address
+            )
         elif addresses := self._strided(load.slot, load.dtype, offset, guards):
-            stored = b.vector([b.load(Type(element), address) for address in addresses])
+            stored = b.vector([b.load(IrType(element), address) for address in addresses])
         else:
             address = self.address(load.slot, load.dtype, offset)
             address = b.splat(address, self.lanes) if self._slope(offset) == 0 else address
-            stored = b.load(Type(element, self.lanes), address, self._all_hold(guards, self.mask))
+            stored = b.load(IrType(element, self.lanes), address, self._all_hold(guards, self.mask))
         return arithmetic.from_memory(stored, load.dtype)
 
     def store(self, stores: Sequence[Store]) -> None:
@@ -207,7 +210,7 @@ class Point(Sizes):
         """What a fold starts from."""
         fold = self._fold(number)
         return self.builder.constant(
-            fold.monoid.identity(fold.dtype), Type(arithmetic.register_element(fold.dtype), lanes)
+            fold.monoid.identity(fold.dtype), IrType(arithmetic.register_element(fold.dtype), lanes)
         )
 
     def accumulate(self, number: int, total: Register) -> Register:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tlflow.backends.llvm.builder import Register, Type
+from tlflow.backends.llvm.builder import IrType, Register
 
 
 class _Format(NamedTuple):
@@ -39,7 +39,7 @@ def remainder(x: Register, y: Register) -> Register:
     (rest, high), (modulus, low) = form.split(dividend), form.split(divisor)
     is_defined = (dividend < math.inf) & (divisor > 0)
     gap = b.select(is_defined, high - low, 0)
-    widest = gap if gap.type.lanes == 1 else b.call(Type(form.word), "llvm.vector.reduce.smax", gap)
+    widest = gap if gap.type.lanes == 1 else b.call(IrType(form.word), "llvm.vector.reduce.smax", gap)
     with b.loop(0, widest + 1, form.fraction_bits, [rest]) as loop:
         shift = b.intrinsic("smin", b.intrinsic("smax", gap - loop.index, 0), form.fraction_bits)
         loop.carried = [_reduced(loop.carried[0] * form.power_of_two(shift + form.bias), modulus)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tlflow.backends.cpu.targets import Cpu
-from tlflow.backends.llvm.builder import I1, I32, I64, Builder, Type
+from tlflow.backends.llvm.builder import I1, I32, I64, Builder, IrType
 
 _EAX, _EBX, _ECX = range(3)
 
@@ -38,7 +38,7 @@ def is_optional(cpu: Cpu) -> bool:
 def feature_test(cpu: Cpu) -> str:
     """Defines `i1 @tl.is_runnable()`. It remembers a yes, since CPUID is slow in a virtual machine."""
     b, levels = Builder(), _LEVELS[cpu.target.name]
-    b.leave_if(b.emit(Type("i8"), "load atomic i8, ptr @tl.has_run monotonic, align 1").equals(1), "i1 true")
+    b.leave_if(b.emit(IrType("i8"), "load atomic i8, ptr @tl.has_run monotonic, align 1").equals(1), "i1 true")
     for level in levels:
         for place, bits in level.flags.items():
             arguments = [b.constant(number, I32) for number in (*place, sum(1 << bit for bit in bits))]

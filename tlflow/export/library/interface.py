@@ -12,7 +12,7 @@ from importlib import resources
 from pathlib import PurePath
 
 from tlflow.backends.cpu.targets import Cpu
-from tlflow.backends.llvm.builder import I1, I32, I64, POINTER, Builder, Register, Type
+from tlflow.backends.llvm.builder import I1, I32, I64, POINTER, Builder, IrType, Register
 from tlflow.backends.llvm.point import Sizes
 from tlflow.base.errors import Place
 from tlflow.export.library import features
@@ -165,7 +165,7 @@ class Interface:
             b.fail_if((value < low) | (value > high), ReturnCode.BAD_SIZE, message, value)
         addresses |= {x.key: b.pointer(f"array{k}", x.name) for k, x in enumerate(routine.arguments)}
         if routine.trains:
-            addresses[LEARNING_RATE] = b.vector([b.parameter("rate", Type("float"))])
+            addresses[LEARNING_RATE] = b.vector([b.parameter("rate", IrType("float"))])
         threads = b.check_workspace(symbol, [*given.values()])
         all_sizes = b.vector([*given.values()])
 
@@ -215,7 +215,7 @@ class _Body(Builder):
         self.workspace = self.parameter("workspace", POINTER)
         self.leave_if(self.is_null(self.workspace), self.constant(ReturnCode.BAD_ARGUMENT, I32))
         self._message = self.call(POINTER, "tl.message", self.workspace)
-        self.store(self.constant(0, Type("i8")), self._message)
+        self.store(self.constant(0, IrType("i8")), self._message)
 
     def is_null(self, pointer: Register) -> Register:
         return self.emit(I1, f"icmp eq {pointer}, null")

@@ -209,7 +209,7 @@ class Translation:
 
 
 def _stacked_rows(op: g.Loop) -> dict[int, Node]:
-    """The row of each carried tensor that is only filled, a row a turn. Carrying it would copy all of it every turn."""
+    """The row of each carried tensor that is only filled, row by row. Carrying it would copy all of it each time."""
     users = Counter([x for node in op.body.nodes for x in node.inputs] + op.body.roots)
     rows = {}
     for k, (name, update) in enumerate(op.body.updates.items()):

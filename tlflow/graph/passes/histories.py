@@ -12,7 +12,7 @@ from tlflow.graph.passes.rewriting import renumber_operands, transform
 
 
 def record_histories(function: Function) -> Function:
-    """Each history that is used becomes one more carried value, to which every turn writes a row."""
+    """Each history that is used becomes one more carried value, to which every iteration writes a row."""
     recorded: dict[Node, list[g.History]] = {}
     for node in function.nodes:
         if type(node.op) is g.History and node.op not in recorded.setdefault(node.inputs[0], []):

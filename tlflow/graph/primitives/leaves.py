@@ -12,7 +12,7 @@ import numpy as np
 from tlflow import graph as g
 from tlflow.base.dtypes import Array, DType, Number, dtype_of
 from tlflow.graph.node import Node, Primitive, Type, concrete
-from tlflow.graph.sizes import Dim, Shape, variable
+from tlflow.graph.sizes import Dim, Shape
 
 
 @dataclass(frozen=True)
@@ -68,11 +68,6 @@ class Iota(Leaf):
 
 def input(name: str, shape: Sequence[Dim], dtype: DType = DType.f32) -> Node:
     return Input(tuple(shape), dtype, name)()
-
-
-def unknown_shape(name: str, rank: int) -> Shape:
-    """A shape of which only the rank is known."""
-    return tuple(variable(f"{name}{axis}") for axis in range(rank))
 
 
 def constant(value: Number, shape: Sequence[Dim] = (), dtype: DType | None = None) -> Node:

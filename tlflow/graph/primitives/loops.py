@@ -47,7 +47,7 @@ class Loop(MultiOutput):
         new = dict(zip(roots, replay(roots, {}, {**values, self.counter: counter})))
         return Loop(counter, count, self.body.mapped(new.__getitem__))
 
-    def turn(self, number: Dim, operands: Sequence[Node]) -> list[Node]:
+    def iteration(self, number: Dim, operands: Sequence[Node]) -> list[Node]:
         """The body's new values, built on these operands."""
         by_name = {operand_name(k): x for k, x in enumerate(operands)}
         replaced = {node: by_name[node.op.name] for node in self.body.nodes if isinstance(node.op, g.Input)}
@@ -56,7 +56,7 @@ class Loop(MultiOutput):
 
 @dataclass(frozen=True)
 class History(Primitive):
-    """A carried value at the start of every turn, along a new first axis."""
+    """A carried value at the start of every iteration, along a new first axis."""
 
     position: int
     length: Dim  # at least the count, which may itself change with the counter of a loop around
@@ -72,15 +72,15 @@ class History(Primitive):
 
 
 def loop(count: Dim, initial: Sequence[Node], body: Body, hoists: bool = True) -> list[Node]:
-    """The carried values after `count` turns of `body(counter, carried)`, which is traced once and may use any node.
+    """The carried values after `count` iterations of `body(counter, carried)`, which may use any node.
 
-    The counter is a size: `narrow` at it reads a turn's part, and `scatter` at `size_value(counter)` writes one.
-    If it `hoists`, what is the same in every turn is computed before the loop, and stored.
+    The body is traced once. The counter is a size: `narrow` at it reads an iteration's part, and `scatter` at
+    `size_value(counter)` writes one. If it `hoists`, what is loop-invariant is computed before the loop, and stored.
     """
     with Trace(largest(count, 0)) as trace:
         carried = [trace.carry(x) for x in initial]
         for old, new in zip(carried, body(trace.counter, list(carried)), strict=True):
-            trace.update(old, _like(new, trace.carried[old], "every turn of a loop"))
+            trace.update(old, _like(new, trace.carried[old], "every iteration of a loop"))
     return list(trace.close(hoists).values())
 
 
@@ -106,7 +106,7 @@ def branch(
     results = [g.zeros_like(x) for x in sides[0][1]]
     for taken, values, since, own_checks in sides:
         carried = [g.input(operand_name(k), x.shape, x.dtype) for k, x in enumerate(values)]
-        counter = variable(f"turn{next(_loop_numbers)}", 0, 0)
+        counter = variable(f"iteration{next(_loop_numbers)}", 0, 0)
         results = _close(counter, taken.indicator, results, carried, values, own_checks, older_than(since))
     return results
 
@@ -124,8 +124,8 @@ class Trace:
     """A loop that is being built. Its body is what is built inside the `with`."""
 
     def __init__(self, count: Dim) -> None:
-        self.counter = variable(f"turn{next(_loop_numbers)}", 0, count - 1)
-        self.carried: dict[Node, Node] = {}  # each value at the start of a turn, with its value before the loop
+        self.counter = variable(f"iteration{next(_loop_numbers)}", 0, count - 1)
+        self.carried: dict[Node, Node] = {}  # each value at the start of an iteration, with its value before the loop
         self._count, self._stage = count, current_stage()
         self._staging = staging(self._stage)
         self._updates: dict[Node, Node] = {}
@@ -141,7 +141,7 @@ class Trace:
         self._staging.__exit__(None, None, None)
 
     def carry(self, initial: Node) -> Node:
-        """A new carried value, as a turn finds it."""
+        """A new carried value, as an iteration finds it."""
         node = g.input(operand_name(len(self.carried)), initial.shape, initial.dtype)
         self.carried[node] = initial
         return node
@@ -150,7 +150,7 @@ class Trace:
         self._updates[carried] = new
 
     def close(self, hoists: bool) -> dict[Node, Node]:
-        """Each carried value after the last turn."""
+        """Each carried value after the last iteration."""
         stage, counter = self._stage, self.counter
         checks = stage.checks[self._earlier_checks :]
         del stage.checks[self._earlier_checks :]
@@ -159,7 +159,7 @@ class Trace:
         for node in topological([*values, *checks], older_than(self._since)):
             if counter in variables(*node.shape):
                 stage.place = node.place
-                raise stage.error("a tensor's shape must stay the same in every turn of a loop")
+                raise stage.error("a tensor's shape must stay the same in every iteration of a loop")
             if counter in variables(*node.op.sizes()) or not varying.isdisjoint(node.inputs):
                 varying.add(node)
         is_outside = (lambda node: node not in varying) if hoists else older_than(self._since)

@@ -127,7 +127,9 @@ def narrow(x: Node, axis: int, start: Dim | Node, length: Dim, step: int = 1) ->
     axis = normal_axis(axis, x.rank)
     stage, size = current_stage(), x.shape[axis]
     if variables(length) & stage.counters.keys():
-        raise stage.error(f"a size must stay the same in every turn of a loop, but the length {length} does not", [x])
+        raise stage.error(
+            f"a size must stay the same in every iteration of a loop, but the length {length} does not", [x]
+        )
     stage.require(at_most(0, length), f"the length {length} must not be negative", [x])
     span = (length - 1) * step
     if isinstance(start, Node):
@@ -143,7 +145,7 @@ def narrow(x: Node, axis: int, start: Dim | Node, length: Dim, step: int = 1) ->
         [x],
     )
     if variables(start) & stage.counters.keys():
-        # As a `take`, its gradient touches only these elements, and not the whole tensor in every turn.
+        # As a `take`, its gradient touches only these elements, and not the whole tensor in every iteration.
         return g.take(x, g.Iota((length,), g.DType.i64, start, (step,))(), axis)
     if (start, length, step) == (0, size, 1):
         return x

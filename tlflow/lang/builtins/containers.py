@@ -10,7 +10,7 @@ from tlflow.lang import scalars
 from tlflow.lang.builtins.table import BuiltinGroup
 from tlflow.lang.definitions import NONE, Err, Ok, Some, Variant
 from tlflow.lang.diagnostics import Panic
-from tlflow.lang.evaluation.evaluator import ValueEvaluator, inside
+from tlflow.lang.semantics.evaluator import ValueEvaluator, inside
 from tlflow.lang.values import hashable, map_tensors
 
 vec = BuiltinGroup("Vec", raw=True)

@@ -12,7 +12,7 @@ from tlflow.backends.devices import device_problem
 from tlflow.base.errors import TlflowError
 from tlflow.lang.builtins.table import BuiltinGroup
 from tlflow.lang.definitions import Variant
-from tlflow.lang.evaluation.evaluator import ValueEvaluator
+from tlflow.lang.semantics.evaluator import ValueEvaluator
 from tlflow.lang.values import NUMBER_NAMES, Tensor, type_name
 from tlflow.ops.common import fixed
 

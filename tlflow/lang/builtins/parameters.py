@@ -9,7 +9,7 @@ from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError, did_you_mean
 from tlflow.lang import weights
 from tlflow.lang.builtins.table import BuiltinGroup, Draw
-from tlflow.lang.evaluation.evaluator import ValueEvaluator
+from tlflow.lang.semantics.evaluator import ValueEvaluator
 from tlflow.lang.values import GradientLeaf, Tensor, tensors_by_path, type_name
 from tlflow.ops import arithmetic, creation
 

@@ -16,7 +16,7 @@ from tlflow.lang.builtins.table import BuiltinGroup
 from tlflow.lang.builtins.text import formatted
 from tlflow.lang.definitions import Err, Ok
 from tlflow.lang.diagnostics import Panic
-from tlflow.lang.evaluation.evaluator import ValueEvaluator, inside
+from tlflow.lang.semantics.evaluator import ValueEvaluator, inside
 
 system = BuiltinGroup("System", raw=True)
 

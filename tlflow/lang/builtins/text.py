@@ -9,7 +9,7 @@ import numpy as np
 
 from tlflow.base.errors import TlflowError
 from tlflow.lang.builtins.table import BuiltinGroup
-from tlflow.lang.evaluation.evaluator import ValueEvaluator, inside
+from tlflow.lang.semantics.evaluator import ValueEvaluator, inside
 from tlflow.lang.types import INTEGER_RANGES
 from tlflow.lang.values import Char
 

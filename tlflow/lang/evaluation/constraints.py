@@ -8,10 +8,10 @@ from typing import Any
 
 from tlflow import graph as g
 from tlflow.base.errors import Place, TlflowError
-from tlflow.lang.evaluation.evaluator import ValueEvaluator
-from tlflow.lang.evaluation.tensors import as_tensor
+from tlflow.lang.frames import current_place
+from tlflow.lang.semantics.evaluator import ValueEvaluator
+from tlflow.lang.semantics.tensors import as_tensor
 from tlflow.lang.syntax.notes import EACH, Claim
-from tlflow.lang.translation.frames import current_place
 from tlflow.lang.values import Rows, Tensor
 
 _LONGEST_SEARCH = 1 << 16

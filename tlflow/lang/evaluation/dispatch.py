@@ -12,8 +12,8 @@ from tlflow.lang.builtins.signatures import match_arguments
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import OPTION, CheckedProgram, FunctionDef, Parameter, StructValue, Variant
 from tlflow.lang.evaluation.constraints import ConstraintChecker
-from tlflow.lang.evaluation.evaluator import ValueEvaluator
 from tlflow.lang.evaluation.tensor_calls import call_tensor_builtin
+from tlflow.lang.semantics.evaluator import ValueEvaluator
 from tlflow.lang.translation.translator import Translator
 from tlflow.lang.translation.writer import local_name
 from tlflow.lang.types import FLOATS, INTEGERS, NUMBERS, Type, TypeParameter

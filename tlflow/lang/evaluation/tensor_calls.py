@@ -9,8 +9,8 @@ from typing import Any
 from tlflow.base.errors import NotStatic
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import OPTION, Variant
-from tlflow.lang.evaluation.evaluator import ValueEvaluator
-from tlflow.lang.evaluation.tensors import as_tensor
+from tlflow.lang.semantics.evaluator import ValueEvaluator
+from tlflow.lang.semantics.tensors import as_tensor
 from tlflow.lang.types import Type
 from tlflow.lang.values import SYMBOLIC, Tensor
 

@@ -13,13 +13,13 @@ from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.definitions import StructValue
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.evaluation.dispatch import ProgramEvaluator
-from tlflow.lang.evaluation.tensors import within_limits
 from tlflow.lang.followed import FOLLOWED_NAMES, plain
+from tlflow.lang.frames import place_of
 from tlflow.lang.running.provisional import DROPPED
+from tlflow.lang.semantics.tensors import within_limits
 from tlflow.lang.staging.comprehensions import Extent
 from tlflow.lang.staging.stager import Stager
 from tlflow.lang.syntax import tree
-from tlflow.lang.translation.frames import place_of
 from tlflow.lang.values import NUMBER_NAMES, Scalar, Tensor
 
 Node = tree.Comprehension | tree.Aggregate

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tlflow.base.errors import TlflowError
+from tlflow.lang.frames import current_place
 from tlflow.lang.running.history import Link, steps_behind
-from tlflow.lang.translation.frames import current_place
 from tlflow.lang.values import GradientLeaf, Tensor, source_of
 
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.lang import scalars
-from tlflow.lang.evaluation.evaluator import OPERATORS
 from tlflow.lang.followed import FOLLOWED_NAMES, followed, plain
 from tlflow.lang.running.provisional import Provisional, ProvisionalHistories
+from tlflow.lang.semantics.evaluator import OPERATORS
 from tlflow.lang.values import NUMBER_NAMES, Tensor, source_of
 
 

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 from tlflow import graph as g
-from tlflow.lang.evaluation.evaluator import ValueEvaluator
 from tlflow.lang.running.memory import Storage, TapeValue
 from tlflow.lang.running.operations import kind_of
+from tlflow.lang.semantics.evaluator import ValueEvaluator
 from tlflow.lang.values import Tensor
 from tlflow.ops import creation, indexing
 

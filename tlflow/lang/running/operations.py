@@ -11,7 +11,7 @@ from types import NoneType
 from typing import Any
 
 from tlflow import graph as g
-from tlflow.lang.evaluation.tensors import is_tracked, within_limits
+from tlflow.lang.semantics.tensors import is_tracked, within_limits
 
 _MOST_PATTERNS = 64  # of which operands have histories; a long `cat` could see a new one at every call
 

@@ -18,9 +18,9 @@ from tlflow.lang.builtins.numbers import ON_NODES
 from tlflow.lang.builtins.table import Builtin, Draw
 from tlflow.lang.definitions import CheckedProgram
 from tlflow.lang.evaluation.dispatch import ProgramEvaluator
-from tlflow.lang.evaluation.evaluator import OPERATORS
 from tlflow.lang.evaluation.tensor_calls import call_tensor_builtin
 from tlflow.lang.followed import FOLLOWED_NAMES
+from tlflow.lang.frames import current_place
 from tlflow.lang.running import deferred_warnings
 from tlflow.lang.running.backward import HIGHEST_ORDER, Backward
 from tlflow.lang.running.comprehensions import Comprehensions
@@ -31,8 +31,8 @@ from tlflow.lang.running.offsets import WITH_OFFSETS
 from tlflow.lang.running.operations import Operation, kind_of
 from tlflow.lang.running.provisional import Provisional, ProvisionalHistories
 from tlflow.lang.running.tape import Tape
+from tlflow.lang.semantics.evaluator import OPERATORS
 from tlflow.lang.syntax import tree
-from tlflow.lang.translation.frames import current_place
 from tlflow.lang.values import NUMBER_NAMES, GradientLeaf, IntegerLiteral, LeafLink, Tensor, type_name
 from tlflow.ops import reductions
 

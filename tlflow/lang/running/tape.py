@@ -18,9 +18,9 @@ from tlflow import graph as g
 from tlflow.base.errors import Place, TlflowError
 from tlflow.compiler import BoundProgram, Options, compile_function, zeros
 from tlflow.lang.diagnostics import TooLarge
+from tlflow.lang.frames import current_place
 from tlflow.lang.running.memory import Pool, Storage, TapeValue
 from tlflow.lang.running.operations import Kind, Operation
-from tlflow.lang.translation.frames import current_place
 
 Entry = tuple[Any, ...]  # an operation, then its operands' slots: results count from 0, and inputs down from -1
 

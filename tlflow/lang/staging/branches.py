@@ -11,12 +11,12 @@ from tlflow import graph as g
 from tlflow.base.errors import NotStatic
 from tlflow.lang import limits
 from tlflow.lang.diagnostics import Panic
+from tlflow.lang.frames import place_of
 from tlflow.lang.staging import symbolic
 from tlflow.lang.staging.aliases import Merge
 from tlflow.lang.staging.heap import Frozen, Heap, Route
 from tlflow.lang.staging.symbolic import is_size, node_of
 from tlflow.lang.staging.tensors import TensorStager
-from tlflow.lang.translation.frames import place_of
 from tlflow.lang.values import Scalar
 
 Side = Callable[..., Any]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError
-from tlflow.lang.evaluation.tensors import is_tracked, within_limits
+from tlflow.lang.semantics.tensors import is_tracked, within_limits
 from tlflow.lang.staging.branches import heap_of, only_where
 from tlflow.lang.staging.symbolic import factors_of, is_size, node_of
 from tlflow.lang.staging.tensors import TensorStager

@@ -18,7 +18,7 @@ from tlflow.ops import indexing
 Body = Callable[..., tuple[Any, ...]]
 
 _MOST_UNROLLED = 16  # iterations, where there is a choice: more would compile slowly, and gain little
-_WHERE = "all turns of a loop of symbolic length"
+_WHERE = "all iterations of a loop of symbolic length"
 
 
 def loop(stager: TensorStager, source: Any, body: Body, assigned: tuple[Any, ...], read: Sequence[Any]) -> Any:
@@ -56,7 +56,9 @@ def _unrolled(stager: TensorStager, items: Any, body: Body, assigned: tuple[Any,
         if done >= _MOST_UNROLLED and made > stager.most_nodes // 10:
             count = items.stop - items.start if isinstance(items, range) else len(items)
             if made * count > 2 * stager.most_nodes * done:
-                raise stager.too_many_nodes(f"the first {done:,} of this loop's {count:,} turns have made {made:,}")
+                raise stager.too_many_nodes(
+                    f"the first {done:,} of this loop's {count:,} iterations have made {made:,}"
+                )
         assigned = body(item, *assigned)
     return assigned
 

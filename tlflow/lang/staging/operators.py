@@ -9,7 +9,7 @@ from tlflow import graph as g
 from tlflow.base.errors import NotStatic
 from tlflow.lang.definitions import StructValue
 from tlflow.lang.evaluation.dispatch import ProgramEvaluator
-from tlflow.lang.evaluation.evaluator import OPERATORS
+from tlflow.lang.semantics.evaluator import OPERATORS
 from tlflow.lang.staging import symbolic
 from tlflow.lang.staging.symbolic import is_size, node_of
 from tlflow.lang.types import FLOATS
@@ -18,7 +18,7 @@ from tlflow.lang.values import SYMBOLIC, Scalar, Tensor, by_path, type_key
 
 class SymbolicEvaluator(ProgramEvaluator):
     @abstractmethod
-    def stage(self) -> g.Stage: ...
+    def stage(self) -> g.StagingContext: ...
 
     def binary(self, symbol: str, a: Any, b: Any) -> Any:
         if type(a) is Tensor or type(b) is Tensor or not (isinstance(a, SYMBOLIC) or isinstance(b, SYMBOLIC)):

@@ -11,10 +11,10 @@ from tlflow import graph as g
 from tlflow.lang import limits
 from tlflow.lang.definitions import SourceModule
 from tlflow.lang.diagnostics import deep_recursion
+from tlflow.lang.frames import reporting
 from tlflow.lang.staging.stager import Stager
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
-from tlflow.lang.translation.frames import reporting
 
 
 @contextlib.contextmanager

@@ -18,13 +18,13 @@ from tlflow.lang import display, inputs, limits
 from tlflow.lang.builtins.table import Draw
 from tlflow.lang.definitions import CheckedProgram
 from tlflow.lang.diagnostics import TooLarge
-from tlflow.lang.evaluation.tensors import as_tensor, is_tracked, within_limits
+from tlflow.lang.frames import current_place
+from tlflow.lang.semantics.tensors import as_tensor, is_tracked, within_limits
 from tlflow.lang.staging.aliases import Aliases
 from tlflow.lang.staging.heap import Logs
 from tlflow.lang.staging.layers import Layer
 from tlflow.lang.staging.operators import SymbolicEvaluator
 from tlflow.lang.staging.symbolic import node_of
-from tlflow.lang.translation.frames import current_place
 from tlflow.lang.values import (
     SCALAR_CLASSES,
     SYMBOLIC,
@@ -69,7 +69,7 @@ class TensorStager(SymbolicEvaluator):
         self._first_serial = g.next_serial()
         self._iterations = self._depth = 0
 
-    def stage(self) -> g.Stage:
+    def stage(self) -> g.StagingContext:
         """The current stage, set to the current place."""
         stage = g.current_stage()
         stage.place = current_place() or stage.place
@@ -84,7 +84,7 @@ class TensorStager(SymbolicEvaluator):
     def count_iteration(self) -> None:
         self._iterations += 1
         if self._iterations > self.most_iterations:
-            raise TooLarge(f"a method may stage at most {self.most_iterations:,} calls and turns of loops")
+            raise TooLarge(f"a method may stage at most {self.most_iterations:,} calls and iterations of loops")
 
     @contextlib.contextmanager
     def tentatively(self, keep: bool = True) -> Iterator[None]:

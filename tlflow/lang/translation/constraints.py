@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+from tlflow.lang.frames import PART
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Claim, Constraints, Variable
-from tlflow.lang.translation.frames import PART
 from tlflow.lang.translation.writer import PythonWriter, local_name
 
 

@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import NONE, FunctionDef
+from tlflow.lang.frames import PART
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.translation import operators
 from tlflow.lang.translation.constraints import enforce_on
-from tlflow.lang.translation.frames import PART
 from tlflow.lang.translation.writer import PythonWriter, free_variables, kind_of, local_name, rule
 from tlflow.lang.types import NEVER, UNIT
 

@@ -6,11 +6,11 @@ import ast
 from collections.abc import Sequence
 
 from tlflow.lang.definitions import FunctionDef, Record, SourceModule
+from tlflow.lang.frames import PART
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Constraints, Variable
 from tlflow.lang.translation import control
 from tlflow.lang.translation.constraints import enforce, read_fields
-from tlflow.lang.translation.frames import PART
 from tlflow.lang.translation.writer import PythonWriter, free_variables, local_name, rule
 from tlflow.lang.types import BOOL, NUMBER, UNIT
 

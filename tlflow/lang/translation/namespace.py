@@ -9,8 +9,8 @@ from tlflow.base.errors import Place
 from tlflow.lang import scalars
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import FunctionDef, Record
+from tlflow.lang.frames import SITES, Site, outside
 from tlflow.lang.syntax.notes import Variable
-from tlflow.lang.translation.frames import SITES, Site, outside
 
 
 class Runtime(Protocol):

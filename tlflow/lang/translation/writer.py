@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from tlflow.base.errors import Place
 from tlflow.lang import scalars
+from tlflow.lang.frames import Site
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Constraints, Variable
-from tlflow.lang.translation.frames import Site
 from tlflow.lang.translation.namespace import Namespace
 from tlflow.lang.translation.templates import at_line, fill_expression, fill_statements
 from tlflow.lang.types import FLOATS, NUMBERS

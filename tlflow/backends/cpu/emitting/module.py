@@ -26,7 +26,7 @@ from tlflow.backends.cpu.emitting.packing import transposer
 from tlflow.backends.cpu.emitting.tiles import TiledProduct
 from tlflow.backends.cpu.targets import Cpu
 from tlflow.backends.llvm import arithmetic
-from tlflow.backends.llvm.builder import I32, I64, POINTER, Builder, Register, Type
+from tlflow.backends.llvm.builder import I32, I64, POINTER, Builder, IrType, Register
 from tlflow.backends.llvm.point import Point, Sizes
 from tlflow.base.errors import Place
 from tlflow.graph import Dim, Size
@@ -88,7 +88,7 @@ class CpuModule:
         b = Builder(self.cpu.target.has_fma)
         frame, rows = b.parameter("frame", POINTER), b.parameter("rows", POINTER)
 
-        def read(key: Hashable, type: Type = I64) -> Register:
+        def read(key: Hashable, type: IrType = I64) -> Register:
             return b.load(type, b.at(frame, "i64", self.cell(key)))
 
         axes = nest.axes + nest.inner
@@ -131,9 +131,9 @@ class _EntryWriter:
             self._count_ticks(-1)
             self._commands(self.schedule.commands)
             self._count_ticks(1)
-            with b.when(b.call(Type("i1"), "tl.has_failed", self.shared, loop.index)):
+            with b.when(b.call(IrType("i1"), "tl.has_failed", self.shared, loop.index)):
                 b.run("tl.restore_denormals", mode)
-                b.leave_if(b.constant(1, Type("i1")), b.call(I32, "tl.failed_site", self.shared))
+                b.leave_if(b.constant(1, IrType("i1")), b.call(I32, "tl.failed_site", self.shared))
         b.run("tl.restore_denormals", mode)
         b.do("ret i32 0")
         b.lines.insert(1, f"  %frame = alloca i64, i64 {self.module.cells}")
@@ -174,7 +174,7 @@ class _EntryWriter:
         self._set(_SCRATCH, b.at(free, "i8", self.thread * self.schedule.thread_bytes))
         if cells := [self.module.cell(buffer) for buffer in self.schedule.arguments.values()]:  # new, and so neighbours
             first, arguments = b.at(self.frame, "i64", cells[0]), b.parameter("arguments", POINTER)
-            b.run("llvm.memcpy", first, arguments, 8 * len(cells), b.constant(0, Type("i1")))
+            b.run("llvm.memcpy", first, arguments, 8 * len(cells), b.constant(0, IrType("i1")))
         for buffer in dict.fromkeys(x for command, _ in flattened(self.schedule.commands) for x in command.buffers):
             if buffer.array is not None:
                 self._set(buffer, self._constant(f"literal{len(self.constants)}", buffer.array.tobytes()))

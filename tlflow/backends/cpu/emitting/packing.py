@@ -7,7 +7,7 @@ from tlflow.backends.cpu.arranging.tiling import panel_rows, transposed_axes
 from tlflow.backends.cpu.emitting.loops import sweep
 from tlflow.backends.cpu.emitting.sharing import Span
 from tlflow.backends.llvm import arithmetic
-from tlflow.backends.llvm.builder import POINTER, Builder, Register, Type
+from tlflow.backends.llvm.builder import POINTER, Builder, IrType, Register
 from tlflow.backends.llvm.point import Point
 from tlflow.schedule.nest import Axis, Load, Nest, extent
 
@@ -20,7 +20,7 @@ class Panels:
         assert nest.tile and nest.along and isinstance(load, Load)
         self.nest, self.tile, self.along, self.number, self.load = nest, nest.tile, nest.along, number, load
         self.b, self.scratch = scratch.builder, scratch
-        self.vector = Type(arithmetic.memory_element(load.dtype), nest.lanes)
+        self.vector = IrType(arithmetic.memory_element(load.dtype), nest.lanes)
         self.width = self.tile.vectors * nest.lanes
 
     def row(self, point: Point, first: Register, column: Register, kc_block: dict[Axis, Span]) -> Register:
@@ -83,7 +83,7 @@ class Panels:
 
 def transposer(lanes: int) -> str:
     """A function that transposes a band of floats, a vector high, square by square. Missing rows give zeros."""
-    b, vector = Builder(), Type("float", lanes)
+    b, vector = Builder(), IrType("float", lanes)
     source, target = b.parameter("source", POINTER), b.parameter("target", POINTER)
     stride, rows, columns, width = map(b.parameter, ("stride", "rows", "columns", "width"))
 

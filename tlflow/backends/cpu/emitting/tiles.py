@@ -20,7 +20,7 @@ from tlflow.backends.cpu.arranging.tiling import roles, scratch_bytes, streams
 from tlflow.backends.cpu.emitting.loops import sweep
 from tlflow.backends.cpu.emitting.packing import Panels
 from tlflow.backends.cpu.emitting.sharing import Span, share
-from tlflow.backends.llvm.builder import Register, Type
+from tlflow.backends.llvm.builder import IrType, Register
 from tlflow.backends.llvm.point import Point
 from tlflow.graph import Dim
 from tlflow.graph.sizes import ceil_div, from_terms, terms
@@ -147,7 +147,7 @@ class TiledProduct:
         )
         length = block.point.size(self.nest.inner[0].extent)
         start, stop = block.kc_block.get(self.nest.inner[0], (b.constant(0), length))
-        widths = [(b.constant(1, Type("i1")), self.tile.vectors)]
+        widths = [(b.constant(1, IrType("i1")), self.tile.vectors)]
         if rest:
             is_inside = spot.column < whole * self.width
             widths = [(is_inside, self.tile.vectors), (is_inside.equals(0), rest)]
@@ -189,7 +189,7 @@ class TiledProduct:
             vectors = [b.load(self.vector, b.at(source, element, k * lanes)) for k in range(count)]
             products: list[Register] = []
             for base, offset in sources:
-                scalar = b.splat(b.load(Type(element), b.at(base, element, here.size(offset))), lanes)
+                scalar = b.splat(b.load(IrType(element), b.at(base, element, here.size(offset))), lanes)
                 for vector in vectors:
                     products.append(here.multiply_add(self.roles.fold, sums[len(products)], scalar, vector))
             return products

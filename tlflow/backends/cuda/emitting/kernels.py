@@ -11,7 +11,7 @@ from tlflow import graph as g
 from tlflow.backends.cuda.arranging.commands import LARGEST_BLOCK, WARP, groups
 from tlflow.backends.cuda.emitting.functions import LIBM
 from tlflow.backends.llvm import arithmetic
-from tlflow.backends.llvm.builder import I32, I64, POINTER, Builder, Operand, Register, Type
+from tlflow.backends.llvm.builder import I32, I64, POINTER, Builder, IrType, Operand, Register
 from tlflow.backends.llvm.point import Point, fits_32_bits
 from tlflow.graph import Dim, Size
 from tlflow.graph.sizes import terms
@@ -62,7 +62,7 @@ def emit_kernel(name: str, code: KernelCode) -> str:
 
 
 class _Builder(Builder):
-    def call(self, result: Type, name: str, *arguments: Register | str) -> Register:
+    def call(self, result: IrType, name: str, *arguments: Register | str) -> Register:
         if name not in LIBM:
             return super().call(result, name, *arguments)
         wide = [x.convert("fpext", "double") for x in arguments if isinstance(x, Register)]
@@ -82,7 +82,7 @@ class _Point(Point):
         offset, *guards = load.sizes
         if (allowed := self._all_hold(guards)) is None:
             return super()._load(load)
-        b, type = self.builder, Type(arithmetic.memory_element(load.dtype))
+        b, type = self.builder, IrType(arithmetic.memory_element(load.dtype))
         address = self.address(load.slot, load.dtype, offset)
         with b.when(allowed, [b.constant(0, type)]) as inside:
             inside.carried = [b.load(type, address)]
@@ -202,7 +202,7 @@ def _as_word(x: Register) -> Register:
     return x.convert("bitcast", f"i{x.type.bits}").resized(f"i{max(32, x.type.bits)}", signed=False)
 
 
-def _from_word(word: Register, type: Type) -> Register:
+def _from_word(word: Register, type: IrType) -> Register:
     return word.resized(f"i{type.bits}").convert("bitcast", type.element)
 
 

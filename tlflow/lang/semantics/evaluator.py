@@ -16,10 +16,10 @@ from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang import display, scalars
 from tlflow.lang.definitions import StructValue
 from tlflow.lang.diagnostics import Panic
-from tlflow.lang.evaluation import literals
-from tlflow.lang.evaluation.tensors import as_tensor, stack
+from tlflow.lang.frames import outside
+from tlflow.lang.semantics import literals
+from tlflow.lang.semantics.tensors import as_tensor, stack
 from tlflow.lang.syntax import tree
-from tlflow.lang.translation.frames import outside
 from tlflow.lang.values import GradientLeaf, Scalar, Span, Tensor, hashable, map_tensors, type_name
 from tlflow.ops import arithmetic, creation
 

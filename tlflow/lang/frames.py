@@ -15,7 +15,12 @@ from tlflow.lang.diagnostics import TooLarge
 SITES = "__sites__"  # the table of places, among the globals of generated code
 PART = "<part>"  # the name of a generated function that is a piece of a TL function, such as one side of an `if`
 # These rely on the static types too. A closure's parameter without a type can bring them any value.
-_TRUSTING = ("tlflow.lang.builtins.", "tlflow.lang.evaluation.", "tlflow.lang.running.offsets")
+_TRUSTING = (
+    "tlflow.lang.semantics.",
+    "tlflow.lang.builtins.",
+    "tlflow.lang.evaluation.",
+    "tlflow.lang.running.offsets",
+)
 
 
 class Site(NamedTuple):

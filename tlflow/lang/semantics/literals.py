@@ -7,7 +7,7 @@ from typing import Any
 
 from tlflow import graph as g
 from tlflow.base.errors import TlflowError
-from tlflow.lang.evaluation.tensors import stack, within_limits
+from tlflow.lang.semantics.tensors import stack, within_limits
 from tlflow.lang.types import NUMBERS
 from tlflow.lang.values import NUMBER_NAMES, Tensor, type_key, type_name
 
