@@ -41,6 +41,21 @@ def test_a_loop_compiles_in_its_first_turns_only(capsys):
     assert capsys.readouterr().out == "false\ntrue\n"
 
 
+@pytest.mark.parametrize(
+    ("update", "is_recorded"),
+    [
+        ("w -= w.grad() * 0.1 + rate * w;", False),
+        ("v -= w.grad() * 0.1;", True),
+        ("w = w.grad() * 0.1;", True),
+        ("w -= w.grad().tanh();", True),
+        ("w -= w.grad() * 0.1; v = w.grad();", True),
+    ],
+)
+def test_a_gradients_history_is_recorded_unless_it_only_updates_its_leaf(update, is_recorded):
+    start = "let rate = 0.5; let mut v = [0.0]; let mut w = [2.0].detach(true); (w * w).sum().backward();"
+    assert run(start + update).usage.follows_gradients == is_recorded
+
+
 def test_a_second_run_finds_its_code_on_disk(monkeypatch):
     run(TRAINING, 3)
     monkeypatch.setattr("tlflow.compiler.cache.plan_function", lambda *arguments: pytest.fail("compiled again"))

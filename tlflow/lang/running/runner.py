@@ -31,6 +31,7 @@ from tlflow.lang.running.offsets import WITH_OFFSETS
 from tlflow.lang.running.operations import Operation, kind_of
 from tlflow.lang.running.provisional import Provisional, ProvisionalHistories
 from tlflow.lang.running.tape import Tape
+from tlflow.lang.running.usage import usage_of
 from tlflow.lang.semantics.evaluator import OPERATORS
 from tlflow.lang.syntax import tree
 from tlflow.lang.values import NUMBER_NAMES, GradientLeaf, IntegerLiteral, LeafLink, Tensor, type_name
@@ -50,17 +51,6 @@ def _with_key(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda number, *arguments: function(*arguments, draw=Draw(g.fold_key(number, 0)))
 
 
-def _names_used(program: CheckedProgram) -> set[str]:
-    """Of the methods and fields, and of the builtins that are called."""
-    names = set()
-    for node in (node for module in program.modules for node in module.syntax.walk()):
-        if isinstance(node, tree.Member):
-            names.add(node.name)
-        elif isinstance(node, tree.Call) and isinstance(getattr(node, "target", None), Builtin):
-            names.add(node.target.name)
-    return names
-
-
 class Runner(ProgramEvaluator):
     is_strict_about_rank = False
 
@@ -73,10 +63,9 @@ class Runner(ProgramEvaluator):
         self._operations: dict[tuple[Any, ...], Operation] = {}
         self._comprehensions = Comprehensions(self)
         self.provisional = ProvisionalHistories()
-        used = _names_used(program)  # a history that the program has no way to use is not made
-        self._backward = Backward(self, follows_gradients=not used.isdisjoint({"grad", "VarBuilder::grad"}))
+        self.usage = usage_of(program)
+        self._backward = Backward(self, self.usage.follows_gradients)
         self._elements = Elements(self.provisional)
-        self._follows_elements = "backward" in used
         self._devices: dict[str, str] = {}  # what each name that the program has asked for stands for
 
     def next_due(self) -> int:
@@ -182,7 +171,7 @@ class Runner(ProgramEvaluator):
         return super().cast(value, name)
 
     def implementation(self, builtin: Builtin) -> Callable[..., Any]:
-        if self._follows_elements and builtin.name.startswith("Float."):
+        if self.usage.follows_elements and builtin.name.startswith("Float."):
             return self._elements.following(builtin.implementation, ON_NODES[builtin.name])
         return super().implementation(builtin)
 
@@ -209,7 +198,7 @@ class Runner(ProgramEvaluator):
             raise TlflowError("gradients cannot flow through a comprehension that cannot be compiled", notes=notes)
         at = self._inside(tensor, subscripts)
         number = self._scalar(tensor, at)
-        if tensor.history is None or not self._follows_elements:
+        if tensor.history is None or not self.usage.follows_elements:
             return number
         return self._elements.read(number, tensor, at)
 
