@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -43,6 +44,10 @@ class Function:
     def variables(self) -> frozenset[Size]:
         slacks = [requirement.condition.slack for requirement in self.requirements]
         return variables(*{size for node in self.nodes for size in node.op.sizes()}, *slacks)
+
+    def user_counts(self) -> Counter[Node]:
+        """How often each node is an input of another, or a root."""
+        return Counter([x for node in self.nodes for x in node.inputs] + self.roots)
 
     def mapped(self, new: Callable[[Node], Node]) -> Function:
         return Function(

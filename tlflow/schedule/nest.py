@@ -47,6 +47,10 @@ def row_major(axes: Sequence[Axis]) -> Dim:
     return sum((stride * a.variable for stride, a in zip(strides, axes)), 0)
 
 
+def with_last(axes: Sequence[Axis], last: Axis) -> tuple[Axis, ...]:
+    return (*(a for a in axes if a != last), last)
+
+
 def lookup(value: int, extent: Dim) -> Size:
     """An index that is data: the body's value of that number."""
     return g.variable(f"#{value}", 0, extent - 1)

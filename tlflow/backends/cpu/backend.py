@@ -11,6 +11,7 @@ from tlflow.backends.descriptor import Descriptor
 from tlflow.backends.machine import zeros
 from tlflow.backends.protocol import Binding, Executable, Generator, Residency
 from tlflow.base.dtypes import Array
+from tlflow.base.wording import counted
 
 
 class CpuBackend:
@@ -35,7 +36,7 @@ class CpuBackend:
         return host_bytes, "memory"
 
     def workers(self, threads: int) -> str:
-        return "1 thread" if threads == 1 else f"{threads} threads"
+        return counted(threads, "thread")
 
 
 class _InPlace:

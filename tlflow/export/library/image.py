@@ -10,7 +10,7 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.base.errors import TlflowError
-from tlflow.schedule.memory import ALIGNMENT
+from tlflow.schedule.memory import ALIGNMENT, aligned
 
 FORMAT = 1
 MOST_BYTES = 2_000_000_000  # code reaches its library's data by 32-bit offsets
@@ -33,7 +33,7 @@ class Image:
         self.bytes = ALIGNMENT
         for name, array in arrays.items():
             self.tensors[name] = PlacedTensor(self.bytes, array)
-            self.bytes += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
+            self.bytes += aligned(array.nbytes)
         if self.bytes > MOST_BYTES:
             raise TlflowError(f"a library holds at most {MOST_BYTES:,} bytes of tensors, and this needs {self.bytes:,}")
         layout = [(name, tensor.offset, tensor.type) for name, tensor in self.tensors.items()]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -210,7 +209,7 @@ class Translation:
 
 def _stacked_rows(op: g.Loop) -> dict[int, Node]:
     """The row of each carried tensor that is only filled, row by row. Carrying it would copy all of it each time."""
-    users = Counter([x for node in op.body.nodes for x in node.inputs] + op.body.roots)
+    users = op.body.user_counts()
     rows = {}
     for k, (name, update) in enumerate(op.body.updates.items()):
         if update.op == g.Scatter(0, 0, False) and update.shape[0] == op.count and g.bounds(op.count)[0] > 0:

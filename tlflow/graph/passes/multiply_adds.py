@@ -7,8 +7,6 @@ are fused: arithmetic that flows into nothing but the function's updates, as an 
 
 from __future__ import annotations
 
-from collections import Counter
-
 from tlflow import graph as g
 from tlflow.graph.function import Function
 from tlflow.graph.node import Node
@@ -22,7 +20,7 @@ def fuse_multiply_adds(function: Function) -> Function:
     for node in reversed(function.nodes):
         if node in observed or not (isinstance(node.op, g.Elementwise | g.Cast) and node.dtype.is_float):
             observed.update(node.inputs)
-    users = Counter([x for node in function.nodes for x in node.inputs] + function.roots)
+    users = function.user_counts()
 
     def visit(node: Node, original: Node) -> Node:
         if original in observed or node.op not in (g.add, g.subtract) or not node.dtype.is_float:

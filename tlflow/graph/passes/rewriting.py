@@ -48,7 +48,7 @@ def transform(
 def rewrite(function: Function, rules: Sequence[Rule]) -> Function:
     """Apply the rules bottom-up, to what they build too, until none fires."""
     by_kind: dict[Any, list[Rule]] = {}
-    original_users = Counter([x for node in function.nodes for x in node.inputs] + function.roots)
+    original_users = function.user_counts()
     users: Counter[Node] = Counter()
 
     def rules_for(op: Primitive) -> list[Rule]:

@@ -23,7 +23,7 @@ from tlflow.backends.cpu.arranging.tiling import tiled
 from tlflow.backends.cpu.targets import Target
 from tlflow.graph.sizes import power_of_two
 from tlflow.schedule.axes import merge_columns, merge_neighbours, split_divisions
-from tlflow.schedule.nest import REMEMBERED_NESTS, Arrangement, Axis, Load, Nest, OpenResults, estimate
+from tlflow.schedule.nest import REMEMBERED_NESTS, Arrangement, Axis, Load, Nest, OpenResults, estimate, with_last
 
 _NEW_LAYOUT_PENALTY = 1.08  # later readers may prefer the logical order
 _SLIDING_PENALTY = 3  # they will surely dislike a last axis that windows slide along
@@ -60,11 +60,7 @@ def _layouts(nest: Nest, slides: tuple[bool, ...]) -> Iterator[tuple[tuple[Axis,
     """Row-major, and then with each other axis last. Each comes with a penalty for what it does to later kernels."""
     for last, does_slide in reversed(list(zip(nest.axes, slides))):
         penalty = 1.0 if last == nest.axes[-1] else _NEW_LAYOUT_PENALTY
-        yield _with_last(nest.axes, last), penalty * (_SLIDING_PENALTY if does_slide else 1)
-
-
-def _with_last(axes: tuple[Axis, ...], last: Axis) -> tuple[Axis, ...]:
-    return (*(a for a in axes if a != last), last)
+        yield with_last(nest.axes, last), penalty * (_SLIDING_PENALTY if does_slide else 1)
 
 
 def _loop_orders(nest: Nest, tries_all: bool) -> Iterator[Nest]:
@@ -72,7 +68,7 @@ def _loop_orders(nest: Nest, tries_all: bool) -> Iterator[Nest]:
     nest = nest.in_memory_order()
     yield nest
     for last in nest.axes[:-1] if tries_all else ():
-        yield replace(nest, axes=_with_last(nest.axes, last))
+        yield replace(nest, axes=with_last(nest.axes, last))
 
 
 def _vectorisations(nest: Nest, target: Target) -> Iterator[tuple[Nest, float]]:

@@ -7,7 +7,18 @@ from functools import lru_cache
 from tlflow import graph as g
 from tlflow.backends.cuda.targets import Gpu
 from tlflow.schedule.axes import merge_neighbours, split_divisions
-from tlflow.schedule.nest import REMEMBERED_NESTS, Apply, Arrangement, Axis, Fold, Nest, OpenResults, estimate, extent
+from tlflow.schedule.nest import (
+    REMEMBERED_NESTS,
+    Apply,
+    Arrangement,
+    Axis,
+    Fold,
+    Nest,
+    OpenResults,
+    estimate,
+    extent,
+    with_last,
+)
 
 Axes = tuple[Axis, ...]
 
@@ -20,7 +31,7 @@ def lay_out(nest: Nest, open_results: OpenResults, gpu: Gpu) -> Arrangement:
         batch, rows, columns = roles
         layouts = [batch + columns + rows if nest.axes[-1] in rows else batch + rows + columns]
     elif open_results and estimate(nest.points) > gpu.threads:
-        layouts += [(*(a for a in nest.axes if a != last), last) for last in reversed(nest.axes[:-1])]
+        layouts += [with_last(nest.axes, last) for last in reversed(nest.axes[:-1])]
 
     def arranged(layout: Axes) -> Arrangement:
         stored, strides = nest.storing(open_results, layout)
