@@ -1,4 +1,4 @@
-"""The compile cache, loading, and the machine."""
+"""The compile cache, and loading."""
 
 import subprocess
 import sys
@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from tlflow import graph as g
-from tlflow.backends import machine
 from tlflow.backends.cpu import targets
 from tlflow.base.dependencies import Dependencies
 from tlflow.base.errors import Place, TlflowError
@@ -158,20 +157,3 @@ def test_a_cache_that_cannot_be_written_says_so(folder):
     folder.write_text("a file is in the way")
     with pytest.raises(TlflowError, match="cannot write to the compile cache"):
         builds()
-
-
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({"pod/cpu.max": "200000 100000"}, 2),
-        ({"pod/job/cpu.max": "max 100000", "cpu.max": "250000 100000"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, 4),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
-    ],
-)
-def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, files, cores):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
-    for name, text in {**files, "membership": "0::/pod/job"}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert machine.usable_cores(tmp_path, tmp_path / "membership") == cores

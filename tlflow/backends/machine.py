@@ -15,13 +15,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tlflow.backends.processor import performance_cores
+
 _CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
 
 
-def usable_cores(control_groups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
-    """The cores that this process may use, within its affinity and its container's quota."""
-    counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+def usable_cores(processes_on_cores: int = 1, processes_in_container: int = 1) -> int:
+    """This process's share of the physical performance cores within its affinity, and of its container's quota.
+
+    Threads take equal parts of a kernel and then wait for each other, so one that is slow or throttled holds up all.
+    """
+    cores = len(performance_cores()) // processes_on_cores
+    if (quota := core_quota()) is not None:
+        cores = min(cores, int(quota / processes_in_container))
+    return max(1, cores)
+
+
+def core_quota(
+    control_groups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> float | None:
+    """How many cores' worth of time this process's container may take, if it has a limit."""
+    quotas = []
     groups = [Path()]
     with suppress(OSError):
         own = [Path(line.split(":", 2)[2].lstrip("/")) for line in membership.read_text().splitlines()]
@@ -32,8 +47,8 @@ def usable_cores(control_groups: Path = Path("/sys/fs/cgroup"), membership: Path
             with suppress(OSError, ValueError):  # no such group, or no limit
                 quota, period = map(int, " ".join(file.read_text() for file in files).split())
                 if quota > 0:
-                    counts.append(math.ceil(quota / period))
-    return min(counts)
+                    quotas.append(quota / period)
+    return min(quotas, default=None)
 
 
 def available_bytes() -> int:

@@ -190,7 +190,7 @@ class Config:
     train: TrainConfig = field(default_factory=TrainConfig, metadata=_about("The loop."))
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig, metadata=_about("The checkpoints."))
     device: str = _key("auto", "`cpu`, `cuda` or `cuda:1`. `auto` is the CPU.")
-    threads: Literal["auto"] | int = _key("auto", "CPU threads. `auto` is the usable cores.", min=1, max=1024)
+    threads: Literal["auto"] | int = _key("auto", "CPU threads. `auto` counts performance cores.", min=1, max=1024)
     tensorboard: bool = _key(False, "Also log to the run's `tensorboard` folder. Needs the `tensorboard` extra.")
     output: Location | None = _key(None, "The run folder. By default `runs/<config name>`, numbered if taken.")
 

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar, cast
 
+from tlflow.backends.machine import usable_cores
+from tlflow.backends.processor import performance_cores
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError, install_advice
-from tlflow.compiler import usable_cores
 
 T = TypeVar("T")
 
@@ -75,7 +76,7 @@ class _MpiRanks(Ranks):
                 f"{launched} processes were launched, but MPI sees {self.count}, so each would train by itself",
                 notes=["use the `mpiexec` of the MPI library that mpi4py loads, or the matching `srun --mpi=...`"],
             )
-        mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        mine = performance_cores()
         host = cast("MPI.Intracomm", self._world.Split_type(MPI.COMM_TYPE_SHARED))
         self.rank_on_host, self.on_host = host.rank, host.size
         self._sharing_cores = sum(not mine.isdisjoint(theirs) for theirs in host.allgather(mine))
@@ -83,7 +84,7 @@ class _MpiRanks(Ranks):
     @property
     def cores(self) -> int:
         """A launcher may have bound each rank to cores of its own, or left them all to share the machine's."""
-        return max(1, usable_cores() // self._sharing_cores)
+        return usable_cores(self._sharing_cores, self.on_host)
 
     def from_leader(self, value: T) -> T:
         leaders: T = self._world.bcast(value)
