@@ -20,7 +20,7 @@ from tlflow.graph.passes import rules
 from tlflow.graph.passes.dead_code import remove_dead_code
 from tlflow.graph.passes.histories import record_histories
 from tlflow.graph.passes.multiply_adds import fuse_multiply_adds
-from tlflow.graph.passes.rewriting import GraphPass, merge_equal, rewrite
+from tlflow.graph.passes.rewriting import GraphPass, Rule, merge_equal, rewrite
 from tlflow.graph.passes.shape_inference import infer_shapes
 from tlflow.graph.passes.split_complex import split_complex
 from tlflow.graph.verify import verify
@@ -37,13 +37,16 @@ RULE_SETS = {
 }
 
 
-def graph_passes(generator: Generator, known: Mapping[Size, Dim], disabled: Set[str]) -> list[GraphPass]:
+def graph_passes(
+    generator: Generator | None, known: Mapping[Size, Dim], disabled: Set[str], composite_rule: Rule = rules.unmark
+) -> list[GraphPass]:
+    """An export to another runtime has no generator, and may keep composites whole by a rule of its own."""
     chosen = [rule for name, rule_set in RULE_SETS.items() if name not in disabled for rule in rule_set]
     passes = [
         GraphPass("split-complex", split_complex),
         GraphPass("shape-inference", partial(infer_shapes, known=known)),
-        GraphPass("rules", partial(rewrite, rules=[rules.unmark, *chosen])),
-        *generator.graph_passes(),
+        GraphPass("rules", partial(rewrite, rules=[composite_rule, *chosen])),
+        *(generator.graph_passes() if generator else ()),
         GraphPass("dead-code", remove_dead_code),
         GraphPass("histories", record_histories),
         GraphPass("common-subexpressions", merge_equal),

@@ -8,16 +8,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tlflow import graph as g
+from tlflow.compiler.pipeline import graph_passes
 from tlflow.graph import DType, Node, Shape
 from tlflow.graph.passes import rules
-from tlflow.graph.passes.dead_code import remove_dead_code
-from tlflow.graph.passes.histories import record_histories
 from tlflow.graph.passes.rewriting import merge_equal, rewrite, rule
 from tlflow.graph.passes.rules import Users
-from tlflow.graph.passes.shape_inference import infer_shapes
-from tlflow.graph.passes.split_complex import split_complex
 from tlflow.ops.attention import attend_at_once
 from tlflow.ops.shapes import flatten
+
+_FOR_OUR_KERNELS = {"sort-contractions", "multiply-adds"}  # passes that would gain another runtime nothing
 
 
 @dataclass(frozen=True)
@@ -39,12 +38,12 @@ def _operator(kind: str, shape: Sequence[g.Dim], *inputs: Node, **settings: Any)
 
 def lower(function: g.Function) -> g.Function:
     """The outputs alone: ONNX has no assertions."""
-    function = split_complex(g.Function(function.outputs, requirements=function.requirements))
-    function = record_histories(remove_dead_code(infer_shapes(function, {})))
-    function = rewrite(function, [layer, *rules.CONSTANT_FOLDING, *rules.ALGEBRA, *rules.TRANSPOSE_FOLDING])
+    function = g.Function(function.outputs, requirements=function.requirements)
+    for _, run in graph_passes(None, {}, _FOR_OUR_KERNELS, composite_rule=layer):
+        function = run(function)
     indexing = [batched_take, batched_scatter, half_scatter, empty_source]
     substitutes = [matrix_product, bias, *indexing, missing_function, boolean, narrow_reduction]
-    return merge_equal(rewrite(merge_equal(function), [*substitutes, rules.idle_view, rules.compose_views]))
+    return merge_equal(rewrite(function, [*substitutes, rules.idle_view, rules.compose_views]))
 
 
 _UNARY_LAYERS = {"relu": "Relu", "sigmoid": "Sigmoid", "softplus": "Softplus", "determinant": "Det"}
