@@ -16,9 +16,10 @@ from tlflow.export.onnx import document
 from tlflow.graph.oracle import interpret
 from tlflow.ops import arithmetic, creation, factorizations, indexing, normalization, reductions
 from tlflow.ops.attention import attention
-from tlflow.ops.convolution import average_pool, convolve, max_pool
+from tlflow.ops.convolution import convolve
 from tlflow.ops.determinants import determinant
 from tlflow.ops.einsum import SEMIRINGS, einsum
+from tlflow.ops.pooling import average_pool, max_pool
 from tlflow.ops.products import linear
 
 

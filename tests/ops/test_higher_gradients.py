@@ -10,9 +10,10 @@ from tlflow.base.errors import CheckFailed
 from tlflow.compiler import Options, plan_function
 from tlflow.ops import activations, arithmetic, factorizations, losses, normalization, products, reductions, solvers
 from tlflow.ops.attention import attention
-from tlflow.ops.convolution import convolve, max_pool
+from tlflow.ops.convolution import convolve
 from tlflow.ops.determinants import determinant
 from tlflow.ops.matrices import adjoint
+from tlflow.ops.pooling import max_pool
 
 A, WIDE = normal(3, 3), normal(2, 3)
 

@@ -7,7 +7,8 @@ from tlflow import graph as g
 from tlflow.base.errors import TlflowError
 from tlflow.compiler import Options, plan_function
 from tlflow.ops import attention, normalization, products, reductions, relu
-from tlflow.ops.convolution import average_pool, convolve, max_pool
+from tlflow.ops.convolution import convolve
+from tlflow.ops.pooling import average_pool, max_pool
 
 
 @pytest.mark.parametrize(

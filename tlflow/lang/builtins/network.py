@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tlflow.graph import Node
 from tlflow.lang.builtins.table import BuiltinGroup, Draw
-from tlflow.ops import attention, convolution, creation, indexing, losses, normalization, products
+from tlflow.ops import attention, convolution, creation, indexing, losses, normalization, pooling, products
 from tlflow.ops.common import expect_rank
 from tlflow.ops.convolution import Setting
 
@@ -48,7 +48,7 @@ def _declare_windowed(rank: int, space: str) -> None:
         expect_rank(weight, rank + 2, f"the weight of `conv{rank}d`", exactly=True)
         return convolution.convolve(x, weight, *settings)  # type: ignore[arg-type]
 
-    pools = (("max", convolution.max_pool, "largest"), ("avg", convolution.average_pool, "mean"))
+    pools = (("max", pooling.max_pool, "largest"), ("avg", pooling.average_pool, "mean"))
     network(
         f"Tensor.conv{rank}d(weight: Tensor, padding: i64 = 0, stride: i64 = 1, dilation: i64 = 1, groups: i64 = 1)"
         " -> Tensor",
