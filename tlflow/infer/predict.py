@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
 
 from tlflow.base.dtypes import Array
-from tlflow.base.errors import CheckFailed, Place, TlflowError
-from tlflow.compiler import Program
-from tlflow.data import Split, fetch
+from tlflow.base.errors import Place, TlflowError
+from tlflow.data import fetch
 from tlflow.infer.columns import Heading, OutputColumns
 from tlflow.infer.specs import PredictionSpec
 from tlflow.infer.trained import TrainedModel
 from tlflow.model import names
 from tlflow.model.signature import PREDICTION, ModelOutput
-from tlflow.training.evaluator import data_arrays, in_data_terms
-from tlflow.training.programs import threads_for
+from tlflow.training.batches import Batches
+from tlflow.training.ranks import Ranks
 
 _ROWS_SPELT_AT_ONCE = 4096
 
@@ -53,7 +53,8 @@ class Predictions:
                 "the model learnt standardised targets, and no output is turned back into the data's units; "
                 f"return a struct with a field called `{PREDICTION}`, or after a target column"
             )
-        return split.rows, outputs, self._run(program, split)
+        batches = Batches(factory.config, program, self._model.arrays, split, Ranks()).outputs("prediction")
+        return split.rows, outputs, map(deepcopy, batches)
 
     def _of_declared_inputs(self) -> tuple[int, Sequence[ModelOutput], Iterator[dict[str, Array]]] | None:
         """A method that takes more than data, such as a decoder, gets the file's arrays as they are."""
@@ -74,24 +75,6 @@ class Predictions:
         arrays = {name: np.concatenate([*x.blocks()]) for name, x in stored.items()}
         outputs = [x._replace(meaning="plain") for x in method.signature.outputs]
         return len(arrays[wanted[0]]), outputs, method.batches(arrays)
-
-    def _run(self, program: Program, split: Split) -> Iterator[dict[str, Array]]:
-        config = self._model.run.config
-        self._residency = program.backend.keep(split.arrays.values())
-        rows, first_row = np.zeros(min(config.train.batch_size, split.rows), np.int64), np.zeros((), np.int64)
-        arrays = {**self._model.arrays, **data_arrays(split), names.FIRST_ROW: first_row}
-        call = None
-        for first in range(0, split.rows, len(rows)):
-            if call is None or first + len(rows) > split.rows:
-                rows = rows[: split.rows - first]
-                call = program.bind(arrays | {names.ROWS: rows}, threads=threads_for(config, program))
-            first_row[...] = first
-            rows[:] = np.arange(first, first + len(rows))
-            try:
-                call.run()
-            except CheckFailed as error:
-                raise in_data_terms(error, split, rows, "prediction") from None
-            yield {name: array.copy() for name, array in call.outputs.items()}
 
     def table(self) -> tuple[list[Heading], Iterator[list[str]]]:
         """The columns, and a row of cells for each row of the source, in its order."""

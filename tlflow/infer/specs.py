@@ -1,4 +1,4 @@
-"""The specs of the programs that use a trained model. `training/specs.py` explains specs."""
+"""The specs of the programs that use a trained model. `training/step_specs.py` explains specs."""
 
 from __future__ import annotations
 

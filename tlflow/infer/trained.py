@@ -12,6 +12,7 @@ from tlflow.compiler import backend_for, claim_device
 from tlflow.data import Split, load_split
 from tlflow.model.metrics import Evaluation
 from tlflow.runs.folder import RunFolder
+from tlflow.training.batches import Batches
 from tlflow.training.evaluator import Evaluator
 from tlflow.training.factory import ProgramFactory
 from tlflow.training.ranks import Ranks
@@ -71,6 +72,7 @@ class TrainedModel:
         program = self.factory.compile(self.factory.evaluation(split))
         if logits := program.metadata["logits"]:
             split.check_labels(logits)
-        evaluation = Evaluator(self.run.config, program, self.arrays, split, Ranks()).run()
+        config, ranks = self.run.config, Ranks()
+        evaluation = Evaluator(Batches(config, program, self.arrays, split, ranks), config.metric_names, ranks).run()
         assert evaluation is not None
         return evaluation

@@ -15,7 +15,6 @@ CURSOR = "cursor"  # the steps of this call so far
 RATES = "rates"  # [step of the call, parameter group]
 HYPERPARAMETERS = "hyperparameters"  # [parameter group, field of `Hyperparameters`]
 ORDER = "order"  # the rows to visit
-ROWS = "rows"  # the rows of one batch, where the caller chooses them
 POSITION = "position"  # where in the order the step begins
 FIRST_ROW = "first_row"  # where in the step, or in the evaluated split, the batch begins
 

@@ -9,9 +9,8 @@ from tlflow.compiler import Options, Program, Spec, cached_program, plan_functio
 from tlflow.config import Config
 from tlflow.data import Preprocessing, SettingError, Split
 from tlflow.model.spec import ModelSpec
-from tlflow.training.evaluation_spec import EvaluationSpec
 from tlflow.training.specs import ObjectiveSpec, OptimizerSpec
-from tlflow.training.step_specs import StepGraphSpec
+from tlflow.training.step_specs import EvaluationSpec, StepGraphSpec
 
 if TYPE_CHECKING:
     from tlflow.compiler.pipeline import Plan

@@ -1,4 +1,8 @@
-"""The trainer's programs. A spec is all that its builder sees, and only a miss in the cache imports the builders."""
+"""A spec for each of the trainer's programs. `specs.py` has the parts that they share.
+
+A spec is all that its builder sees, so it is the program's key in the compile cache. Only a miss calls `build`, which
+imports `staging/`. A hit gets the program and its `metadata`: the facts that `build` has passed on as JSON.
+"""
 
 from __future__ import annotations
 
@@ -48,9 +52,13 @@ class StepSpec:
     rows: int | None  # of a batch, or None for any number
 
     def build(self) -> Build:
-        function, state, (_, objective, gradients) = self.graph.staged
+        function, state, result = self.graph.staged
         sizes = {names.BATCH: self.rows} if self.rows else {}
-        facts = {"learning": list(gradients), "figures": list(objective.totals), "logits": objective.logits}
+        facts = {
+            "learning": list(result.gradients),  # the paths of the weights that the loss depends on
+            "figures": list(result.objective.totals),
+            "logits": result.objective.logits,
+        }
         return self.graph.model.staged.build(function, sizes, state=state, **facts)
 
 
@@ -67,3 +75,16 @@ class UpdateSpec:
         from tlflow.training.staging.phases import update_phase
 
         return update_phase(self.model.staged, self.optimizer, self.learning, self.figures)
+
+
+@dataclass(frozen=True)
+class EvaluationSpec:
+    model: ModelSpec
+    data: SplitSpec
+    objective: ObjectiveSpec
+    metrics: tuple[str, ...]
+
+    def build(self) -> Build:
+        from tlflow.training.staging.evaluation import evaluation
+
+        return evaluation(self.model.staged, self.data, self.objective, self.metrics)

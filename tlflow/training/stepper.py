@@ -13,7 +13,7 @@ from tlflow.compiler import BoundProgram, Program, zeros
 from tlflow.config import Config
 from tlflow.data import Split, row_order
 from tlflow.model import names
-from tlflow.training.evaluator import data_arrays, in_data_terms
+from tlflow.training.batches import data_arrays, in_data_terms
 from tlflow.training.hyperparameters import hyperparameters, peak_rates
 from tlflow.training.programs import Programs, threads_for
 from tlflow.training.ranks import Ranks

@@ -19,6 +19,7 @@ from tlflow.data import Dataset, Preprocessing, Task, load_dataset
 from tlflow.model import names
 from tlflow.model.pretrained import Pretrained, shortened
 from tlflow.runs.progress import Progress
+from tlflow.training.batches import Batches
 from tlflow.training.checkpoint_manager import CheckpointManager
 from tlflow.training.evaluator import Evaluator
 from tlflow.training.factory import ProgramFactory
@@ -52,7 +53,8 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
     with CheckpointManager(config, observer) if ranks.is_leader else nullcontext() as manager:
         with config.blame("device"):
             config = replace(config, device=claim_device(config.device, ranks.rank_on_host))
-        dataset = read_dataset(config, ranks.from_leader(manager.claim(resume) if manager else None))
+        fitted = ranks.from_leader(manager.claim(resume) if manager else None)  # the preprocessing of a resumed run
+        dataset = read_dataset(config, fitted)
         if any(theirs != dataset.fingerprints for theirs in ranks.from_all(dataset.fingerprints)):
             raise TlflowError("the ranks read different data; give each the same files", config.place("data.train"))
         describe_data(config, dataset, observer)
@@ -80,7 +82,8 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
             observer.warn(f"{size_text(spilled)} of data does not fit on the GPU, and is read from the host's memory")
         evaluator = None
         if programs.evaluation and dataset.val:
-            evaluator = Evaluator(config, programs.evaluation, state.evaluated, dataset.val, ranks, arena)
+            batches = Batches(config, programs.evaluation, state.evaluated, dataset.val, ranks, arena)
+            evaluator = Evaluator(batches, config.metric_names, ranks)
 
         folder = manager.begin(programs.manifest, dataset, progress, timeline.steps) if manager else Path()
         folder = ranks.from_leader(folder)

@@ -16,7 +16,7 @@ from tlflow.graph.oracle import interpret
 from tlflow.model import names
 from tlflow.ops.convolution import convolve
 from tlflow.schedule.commands import stages_of
-from tlflow.training.evaluator import data_arrays
+from tlflow.training.batches import data_arrays
 from tlflow.training.hyperparameters import hyperparameters
 
 EPILOGUES = {

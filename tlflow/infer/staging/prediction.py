@@ -14,8 +14,9 @@ from tlflow.model.signature import Meaning
 def prediction(model: ConfiguredModel, method: str, split: SplitSpec, most_rows: int) -> Build:
     """An output that scores classes also gives `names.LABEL` and `names.PROBABILITY`."""
     with g.staging() as stage:
-        batch = split.batch(data_nodes(split), g.input(names.ROWS, (batch_size(most_rows),), g.DType.i64))
-        outputs = ModelMethod(model, split.preprocessing, method).on_batch(batch.inputs, scalar(names.FIRST_ROW))
+        first_row = scalar(names.FIRST_ROW)
+        batch = split.batch(data_nodes(split), g.iota([batch_size(most_rows)]) + first_row)
+        outputs = ModelMethod(model, split.preprocessing, method).on_batch(batch.inputs, first_row)
         found = dict(outputs.nodes)
         for output in outputs.described:
             found |= _decision(output.meaning, outputs.nodes[output.name])
