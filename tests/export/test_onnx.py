@@ -38,10 +38,10 @@ def exported(project):
 
 def own_forward(x):
     model = TrainedModel(RunFolder.open(Path("runs/c")))
-    configured = model.factory.model.staged
+    configured = model.factory.model.configured
     with g.staging():
         inputs = model.run.preprocessing.scale({"x": g.input("x", x.shape, g.DType(x.dtype.name))})
-        output = configured.forward(inputs, configured.evaluation_step()).output
+        output = configured.forward(inputs, configured.evaluation_context()).output
     return compile_function(g.Function({"y": output}))(model.arrays | {"x": x})["y"]
 
 

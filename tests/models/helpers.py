@@ -27,9 +27,11 @@ class _ForwardSpec:
     dtype: str
 
     def build(self):
-        model = self.model.staged
+        model = self.model.configured
         with g.staging() as stage:
-            output = model.forward({"x": g.input("x", self.shape, g.DType(self.dtype))}, model.evaluation_step()).output
+            output = model.forward(
+                {"x": g.input("x", self.shape, g.DType(self.dtype))}, model.evaluation_context()
+            ).output
         return model.build(g.Function({"output": output}, {}, stage.checks, stage.requirements))
 
 

@@ -13,13 +13,13 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.base.dtypes import Array
-from tlflow.base.errors import TlflowError, did_you_mean
+from tlflow.base.errors import TlflowError
 from tlflow.base.files import explained
 from tlflow.compiler import Program, cache_folder, compile_function, eviction, store
 from tlflow.infer.arrays import by_name, converted
 from tlflow.lang.checker import load_program
-from tlflow.lang.definitions import Record
-from tlflow.lang.model import SEED, CallContext, LoadedModel, ParameterSpec, Staged, load_function, load_model
+from tlflow.lang.definitions import FunctionDef, Record
+from tlflow.lang.model import SEED, CallContext, FreeFunction, LoadedModel, ParameterSpec, Staged, find_item
 
 _ARGUMENT, _WEIGHT, _RESULT = "argument/", "weight/", "result/"
 _MOST_PROGRAMS = 64  # of one function; another is loaded again from the disk's cache
@@ -72,20 +72,19 @@ class Compiled:
     def __init__(self, source: Path, name: str | None, args: Mapping[str, object], method: str, seed: int) -> None:
         self.weights: dict[str, Array] = {}
         """A struct's parameters and buffers by dotted path. Change them in place, or replace them."""
-        self._step, self._method = CallContext(seed=seed), method
+        self._context, self._method = CallContext(seed=seed), method
         self._programs: dict[object, tuple[Program, bool]] = {}
         self._model: LoadedModel | None = None
-        if not _names_a_struct(source, name):
-            self._function = load_function(source, name)
+        checked = load_program(source)
+        if isinstance(item := find_item(checked, name, FunctionDef, Record), FunctionDef):
+            self._function = FreeFunction(checked, item)
             if args:
                 raise TypeError(f"`args` are for a struct's `new`, and `{self._function.name}` is a function")
             self._parameters = self._function.parameters
             return
         with g.staging() as stage:
-            self._model = model = load_model(source, name, args)
-        if method not in model.methods:
-            raise TlflowError(f"`{model.name}` has no method `{method}`{did_you_mean(method, model.methods)}")
-        self._parameters = model.methods[method].parameters
+            self._model = model = LoadedModel(checked, item, args, None)
+        self._parameters = model.method(method).parameters
         initial = {path: _widened(tensor.initial) for path, tensor in model.tensors.items()}
         program = compile_function(g.Function(initial, {}, stage.checks, stage.requirements))
         self.weights = program({SEED: np.array(seed, np.int64)}, program.useful_threads)
@@ -157,20 +156,9 @@ class Compiled:
             for name, x in given.items()
         }
         if self._model is None:
-            return self._function.stage(arguments, self._step)
+            return self._function.stage(arguments, self._context)
         tensors = {path: node(_WEIGHT + path, x.shape, x.dtype, x.trainable) for path, x in self._model.tensors.items()}
-        return self._model.stage(self._method, arguments, tensors, self._step)
-
-
-def _names_a_struct(source: Path, name: str | None) -> bool:
-    program = load_program(source)
-    items = program.root.visible()
-    if name is not None:
-        if name not in items:
-            raise TlflowError(f"{source} has no function or struct `{name}`{did_you_mean(name, items)}")
-        return isinstance(items[name], Record)
-    own = [item for item in items.values() if isinstance(item, Record) and item.syntax in program.root.syntax.items]
-    return any("forward" in program.methods.get(item, {}) for item in own)
+        return self._model.stage(self._method, arguments, tensors, self._context)
 
 
 def _value(parameter: ParameterSpec, value: Any) -> Any:

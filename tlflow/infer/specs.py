@@ -22,7 +22,7 @@ class PredictionSpec:
     def build(self) -> Build:
         from tlflow.infer.staging.prediction import prediction
 
-        return prediction(self.model.staged, self.method, self.data, self.batch_size)
+        return prediction(self.model.configured, self.method, self.data, self.batch_size)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class MethodSpec:
     def build(self) -> Build:
         from tlflow.infer.staging.prediction import raw_call
 
-        return raw_call(self.model.staged, self.method, self.preprocessing, self.batch_size)
+        return raw_call(self.model.configured, self.method, self.preprocessing, self.batch_size)
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class NewCacheSpec:
     def build(self) -> Build:
         from tlflow.infer.staging.decoding import new_cache
 
-        return self.model.staged.build(new_cache(self.model.staged))
+        return self.model.configured.build(new_cache(self.model.configured))
 
 
 @dataclass(frozen=True)
@@ -59,5 +59,5 @@ class DecodingSpec:
     def build(self) -> Build:
         from tlflow.infer.staging.decoding import decoding_step, has_cache
 
-        model, sizes = self.model.staged, {names.LENGTH: self.length} if self.length else {}
+        model, sizes = self.model.configured, {names.LENGTH: self.length} if self.length else {}
         return model.build(decoding_step(model, self.context), sizes, has_cache=has_cache(model))

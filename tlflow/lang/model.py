@@ -21,24 +21,9 @@ from tlflow.lang.staging.settings import from_setting
 from tlflow.lang.staging.stager import Stager
 from tlflow.lang.values import GradientLeaf, Scalar, Tensor, by_path, map_leaves, tensors_by_path, type_name
 
-__all__ = [
-    "SEED",
-    "CallContext",
-    "FreeFunction",
-    "Layer",
-    "LoadedModel",
-    "Method",
-    "ModelTensor",
-    "ParameterSpec",
-    "Staged",
-    "load_function",
-    "load_model",
-    "nodes_of",
-    "with_nodes",
-]
-
 SEED = "seed"  # the i64 input from which the initial values derive
 _INITIALISATION = -2  # folded into the seed, apart from every step
+_NOUNS = {FunctionDef: "function", Record: "struct"}
 
 
 class ModelTensor(NamedTuple):
@@ -136,20 +121,31 @@ def load_model(
 ) -> LoadedModel:
     """Call a struct's `new`, in the current stage. `place` is where the arguments were written."""
     program = load_program(source)
-    return LoadedModel(program, _find_struct(program, struct), arguments, place)
+    return LoadedModel(program, find_item(program, struct, Record), arguments, place)
 
 
-def _find_struct(program: CheckedProgram, name: str | None) -> Record:
+def load_function(source: Path, name: str | None = None) -> FreeFunction:
+    program = load_program(source)
+    return FreeFunction(program, find_item(program, name, FunctionDef))
+
+
+def find_item(program: CheckedProgram, name: str | None, *kinds: type[FunctionDef | Record]) -> Any:
+    """By default the file's last struct that has `forward`, or else its last function other than `main`."""
     root = program.root
-    structs = {key: item for key, item in root.visible().items() if isinstance(item, Record)}
-    if name is None:
-        own = [item for item in structs.values() if item.syntax in root.syntax.items]
-        if not (models := [item for item in own if "forward" in program.methods.get(item, {})]):
-            raise TlflowError("no struct in this file has a `forward` method", Place(str(root.path)))
-        return models[-1]
-    if name not in structs:
-        raise TlflowError(f"{root.path} has no struct `{name}`{did_you_mean(name, structs)}")
-    return structs[name]
+    items: dict[str, Any] = {key: item for key, item in root.visible().items() if isinstance(item, kinds)}
+    if name is not None:
+        if name not in items:
+            wanted = " or ".join(_NOUNS[kind] for kind in kinds)
+            raise TlflowError(f"{root.path} has no {wanted} `{name}`{did_you_mean(name, items)}")
+        return items[name]
+    own = [item for item in items.values() if item.syntax in root.syntax.items]
+    models = [item for item in own if "forward" in program.methods.get(item, {})]
+    functions = [item for item in own if isinstance(item, FunctionDef) and item.name != "main"]
+    if models or functions:
+        return (models or functions)[-1]
+    if FunctionDef in kinds:
+        raise TlflowError("this file has no function outside an `impl`, other than `main`", Place(str(root.path)))
+    raise TlflowError("no struct in this file has a `forward` method", Place(str(root.path)))
 
 
 class _Source:
@@ -195,20 +191,6 @@ class _Source:
             sys.stderr.write("".join(self._stager.printed))
 
 
-def load_function(source: Path, name: str | None = None) -> FreeFunction:
-    """By default the file's last function, other than `main`."""
-    program = load_program(source)
-    functions = {key: item for key, item in program.root.visible().items() if isinstance(item, FunctionDef)}
-    if name is None:
-        own = [key for key, item in functions.items() if item.module is program.root and key != "main"]
-        if not own:
-            raise TlflowError("this file has no function outside an `impl`, other than `main`", Place(str(source)))
-        name = own[-1]
-    if name not in functions:
-        raise TlflowError(f"{source} has no function `{name}`{did_you_mean(name, functions)}")
-    return FreeFunction(program, functions[name])
-
-
 class FreeFunction(_Source):
     def __init__(self, program: CheckedProgram, function: FunctionDef) -> None:
         super().__init__(program)
@@ -249,6 +231,13 @@ class LoadedModel(_Source):
                 shape = g.concrete(tensor.shape)
                 self.tensors[path] = ModelTensor(shape, tensor.dtype, bool(tensor.history), tensor.value)
         map_leaves(self._instance, self._refuse_unsaved, in_closures=True)
+
+    def method(self, name: str, place: Place | None = None) -> Method:
+        """`place` is where it was asked for."""
+        if name not in self.methods:
+            message = f"`{self.name}` has no method `{name}`{did_you_mean(name, self.methods)}"
+            raise TlflowError(message, place, [f"it has: {', '.join(self.methods) or 'none'}"])
+        return self.methods[name]
 
     def _refuse_unsaved(self, part: Any) -> None:
         """What is in no tensor field is compiled in, so it can neither be trained nor depend on the seed."""

@@ -33,7 +33,7 @@ class ConfiguredModel:
             model = load_model(Path(source), struct, arguments, self.places.of("model.args"))
             matched = matching(freeze if trainable is None else trainable, model.tensors, model.ties, self.freezing_key)
         frozen = matched if trainable is None else model.tensors.keys() - matched
-        self.model = model
+        self.loaded = model
         stored = {
             path: Stored(x.shape, x.dtype.storage.name, "weight" if x.trainable else "buffer", path in frozen)
             for path, x in model.tensors.items()
@@ -47,7 +47,7 @@ class ConfiguredModel:
 
     def build(self, function: g.Function, sizes: Mapping[str, int] | None = None, **facts: Any) -> Build:
         """A program of this model. Its metadata holds the facts, and the model's `manifest`."""
-        return Build(function, sizes or {}, {"manifest": self.manifest.to_json(), **facts}, self.model.dependencies)
+        return Build(function, sizes or {}, {"manifest": self.manifest.to_json(), **facts}, self.loaded.dependencies)
 
     @cached_property
     def precision(self) -> g.DType:
@@ -55,25 +55,23 @@ class ConfiguredModel:
         is_wide = any(self.tensors[path].dtype.real is g.DType.f64 for path in self.manifest.trained)
         return g.DType.f64 if is_wide else g.DType.f32
 
-    def forward(self, inputs: Mapping[str, g.Node], step: CallContext) -> Staged:
-        return self.model.stage("forward", self._arguments("forward", inputs), self.tensors, context=step)
+    def forward(self, inputs: Mapping[str, g.Node], context: CallContext) -> Staged:
+        return self.loaded.stage("forward", self._arguments("forward", inputs), self.tensors, context)
 
-    def own_loss(self, batch: Batch, step: CallContext) -> Staged:
+    def own_loss(self, batch: Batch, context: CallContext) -> Staged:
         """The struct's `loss` method. The first argument that no input fills takes the target."""
-        if "loss" not in self.model.methods:
-            message = f"`loss: model` needs `fn loss(self, x, y)` or `fn loss(self, x)` in `{self.model.name}`"
+        if "loss" not in self.loaded.methods:
+            message = f"`loss: model` needs `fn loss(self, x, y)` or `fn loss(self, x)` in `{self.loaded.name}`"
             raise TlflowError(message, self.places.of("loss"))
-        method, arguments = self.model.methods["loss"], self._arguments("loss", batch.inputs)
+        method, arguments = self.loaded.methods["loss"], self._arguments("loss", batch.inputs)
         if unfilled := [each.name for each in method.parameters if each.required and each.name not in arguments]:
             if batch.target is None:
                 raise TlflowError(f"`loss` takes `{unfilled[0]}`, but the data has no target", method.place)
             arguments[unfilled[0]] = batch.target
-        return self.model.stage("loss", arguments, self.tensors, context=step)
+        return self.loaded.stage("loss", arguments, self.tensors, context)
 
     def _arguments(self, name: str, inputs: Mapping[str, g.Node]) -> dict[str, g.Node]:
-        if name not in self.model.methods:
-            raise TlflowError(f"`{self.model.name}` has no `{name}` method", self.places.of("model.struct"))
-        method = self.model.methods[name]
+        method = self.loaded.method(name, self.places.of("model.struct"))
         known = [parameter.name for parameter in method.parameters]
         if len(inputs) == 1 and known:
             return dict(zip(known, inputs.values()))
@@ -83,7 +81,7 @@ class ConfiguredModel:
                 raise TlflowError(message, method.place)
         return dict(inputs)
 
-    def evaluation_step(self, first_row: g.Node | int = 0) -> CallContext:
+    def evaluation_context(self, first_row: g.Node | int = 0) -> CallContext:
         """Random draws are the same in every evaluation, and a row's do not depend on its batch."""
         return CallContext(training=False, seed=0, step=0, first_row=first_row)
 

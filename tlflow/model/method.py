@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tlflow import graph as g
-from tlflow.base.errors import TlflowError, did_you_mean
+from tlflow.base.errors import TlflowError
 from tlflow.data import Preprocessing
 from tlflow.lang.model import ParameterSpec
 from tlflow.model.configured import ConfiguredModel
@@ -26,13 +26,10 @@ class ModelMethod:
     """Each parameter either takes an array of the data, scaled as in training, or has the type that it declares."""
 
     def __init__(self, model: ConfiguredModel, preprocessing: Preprocessing, name: str = "forward") -> None:
-        methods = model.model.methods
-        if name not in methods:
-            message = f"`{model.model.name}` has no method `{name}`{did_you_mean(name, methods)}"
-            raise TlflowError(message, notes=[f"it has: {', '.join(methods)}"])
-        self._model, self._preprocessing, self._name, self._place = model, preprocessing, name, methods[name].place
+        method = model.loaded.method(name)
+        self._model, self._preprocessing, self._name, self._place = model, preprocessing, name, method.place
         self._arrays = self._data_parameters()
-        self.parameters = [x for x in methods[name].parameters if x.required or x.name in self._arrays]
+        self.parameters = [x for x in method.parameters if x.required or x.name in self._arrays]
         self._declared = [x for x in self.parameters if x.name not in self._arrays]
         for x in self._declared:
             if x.rank is None:
@@ -45,7 +42,7 @@ class ModelMethod:
         Several arrays go by name. A lone one goes to the parameter that is named as the first of `forward`, or failing
         that of `loss`; else to a first parameter that is any `Tensor`. Its declared type must admit the array.
         """
-        methods, rows = self._model.model.methods, self._preprocessing.raw_inputs()
+        methods, rows = self._model.loaded.methods, self._preprocessing.raw_inputs()
         parameters = methods[self._name].parameters
         with g.staging():
             scaled = self._preprocessing.scale(
@@ -106,7 +103,7 @@ class ModelMethod:
         tensors: Mapping[str, g.Node] | None = None,
     ) -> Outputs:
         model, in_order = self._model, {x.name: arguments[x.name] for x in self.parameters}
-        staged = model.model.stage(self._name, in_order, tensors or model.tensors, model.evaluation_step(first_row))
+        staged = model.loaded.stage(self._name, in_order, tensors or model.tensors, model.evaluation_context(first_row))
         return interpret_result(staged, self._preprocessing, rows)
 
 

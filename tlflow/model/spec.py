@@ -22,7 +22,7 @@ class ModelSpec:
     places: Places = field(compare=False, repr=False)  # for errors, which are never cached
 
     @cached_property
-    def staged(self) -> ConfiguredModel:
+    def configured(self) -> ConfiguredModel:
         """Parses the TL source and stages `new`, once for all of the model's programs."""
         from tlflow.model.configured import ConfiguredModel
 

@@ -11,7 +11,7 @@ from tlflow.base.observer import Observer
 from tlflow.compiler.pipeline import Plan, listing
 from tlflow.config import Config
 from tlflow.data import Dataset
-from tlflow.lang.model import Layer
+from tlflow.lang.staging.layers import Layer
 from tlflow.model import names
 from tlflow.model.manifest import Manifest
 from tlflow.model.pretrained import Pretrained

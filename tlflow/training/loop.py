@@ -42,8 +42,8 @@ class TrainingLoop:
     progress: Progress
     state: State
     stepper: Stepper
-    evaluator: Evaluator | None
-    manager: CheckpointManager | None
+    evaluator: Evaluator | None  # unless there is no validation split
+    manager: CheckpointManager | None  # only the leader has one
     ranks: Ranks
     observer: Observer
 
@@ -72,22 +72,23 @@ class TrainingLoop:
         return self.progress.stale_evaluations >= (self.config.train.patience or math.inf)
 
     def _train(self) -> None:
-        progress, timeline, every = self.progress, self.timeline, self.config.checkpoint
+        progress, timeline, checkpoint = self.progress, self.timeline, self.config.checkpoint
         began = saved_at = time.monotonic()
         first_step, earlier_seconds = progress.step, progress.seconds
-        self._settle()
+        self._evaluate_and_log()
         call_steps = self._agree(1)
         while progress.step < timeline.steps and not self._is_out_of_patience and not self.stop_signal:
             start, called_at = progress.step, time.monotonic()
-            self._account(self.stepper.run(start, self._next_pause(start + call_steps)))
+            self._advance(self.stepper.run(start, self._next_pause(start + call_steps)))
             step_seconds = (time.monotonic() - called_at) / (progress.step - start)
-            self._settle()
+            self._evaluate_and_log()
             call_steps = self._agree(max(1, int(_CALL_SECONDS / max(step_seconds, 1e-7))))
             now = time.monotonic()
             progress.seconds = earlier_seconds + now - began
-            is_due = (
-                progress.step % every.every == 0 if isinstance(every.every, int) else now - saved_at >= every.seconds
-            )
+            if isinstance(checkpoint.every, int):
+                is_due = progress.step % checkpoint.every == 0
+            else:
+                is_due = now - saved_at >= checkpoint.seconds
             if is_due:
                 self._save()
                 saved_at = time.monotonic()
@@ -110,7 +111,7 @@ class TrainingLoop:
             next_multiple(step, every) if isinstance(every, int) else latest,
         )
 
-    def _account(self, history: Mapping[str, Array]) -> None:
+    def _advance(self, history: Mapping[str, Array]) -> None:
         """Take in the sums of some steps, and log all that are due but the last, which an evaluation may join."""
         progress, timeline = self.progress, self.timeline
         finite = np.isfinite(history["train_loss"])
@@ -148,7 +149,7 @@ class TrainingLoop:
                 record[name] = _rounded(total / count) if count else None
         return records
 
-    def _settle(self) -> None:
+    def _evaluate_and_log(self) -> None:
         """Evaluate and log, if either is due. A signal during the evaluation leaves both to the resume."""
         progress, timeline, step = self.progress, self.timeline, self.progress.step
         if progress.settled:
@@ -160,14 +161,14 @@ class TrainingLoop:
             if evaluation is None:
                 return
             figures = {f"val_{name}": value for name, value in evaluation.figures.items()}
-            self._judge(figures)
+            self._update_best(figures)
         if step > 0 and (figures or is_last or step % timeline.log_every == 0):
             [record] = self._records(np.array([step]), {name: [total] for name, total in progress.unlogged.items()})
             self._log([record | finite_or_none(figures)])
             progress.unlogged = {}
         progress.settled, self._is_saved = True, False
 
-    def _judge(self, figures: dict[str, float]) -> None:
+    def _update_best(self, figures: dict[str, float]) -> None:
         progress, monitor = self.progress, self.config.checkpoint.monitor
         value = figures[monitor]
         if not math.isfinite(value) and math.isfinite(progress.latest.get(monitor, 0)):

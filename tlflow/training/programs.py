@@ -56,12 +56,12 @@ class Programs(Generic[P]):
         return cls(
             graph,
             step,
-            build(StepSpec(graph, None)) if short_rows else None,
-            build(UpdateSpec(factory.model, factory.optimizer, learning, figures)) if in_phases else None,
-            build(factory.evaluation(val)) if val else None,
-            rows,
-            short_rows,
-            ranks.largest_share(min(factory.config.train.batch_size, val.rows)) if val else 0,
+            short_step=build(StepSpec(graph, None)) if short_rows else None,
+            update=build(UpdateSpec(factory.model, factory.optimizer, learning, figures)) if in_phases else None,
+            evaluation=build(factory.evaluation(val)) if val else None,
+            batch_rows=rows,
+            short_rows=short_rows,
+            evaluation_rows=ranks.largest_share(min(factory.config.train.batch_size, val.rows)) if val else 0,
         )
 
     @cached_property

@@ -25,7 +25,7 @@ class InitialisationSpec:
     model: ModelSpec
 
     def build(self) -> Build:
-        return self.model.staged.build(self.model.staged.initialisation)
+        return self.model.configured.build(self.model.configured.initialisation)
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class StepGraphSpec:
         from tlflow.training.staging.phases import gradient_phase, whole_step
 
         if self.optimizer is None:
-            return gradient_phase(self.model.staged, self.data, self.objective)
-        return whole_step(self.model.staged, self.data, self.objective, self.optimizer)
+            return gradient_phase(self.model.configured, self.data, self.objective)
+        return whole_step(self.model.configured, self.data, self.objective, self.optimizer)
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class StepSpec:
             "figures": list(result.objective.totals),
             "logits": result.objective.logits,
         }
-        return self.graph.model.staged.build(function, sizes, state=state, **facts)
+        return self.graph.model.configured.build(function, sizes, state=state, **facts)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class UpdateSpec:
     def build(self) -> Build:
         from tlflow.training.staging.phases import update_phase
 
-        return update_phase(self.model.staged, self.optimizer, self.learning, self.figures)
+        return update_phase(self.model.configured, self.optimizer, self.learning, self.figures)
 
 
 @dataclass(frozen=True)
@@ -87,4 +87,4 @@ class EvaluationSpec:
     def build(self) -> Build:
         from tlflow.training.staging.evaluation import evaluation
 
-        return evaluation(self.model.staged, self.data, self.objective, self.metrics)
+        return evaluation(self.model.configured, self.data, self.objective, self.metrics)

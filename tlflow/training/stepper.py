@@ -34,6 +34,7 @@ class Stepper:
         arena: Array | None,
         ranks: Ranks,
     ) -> None:
+        """Binds the programs to their arrays, once. `model/names.py` says what each input holds."""
         self._timeline, self._split, self._state, self._ranks = timeline, split, state, ranks
         self._batch_rows = programs.batch_rows
         self._order = _Order(config, timeline)

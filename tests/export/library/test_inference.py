@@ -170,11 +170,11 @@ def test_a_recurrent_model_takes_a_series_of_any_length(tmp_path):
     model = {"source": "gru.tl", "args": {"inputs": "$features", "hidden": 16, "outputs": "$outputs"}}
     run = train(tmp_path, model, data | {"horizon": 2}, loss="mse")
     library, trained = Library(export(run, tmp_path / "lib")), TrainedModel(RunFolder.open(run))
-    model, fitted = trained.factory.model.staged, trained.run.preprocessing
+    model, fitted = trained.factory.model.configured, trained.run.preprocessing
     for batch, length in [(1, 6), (5, 1), (2, 40)]:
         x = np.random.default_rng(0).uniform(1, 12, (batch, length, 3)).astype(np.float32)
         with g.staging():
-            output = model.forward(fitted.scale({"x": g.input("x", x.shape)}), model.evaluation_step()).output
+            output = model.forward(fitted.scale({"x": g.input("x", x.shape)}), model.evaluation_context()).output
         wanted = interpret(g.Function({"y": fitted.unscale(output)}), trained.arrays | {"x": x})["y"]
         np.testing.assert_allclose(library.output("forward", [batch, length], [x], (batch, 2)), wanted, rtol=1e-5)
 

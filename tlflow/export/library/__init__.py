@@ -57,7 +57,9 @@ def build_library(trained: TrainedModel, settings: LibrarySettings) -> Library:
     cpu, linker = platform.cpu(settings.cpu), PlatformLinker(platform)
     name = _checked_name(settings.name, trained.run.manifest.struct)
     factory, preprocessing = trained.factory, trained.run.preprocessing
-    methods = [ModelMethod(factory.model.staged, preprocessing, name) for name in _checked_methods(settings.methods)]
+    methods = [
+        ModelMethod(factory.model.configured, preprocessing, name) for name in _checked_methods(settings.methods)
+    ]
     if settings.trains:
         training = TrainingFunction(factory, preprocessing)
         tensors = training.evaluated() if trained.is_averaged else None  # as `tlflow predict` does
@@ -67,7 +69,7 @@ def build_library(trained: TrainedModel, settings: LibrarySettings) -> Library:
         routines, arrays = _constant(trained, methods, cpu.target)
 
     image, kernels = Image(arrays), Kernels(replace(factory.options, target=cpu.target.name, device="cpu"))
-    interface = Interface(name, cpu, image, factory.model.staged.manifest.sources)
+    interface = Interface(name, cpu, image, factory.model.configured.manifest.sources)
     header = Header(name, preprocessing)
     if settings.trains:
         names = _public_names(trained, arrays)

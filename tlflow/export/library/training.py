@@ -43,7 +43,7 @@ class TrainingFunction:
 
     def evaluated(self) -> dict[str, g.Node]:
         """The model's tensors by path, with moving averages in place of their weights."""
-        model = self._factory.model.staged
+        model = self._factory.model.configured
         stand_ins = {x.owner: x.name for x in self.declared if x.stands_in}
         tensors = dict(model.tensors)
         for path, weight in tensors.items():
@@ -53,7 +53,7 @@ class TrainingFunction:
 
     def _stage(self, inputs: RawInputs) -> tuple[g.Function, g.Function]:
         """A failed check ends a call only after its updates, so a first pass makes the checks and changes nothing."""
-        state = StagedState(self._factory.model.staged, is_writable=True)
+        state = StagedState(self._factory.model.configured, is_writable=True)
         with g.staging() as stage:
             batch = Batch(inputs.data(input_names(list(self._preprocessing.raw_inputs()))), inputs.target())
             moment, optimizer = Moment(scalar(names.SEED), scalar(_STEP)), self._optimizer()
@@ -74,7 +74,7 @@ class TrainingFunction:
         factory, rate = self._factory, g.input(LEARNING_RATE, ())
         g.check((rate >= 0) & _is_finite(rate), rate, "the learning rate cannot be {value}")
         ratios = g.literal([peak / (self.learning_rate or 1) for peak in peak_rates(factory.config)], g.DType.f32)
-        table = g.literal(hyperparameters(factory.config), factory.model.staged.precision)
+        table = g.literal(hyperparameters(factory.config), factory.model.configured.precision)
         return Optimizer(factory.optimizer, rate * ratios, table)
 
 

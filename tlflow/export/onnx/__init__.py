@@ -23,7 +23,7 @@ def export_onnx(model: TrainedModel, path: Path, method: str = "forward") -> Non
         raise TlflowError(f"`--format onnx` needs the `onnx` package; {install_advice('onnx')}")
     from tlflow.export.onnx.document import write_onnx
 
-    configured = model.factory.model.staged
+    configured = model.factory.model.configured
     staged = ModelMethod(configured, model.run.preprocessing, method).on_raw_inputs(g.variable("batch"))
     function = replace(staged.function, checks=())  # ONNX cannot fail with a message
     weights = {name: (node, model.tensor(name)) for name, node in configured.tensors.items()}

@@ -12,7 +12,7 @@ from tlflow.model.configured import ConfiguredModel
 
 
 def has_cache(model: ConfiguredModel) -> bool:
-    return {"new_cache", "decode"} <= model.model.methods.keys()
+    return {"new_cache", "decode"} <= model.loaded.methods.keys()
 
 
 def new_cache(model: ConfiguredModel) -> g.Function:
@@ -36,7 +36,7 @@ def decoding_step(model: ConfiguredModel, context: int) -> g.Function:
             for path, x in nodes_of(cache).items():
                 updates[names.CACHE + path] = _in_place_of(inputs.get(path), x, staged)
         else:
-            staged = model.forward({"x": ids}, model.evaluation_step())
+            staged = model.forward({"x": ids}, model.evaluation_context())
             logits = g.narrow(_expect_logits(staged, (1, length), "[B, T, vocabulary]"), 1, length - 1, 1)
         logits = g.reshape(g.cast(logits, g.DType.f32), logits.shape[-1:])
     return g.Function({names.LOGITS: logits}, updates, stage.checks, stage.requirements)
@@ -44,11 +44,11 @@ def decoding_step(model: ConfiguredModel, context: int) -> g.Function:
 
 def _call(model: ConfiguredModel, name: str, **arguments: Any) -> Staged:
     """The arguments go by position, whatever the model calls them."""
-    method = model.model.methods[name]
+    method = model.loaded.methods[name]
     if not sum(each.required for each in method.parameters) <= len(arguments) <= len(method.parameters):
         raise TlflowError(f"to generate, `{name}` must take (self, {', '.join(arguments)})", method.place)
     named = {parameter.name: value for parameter, value in zip(method.parameters, arguments.values())}
-    return model.model.stage(name, named, model.tensors, context=model.evaluation_step())
+    return model.loaded.stage(name, named, model.tensors, model.evaluation_context())
 
 
 def _expect_logits(staged: Staged, leading: g.Shape, form: str) -> g.Node:

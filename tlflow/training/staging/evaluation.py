@@ -24,8 +24,8 @@ def evaluation(model: ConfiguredModel, split: SplitSpec, spec: ObjectiveSpec, me
     with g.staging() as stage:
         first_row = scalar(names.FIRST_ROW)
         batch = split.batch(data_nodes(split), g.iota([batch_size(spec.batch_size)]) + first_row)
-        step = model.evaluation_step(first_row)
-        objective = stage_objective(model, batch, step, spec)
+        context = model.evaluation_context(first_row)
+        objective = stage_objective(model, batch, context, spec)
         refuse_logged_metrics(objective.totals, metrics, model.places)
         outputs = {names.TOTAL + name: total for name, total in objective.totals.items()}
         wants_values = any(metric in VALUE_METRICS for metric in metrics)

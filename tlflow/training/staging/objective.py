@@ -20,7 +20,7 @@ _RESERVED = ("step", "epoch", "lr", "count", "loss", "train_loss", "run", "check
 class Objective:
     total: g.Node
     count: g.Node
-    staged: Staged
+    staged: Staged  # the call of `forward` or `loss`
     place: Place | None  # of the method that was called
     output: g.Node | None = None  # of `forward`, unless the model has its own loss
     logits: int = 0  # how many classes the labels must stay below, under cross-entropy
@@ -32,21 +32,22 @@ class Objective:
         return {"count": self.count, "train_loss": self.total, **logs}
 
 
-def stage_objective(model: ConfiguredModel, batch: Batch, step: CallContext, spec: ObjectiveSpec) -> Objective:
-    objective = _own(model, batch, step, spec) if spec.loss.name == "model" else _standard(model, batch, step, spec)
+def stage_objective(model: ConfiguredModel, batch: Batch, context: CallContext, spec: ObjectiveSpec) -> Objective:
+    """Call the model on the batch, and add the loss."""
+    objective = (_models_own_loss if spec.loss.name == "model" else _built_in_loss)(model, batch, context, spec)
     for name in objective.staged.logs:
         if name in _RESERVED or name.startswith(("val_", "best_")):
             raise TlflowError(f"`Param::log` cannot use the name `{name}`, which a run has already", objective.place)
     return objective
 
 
-def _standard(model: ConfiguredModel, batch: Batch, step: CallContext, spec: ObjectiveSpec) -> Objective:
+def _built_in_loss(model: ConfiguredModel, batch: Batch, context: CallContext, spec: ObjectiveSpec) -> Objective:
     settings = spec.loss
     if batch.target is None:
         raise TlflowError(f"`{settings.name}` needs a target, and the data has none", model.places.of("data.train"))
-    staged = model.forward(batch.inputs, step)
+    staged = model.forward(batch.inputs, context)
     output, target = staged.output, batch.target
-    place = g.current_stage().place = model.model.methods["forward"].place
+    place = g.current_stage().place = model.loaded.methods["forward"].place
     if output.dtype.is_complex:
         raise TlflowError(f"`{settings.name}` needs real numbers, and `forward` returns {output.dtype}", place)
     logits = 0
@@ -68,10 +69,10 @@ def _standard(model: ConfiguredModel, batch: Batch, step: CallContext, spec: Obj
     return Objective(loss.total, g.cast(loss.count, loss.total.dtype), staged, place, output, logits)
 
 
-def _own(model: ConfiguredModel, batch: Batch, step: CallContext, spec: ObjectiveSpec) -> Objective:
+def _models_own_loss(model: ConfiguredModel, batch: Batch, context: CallContext, spec: ObjectiveSpec) -> Objective:
     """The method returns the losses, or those and a mask of the ones that count. One number is a mean over the rows."""
-    staged = model.own_loss(batch, step)
-    place = g.current_stage().place = model.model.methods["loss"].place
+    staged = model.own_loss(batch, context)
+    place = g.current_stage().place = model.loaded.methods["loss"].place
     match staged.result:
         case (g.Node() as terms, g.Node() as mask):
             counted = g.not_equal(aligned(mask, terms), 0)
