@@ -62,12 +62,13 @@ done:
 }
 
 ; Into how many of `parts` to split `count` tasks, when the remaining factor splits the `rest` within each.
-; Fewer win only if they shorten the longest part by a sixteenth.
-define internal i64 @tl.parts_along(i64 %count, i64 %rest, i64 %parts) noinline nounwind {
+; A part pays an overhead along each. Fewer win only if they shorten the longest part by a sixteenth.
+define internal i64 @tl.parts_along(i64 %count, i64 %rest, i64 %parts, i64 %overhead, i64 %overhead_within) noinline nounwind {
 entry:
   %left_over = urem i64 %count, %parts
-  %is_even = icmp eq i64 %left_over, 0
-  br i1 %is_even, label %done, label %try
+  %waste = or i64 %left_over, %overhead
+  %is_best = icmp eq i64 %waste, 0
+  br i1 %is_best, label %done, label %try
 try:
   %along = phi i64 [%parts, %entry], [%fewer, %try]
   %best = phi i64 [%parts, %entry], [%chosen, %try]
@@ -75,7 +76,9 @@ try:
   %across = udiv i64 %parts, %along
   %tasks = call i64 @tl.largest_share(i64 %count, i64 %along)
   %within = call i64 @tl.largest_share(i64 %rest, i64 %across)
-  %longest = mul i64 %tasks, %within
+  %height = add i64 %tasks, %overhead
+  %width = add i64 %within, %overhead_within
+  %longest = mul i64 %height, %width
   %spare = urem i64 %parts, %along
   %divides = icmp eq i64 %spare, 0
   %is_shorter = icmp ult i64 %longest, %to_beat

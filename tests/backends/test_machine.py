@@ -3,7 +3,7 @@
 import pytest
 
 from tlflow.backends import machine, processor
-from tlflow.backends.processor import CacheSizes, cache_sizes, performance_cores
+from tlflow.backends.processor import l2_cache_bytes, performance_cores
 
 KB = 1024
 
@@ -99,8 +99,8 @@ def test_only_physical_performance_cores_count(on_linux, files, affinity, cores)
     ],
 )
 def test_caches_are_a_performance_cores_share_whatever_the_affinity(on_linux, files, sizes):
-    assert cache_sizes(on_linux(files, affinity=[7])) == sizes
-    assert cache_sizes.__wrapped__(on_linux(files, affinity=[0])) == sizes
+    assert l2_cache_bytes(on_linux(files, affinity=[7])) == sizes
+    assert l2_cache_bytes.__wrapped__(on_linux(files, affinity=[0])) == sizes
 
 
 APPLE_SILICON = {
@@ -119,17 +119,17 @@ INTEL_MAC = {"hw.physicalcpu": 4, "hw.logicalcpu": 8, "hw.l1dcachesize": 32 * KB
 @pytest.mark.parametrize(
     ("answers", "cores", "sizes"),
     [
-        (APPLE_SILICON, 8, CacheSizes(128 * KB, 3072 * KB)),
-        (INTEL_MAC, 4, CacheSizes(32 * KB, 256 * KB)),
-        (INTEL_MAC | {"hw.perflevel0.cpusperl2": 2}, 4, CacheSizes(32 * KB, 256 * KB)),
-        ({"hw.physicalcpu": 2}, 2, CacheSizes(None, None)),
+        (APPLE_SILICON, 8, 3072 * KB),
+        (INTEL_MAC, 4, 256 * KB),
+        (INTEL_MAC | {"hw.perflevel0.cpusperl2": 2}, 4, 256 * KB),
+        ({"hw.physicalcpu": 2}, 2, None),
     ],
 )
 def test_macos_is_asked_for_its_fastest_level(monkeypatch, tmp_path, answers, cores, sizes):
     monkeypatch.setattr("sys.platform", "darwin")
     monkeypatch.setattr(processor, "_sysctl", answers.get)
     assert len(performance_cores()) == cores
-    assert cache_sizes(tmp_path) == sizes
+    assert l2_cache_bytes(tmp_path) == sizes
 
 
 @pytest.mark.parametrize(

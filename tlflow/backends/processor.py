@@ -1,4 +1,4 @@
-"""What the system says about the processor: its physical performance cores, and their data caches.
+"""What the system says about the processor: its physical performance cores, and their L2 cache.
 
 Linux says it in sysfs, where a "CPU" is one hyper-thread. macOS says it through sysctl.
 """
@@ -11,34 +11,28 @@ import sys
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 _DEVICES = Path("/sys/devices")
 # Cores of one design differ in capacity by their clock rates alone, which stay within this share of the highest.
 _LEAST_SHARE_OF_EQUALS = 0.75
 
 
-class CacheSizes(NamedTuple):
-    """The bytes of data cache that one physical core can count on, or None where the system does not say."""
-
-    l1_bytes: int | None
-    l2_bytes: int | None
-
-
 @cache
-def cache_sizes(devices: Path = _DEVICES) -> CacheSizes:
-    """Those of a performance core. They ignore affinity, so that all processes of a machine compile the same code."""
+def l2_cache_bytes(devices: Path = _DEVICES) -> int | None:
+    """What one performance core can count on, if the system says.
+
+    It ignores affinity, so that all processes of a machine compile the same code.
+    """
     if sys.platform == "darwin":
-        return _macos_cache_sizes()
+        return _macos_l2_cache_bytes()
     online = _cpu_list(devices / "system/cpu/online") or {0}
     cpu = min(_performance_cpus(devices, online))
-    sizes: dict[str, int] = {}
     for index in (devices / f"system/cpu/cpu{cpu}/cache").glob("index*"):
-        level, kilobytes = _read(index / "level"), _read(index / "size").removesuffix("K")
-        if level in ("1", "2") and kilobytes.isdecimal() and _read(index / "type") != "Instruction":
+        kilobytes = _read(index / "size").removesuffix("K")
+        if _read(index / "level") == "2" and kilobytes.isdecimal() and _read(index / "type") != "Instruction":
             sharers = _physical_cores(devices, _cpu_list(index / "shared_cpu_list") or {cpu})
-            sizes[level] = 1024 * int(kilobytes) // len(sharers)
-    return CacheSizes(sizes.get("1") or None, sizes.get("2") or None)
+            return 1024 * int(kilobytes) // len(sharers) or None
+    return None
 
 
 def performance_cores(devices: Path = _DEVICES) -> set[int]:
@@ -93,11 +87,11 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _macos_cache_sizes() -> CacheSizes:
-    l1_bytes, l2_bytes = _macos_figure("l1dcachesize"), _macos_figure("l2cachesize")
+def _macos_l2_cache_bytes() -> int | None:
+    l2_bytes = _macos_figure("l2cachesize")
     threads_per_core = (_macos_figure("logicalcpu") or 1) // (_macos_figure("physicalcpu") or 1)
     cores_per_l2 = (_sysctl("hw.perflevel0.cpusperl2") or 1) // max(1, threads_per_core)
-    return CacheSizes(l1_bytes, l2_bytes and l2_bytes // max(1, cores_per_l2))
+    return l2_bytes and l2_bytes // max(1, cores_per_l2)
 
 
 def _macos_figure(name: str) -> int | None:

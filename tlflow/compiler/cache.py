@@ -92,8 +92,10 @@ def cached_program(spec: Spec, options: Options) -> Program:
 
 
 def _descriptor_path(spec: Spec, options: Options) -> Path:
-    resolved = replace(options, target=find_cpu(options.target).target.name)
-    key = json.dumps([spec, resolved, sys.platform, _compiler_digest()], default=_as_json)
+    target = find_cpu(options.target).target
+    key = json.dumps(
+        [spec, replace(options, target=target.name), target, sys.platform, _compiler_digest()], default=_as_json
+    )
     return cache_folder() / "programs" / f"{_digest(key.encode())}.json"
 
 

@@ -135,9 +135,11 @@ class Tile(NamedTuple):
 
     rows: int  # MR
     vectors: int  # NR, in vectors
-    kc: Dim  # steps of the first inner axis in a block of packed panels
-    mc: Dim  # rows whose sums are kept from one such block to the next
-    panels: int  # in a block
+    cut: int  # the position of the inner axis that blocks of terms divide; they take one step of those before it
+    kc: int  # steps of that axis in a block
+    mc: int  # row tiles whose sums are kept from one such block to the next; 0 if one block holds all terms
+    panels: int  # in a block, which is NC columns wide
+    strip: int  # row tiles whose scalars are packed together; 0 if they are read where they lie
     packs: bool  # whether the vector operand is copied to dense panels first
     prefetches: bool  # whether the epilogue's memory is likely to be far away
     defers: bool  # whether the epilogue divides, which a core can do beside the next tile's multiplications

@@ -9,6 +9,7 @@ from tests.compiler.engine import assert_close, assert_matches_oracle, random_ar
 from tests.compiler.steps import cnn, gpt
 from tests.compiler.test_random_graphs import SEEDS
 from tlflow import graph as g
+from tlflow.backends.cpu import targets
 from tlflow.backends.cpu.targets import runnable
 from tlflow.compiler import Options
 from tlflow.compiler.cache import plan_function
@@ -40,6 +41,12 @@ CASES = {
     "transposed": (product("ik,jk->ij", i=50, j=112, k=45), lambda t: t.packs),
     "ragged": (product("ki,kj->ij", i=37, j=101, k=33), lambda t: t.packs),
     "in blocks of depth": (product("ik,jk->ij", i=530, j=64, k=9001), lambda t: t.kc < 9001),
+    "in strips": (product("ki,kj->ij", i=1030, j=150, k=300), lambda t: t.strip and not t.mc),
+    "in strips and blocks, deferred": (
+        product("ki,kj->ij", "dividing", i=75, j=300, k=901),
+        lambda t: t.strip and t.mc,
+    ),
+    "cut at a later axis": (product("aik,ajk->ij", a=3, i=30, j=50, k=900), lambda t: t.cut == 1),
     "deferred": (product("bik,bkj->bij", "dividing", b=3, i=41, j=203, k=70), lambda t: t.defers),
     "prefetched": (product("ik,kj->ij", "dividing", i=301, j=1100, k=130), lambda t: t.prefetches),
     "f64": (product("ik,jk->ij", "dividing", g.DType.f64, i=67, j=45, k=90), lambda t: t.packs),
@@ -60,6 +67,24 @@ def test_one_tiled_library_serves_all_sizes(epilogue):
     assert tiles(function)
     for sizes in [(1, 1, 1), (5, 17, 0), (0, 3, 3), (70, 130, 33), (9, 65, 2100)]:
         assert_matches_oracle(function, sizes=dict(zip("IJK", sizes)), threads=2)
+
+
+def test_a_sum_over_two_run_time_sizes_is_tiled():
+    function = product("aik,kaj->ij", i=20, j=40, a=g.variable("A", 0), k=g.variable("K", 0))
+    assert tiles(function)
+    for sizes in [(0, 5), (5, 0), (1, 1), (3, 700)]:
+        assert_matches_oracle(function, sizes=dict(zip("AK", sizes)), threads=2)
+
+
+def test_the_size_of_the_cache_changes_the_blocks_and_no_bit(monkeypatch):
+    function = product("ki,kj->ij", i=200, j=700, k=900)
+    arrays, blocks, results = random_arrays(function), [], []
+    for l2_bytes in (256 << 10, 2 << 20):
+        monkeypatch.setattr(targets, "l2_cache_bytes", lambda l2_bytes=l2_bytes: l2_bytes)
+        blocks.append(tiles(function, Options("native")))
+        results.append(run_compiled(function, arrays, Options("native")))
+    assert blocks[0] != blocks[1]
+    np.testing.assert_equal(*results)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::3])

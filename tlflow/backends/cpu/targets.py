@@ -6,6 +6,7 @@ import platform
 import sys
 from typing import NamedTuple
 
+from tlflow.backends.processor import l2_cache_bytes
 from tlflow.base.errors import TlflowError, did_you_mean
 
 
@@ -15,8 +16,7 @@ class Target(NamedTuple):
     name: str
     vector_bytes: int
     registers: int  # vector registers that a tile may fill
-    l1_bytes: int = 32 << 10
-    l2_bytes: int = 1 << 20
+    l2_bytes: int = 1 << 20  # typical of the level; it sizes blocks, and never changes a result
     has_fma: bool = True
     pairs_bf16: bool = False  # whether one instruction multiplies pairs of bf16 into f32 sums
 
@@ -34,10 +34,11 @@ class Cpu(NamedTuple):
     needs: tuple[str, ...] = ()  # as NumPy names them
 
 
+_LEAST_L2_BYTES, _MOST_L2_BYTES = 256 << 10, 2 << 20  # a virtual machine may report anything
 _AVX2 = ("AVX2", "FMA3", "F16C")
 _AVX512 = (*_AVX2, "AVX512_SKX")
 
-# The best first. A level, and not the exact processor, is compiled for, so the level is all that a cache key needs.
+# The best first. A level is compiled for, and not the exact processor, so that machines of one level agree to the bit.
 CPUS = {
     cpu.target.name: cpu
     for cpu in (
@@ -73,10 +74,13 @@ def runnable() -> list[str]:
 
 
 def find_cpu(name: str) -> Cpu:
+    """`native` has this machine's own cache."""
     if name == "native":
         if not (names := runnable()):
             raise TlflowError(f"tlflow compiles for x86-64 and AArch64, and this machine is {platform.machine()}")
-        name = names[0]
+        cpu = CPUS[names[0]]
+        l2_bytes = min(max(l2_cache_bytes() or cpu.target.l2_bytes, _LEAST_L2_BYTES), _MOST_L2_BYTES)
+        return cpu._replace(target=cpu.target._replace(l2_bytes=l2_bytes))
     if name not in CPUS:
         raise TlflowError(
             f"there is no CPU target `{name}`{did_you_mean(name, CPUS)}", notes=[f"known: {', '.join(CPUS)}"]

@@ -3,8 +3,10 @@
 A contraction is read as a matrix product whose columns are the nest's last axis. A *tile* of MR rows by NR columns
 keeps its sums in registers. For each term it loads NR columns of one operand as vectors, broadcasts MR scalars of the
 other, and multiplies every pair, so that a few loads feed many multiplications. The vectors come from a *panel*: the
-NR columns of KC terms, packed densely if the operand does not lie that way, and small enough to stay in the L2 cache
-while all the rows pass over it.
+NR columns of KC terms, packed densely if the operand does not lie that way. A block of panels stays in the L2 cache
+while all the rows pass over it. The scalars are packed too, a *strip* of rows at a time, if their terms lie far apart.
+
+KC decides how a sum rounds, so it follows from the shapes alone. The other block sizes come from the L2 cache.
 """
 
 from __future__ import annotations
@@ -44,8 +46,13 @@ _TILES_WORTH_PACKING = 4  # that pass over a scattered panel, before a dense cop
 _LEAST_TRANSPOSED_SHARE = 4  # a square is transposed whole, so at least one part in this many should be of use
 
 # Blocks.
-_MC = 512  # rows whose sums wait in scratch memory for the next KC block
-_LONGEST_KC = 1024  # terms; the rounding error of a long contraction is that of one block
+_MC = 1024  # rows whose sums wait in scratch memory for the next KC block
+_KC = 512  # terms, so that a tile's scalars stay in any L1 cache; a long sum's rounding error is that of one block
+_KC_OF_STRIPS = 256  # fewer leave room for more panels, and so each strip is packed less often
+_CACHED_PANEL_BYTES = 16 << 10  # half of the smallest L1 cache
+_FAR_STEP = 16  # elements from one term to the next, from which on each has a cache line of its own
+_COLLIDING_STEP = 512  # from this on, a tile's terms crowd into few sets of the caches
+_COLUMNS_WORTH_A_STRIP = 128
 _TERMS_TO_HIDE_A_ROW = 4  # the least for each row of a tile, if a prefetch or an epilogue is to run beside them
 _DIVIDING = (g.divide, g.sqrt, g.tanh, g.erf)  # these wait for the divider, and leave the multipliers idle
 
@@ -68,15 +75,22 @@ def roles(nest: Nest) -> Roles | None:
         return None
     scalars, columns = (b, a) if along in nest.depends[a] else (a, b)
     rows = tuple(x for x in nest.axes if x.variable not in nest.depends[columns])
-    return Roles(fold, scalars, columns, tuple(x for x in nest.axes[:-1] if x not in rows), rows)
+    outer = tuple(x for x in nest.axes[:-1] if x not in rows)
+    if _shortest_step(nest, scalars) >= _FAR_STEP:  # then the rows of a tile should share their cache lines
+        rows = nest.by_stride(rows, nest.body[scalars].sizes[0])
+    return Roles(fold, scalars, columns, outer, rows)
+
+
+def _shortest_step(nest: Nest, load: int) -> int:
+    """The least distance between two terms of an operand."""
+    slopes = [nest.slope(nest.body[load].sizes[0], a.variable) for a in nest.inner]
+    return min((max(estimate(slope), estimate(-slope)) for slope in slopes if slope), default=0)
 
 
 def tiled(nest: Nest, target: Target) -> tuple[Nest, float] | None:
     """The nest with its best tile, and the cycles that it then takes. None if a tile would share no loads."""
     if not nest.inner or (parts := roles(nest)) is None or not parts.rows or not estimate(nest.points):
         return None
-    if not all(isinstance(a.extent, int) for a in nest.inner[1:]):
-        return None  # a panel has a fixed size, and blocks cut only the first inner axis
     product = _Product(nest, parts, target)
     return replace(product.nest, tile=product.tile()), product.cycles()
 
@@ -100,22 +114,28 @@ class _Product:
         self.epilogue = [value for value, depends in zip(nest.body, nest.depends) if not depends & inner]
 
     def tile(self) -> Tile:
-        rows, l2_bytes, kc = self.shape.rows, self.target.l2_bytes, self._kc()
-        is_one_block = kc == self.nest.inner[0].extent
-        # Half of the L2 cache is for one panel. Shallow panels share a quarter, so that a row serves several.
-        panels = min(ceil_div(self.vectors, self.shape.vectors), l2_bytes // 4 // (self.k * self.panel_row_bytes))
+        rows, l2_bytes, packs_rows = self.shape.rows, self.target.l2_bytes, self._packs_rows()
+        cut, kc = _kc_block(self.nest.inner, _KC_OF_STRIPS if packs_rows else _KC)
+        terms = max(1, estimate(kc * extent(self.nest.inner[cut + 1 :])))
+        is_one_block = cut == 0 and kc == self.nest.inner[0].extent
+        # Half of the L2 cache is for the panels, and an eighth for a strip. The rest is for what streams through.
+        panels = _evenly(ceil_div(self.vectors, self.shape.vectors), l2_bytes // 2 // (terms * self.panel_row_bytes))
+        row_tiles = ceil_div(self.m, rows)
+        strip = _evenly(row_tiles, l2_bytes // 8 // (terms * rows * self.load.dtype.bytes))
         results_streamed = self.m * self.n * len(streams(self.nest))
         can_hide = kc >= _TERMS_TO_HIDE_A_ROW * rows
         divides = any(isinstance(value, Apply) and value.op in _DIVIDING for value in self.epilogue)
         return Tile(
             rows,
             self.shape.vectors,
+            cut,
             kc,
-            mc=extent(self.parts.rows) if is_one_block else min(ceil_div(self.m, rows), _MC // rows) * rows,
-            panels=max(1, panels) if is_one_block else 1,
+            mc=0 if is_one_block else _evenly(row_tiles, _MC // rows),
+            panels=panels,
+            strip=strip if packs_rows else 0,
             packs=self._packs(),
             prefetches=can_hide and self.batch * results_streamed * g.DType.f32.bytes > l2_bytes // 4,
-            defers=can_hide and is_one_block and divides,
+            defers=can_hide and divides,
             # Each thread reads all of the operand that is not shared out, and results had best stay with their rows.
             by_rows=self.k * self.n < self.k * self.m + results_streamed // 2,
         )
@@ -137,7 +157,7 @@ class _Product:
         if is_ragged or nest.slope(offset, self.along.variable) != 1:
             return True
         is_scattered = nest.slope(offset, nest.inner[-1].variable) != width
-        is_large = self.k * self.panel_row_bytes > self.target.l1_bytes // 2
+        is_large = self.k * self.panel_row_bytes > _CACHED_PANEL_BYTES
         return is_scattered and is_large and self.m > _TILES_WORTH_PACKING * self.shape.rows
 
     def _packing_cycles(self) -> float:
@@ -147,16 +167,28 @@ class _Product:
             return _TRANSPOSED_VECTOR * squares * self.nest.lanes / estimate(extent(dense))
         return _COPIED_VECTOR + access_cycles(self.nest, self.load.sizes[0], self.target)
 
-    def _kc(self) -> int:
-        """Steps of the first inner axis in a block: all if a panel holds them, else equal blocks of at most half."""
-        steps, terms_in_a_step = self.nest.inner[0].extent, estimate(extent(self.nest.inner[1:]))
-        panel_terms = self.target.l2_bytes // 2 // self.panel_row_bytes
-        if isinstance(steps, int) and steps <= panel_terms // terms_in_a_step:
-            return steps
-        most = max(1, min(panel_terms // 2, _LONGEST_KC) // terms_in_a_step)
-        if isinstance(steps, int):
-            return ceil_div(steps, ceil_div(steps, most))
-        return int(min(most, g.bounds(steps)[1]))
+    def _packs_rows(self) -> bool:
+        step = _shortest_step(self.nest, self.parts.scalars)
+        is_large = self.k >= _KC_OF_STRIPS and self.m > _TILES_WORTH_PACKING * self.shape.rows
+        return is_large and step >= (_FAR_STEP if self.n >= _COLUMNS_WORTH_A_STRIP else _COLLIDING_STEP)
+
+
+def _kc_block(inner: tuple[Axis, ...], most_terms: int) -> tuple[int, int]:
+    """The inner axis that blocks cut, and their steps along it. A little more than a block is not worth cutting."""
+    terms = 1  # in one step
+    for position, a in reversed(list(enumerate(inner))):
+        most = max(1, most_terms // terms)
+        if not isinstance(a.extent, int):
+            return position, int(max(1, min(most, g.bounds(a.extent)[1])))
+        if 2 * terms * a.extent > 3 * most_terms:
+            return position, _evenly(a.extent, most)
+        terms *= a.extent
+    return 0, estimate(inner[0].extent)
+
+
+def _evenly(count: int, most: int) -> int:
+    """The size of the fewest equal blocks that cover a count."""
+    return ceil_div(count, ceil_div(count, max(1, most)))
 
 
 def _evenly_spaced_rows(rows: tuple[Axis, ...]) -> int | None:
@@ -226,18 +258,31 @@ def transposed_axes(nest: Nest, load: Value) -> tuple[Axis, ...]:
     return dense if estimate(extent(dense)) >= nest.lanes // _LEAST_TRANSPOSED_SHARE else ()
 
 
+def block_terms(nest: Nest) -> int:
+    assert nest.tile
+    return estimate(nest.tile.kc * extent(nest.inner[nest.tile.cut + 1 :]))
+
+
 def panel_rows(nest: Nest) -> int:
     """Transposing writes whole squares, and so may run past a panel's last row."""
-    assert nest.tile
-    return estimate(nest.tile.kc * extent(nest.inner[1:])) + nest.lanes
+    return block_terms(nest) + nest.lanes
 
 
-def scratch_bytes(nest: Nest) -> tuple[int, int]:
-    """What each thread needs for a tiled nest's panels and for its sums."""
+class Scratch(NamedTuple):
+    """The bytes that each thread needs for a tiled nest, in the order in which they lie."""
+
+    panels: int = 0
+    sums: int = 0
+    strip: int = 0
+
+
+def scratch_bytes(nest: Nest) -> Scratch:
     if nest.tile is None or nest.fold is None:
-        return 0, 0
-    tile = nest.tile
-    row_bytes = tile.vectors * nest.lanes * nest.body[nest.fold].dtype.bytes
-    panels = panel_rows(nest) * tile.panels * row_bytes if tile.packs else 0
-    rows_of_sums = tile.rows if tile.kc == nest.inner[0].extent else estimate(tile.mc)
-    return panels, rows_of_sums * row_bytes
+        return Scratch()
+    tile, element_bytes = nest.tile, nest.body[nest.fold].dtype.bytes
+    row_bytes = tile.vectors * nest.lanes * element_bytes
+    return Scratch(
+        panels=panel_rows(nest) * tile.panels * row_bytes if tile.packs else 0,
+        sums=max(1, tile.mc * tile.panels) * tile.rows * row_bytes,
+        strip=tile.strip * tile.rows * block_terms(nest) * element_bytes,
+    )

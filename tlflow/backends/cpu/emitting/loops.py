@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tlflow import graph as g
 from tlflow.backends.cpu.arranging.tiling import MOST_UNROLLED
-from tlflow.backends.cpu.emitting.sharing import Span, share
+from tlflow.backends.cpu.emitting.sharing import Range, Span, share
 from tlflow.backends.llvm.builder import Register
 from tlflow.backends.llvm.point import Point
 from tlflow.graph.sizes import ceil_div
@@ -20,8 +20,8 @@ def emit_loops(point: Point, part: Register, parts: Register) -> None:
     spans: dict[Axis, Span] = {}
     if nest.axes:
         shared = [nest.axes[0], *sorted(nest.axes[1:], key=lambda a: estimate(a.extent) // _step(point, a))[-1:]]
-        counts = [ceil_div(a.extent, _step(point, a)) for a in shared]
-        for a, (first, end) in zip(shared, share(point, counts, part, parts)):
+        ranges = [Range(ceil_div(a.extent, _step(point, a))) for a in shared]
+        for a, (first, end) in zip(shared, share(point, ranges, part, parts)):
             spans[a] = first * _step(point, a), b.intrinsic("smin", end * _step(point, a), point.size(a.extent))
     sweep(point, nest.axes, _at_result, [], spans)
 

@@ -1,15 +1,29 @@
-"""Panels: dense copies of a contraction's vector operand, a tile wide, in the order in which the tile reads them."""
+"""Dense copies of a contraction's operands, in the order in which a tile reads them."""
 
 from __future__ import annotations
 
-from tlflow import graph as g
-from tlflow.backends.cpu.arranging.tiling import panel_rows, transposed_axes
+from collections.abc import Callable
+
+from tlflow.backends.cpu.arranging.tiling import block_terms, panel_rows, transposed_axes
 from tlflow.backends.cpu.emitting.loops import sweep
 from tlflow.backends.cpu.emitting.sharing import Span
 from tlflow.backends.llvm import arithmetic
 from tlflow.backends.llvm.builder import POINTER, Builder, IrType, Register
 from tlflow.backends.llvm.point import Point
-from tlflow.schedule.nest import Axis, Load, Nest, extent
+from tlflow.graph import Dim
+from tlflow.schedule.nest import Axis, Load, Nest, extent, row_major
+
+Sources = list[tuple[Register, Dim]]  # for each row of a tile, a pointer and an offset in the inner axes
+
+_TERMS_AT_ONCE = 8  # of a strip: their cache lines stay in L1, however far apart they lie
+
+
+def _term(point: Point, kc_block: dict[Axis, Span]) -> Register:
+    """The number of the point's term within its block."""
+    assert point.nest.tile
+    terms = point.nest.inner[point.nest.tile.cut :]
+    position = point.size(row_major(terms))
+    return position - kc_block[terms[0]][0] * point.size(extent(terms[1:])) if kc_block else position
 
 
 class Panels:
@@ -25,21 +39,20 @@ class Panels:
 
     def row(self, point: Point, first: Register, column: Register, kc_block: dict[Axis, Span]) -> Register:
         """The vectors from `column` on, at the point's inner indices. The block starts at the column `first`."""
-        inner, load = self.nest.inner, self.load
+        load = self.load
         if not self.tile.packs:
             return point.at({self.along.variable: column}).address(load.slot, load.dtype, load.sizes[0])
-        strides = [stride * self.width for stride in g.row_major_strides([a.extent for a in inner])]
-        position = point.size(sum((stride * a.variable for stride, a in zip(strides, inner)), 0))
-        if kc_block:
-            position -= kc_block[inner[0]][0] * point.size(strides[0])
         panel = self.b.at(self.scratch, self.vector.element, (column - first) * panel_rows(self.nest))
-        return self.b.at(panel, self.vector.element, position)
+        return self.b.at(panel, self.vector.element, _term(point, kc_block) * self.width)
 
     def pack(self, point: Point, columns: Span, kc_block: dict[Axis, Span]) -> None:
         """Fill the panels of these columns. Lanes past the operand's edge are zero."""
-        b, element, lanes, inner = self.b, self.vector.element, self.nest.lanes, self.nest.inner
+        b, element, lanes, inner = self.b, self.vector.element, self.nest.lanes, self.nest.inner[self.tile.cut :]
         offset, end = self.load.sizes[0], point.size(self.along.extent)
-        across, dense = self.nest.slope(offset, self.along.variable), transposed_axes(self.nest, self.load)
+        across, dense = (
+            self.nest.slope(offset, self.along.variable),
+            transposed_axes(self.nest, self.load)[-len(inner) :],
+        )
         edge = end if self.along.extent % lanes != 0 else None
 
         def copy_row(here: Point, _: list[Register]) -> list[Register]:
@@ -79,6 +92,43 @@ class Panels:
                 sweep(corner, inner[: -len(dense)], transpose, [], kc_block, unrolls=False)
             else:
                 sweep(point.across(column.index, lanes, edge), inner, gather, [], kc_block, unrolls=False)
+
+
+class Strip:
+    """The scalars of some row tiles: tile by tile, then term by term, then row by row."""
+
+    def __init__(self, nest: Nest, element: str, scratch: Register) -> None:
+        assert nest.tile
+        self.nest, self.tile, self.element, self.scratch, self.b = nest, nest.tile, element, scratch, scratch.builder
+
+    def scalars(self, point: Point, number: Register, kc_block: dict[Axis, Span]) -> Register:
+        """Those of the strip's tile of that number, for the point's term."""
+        position = number * block_terms(self.nest) + _term(point, kc_block)
+        return self.b.at(self.scratch, self.element, position * self.tile.rows)
+
+    def pack(
+        self, point: Point, row_tiles: Span, kc_block: dict[Axis, Span], sources_of: Callable[[Register], Sources]
+    ) -> None:
+        b, (*others, last) = self.b, self.nest.inner[self.tile.cut :]
+
+        def copy_terms(outside: Point, _: list[Register]) -> list[Register]:
+            start, stop = kc_block.get(last) or (b.constant(0), outside.size(last.extent))
+            with b.loop(start, stop, _TERMS_AT_ONCE) as some, b.loop(*row_tiles) as row_tile:
+                sources = sources_of(row_tile.index)
+                with b.loop(some.index, b.intrinsic("smin", some.index + _TERMS_AT_ONCE, stop)) as term:
+                    here, ahead = (outside.at({last.variable: term.index + k}) for k in (0, _TERMS_AT_ONCE))
+                    b.prefetch(b.at(sources[-1][0], self.element, ahead.size(sources[-1][1])))
+                    self._copy(here, sources, self.scalars(here, row_tile.index - row_tiles[0], kc_block))
+            return []
+
+        sweep(point, others, copy_terms, [], kc_block, unrolls=False)
+
+    def _copy(self, point: Point, sources: Sources, target: Register) -> None:
+        b, (base, first) = self.b, sources[0]
+        are_neighbours = all(x is base and offset == first + row for row, (x, offset) in enumerate(sources))
+        piece = IrType(self.element, len(sources) if are_neighbours else 1)
+        for row, (base, offset) in enumerate(sources[:: piece.lanes]):
+            b.store(b.load(piece, b.at(base, self.element, point.size(offset))), b.at(target, self.element, row))
 
 
 def transposer(lanes: int) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tlflow import graph as g
 from tlflow.backends.llvm.builder import I64, Register
@@ -12,16 +13,24 @@ from tlflow.graph import Dim
 Span = tuple[Register, Register]
 
 
-def share(sizes: Sizes, counts: Sequence[Dim], part: Register, parts: Register) -> list[Span]:
+class Range(NamedTuple):
+    """Tasks to share out."""
+
+    count: Dim
+    overhead: int = 0  # what a thread pays once, however few of them it takes; in tasks
+
+
+def share(sizes: Sizes, ranges: Sequence[Range], part: Register, parts: Register) -> list[Span]:
     """A part of each range. The first is split as far as that is even enough, and the next by what remains."""
-    b, spans = sizes.builder, []
+    b, counts, spans = sizes.builder, [each.count for each in ranges], []
     for position, count in enumerate(counts):
         if count == 1:
             spans.append((b.constant(0), b.constant(1)))
             continue
         total, rest, mine, along = sizes.size(count), g.product(counts[position + 1 :]), part, parts
         if rest != 1:
-            along = b.call(I64, "tl.parts_along", total, sizes.size(rest), parts)
+            overheads = (b.constant(each.overhead) for each in ranges[position : position + 2])
+            along = b.call(I64, "tl.parts_along", total, sizes.size(rest), parts, *overheads)
             parts //= along
             mine, part = part // parts, part % parts
         spans.append((total * mine // along, total * (mine + 1) // along))

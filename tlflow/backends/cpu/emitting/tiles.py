@@ -1,8 +1,10 @@
 """Contractions: cache loops around one register tile, whose sums then pass through the epilogue.
 
-    for each block of panels, which stays in L2:
-        for each MR rows of the other operand, which stay in L1:
-            for each panel: multiply in registers, then finish the tile
+    for each NC columns, and each MC rows, whose sums wait in scratch memory:
+        for each KC terms: pack a block of panels, which stays in L2
+            for each strip of rows: pack it
+                for each MR rows, which stay in L1:
+                    for each panel: multiply in registers, and after the last terms finish the tile
 
 A long multiplication runs in as many parts as the tile has rows. Between them it asks for a row of the memory that
 the epilogue will need, and may finish a row of the tile before, so that both happen behind the arithmetic.
@@ -10,7 +12,7 @@ the epilogue will need, and may finish a row of the tile before, so that both ha
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -18,9 +20,9 @@ from tlflow import graph as g
 from tlflow.backends.cpu.arranging.costs import body_cycles
 from tlflow.backends.cpu.arranging.tiling import roles, scratch_bytes, streams
 from tlflow.backends.cpu.emitting.loops import sweep
-from tlflow.backends.cpu.emitting.packing import Panels
-from tlflow.backends.cpu.emitting.sharing import Span, share
-from tlflow.backends.llvm.builder import IrType, Register
+from tlflow.backends.cpu.emitting.packing import Panels, Sources, Strip
+from tlflow.backends.cpu.emitting.sharing import Range, Span, share
+from tlflow.backends.llvm.builder import I1, IrType, Register
 from tlflow.backends.llvm.point import Point
 from tlflow.graph import Dim
 from tlflow.graph.sizes import ceil_div, from_terms, terms
@@ -29,10 +31,17 @@ from tlflow.schedule.nest import Axis, Load, extent
 
 _UNROLLED_EPILOGUE_CYCLES = 4
 _CACHE_LINE = 64
+_PIECE = g.variable("$piece", 0)  # which block it is along the axis that is cut
+# What a thread pays for the operand that it does not split: packing a panel, in row tiles, and reading rows, in panels.
+_ROW_TILES_IN_A_PACKING, _PANELS_IN_A_READING = 3, 1
 
 
 def _at(point: Point, position: Dim, axes: Sequence[Axis]) -> Point:
     return point.at({index: point.size(x) for index, x in unravel(position, axes).items()})
+
+
+# The addresses of a tile's scalars, for the term at a point.
+_Scalars = Callable[[Point], list[Register]]
 
 
 class _Block(NamedTuple):
@@ -40,7 +49,10 @@ class _Block(NamedTuple):
 
     point: Point
     columns: Span
-    kc_block: dict[Axis, Span]  # of the first inner axis, unless they hold all of it
+    row_tiles: Span
+    kc_block: dict[Axis, Span]  # of the inner axis that is cut, unless they hold all terms
+    is_first: Register  # of the blocks that make up these sums
+    is_last: Register
 
 
 class _Spot(NamedTuple):
@@ -60,7 +72,9 @@ class TiledProduct:
         self.roles, self.tile, self.along = parts, nest.tile, nest.along
         self.panels = Panels(nest, parts.columns, scratch)
         self.vector, self.width = self.panels.vector, self.panels.width
-        self.sums = b.at(scratch, "i8", scratch_bytes(nest)[0])
+        self.terms, room = nest.inner[self.tile.cut :], scratch_bytes(nest)
+        self.sums = b.at(scratch, "i8", room.panels)
+        self.strip = Strip(nest, self.vector.element, b.at(self.sums, "i8", room.sums))
         rows, count = self.tile.rows, extent(parts.rows)
         self.row_tiles = ceil_div(count, rows)
         self.row_tile, self.row = g.variable("$tile", 0, self.row_tiles - 1), g.variable("$row", 0, rows - 1)
@@ -74,54 +88,99 @@ class TiledProduct:
     def emit(self, part: Register, parts: Register) -> None:
         b, point = self.b, self.point
         outer = g.variable("$outer", 0, extent(self.roles.outer) - 1)
-        batch, panels = extent(self.roles.outer), ceil_div(self.along.extent, self.width)
+        batch = extent(self.roles.outer)
+        rows = Range(self.row_tiles, _ROW_TILES_IN_A_PACKING)
+        columns = Range(ceil_div(self.along.extent, self.width), _PANELS_IN_A_READING)
         if self.tile.by_rows:
-            own_outer, own_row_tiles, own_panels = share(point, [batch, self.row_tiles, panels], part, parts)
+            own_outer, own_row_tiles, own_panels = share(point, [Range(batch), rows, columns], part, parts)
         else:
-            own_outer, own_panels, own_row_tiles = share(point, [batch, panels, self.row_tiles], part, parts)
+            own_outer, own_panels, own_row_tiles = share(point, [Range(batch), columns, rows], part, parts)
         b.leave_if(own_row_tiles[0] >= own_row_tiles[1])
         point.hoist()
         end = b.intrinsic("smin", own_panels[1] * self.width, point.size(self.along.extent))
-        step = self.tile.panels * self.width
-        with b.loop(*own_outer) as member, b.loop(own_panels[0] * self.width, end, step) as first:
+        with (
+            b.loop(*own_outer) as member,
+            self._pieces((own_panels[0] * self.width, end), self.tile.panels * self.width) as own_columns,
+            self._pieces(own_row_tiles, self.tile.mc) as row_tiles,
+        ):
             point = _at(point.at({outer: member.index}), outer, self.roles.outer)
-            columns = first.index, b.intrinsic("smin", first.index + step, end)
-            with self._kc_blocks(point, own_row_tiles) as (row_tiles, kc_block):
-                self._block(_Block(point, columns, kc_block), row_tiles)
+            with self._kc_blocks(point, own_columns, row_tiles) as block:
+                self._block(block)
 
     @contextmanager
-    def _kc_blocks(self, point: Point, row_tiles: Span) -> Iterator[tuple[Span, dict[Axis, Span]]]:
-        """MC rows, whose sums fit the scratch memory, and KC steps of the first inner axis, whose panel does."""
-        if self.tile.kc == self.nest.inner[0].extent:
-            yield row_tiles, {}
+    def _pieces(self, span: Span, length: int) -> Iterator[Span]:
+        """A loop over the pieces of a span. A length of 0 leaves it whole."""
+        if not length:
+            yield span
             return
-        b, length = self.b, point.size(self.nest.inner[0].extent)
-        count, depth = g.concrete([self.tile.mc // self.tile.rows, self.tile.kc])
-        with b.loop(*row_tiles, count) as block, b.loop(0, b.intrinsic("smax", length, 1), depth) as kc_block:
-            some = block.index, b.intrinsic("smin", block.index + count, row_tiles[1])
-            yield some, {self.nest.inner[0]: (kc_block.index, b.intrinsic("smin", kc_block.index + depth, length))}
+        with self.b.loop(*span, length) as loop:
+            yield loop.index, self.b.intrinsic("smin", loop.index + length, span[1])
 
-    def _block(self, block: _Block, row_tiles: Span) -> None:
-        b = self.b
+    @contextmanager
+    def _kc_blocks(self, point: Point, columns: Span, row_tiles: Span) -> Iterator[_Block]:
+        """An empty sum still has one block, which finishes its results."""
+        b, kc, before, cut = self.b, self.tile.kc, self.nest.inner[: self.tile.cut], self.terms[0]
+        if not self.tile.mc:
+            yield _Block(point, columns, row_tiles, {}, b.constant(1, I1), b.constant(1, I1))
+            return
+        along_cut = ceil_div(cut.extent, kc)
+        count = g.largest(extent(before) * along_cut, 1)
+        number = g.variable("$block", 0, count - 1)
+        length = point.size(cut.extent * g.smallest(extent(before), 1))
+        with b.loop(0, point.size(count)) as loop:
+            point = _at(point.at({number: loop.index}), number, [*before, Axis(_PIECE, along_cut)])
+            start = point.known[_PIECE] * kc
+            kc_block = {cut: (start, b.intrinsic("smin", start + kc, length))}
+            is_last = point.size(count - 1 - number).equals(0)
+            yield _Block(point, columns, row_tiles, kc_block, loop.index.equals(0), is_last)
+
+    def _block(self, block: _Block) -> None:
+        b, (first, end) = self.b, block.row_tiles
         if self.tile.packs:
-            self.panels.pack(*block)
+            self.panels.pack(block.point, block.columns, block.kc_block)
         # A deferred epilogue finishes the tile before the current one. The first tile has none before it, so it
         # is given one that starts at the block's last column: that one is empty, and finishing it does nothing.
-        with b.loop(*row_tiles, 1, [row_tiles[0], block.columns[1]]) as row_tile:
-            sources = self._sources(block.point.at({self.row_tile: row_tile.index}))
-            kept = (row_tile.index - row_tiles[0]) * (self.tile.rows * self.width if block.kc_block else 0)
-            sums = b.at(self.sums, self.vector.element, kept)
+        with b.loop(first, end, 1, [first, block.columns[1]]) as row_tile:
+            scalars = self._scalars(block, row_tile.index)
             with b.loop(*block.columns, self.width, row_tile.carried) as panel:
                 spot = _Spot(row_tile.index, panel.index)
-                self._tile(block, spot, _Spot(*panel.carried), sources, sums)
+                self._tile(block, spot, _Spot(*panel.carried), scalars)
                 panel.carried = list(spot)
             row_tile.carried = panel.carried
         if self.tile.defers:
-            with b.loop(0, self.tile.rows) as row:
-                self._finish_row(block, _Spot(*row_tile.carried), row.index, self.sums)
+            with b.when(block.is_last), b.loop(0, self.tile.rows) as row:
+                self._finish_row(block, _Spot(*row_tile.carried), row.index)
 
-    def _sources(self, point: Point) -> list[tuple[Register, Dim]]:
-        """For each row of a tile, a pointer and an offset in the inner axes. Evenly spaced rows share a pointer."""
+    def _scalars(self, block: _Block, row_tile: Register) -> _Scalars:
+        """The first tile of a strip packs the whole of it."""
+        b, element = self.b, self.vector.element
+
+        def sources_of(number: Register) -> Sources:
+            return self._sources(block.point.at({self.row_tile: number}))
+
+        if not self.tile.strip:
+            sources = sources_of(row_tile)
+            return lambda here: [b.at(base, element, here.size(offset)) for base, offset in sources]
+        within = (row_tile - block.row_tiles[0]) % self.tile.strip
+        with b.when(within.equals(0)):
+            row_tiles = row_tile, b.intrinsic("smin", row_tile + self.tile.strip, block.row_tiles[1])
+            self.strip.pack(block.point, row_tiles, block.kc_block, sources_of)
+
+        def packed(here: Point) -> list[Register]:
+            first = self.strip.scalars(here, within, block.kc_block)
+            return [b.at(first, element, row) for row in range(self.tile.rows)]
+
+        return packed
+
+    def _sums(self, block: _Block, spot: _Spot) -> Register:
+        """Where a tile's sums wait, for the next block or for the epilogue."""
+        if not self.tile.mc:
+            return self.sums
+        columns = (spot.row_tile - block.row_tiles[0]) * (self.tile.panels * self.width) + spot.column
+        return self.b.at(self.sums, self.vector.element, (columns - block.columns[0]) * self.tile.rows)
+
+    def _sources(self, point: Point) -> Sources:
+        """Evenly spaced rows share a pointer."""
         load, inner = self.nest.body[self.roles.scalars], {a.variable for a in self.nest.inner}
         assert isinstance(load, Load)
         bases: dict[Dim, Register] = {}
@@ -134,9 +193,7 @@ class TiledProduct:
             sources.append((bases[fixed], offset - fixed))
         return sources
 
-    def _tile(
-        self, block: _Block, spot: _Spot, last: _Spot, sources: list[tuple[Register, Dim]], sums: Register
-    ) -> None:
+    def _tile(self, block: _Block, spot: _Spot, last: _Spot, scalars: _Scalars) -> None:
         """The last panel has a narrower tile of its own, where its width is known."""
         b, lanes, columns = self.b, self.nest.lanes, self.along.extent
         vectors = ceil_div(columns, lanes)
@@ -145,9 +202,7 @@ class TiledProduct:
         in_registers = (
             is_light and isinstance(self.overhang + columns, int) and not (block.kc_block or self.tile.defers)
         )
-        length = block.point.size(self.nest.inner[0].extent)
-        start, stop = block.kc_block.get(self.nest.inner[0], (b.constant(0), length))
-        widths = [(b.constant(1, IrType("i1")), self.tile.vectors)]
+        sums, widths = self._sums(block, spot), [(b.constant(1, I1), self.tile.vectors)]
         if rest:
             is_inside = spot.column < whole * self.width
             widths = [(is_inside, self.tile.vectors), (is_inside.equals(0), rest)]
@@ -156,9 +211,11 @@ class TiledProduct:
                 offsets = [row * self.width + k * lanes for row in range(self.tile.rows) for k in range(count)]
                 cells = [b.at(sums, self.vector.element, offset) for offset in offsets]
                 totals = [block.point.identity(self.roles.fold, lanes)] * len(cells)
-                totals = self._multiply(block, spot, last, sources, totals, (start, stop))
+                for cell in cells[:: _CACHE_LINE * 8 // (self.vector.bits * lanes)] if block.kc_block else ():
+                    b.prefetch(cell)
+                totals = self._multiply(block, spot, last, scalars, totals)
                 if block.kc_block:  # each block is summed from zero, so that a long sum does not drift
-                    with b.when(start > 0, totals) as joined:
+                    with b.when(block.is_first.equals(0), totals) as joined:
                         earlier = [b.load(self.vector, cell) for cell in cells]
                         joined.carried = [block.point.combine(self.roles.fold, *pair) for pair in zip(earlier, totals)]
                     totals = joined.carried
@@ -168,28 +225,22 @@ class TiledProduct:
                 for total, cell in zip(totals, cells):
                     b.store(total, cell)
         if not (in_registers or self.tile.defers):
-            with b.when(stop >= length), b.loop(0, self.tile.rows) as row:
-                self._finish_row(block, spot, row.index, sums)
+            with b.when(block.is_last), b.loop(0, self.tile.rows) as row:
+                self._finish_row(block, spot, row.index)
 
     def _multiply(
-        self,
-        block: _Block,
-        spot: _Spot,
-        last: _Spot,
-        sources: list[tuple[Register, Dim]],
-        totals: list[Register],
-        span: Span,
+        self, block: _Block, spot: _Spot, last: _Spot, scalars: _Scalars, totals: list[Register]
     ) -> list[Register]:
         b, element, lanes = self.b, self.vector.element, self.nest.lanes
-        count, inner = len(totals) // self.tile.rows, self.nest.inner
+        count, inner = len(totals) // self.tile.rows, self.terms
         point = block.point.at({self.row_tile: spot.row_tile})
 
         def visit(here: Point, sums: list[Register]) -> list[Register]:
             source = self.panels.row(here, block.columns[0], spot.column, block.kc_block)
             vectors = [b.load(self.vector, b.at(source, element, k * lanes)) for k in range(count)]
             products: list[Register] = []
-            for base, offset in sources:
-                scalar = b.splat(b.load(IrType(element), b.at(base, element, here.size(offset))), lanes)
+            for address in scalars(here):
+                scalar = b.splat(b.load(IrType(element), address), lanes)
                 for vector in vectors:
                     products.append(here.multiply_add(self.roles.fold, sums[len(products)], scalar, vector))
             return products
@@ -197,11 +248,13 @@ class TiledProduct:
         if not (self.tile.prefetches or self.tile.defers):
             return sweep(point, inner, visit, totals, block.kc_block)
         step = point.size(ceil_div(self.tile.kc, self.tile.rows))
+        span = block.kc_block.get(inner[0]) or (b.constant(0), point.size(inner[0].extent))
         with b.loop(0, self.tile.rows, 1, totals) as row:
-            if self.tile.prefetches:
-                self._prefetch(self._at_row(block, spot, row.index).at({self.along.variable: spot.column}), count)
-            if self.tile.defers:
-                self._finish_row(block, last, row.index, self.sums)
+            with b.when(block.is_last):
+                if self.tile.prefetches:
+                    self._prefetch(self._at_row(block, spot, row.index).at({self.along.variable: spot.column}), count)
+                if self.tile.defers:
+                    self._finish_row(block, last, row.index)
             begin = span[0] + row.index * step
             row.carried = sweep(
                 point, inner, visit, row.carried, {inner[0]: (begin, b.intrinsic("smin", begin + step, span[1]))}
@@ -223,8 +276,8 @@ class TiledProduct:
             point.size(self.height - self.row) > 0
         )
 
-    def _finish_row(self, block: _Block, spot: _Spot, row: Register, sums: Register) -> None:
-        b, point = self.b, self._at_row(block, spot, row)
+    def _finish_row(self, block: _Block, spot: _Spot, row: Register) -> None:
+        b, point, sums = self.b, self._at_row(block, spot, row), self._sums(block, spot)
 
         def finish(here: Point, _: list[Register]) -> list[Register]:
             cell = row * self.width + here.known[self.along.variable] - spot.column
