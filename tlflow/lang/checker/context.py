@@ -4,28 +4,19 @@ from __future__ import annotations
 
 import contextlib
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from tlflow.lang.checker.declarations import Loader
 from tlflow.lang.definitions import SourceModule
 from tlflow.lang.syntax import tree
+from tlflow.lang.syntax.base import Rules
 from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.types import FLOATS, IGNORED, INTEGERS, NUMBER, NUMBERS, Hole, Type, TypeParameter, is_open, unify
 
-Rule = TypeVar("Rule", bound=Callable[..., Type])
-_RULES: dict[type, Callable[..., Type]] = {}
-
-
-def rule(kind: type) -> Callable[[Rule], Rule]:
-    """Declare how one kind of expression is checked: `(context, expression, expected type or None) -> its type`."""
-
-    def declare(function: Rule) -> Rule:
-        _RULES[kind] = function
-        return function
-
-    return declare
+_RULES = Rules[Type]()
+rule = _RULES.declare  # how one kind of expression is checked: `(context, expression, expected type or None) -> type`
 
 
 @dataclass

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar, dataclass_transform
+from typing import Any, TypeVar, dataclass_transform
 
 from tlflow.base.errors import Place
 from tlflow.lang.types import Type
 
-_Class = TypeVar("_Class", bound=type)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Result = TypeVar("_Result")
 
 
 @dataclass_transform(eq_default=False, field_specifiers=(field,))
-def syntax_node(cls: _Class) -> _Class:
-    return dataclass(eq=False, repr=False)(cls)  # type: ignore[return-value]
+class _Fields:
+    """Every subclass is a dataclass that is compared by identity."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(eq=False, repr=False)(cls)
 
 
-@syntax_node
-class Syntax:
+class Syntax(_Fields):
     place: Place
 
     def children(self) -> Iterator[Syntax]:
@@ -41,5 +44,16 @@ class Syntax:
 class Expression(Syntax):
     """Statements are expressions too, whose value is `()`."""
 
-    type: Type
-    converted: Type | None = None  # the type that the value takes where it is used, if that needs work
+    type: Type = field(init=False)
+    converted: Type | None = field(init=False, default=None)  # the type that it takes where it is used, if another
+
+
+class Rules(dict[type, Callable[..., _Result]]):
+    """A function for each kind of node."""
+
+    def declare(self, kind: type[Syntax]) -> Callable[[_Function], _Function]:
+        def decorate(function: _Function) -> _Function:
+            self[kind] = function
+            return function
+
+        return decorate

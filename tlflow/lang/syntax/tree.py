@@ -7,20 +7,17 @@ from typing import Any
 
 from tlflow.lang.syntax.base import Expression as Expression
 from tlflow.lang.syntax.base import Syntax as Syntax
-from tlflow.lang.syntax.base import syntax_node
 from tlflow.lang.syntax.notes import Constraints, Variable
 from tlflow.lang.types import Type
 
 # Types
 
 
-@syntax_node
 class Segment(Syntax):
     name: str
     arguments: list[Syntax]  # types; for a tensor also a rank or its `Sizes`
 
 
-@syntax_node
 class Path(Expression):
     segments: list[Segment]
     meaning: Any = field(init=False, default=None)  # a variable, function, type or variant
@@ -30,23 +27,19 @@ class Path(Expression):
         return "::".join(segment.name for segment in self.segments)
 
 
-@syntax_node
 class Sizes(Syntax):
     sizes: list[Expression]
 
 
-@syntax_node
 class TupleType(Syntax):
     parts: list[Syntax]
 
 
-@syntax_node
 class ArrayType(Syntax):
     element: Syntax
     length: Expression
 
 
-@syntax_node
 class FunctionType(Syntax):
     parameters: list[Syntax]
     result: Syntax | None
@@ -55,70 +48,59 @@ class FunctionType(Syntax):
 # Expressions
 
 
-@syntax_node
 class Literal(Expression):
     value: bool | int | float | str
     suffix: str = ""  # the type that it was written with, as in `1u8`; `Char` for a character
 
 
-@syntax_node
 class Unary(Expression):
     operator: str
     operand: Expression
 
 
-@syntax_node
 class Binary(Expression):
     operator: str
     left: Expression
     right: Expression
 
 
-@syntax_node
 class Cast(Expression):
     operand: Expression
     target: Syntax
     element: str = field(init=False)  # the name of the type that the value, or each element, becomes
 
 
-@syntax_node
 class Range(Expression):
     start: Expression
     stop: Expression
     inclusive: bool = False
 
 
-@syntax_node
 class Tuple(Expression):
     parts: list[Expression]
 
 
-@syntax_node
 class Brackets(Expression):
     """`[a, b]`: a tensor, or an array where one is expected."""
 
     parts: list[Expression]
 
 
-@syntax_node
 class Repeat(Expression):
     value: Expression
     count: Expression
 
 
-@syntax_node
 class Argument(Syntax):
     name: str | None
     value: Expression
 
 
-@syntax_node
 class Construct(Expression):
     path: Path
     fields: list[Argument]
 
 
-@syntax_node
 class Member(Expression):
     """`owner.name`: a field, a part of a tuple, or the method of a call."""
 
@@ -126,7 +108,6 @@ class Member(Expression):
     name: str
 
 
-@syntax_node
 class Call(Expression):
     callee: Expression
     arguments: list[Argument]
@@ -135,18 +116,15 @@ class Call(Expression):
     type_arguments: dict[str, Type] = field(init=False, default_factory=dict)
 
 
-@syntax_node
 class Index(Expression):
     owner: Expression
     subscripts: list[Expression]
 
 
-@syntax_node
 class Propagate(Expression):
     operand: Expression
 
 
-@syntax_node
 class Parameter(Syntax):
     name: str
     annotation: Syntax | None
@@ -154,7 +132,6 @@ class Parameter(Syntax):
     variable: Variable = field(init=False)
 
 
-@syntax_node
 class Closure(Expression):
     parameters: list[Parameter]
     result: Syntax | None
@@ -162,7 +139,6 @@ class Closure(Expression):
     constraints: Constraints | None = field(init=False, default=None)
 
 
-@syntax_node
 class Generator(Syntax):
     name: str
     source: Expression | None  # without one, the index takes its length from the tensors that it subscripts
@@ -170,7 +146,6 @@ class Generator(Syntax):
     subscripts: list[tuple[Expression, int]] = field(init=False, default_factory=list)  # those tensors, and the axes
 
 
-@syntax_node
 class Comprehension(Expression):
     """Also the right side of `let c[i, k] = ...`."""
 
@@ -180,7 +155,6 @@ class Comprehension(Expression):
     body: Expression | None
 
 
-@syntax_node
 class Aggregate(Expression):
     kind: str
     generator: Generator
@@ -195,12 +169,10 @@ class Pattern(Syntax):
     pass
 
 
-@syntax_node
 class LiteralPattern(Pattern):
     literal: Literal
 
 
-@syntax_node
 class Binding(Pattern):
     """A name, `_`, or `None`: the one variant that is written without its enum or any fields."""
 
@@ -213,18 +185,15 @@ class Binding(Pattern):
         return self.name == "None"
 
 
-@syntax_node
 class TuplePattern(Pattern):
     parts: list[Pattern]
 
 
-@syntax_node
 class FieldPattern(Syntax):
     name: str  # a position, for `E::C(x)`
     pattern: Pattern
 
 
-@syntax_node
 class RecordPattern(Pattern):
     """A variant or a struct, with patterns for its fields."""
 
@@ -233,7 +202,6 @@ class RecordPattern(Pattern):
     positional: bool = False
 
 
-@syntax_node
 class Alternatives(Pattern):
     options: list[Pattern]
 
@@ -241,12 +209,10 @@ class Alternatives(Pattern):
 # Statements
 
 
-@syntax_node
 class Block(Expression):
     statements: list[Expression]
 
 
-@syntax_node
 class Let(Expression):
     pattern: Pattern
     annotation: Syntax | None
@@ -255,47 +221,40 @@ class Let(Expression):
     receiver: Variable | None = field(init=False, default=None)  # the `self` whose fields the constraints may name
 
 
-@syntax_node
 class Assign(Expression):
     operator: str  # empty for `=`, else the `+` of `+=`
     target: Expression
     value: Expression
 
 
-@syntax_node
 class If(Expression):
     condition: Expression
     then: Expression
     otherwise: Expression | None
 
 
-@syntax_node
 class Arm(Syntax):
     pattern: Pattern
     guard: Expression | None
     body: Expression
 
 
-@syntax_node
 class Match(Expression):
     subject: Expression
     arms: list[Arm]
 
 
-@syntax_node
 class While(Expression):
     condition: Expression | None  # none for `loop`
     body: Expression
 
 
-@syntax_node
 class For(Expression):
     pattern: Pattern
     source: Expression
     body: Expression
 
 
-@syntax_node
 class Jump(Expression):
     keyword: str  # `return`, `break` or `continue`
     value: Expression | None = None
@@ -304,13 +263,11 @@ class Jump(Expression):
 # Items
 
 
-@syntax_node
 class Generic(Syntax):
     name: str
     bounds: list[Syntax]
 
 
-@syntax_node
 class Function(Syntax):
     name: str
     generics: list[Generic]  # with those of its `where`
@@ -319,21 +276,18 @@ class Function(Syntax):
     body: Block | None
 
 
-@syntax_node
 class Struct(Syntax):
     name: str
     generics: list[Generic]
     fields: list[Parameter]
 
 
-@syntax_node
 class Enum(Syntax):
     name: str
     generics: list[Generic]
     variants: list[Struct]
 
 
-@syntax_node
 class Trait(Syntax):
     name: str
     generics: list[Generic]
@@ -341,7 +295,6 @@ class Trait(Syntax):
     methods: list[Function]
 
 
-@syntax_node
 class Impl(Syntax):
     generics: list[Generic]
     trait: Syntax | None
@@ -349,20 +302,17 @@ class Impl(Syntax):
     methods: list[Function]
 
 
-@syntax_node
 class Imported(Syntax):
     name: str
     alias: str
 
 
-@syntax_node
 class Import(Syntax):
     module: str
     names: list[Imported]
     everything: bool = False
 
 
-@syntax_node
 class Module(Syntax):
     items: list[Syntax]
     script: Block  # the top-level statements

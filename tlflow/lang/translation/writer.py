@@ -5,30 +5,21 @@ from __future__ import annotations
 import ast
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from tlflow.base.errors import Place
 from tlflow.lang import scalars
 from tlflow.lang.frames import Site
 from tlflow.lang.syntax import tree
+from tlflow.lang.syntax.base import Rules
 from tlflow.lang.syntax.notes import Constraints, Variable
 from tlflow.lang.translation.namespace import Namespace
 from tlflow.lang.translation.templates import at_line, fill_expression, fill_statements
 from tlflow.lang.types import FLOATS, NUMBERS
 from tlflow.lang.values import IntegerLiteral
 
-Rule = TypeVar("Rule", bound=Callable[..., ast.expr | None])
-_RULES: dict[type, Callable[..., ast.expr | None]] = {}
-
-
-def rule(kind: type) -> Callable[[Rule], Rule]:
-    """Declare how one kind of expression is translated. A rule emits statements, and returns the value, if any."""
-
-    def declare(function: Rule) -> Rule:
-        _RULES[kind] = function
-        return function
-
-    return declare
+_RULES = Rules[ast.expr | None]()
+rule = _RULES.declare  # how one kind of expression is translated: it emits statements, and returns the value, if any
 
 
 def kind_of(expression: tree.Expression) -> str:
