@@ -7,10 +7,9 @@ import pytest
 
 import tlflow
 from tests.compiler.engine import run_compiled
-from tests.lang.test_models import staged, written
+from tests.lang.test_models import load_function, staged, written
 from tlflow import graph as g
 from tlflow.graph.oracle import interpret
-from tlflow.lang.model import load_function
 
 X = np.float32([0, -1, 2])
 ONES = [1, 1, 1]

@@ -11,11 +11,18 @@ from tests.lang.cases import HERE, tlflow
 from tlflow import graph as g
 from tlflow.base.errors import TlflowError
 from tlflow.graph.oracle import interpret
-from tlflow.lang.model import CallContext, load_function, load_model, nodes_of, with_nodes
+from tlflow.lang.checker import load_program
+from tlflow.lang.definitions import FunctionDef
+from tlflow.lang.model import CallContext, FreeFunction, find_item, load_model, nodes_of, with_nodes
 
 N = g.variable("N", 1, 64)
 CONTROL = HERE / "models/control.tl"
 NAMES = [line.split()[1].partition("(")[0] for line in CONTROL.read_text().splitlines() if line.startswith("fn check_")]
+
+
+def load_function(source, name=None):
+    program = load_program(source)
+    return FreeFunction(program, find_item(program, name, FunctionDef))
 
 
 def staged(source, name=None, shape=(N,)):

@@ -51,13 +51,17 @@ def core_quota(
     return min(quotas, default=None)
 
 
+def installed_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def available_bytes() -> int:
     """The least of the machine's free memory, the container's limit and this process's own."""
     return min(_memory_limits())
 
 
 def _memory_limits() -> Iterator[int]:
-    yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    yield installed_bytes()
     if free := re.findall(r"(?:MemAvailable|SwapFree): +(\d+) kB", _read("/proc/meminfo")):
         yield 1024 * sum(map(int, free))
     group = Path(_read("/proc/self/cgroup").partition("0::/")[2].strip())

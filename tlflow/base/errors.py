@@ -74,8 +74,8 @@ class TlflowError(Exception):
 class NotStatic(TlflowError):
     """The program needs a value now that only the compiled code will have."""
 
-    def __init__(self, message: str, *unknown: object) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, *unknown: object, notes: Iterable[str] = ()) -> None:
+        super().__init__(message, notes=notes)
         self.unknown = unknown  # the values that are symbolic
 
 

@@ -124,11 +124,6 @@ def load_model(
     return LoadedModel(program, find_item(program, struct, Record), arguments, place)
 
 
-def load_function(source: Path, name: str | None = None) -> FreeFunction:
-    program = load_program(source)
-    return FreeFunction(program, find_item(program, name, FunctionDef))
-
-
 def find_item(program: CheckedProgram, name: str | None, *kinds: type[FunctionDef | Record]) -> Any:
     """By default the file's last struct that has `forward`, or else its last function other than `main`."""
     root = program.root

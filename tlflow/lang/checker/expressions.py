@@ -8,6 +8,7 @@ from tlflow.lang.checker.context import Context, callable_type, rule
 from tlflow.lang.checker.declarations import ALIASES
 from tlflow.lang.checker.paths import find_path, instantiate, methods_of
 from tlflow.lang.definitions import OPTION, RESULT, FunctionDef, Record
+from tlflow.lang.scalars import COMPARISONS
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.types import (
@@ -36,7 +37,6 @@ from tlflow.lang.types import (
 )
 
 ARITHMETIC = ("+", "-", "*", "/", "%")
-COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _TEXT = {"String", "Char"}
 
 

@@ -12,19 +12,7 @@ from tlflow.lang.checker.patterns import check_pattern, uncovered
 from tlflow.lang.definitions import Record
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
-from tlflow.lang.types import (
-    I64,
-    IGNORED,
-    NEVER,
-    NUMBER,
-    NUMBERS,
-    UNIT,
-    UNKNOWN,
-    Type,
-    is_open,
-    promote,
-    unify,
-)
+from tlflow.lang.types import I64, IGNORED, NEVER, NUMBER, NUMBERS, UNIT, UNKNOWN, Type, is_open, promote, unify
 
 
 @rule(tree.Block)
@@ -56,10 +44,14 @@ def _let(context: Context, let: tree.Let, expected: Type | None) -> Type:
         let.receiver = context.variables.get("self")
     else:
         kind = context.infer(let.value)
-    check_pattern(context, let.pattern, kind)
-    if missing := uncovered([let.pattern]):
-        context.report(f"`let` needs a pattern that always matches, and this one misses `{missing}`", let.place)
+    _bind(context, "let", let, kind)
     return UNIT
+
+
+def _bind(context: Context, keyword: str, node: tree.Let | tree.For, kind: Type) -> None:
+    check_pattern(context, node.pattern, kind)
+    if missing := uncovered([node.pattern]):
+        context.report(f"`{keyword}` needs a pattern that always matches, and this one misses `{missing}`", node.place)
 
 
 def _check_length(context: Context, annotation: tree.Syntax, value: tree.Expression) -> None:
@@ -197,9 +189,7 @@ def element_type(context: Context, source: tree.Expression) -> Type:
 def _for(context: Context, loop: tree.For, expected: Type | None) -> Type:
     element = element_type(context, loop.source)
     with context.scope():
-        check_pattern(context, loop.pattern, element)
-        if missing := uncovered([loop.pattern]):
-            context.report(f"`for` needs a pattern that always matches, and this one misses `{missing}`", loop.place)
+        _bind(context, "for", loop, element)
         _loop_body(context, loop)
     return UNIT
 

@@ -16,6 +16,7 @@ from tlflow.lang import scalars
 from tlflow.lang.followed import FOLLOWED_NAMES, followed, plain
 from tlflow.lang.running.provisional import Provisional, ProvisionalHistories
 from tlflow.lang.semantics.evaluator import OPERATORS
+from tlflow.lang.semantics.tensors import from_numbers, same, with_element_at
 from tlflow.lang.values import NUMBER_NAMES, Tensor, source_of
 
 
@@ -30,10 +31,6 @@ class _Call(NamedTuple):
         return [self.function(*self.settings, *operands)]
 
 
-def _same(x: g.Node) -> g.Node:
-    return x
-
-
 def _position(x: g.Node, at: Sequence[g.Node]) -> g.Node:
     return sum((k * stride for k, stride in zip(at, g.row_major_strides(x.shape))), g.constant(0))
 
@@ -44,11 +41,7 @@ def _read(x: g.Node, *at: g.Node) -> g.Node:
 
 
 def with_element(x: g.Node, new: g.Operand, *at: g.Node) -> g.Node:
-    return g.reshape(g.scatter(g.reshape(x, [-1]), _position(x, at), g.as_node(new, x.dtype), adds=False), x.shape)
-
-
-def _joined(shape: g.Shape, dtype: g.DType, *parts: g.Node) -> g.Node:
-    return g.reshape(g.concat([g.reshape(g.cast(part, dtype), [1]) for part in parts]), shape)
+    return with_element_at(x, _position(x, at), new)
 
 
 def _in_type(name: str, function: Callable[..., g.Node], *operands: g.Node) -> g.Node:
@@ -60,7 +53,7 @@ def _call_in_type(name: str, function: Callable[..., g.Node]) -> _Call:
     return _Call(_in_type, (name, function))
 
 
-_SAME, _READ, _WRITE = _Call(_same), _Call(_read), _Call(with_element)
+_SAME, _READ, _WRITE = _Call(same), _Call(_read), _Call(with_element)
 
 
 def _history(number: Any) -> Any:
@@ -95,7 +88,7 @@ class Elements:
         """The history of a tensor of these numbers."""
         if not dtype.is_float or FOLLOWED_NAMES.keys().isdisjoint(map(type, numbers)):
             return None
-        return self._derived(_Call(_joined, (shape, dtype)), [*map(plain, numbers)], [*map(_history, numbers)])
+        return self._derived(_Call(from_numbers, (shape, dtype)), [*map(plain, numbers)], [*map(_history, numbers)])
 
     def applied(self, result: Any, on_nodes: Callable[..., g.Node], arguments: Sequence[Any]) -> Any:
         """The result that a function gave for some plain numbers, with their histories."""
@@ -118,7 +111,7 @@ class Elements:
         return followed(result, Provisional(step, 0), self)
 
     def converted(self, number: Any, result: Any) -> Any:
-        return number if type(result) is type(number.plain) else self.applied(result, _same, [number])
+        return number if type(result) is type(number.plain) else self.applied(result, same, [number])
 
     def following(self, method: Callable[..., Any], on_nodes: Callable[..., g.Node]) -> Callable[..., Any]:
         """A method of floats that passes on its arguments' histories."""

@@ -33,6 +33,7 @@ from tlflow.lang.running.provisional import Provisional, ProvisionalHistories
 from tlflow.lang.running.tape import Tape
 from tlflow.lang.running.usage import usage_of
 from tlflow.lang.semantics.evaluator import OPERATORS
+from tlflow.lang.semantics.tensors import require_real
 from tlflow.lang.syntax import tree
 from tlflow.lang.values import NUMBER_NAMES, GradientLeaf, IntegerLiteral, LeafLink, Tensor, type_name
 from tlflow.ops import reductions
@@ -206,8 +207,7 @@ class Runner(ProgramEvaluator):
         number = self._array(tensor)[at]
         if type(number) in NUMBER_NAMES:
             return number
-        if tensor.dtype.is_complex:
-            raise TlflowError("TL has no complex scalars; read the tensor's `real()` and `imag()`")
+        require_real(tensor.dtype)
         convert = _PYTHON_SCALARS.get(type(number))
         return convert(number) if convert else tensor.dtype.decode(np.asarray(number))[()]
 

@@ -6,8 +6,6 @@ so all others fuse away, and an output takes over the memory of an input that no
 
 from __future__ import annotations
 
-import functools
-import os
 from collections.abc import Sequence
 from typing import Any
 from weakref import ref
@@ -15,6 +13,7 @@ from weakref import ref
 import numpy as np
 
 from tlflow import graph as g
+from tlflow.backends.machine import installed_bytes
 from tlflow.base.errors import Place, TlflowError
 from tlflow.compiler import BoundProgram, Options, compile_function, zeros
 from tlflow.lang.diagnostics import TooLarge
@@ -171,10 +170,5 @@ class Tape:
 
 
 def _require_room(needed: int) -> None:
-    if needed > _installed_bytes():
-        raise TooLarge(f"this needs {needed / 2**30:,.1f} GiB, and the machine has {_installed_bytes() / 2**30:,.1f}")
-
-
-@functools.cache
-def _installed_bytes() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if needed > installed_bytes():
+        raise TooLarge(f"this needs {needed / 2**30:,.1f} GiB, and the machine has {installed_bytes() / 2**30:,.1f}")

@@ -18,7 +18,7 @@ from tlflow.lang.definitions import StructValue
 from tlflow.lang.diagnostics import Panic
 from tlflow.lang.frames import outside
 from tlflow.lang.semantics import literals
-from tlflow.lang.semantics.tensors import as_tensor, stack
+from tlflow.lang.semantics.tensors import as_tensor, same, stack
 from tlflow.lang.syntax import tree
 from tlflow.lang.values import GradientLeaf, Scalar, Span, Tensor, hashable, map_tensors, type_name
 from tlflow.ops import arithmetic, creation
@@ -52,10 +52,6 @@ def inside(at: int, length: int) -> int:
     if not 0 <= at < length:
         raise outside(at, length)
     return at
-
-
-def _same(x: g.Node) -> g.Node:
-    return x
 
 
 def _fitted(new: g.Node, shape: g.Shape, dtype: g.DType) -> g.Node:
@@ -281,7 +277,7 @@ class ValueEvaluator(ABC):
         return self.compute(stack, [*map(as_tensor, tensors)])
 
     def copy(self, tensor: Tensor) -> Any:
-        return self.compute(_same, tensor)
+        return self.compute(same, tensor)
 
     def overwrite(self, tensor: Tensor, new: Tensor) -> None:
         """Point a handle at a new value. A leaf stays a leaf."""

@@ -21,6 +21,24 @@ def as_tensor(value: Any) -> Tensor:
     raise TlflowError(f"expected Tensor, found {type_name(value)}")
 
 
+def same(x: g.Node) -> g.Node:
+    return x
+
+
+def from_numbers(shape: g.Shape, dtype: g.DType, *numbers: g.Operand) -> g.Node:
+    return g.reshape(g.concat([g.reshape(g.as_node(number, dtype), [1]) for number in numbers]), shape)
+
+
+def with_element_at(x: g.Node, position: g.Node, new: g.Operand) -> g.Node:
+    """The position counts in row-major order."""
+    return g.reshape(g.scatter(g.reshape(x, [x.count]), position, g.as_node(new, x.dtype), adds=False), x.shape)
+
+
+def require_real(dtype: g.DType) -> None:
+    if dtype.is_complex:
+        raise TlflowError("TL has no complex scalars; read the tensor's `real()` and `imag()`")
+
+
 def stack(parts: list[g.Node]) -> g.Node:
     if not parts:
         raise TlflowError("there are no tensors to stack")

@@ -59,9 +59,9 @@ class Aliases:
                 is_tensor = isinstance(handle, Tensor | Rows)
                 what = "tensor" if is_tensor else f"`{type_name(handle)}`"
                 remedy = "write `a = a + b` for `a += b`" if is_tensor else "change a `clone()` of it"
-                error = NotStatic(f"only the running model knows whether an update in place has reached this {what}")
-                error.notes.append(f"an `if`, a loop or a subscript may have given it a second name; {remedy}")
-                raise error
+                message = f"only the running model knows whether an update in place has reached this {what}"
+                cause = "an `if`, a loop or a subscript may have given it a second name"
+                raise NotStatic(message, notes=[f"{cause}; {remedy}"])
 
 
 class Merge:

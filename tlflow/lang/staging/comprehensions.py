@@ -16,7 +16,7 @@ from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.semantics.tensors import is_tracked, within_limits
 from tlflow.lang.staging.branches import heap_of, only_where
 from tlflow.lang.staging.symbolic import factors_of, is_size, node_of
-from tlflow.lang.staging.tensors import TensorStager
+from tlflow.lang.staging.tensors import DERIVED, TensorStager
 from tlflow.lang.syntax import tree
 from tlflow.lang.values import Scalar, Span, Tensor, type_name
 from tlflow.ops.einsum import einsum
@@ -48,7 +48,7 @@ def comprehension(
     # Only reading a tracked tensor's elements counts: a mask that takes its size from a weight is no parameter.
     in_reach = heap_of(stager, sources, captured).cells
     tracked = {cell.value for cell in in_reach if type(cell) is Tensor and cell.history}
-    return Tensor(result, "derived" if is_tracked(result, tracked, since) else None)
+    return Tensor(result, DERIVED if is_tracked(result, tracked, since) else None)
 
 
 def _extent(source: Any) -> Extent:

@@ -67,9 +67,8 @@ def _refuse_updates_of_pushed(before: Frozen, after: Frozen, changed: list[Route
     for route in changed:
         handle, successor = (state.at(route[:-1]).original for state in (before, after))
         if type(handle) is Tensor and handle.value is not before.at(route) and successor in pushed:
-            error = NotStatic("a loop of symbolic length cannot update in place a tensor that it has pushed")
-            error.notes.append("the Vec's element would change too; push a `clone()` of it")
-            raise error
+            notes = ["the Vec's element would change too; push a `clone()` of it"]
+            raise NotStatic("a loop of symbolic length cannot update in place a tensor that it has pushed", notes=notes)
 
 
 class _ChangesMore(Exception):

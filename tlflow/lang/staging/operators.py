@@ -87,9 +87,8 @@ class SymbolicEvaluator(ProgramEvaluator):
         if isinstance(verdict := self.condition(value), bool):
             return verdict
         cause = "a tensor's elements" if isinstance(verdict, Scalar) else "a symbolic size"
-        error = NotStatic(f"this depends on {cause}, but must be known before the model runs", verdict)
-        error.notes.append("an `if` may depend on them; `while`, `break`, `continue`, `match` and flags may not")
-        raise error
+        notes = ["an `if` may depend on them; `while`, `break`, `continue`, `match` and flags may not"]
+        raise NotStatic(f"this depends on {cause}, but must be known before the model runs", verdict, notes=notes)
 
     def require(self, condition: Any, message: str) -> None:
         verdict = self.condition(condition)

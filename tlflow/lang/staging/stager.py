@@ -14,13 +14,7 @@ from tlflow.lang.staging import branches, comprehensions, loops, subscripts
 from tlflow.lang.staging.calls import call_on_unknowns
 from tlflow.lang.staging.layers import Layer
 from tlflow.lang.staging.tensors import TensorStager
-from tlflow.lang.values import (
-    SYMBOLIC,
-    Span,
-    Tensor,
-    has_rows,
-    tensors_by_path,
-)
+from tlflow.lang.values import SYMBOLIC, Span, Tensor, has_rows, tensors_by_path
 
 _CHANGE_THEIR_RECEIVER = {
     *(f"Vec.{name}" for name in ("push", "pop", "set", "insert", "remove", "extend", "clear", "reverse", "sort")),

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tlflow import graph as g
-from tlflow.base.errors import NotStatic, TlflowError
+from tlflow.base.errors import NotStatic
+from tlflow.lang.semantics.tensors import require_real, with_element_at
 from tlflow.lang.staging.symbolic import is_size, node_of
 from tlflow.lang.staging.tensors import TensorStager
 from tlflow.lang.types import NUMBERS
@@ -18,8 +19,7 @@ def element(stager: TensorStager, tensor: Tensor, subscripts: Sequence[Any]) -> 
     stager.stage()
     stager.aliases.require_current(tensor)
     x: g.Node = tensor.value
-    if x.dtype.is_complex:
-        raise TlflowError("TL has no complex scalars; read the tensor's `real()` and `imag()`")
+    require_real(x.dtype)
     at = [stager.convert(subscript, "i64") for subscript in subscripts]
     if x in stager.listed and all(type(k) is int and 0 <= k < size for k, size in zip(at, stager.listed[x].shape)):
         return stager.known_element(tensor, tuple(at))
@@ -63,8 +63,7 @@ def set_element(stager: TensorStager, tensor: Tensor, subscripts: Sequence[Any],
     stager.element(tensor, subscripts)  # refuses early what is known to be outside
 
     def written(x: g.Node, new: g.Operand, *at: g.Operand) -> g.Node:
-        position = _flat_position(x.shape, [Scalar(g.as_node(k)) for k in at])
-        return g.reshape(g.scatter(g.reshape(x, [x.count]), position, g.as_node(new, x.dtype), adds=False), x.shape)
+        return with_element_at(x, _flat_position(x.shape, [Scalar(g.as_node(k)) for k in at]), new)
 
     at = [stager.operand(stager.convert(subscript, "i64")) for subscript in subscripts]
     stager.overwrite(tensor, stager.compute(written, tensor, stager.operand(value), *at))

@@ -19,21 +19,13 @@ from tlflow.lang.builtins.table import Draw
 from tlflow.lang.definitions import CheckedProgram
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.frames import current_place
-from tlflow.lang.semantics.tensors import as_tensor, is_tracked, within_limits
+from tlflow.lang.semantics.tensors import as_tensor, from_numbers, is_tracked, within_limits
 from tlflow.lang.staging.aliases import Aliases
 from tlflow.lang.staging.heap import Logs
 from tlflow.lang.staging.layers import Layer
 from tlflow.lang.staging.operators import SymbolicEvaluator
 from tlflow.lang.staging.symbolic import node_of
-from tlflow.lang.values import (
-    SCALAR_CLASSES,
-    SYMBOLIC,
-    GradientLeaf,
-    Rows,
-    Tensor,
-    by_path,
-    has_rows,
-)
+from tlflow.lang.values import SCALAR_CLASSES, SYMBOLIC, GradientLeaf, Rows, Tensor, by_path, has_rows
 from tlflow.ops import reductions
 
 DERIVED = "derived"  # the history of a tensor that was computed from a tracked one
@@ -164,11 +156,7 @@ class TensorStager(SymbolicEvaluator):
     def from_scalars(self, values: list[Any], shape: tuple[int, ...], dtype: g.DType) -> Tensor:
         if not any(isinstance(value, SYMBOLIC) for value in values):
             return super().from_scalars(values, shape, dtype)
-
-        def joined(*parts: g.Operand) -> g.Node:
-            return g.reshape(g.concat([g.reshape(g.as_node(part, dtype), [1]) for part in parts]), shape)
-
-        tensor: Tensor = self.compute(joined, *map(self.operand, values))
+        tensor: Tensor = self.compute(from_numbers, shape, dtype, *map(self.operand, values))
         if dtype is g.DType.i64:
             self.listed[tensor.value] = np.array([self.cast(value, "i64") for value in values], object).reshape(shape)
         return tensor
@@ -227,9 +215,8 @@ class TensorStager(SymbolicEvaluator):
             self._start_at(tensor)
 
     def _outside_this_method(self, what: str) -> NotStatic:
-        error = NotStatic(f"in a model, `{what}` is only for leaves that the method made, outside loops and branches")
-        error.notes.append("`tlflow train` finds the parameters' gradients itself")
-        return error
+        message = f"in a model, `{what}` is only for leaves that the method made, outside loops and branches"
+        return NotStatic(message, notes=["`tlflow train` finds the parameters' gradients itself"])
 
     def backward(self, tensor: Tensor) -> None:
         stage = self.stage()

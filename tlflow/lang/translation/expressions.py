@@ -89,11 +89,6 @@ def _field(writer: PythonWriter, member: tree.Member, owner: ast.expr) -> ast.ex
     return writer.py("rt.member(OWNER, NAME)", OWNER=owner, NAME=writer.constant(member.name))
 
 
-@rule(tree.Member)
-def _member(writer: PythonWriter, member: tree.Member) -> ast.expr:
-    return _field(writer, member, writer.value(member.owner))
-
-
 def _is_plain_list(writer: PythonWriter, index: tree.Index) -> bool:
     return not writer.staged and kind_of(index.owner) in ("Vec", "Array")
 
@@ -108,10 +103,20 @@ def _element(writer: PythonWriter, index: tree.Index, owner: ast.expr, subscript
         )
 
 
+def _route(writer: PythonWriter, node: tree.Member | tree.Index) -> list[ast.expr]:
+    """The owner, and then any subscripts."""
+    return writer.values([node.owner, *(node.subscripts if isinstance(node, tree.Index) else ())])
+
+
+def _part(writer: PythonWriter, node: tree.Member | tree.Index, route: list[ast.expr]) -> ast.expr:
+    owner, *subscripts = route
+    return _field(writer, node, owner) if isinstance(node, tree.Member) else _element(writer, node, owner, subscripts)
+
+
+@rule(tree.Member)
 @rule(tree.Index)
-def _index(writer: PythonWriter, index: tree.Index) -> ast.expr:
-    owner, *subscripts = writer.values([index.owner, *index.subscripts])
-    return _element(writer, index, owner, subscripts)
+def _read(writer: PythonWriter, node: tree.Member | tree.Index) -> ast.expr:
+    return _part(writer, node, _route(writer, node))
 
 
 @rule(tree.Assign)
@@ -136,17 +141,13 @@ def _assign(writer: PythonWriter, assign: tree.Assign) -> None:
         return
     assert isinstance(target, tree.Member | tree.Index)
     with writer.nested() as needed:
-        parts = writer.values([target.owner, *(target.subscripts if isinstance(target, tree.Index) else ())])
+        parts = _route(writer, target)
         parts = [part if isinstance(part, ast.Name) else writer.saved(part) for part in parts] if symbol else parts
     if needed and not symbol:
         value = writer.saved(value)
     writer.statements += needed
     with writer.at(target.place):
-        old = (
-            _field(writer, target, parts[0])
-            if isinstance(target, tree.Member)
-            else _element(writer, target, parts[0], parts[1:])
-        )
+        old = _part(writer, target, parts)
     _store(writer, target, parts, old, new_value(old))
 
 
@@ -169,12 +170,9 @@ def _store(
 
 
 def _assign_to(writer: PythonWriter, target: tree.Expression, value: ast.expr) -> None:
-    if isinstance(target, tree.Member):
-        owner = writer.value(target.owner)
-        _store(writer, target, [owner], _field(writer, target, owner), value)
-    elif isinstance(target, tree.Index):
-        parts = writer.values([target.owner, *target.subscripts])
-        _store(writer, target, parts, _element(writer, target, parts[0], parts[1:]), value)
+    if isinstance(target, tree.Member | tree.Index):
+        parts = _route(writer, target)
+        _store(writer, target, parts, _part(writer, target, parts), value)
     else:
         writer.emit("TARGET = VALUE", TARGET=writer.raw(target), VALUE=value)
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 
+from tlflow.lang.scalars import COMPARISONS
 from tlflow.lang.syntax import tree
 from tlflow.lang.translation.writer import PythonWriter, kind_of, rule
 from tlflow.lang.types import BOOL, FLOATS, INTEGERS, NUMBERS
 
 _RING = ("+", "-", "*")  # these commute with wrapping, so a whole formula of them wraps once
-_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _PLAIN_NUMBERS = {"i64", *FLOATS}
 
 
@@ -17,7 +17,7 @@ def _is_native(writer: PythonWriter, symbol: str, left: str, right: str) -> bool
     kinds = {left, right}
     if writer.staged:
         return False
-    if symbol in _COMPARISONS:
+    if symbol in COMPARISONS:
         return kinds <= set(NUMBERS) or kinds <= {"String", "Char"} or kinds == {"bool"}
     if kinds == {"i64"}:
         return symbol not in ("<<", ">>")
