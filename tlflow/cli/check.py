@@ -1,9 +1,8 @@
 """`tlflow check`."""
 
 from collections.abc import Iterator
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -15,12 +14,7 @@ from tlflow.cli.text import console, note, print_json, table
 if TYPE_CHECKING:
     from tlflow.training.inspection import Inspection, LayerSummary
 
-
-class Listing(StrEnum):
-    graph = "graph"
-    kernels = "kernels"
-    llvm = "llvm"
-    asm = "asm"
+Listing = Literal["graph", "kernels", "llvm", "asm"]
 
 
 def check(
@@ -45,7 +39,7 @@ def check(
 
     found = Inspection.of(config)
     if emit:
-        return print(found.emit(emit.value))
+        return print(found.emit(emit))
     found.describe_inputs(PlainView())
     if as_json:
         print_json(_as_json(found))

@@ -1,8 +1,7 @@
 """`tlflow eval`."""
 
 from dataclasses import asdict
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -21,12 +20,7 @@ from tlflow.cli.progress import PlainView
 from tlflow.cli.text import console, figure, fits, print_json, table
 
 _MOST_CLASSES_SHOWN = 20
-
-
-class SplitName(StrEnum):
-    train = "train"
-    val = "val"
-    test = "test"
+SplitName = Literal["train", "val", "test"]
 
 
 def evaluate(
@@ -43,7 +37,7 @@ def evaluate(
     if data is not None and split is not None:
         raise typer.BadParameter("give it or --split, not both", param_hint="--data")
     model = open_trained(run, checkpoint, raw, device, settings or ())
-    name = None if data is not None else split.value if split else model.default_split
+    name = None if data is not None else split or model.default_split
     with naming_set_option():
         result = tlflow.Model(model).evaluate(data, split=name, observer=PlainView())
     if not as_json:

@@ -1,8 +1,7 @@
 """`tlflow export`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -13,16 +12,10 @@ if TYPE_CHECKING:
     from tlflow.export.library import LibrarySettings
     from tlflow.infer.trained import TrainedModel
 
+Format = Literal["safetensors", "lib", "onnx"]
+Narrow = Literal["f16", "bf16"]
 
-class Format(StrEnum):
-    safetensors = "safetensors"
-    lib = "lib"
-    onnx = "onnx"
-
-
-class Narrow(StrEnum):
-    f16 = "f16"
-    bf16 = "bf16"
+_SUFFIXES: dict[str, Format] = {".onnx": "onnx", ".safetensors": "safetensors"}
 
 
 def _of_library(flag: str, help: str, metavar: str | None = None) -> Any:
@@ -66,20 +59,20 @@ def export(
 ) -> None:
     """Write a trained model for use elsewhere."""
     format = _format_of(output, format)
-    if dtype and format is not Format.safetensors:
+    if dtype and format != "safetensors":
         raise typer.BadParameter("applies only to --format safetensors", param_hint="--dtype")
     of_library = {"--train": trains, "--name": name, "--platform": platform, "--cpu": cpu}
-    if format is not Format.lib and (given := [flag for flag, value in of_library.items() if value]):
+    if format != "lib" and (given := [flag for flag, value in of_library.items() if value]):
         raise typer.BadParameter("applies only to --format lib", param_hint=given[0])
-    if methods and format is Format.safetensors:
+    if methods and format == "safetensors":
         raise typer.BadParameter("applies only to --format lib or onnx", param_hint="--method")
     methods = methods or ["forward"]
-    if len(methods) > 1 and format is Format.onnx:
+    if len(methods) > 1 and format == "onnx":
         raise typer.BadParameter(
             "an ONNX file holds one method; export each to a file of its own", param_hint="--method"
         )
     model = open_trained(run, checkpoint, raw)
-    if format is Format.lib:
+    if format == "lib":
         from tlflow.export.library import LibrarySettings
 
         settings = LibrarySettings(name, methods, trains, platform, cpu)
@@ -93,21 +86,21 @@ def export(
 
 
 def _format_of(output: str | None, stated: Format | None) -> Format:
-    named = {".onnx": Format.onnx, ".safetensors": Format.safetensors}.get(Path(output or "").suffix.lower())
-    if stated and named and stated is not named:
+    named = _SUFFIXES.get(Path(output or "").suffix.lower())
+    if stated and named and stated != named:
         raise typer.BadParameter(f"it ends in .{named}, but --format is {stated}", param_hint="--output")
-    return stated or named or Format.safetensors
+    return stated or named or "safetensors"
 
 
 def _write_file(model: "TrainedModel", path: Path, format: Format, method: str, dtype: Narrow | None) -> dict[str, str]:
-    if format is Format.onnx:
+    if format == "onnx":
         from tlflow.export.onnx import export_onnx
 
         export_onnx(model, path, method)
     else:
         from tlflow.export.safetensors import export_safetensors
 
-        export_safetensors(model, path, dtype.value if dtype else None)
+        export_safetensors(model, path, dtype)
     note("wrote", str(path))
     return {"output": str(path)}
 
