@@ -1,8 +1,10 @@
-"""Counts, sizes and lists as messages spell them."""
+"""Counts, sizes and lists as messages spell them, and numbers as JSON does."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 
 def counted(count: int, noun: str) -> str:
@@ -20,3 +22,12 @@ def size_text(size: float) -> str:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:,.1f} PB"
+
+
+def without_nan(value: Any) -> Any:
+    """JSON has no NaN or infinity, so those become null."""
+    if isinstance(value, Mapping):
+        return {key: without_nan(entry) for key, entry in value.items()}
+    if isinstance(value, list):
+        return [without_nan(entry) for entry in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

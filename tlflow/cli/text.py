@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from tlflow.base.wording import without_nan
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
@@ -33,15 +35,7 @@ def note(subject: str, text: str) -> None:
 
 
 def print_json(result: Mapping[str, Any]) -> None:
-    print(json.dumps(_without_nan(result)))
-
-
-def _without_nan(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _without_nan(entry) for key, entry in value.items()}
-    if isinstance(value, list):
-        return [_without_nan(entry) for entry in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    print(json.dumps(without_nan(result)))
 
 
 def figure(value: float | None) -> str:

@@ -15,25 +15,3 @@ from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, 
 from tlflow.data.fetch import fetch
 from tlflow.data.load import load_dataset, load_preprocessing, load_split
 from tlflow.data.order import row_order
-
-__all__ = [
-    "AugmentConfig",
-    "Batch",
-    "CsvConfig",
-    "DataConfig",
-    "Dataset",
-    "ImageConfig",
-    "Location",
-    "Preprocessing",
-    "RawInput",
-    "SettingError",
-    "Source",
-    "Split",
-    "SplitSpec",
-    "Task",
-    "fetch",
-    "load_dataset",
-    "load_preprocessing",
-    "load_split",
-    "row_order",
-]

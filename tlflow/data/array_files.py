@@ -19,7 +19,7 @@ from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.tensorfile import TensorFile
 from tlflow.data.cache import reading
-from tlflow.data.fetch import suffix_of
+from tlflow.data.fetch import open_unzipped, suffix_of
 
 BUNDLE_SUFFIXES = (".npz", ".safetensors")
 
@@ -50,19 +50,11 @@ def open_arrays(files: dict[str, Path]) -> dict[str, StoredArray]:
 
 def _lone_array(name: str, path: Path) -> StoredArray:
     if suffix_of(path) not in BUNDLE_SUFFIXES:
-        return _with_header(path, functools.partial(_open_file, path))
+        return _with_header(path, functools.partial(open_unzipped, path, "rb"))
     arrays = open_arrays({"": path})
     if name not in arrays and len(arrays) != 1:
         raise TlflowError(f"there is no array `{name}` here, only {', '.join(arrays)}", Place(str(path)))
     return arrays.get(name) or next(iter(arrays.values()))
-
-
-@contextlib.contextmanager
-def _open_file(path: Path) -> Iterator[Any]:
-    import gzip
-
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-        yield stream
 
 
 def _npz(path: Path) -> dict[str, StoredArray]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import IO, Any
 
 from tlflow.base.errors import Place, TlflowError, did_you_mean, install_advice
 from tlflow.compiler import cache_folder
@@ -48,6 +49,15 @@ def fetch_one(source: Source, what: str) -> Path:
 def suffix_of(path: Path) -> str:
     """The ending that tells a file's format, under any `.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def open_unzipped(path: Path, mode: str, **options: Any) -> IO[Any]:
+    """As `open`, through any `.gz`."""
+    import gzip
+
+    opener: Callable[..., Any] = gzip.open if path.suffix.lower() == ".gz" else open
+    file: IO[Any] = opener(path, mode, **options)
+    return file
 
 
 def _existing(path: Path) -> Path:

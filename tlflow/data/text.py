@@ -17,7 +17,7 @@ from tlflow.base.files import write_atomically
 from tlflow.data.cache import ArrayWriter, announce, cached, file_digest, reading
 from tlflow.data.config import DataConfig, SettingError, Source
 from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task
-from tlflow.data.fetch import fetch, fetch_one
+from tlflow.data.fetch import fetch, fetch_one, open_unzipped
 from tlflow.data.order import Holdout
 from tlflow.data.tokenizers import Bytes, Characters, FileTokenizer, Tokenizer, UnknownCharacter, code_points
 
@@ -57,7 +57,7 @@ class Text(Preprocessing):
             raise SettingError("loss", "must be `cross_entropy` or `model` for text, whose targets are the next tokens")
         path = fetch_one(source, "a text")
         if config.tokenizer == "bytes":
-            fitted = cls(task=task, context=config.context, vocab=Bytes().size, tokens="bytes")
+            fitted = cls(task=task, context=config.context, vocab=Bytes.size, tokens="bytes")
         elif config.tokenizer is None or config.tokenizer == "chars":
             alphabet = cached(["alphabet", file_digest(path)], lambda _: _alphabet(path)).facts
             fitted = cls(task=task, context=config.context, vocab=len(alphabet), tokens="chars", alphabet=alphabet)
@@ -144,13 +144,10 @@ def _alphabet(path: Path) -> str:
 
 def _blocks(path: Path, exact: bool) -> Iterator[str]:
     """The text in pieces that end with a word. Unless `exact`, it must be UTF-8, and CRLF reads as a newline."""
-    import gzip
-
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
     encoding, errors, newline = ("utf-8", "surrogateescape", "") if exact else ("utf-8-sig", "strict", None)
     with (
         reading(path, EOFError, zlib.error),
-        opener(path, "rt", encoding=encoding, errors=errors, newline=newline) as file,
+        open_unzipped(path, "rt", encoding=encoding, errors=errors, newline=newline) as file,
     ):
         try:
             if not (text := file.read(_BLOCK)):

@@ -22,11 +22,6 @@ class UnknownCharacter(TlflowError):
 
 
 class Tokenizer(ABC):
-    @property
-    @abstractmethod
-    def size(self) -> int:
-        """One more than the largest id."""
-
     @abstractmethod
     def encode(self, text: str) -> Array:
         """The text's ids, as i32, with no special token added."""
@@ -44,10 +39,6 @@ class Characters(Tokenizer):
         self._ids = np.full(ord(alphabet[-1]) + 2, -1, np.int32)  # the last stands for every later character
         self._ids[code_points(alphabet)] = np.arange(len(alphabet))
 
-    @property
-    def size(self) -> int:
-        return len(self._alphabet)
-
     def encode(self, text: str) -> Array:
         ids = self._ids.take(code_points(text), mode="clip")
         if (ids < 0).any():
@@ -56,13 +47,11 @@ class Characters(Tokenizer):
         return ids
 
     def decode(self, ids: Sequence[int]) -> str:
-        return "".join(self._alphabet[token] if token < self.size else "\ufffd" for token in ids)
+        return "".join(self._alphabet[token] if token < len(self._alphabet) else "\ufffd" for token in ids)
 
 
 class Bytes(Tokenizer):
-    @property
-    def size(self) -> int:
-        return 256
+    size = 256
 
     def encode(self, text: str) -> Array:
         return np.frombuffer(text.encode(errors="surrogateescape"), np.uint8).astype(np.int32)
@@ -89,6 +78,7 @@ class FileTokenizer(Tokenizer):
 
     @property
     def size(self) -> int:
+        """One more than the largest id."""
         return int(max(self._tokenizer.get_vocab().values())) + 1
 
     def encode(self, text: str) -> Array:

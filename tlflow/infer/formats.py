@@ -6,15 +6,16 @@ import csv
 import io
 import itertools
 import json
-import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tlflow.base.errors import TlflowError
+from tlflow.base.wording import without_nan
 from tlflow.infer.columns import Heading
 from tlflow.infer.predict import Predictions
 
@@ -57,12 +58,11 @@ def as_json_lines(predictions: Predictions) -> Iterator[bytes]:
         yield json.dumps({x.name: _json_value(x, cell) for x, cell in zip(headings, row)}).encode() + b"\n"
 
 
-def _json_value(heading: Heading, cell: str) -> str | float | None:
-    """JSON has no NaN or infinity, so those are null, as an empty cell is."""
+def _json_value(heading: Heading, cell: str) -> Any:
+    """An empty cell is null."""
     if not cell or heading.type == "text":
         return cell or None
-    number = int(cell) if heading.type == "integer" else float(cell)
-    return number if math.isfinite(number) else None
+    return without_nan(int(cell) if heading.type == "integer" else float(cell))
 
 
 def as_parquet(predictions: Predictions) -> Iterator[bytes]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -34,11 +33,6 @@ def _whole_lines(path: Path) -> Iterator[tuple[Record, int]]:
             if not all(isinstance(value, int | float | None) for value in record.values()):
                 raise TlflowError("a line of the log holds only numbers", Place(str(path), number))
             yield record, len(line)
-
-
-def finite_or_none(figures: dict[str, float]) -> dict[str, float | None]:
-    """JSON has no NaN."""
-    return {name: value if math.isfinite(value) else None for name, value in figures.items()}
 
 
 def tensorboard_writer_class() -> Any:

@@ -15,10 +15,11 @@ import numpy as np
 
 from tlflow.base.dtypes import Array
 from tlflow.base.observer import Observer, Status
+from tlflow.base.wording import without_nan
 from tlflow.config import Config
 from tlflow.model.metrics import is_better
 from tlflow.runs.checkpoints import NotFinite
-from tlflow.runs.log import Record, finite_or_none
+from tlflow.runs.log import Record
 from tlflow.runs.progress import Progress
 from tlflow.training.checkpoint_manager import CheckpointManager
 from tlflow.training.evaluator import Evaluator
@@ -164,7 +165,7 @@ class TrainingLoop:
             self._update_best(figures)
         if step > 0 and (figures or is_last or step % timeline.log_every == 0):
             [record] = self._records(np.array([step]), {name: [total] for name, total in progress.unlogged.items()})
-            self._log([record | finite_or_none(figures)])
+            self._log([record | without_nan(figures)])
             progress.unlogged = {}
         progress.settled, self._is_saved = True, False
 

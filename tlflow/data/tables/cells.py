@@ -12,7 +12,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
@@ -90,7 +90,7 @@ class Cells:
             self._csv = CsvFile(path, config, expected)
             names = self._load_csv(self._csv, scratch)
         self.names = [" ".join(name.split()) for name in names]
-        self.rows: int = database.execute("SELECT count(*) FROM cells").fetchall()[0][0]
+        self.rows: int = self._value("SELECT count(*) FROM cells")
         self._keys = [name_key(name) for name in self.names]
         if not self.rows:
             raise TlflowError("the table has a header, but no rows", self.header_place)
@@ -150,8 +150,7 @@ class Cells:
         return self._database.execute(f"SELECT * FROM cells WHERE rowid >= {self.rows - count}").fetchall()
 
     def row_holding(self, position: int, value: str) -> int:
-        query = f"SELECT min(rowid) FROM cells WHERE c{position} = ?"
-        return int(self._database.execute(query, [value]).fetchall()[0][0])
+        return int(self._value(f"SELECT min(rowid) FROM cells WHERE c{position} = ?", value))
 
     def error(self, row: int, message: str, notes: Iterable[str] = ()) -> TlflowError:
         """An error at the line that a row came from. Finding the line reads the file again."""
@@ -163,6 +162,9 @@ class Cells:
                 filled = (number for number, line in enumerate(file, 1) if line.strip())
                 return TlflowError(message, Place(str(self.path), next(itertools.islice(filled, row, None))), notes)
         return TlflowError(f"row {row + 1:,}: {message}", Place(str(self.path)), notes)
+
+    def _value(self, query: str, *parameters: str) -> Any:
+        return self._database.execute(query, parameters).fetchall()[0][0]
 
     def _create(self, cells: list[str], source: str, keep_empty_rows: bool = True) -> None:
         if not cells:
@@ -212,7 +214,7 @@ class Cells:
         self._database.execute(f"SET memory_limit = '{_MEMORY_MB}MB'")
         self._database.execute(f"CREATE TABLE objects AS SELECT json FROM {source}")
         query = "SELECT min(rowid) FROM objects WHERE json_type(json) IS DISTINCT FROM 'OBJECT'"
-        if (row := self._database.execute(query).fetchall()[0][0]) is not None:
+        if (row := self._value(query)) is not None:
             raise self.error(row, "each line of JSON Lines must be one whole JSON object, and this one is not")
         query = (
             "SELECT key FROM (SELECT rowid AS row, unnest(keys) AS key, generate_subscripts(keys, 1) AS place "
@@ -235,9 +237,7 @@ class Cells:
         named = [(position, name) for position, name in enumerate(self.names) if name][:8]
         if self._csv and len(named) > 1 and not any(name[0].isdigit() for _, name in named):
             same = " AND ".join(f"ltrim(c{position}, chr(65279)) = {_literal(name)}" for position, name in named)
-            if (
-                row := self._database.execute(f"SELECT min(rowid) FROM cells WHERE {same}").fetchall()[0][0]
-            ) is not None:
+            if (row := self._value(f"SELECT min(rowid) FROM cells WHERE {same}")) is not None:
                 raise self.error(row, "this row repeats the header; remove it")
 
     def _refuse_swallowed_rows(self) -> None:
@@ -247,7 +247,7 @@ class Cells:
                 "SELECT min(row) FROM (SELECT rowid AS row, unnest([*COLUMNS(*)]) AS cell FROM cells) "
                 f"WHERE contains(cell, chr(10)) AND len(split(cell, chr(9))) >= {len(self.names)}"
             )
-            if (row := self._database.execute(query).fetchall()[0][0]) is not None:
+            if (row := self._value(query)) is not None:
                 message = "a quote in this row opens a cell that takes in the next rows"
                 raise self.error(row, message, ['quote the whole cell, and double the quote inside it: """5 pipe"'])
 

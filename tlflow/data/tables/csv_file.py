@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import contextlib
 import csv
-import gzip
 import itertools
 import re
 import unicodedata
@@ -19,6 +18,7 @@ from tlflow.base.errors import Place, TlflowError
 from tlflow.base.wording import counted
 from tlflow.data.cache import reading
 from tlflow.data.config import CsvConfig, SettingError
+from tlflow.data.fetch import open_unzipped
 
 MOST_LINE_CHARACTERS = 1 << 24
 
@@ -35,8 +35,7 @@ def name_key(name: str) -> str:
 def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
     try:
         codec = "utf-8-sig" if is_utf8(encoding) else encoding
-        opener = gzip.open if path.suffix.lower() == ".gz" else open
-        with reading(path, EOFError, zlib.error), opener(path, "rt", encoding=codec, newline="") as file:
+        with reading(path, EOFError, zlib.error), open_unzipped(path, "rt", encoding=codec, newline="") as file:
             yield file
     except UnicodeError as error:
         hint = "save it as UTF-8, or set `data.csv.encoding` (often cp1252 or utf-16)"
