@@ -7,7 +7,7 @@ import importlib
 import json
 from pathlib import Path
 
-from tlflow.base.errors import Place, TlflowError, did_you_mean
+from tlflow.base.errors import Place, TlflowError
 from tlflow.data.cache import reading
 from tlflow.data.config import DataConfig, SettingError, Source
 from tlflow.data.dataset import FORMAT, PREPROCESSING_FILE, Dataset, Preprocessing, Split, Task
@@ -49,8 +49,6 @@ def load_dataset(config: DataConfig, task: Task, seed: int = 0, fitted: Preproce
 
 def load_split(config: DataConfig, name: str, seed: int, fitted: Preprocessing) -> Split:
     """One split of a run, as its training saw it. No other split's file is needed, unless it is a part of that."""
-    if name not in SPLITS:
-        raise TlflowError(f"the splits are train, val and test, not `{name}`{did_you_mean(name, SPLITS)}")
     fitted, holdout = fitted.configured(config), _holdout(config, seed)
     if name == "test" or holdout is None:
         return fitted.read(_source(config, name))

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tlflow.base.errors import Place
 from tlflow.lang.checker.declarations import Loader
 from tlflow.lang.checker.functions import check_function, check_script, check_struct
 from tlflow.lang.definitions import CheckedProgram
 from tlflow.lang.diagnostics import Errors, deep_recursion
 
 
-def load_program(path: Path, place: Place | None = None) -> CheckedProgram:
+def load_program(path: Path) -> CheckedProgram:
     """Parse and check a file and its imports. Raises every error that was found, as one."""
     loader = Loader()
     with deep_recursion():
-        loader.load(path, place)
+        loader.load(path, None)
         for module in loader.program.modules:
             check_script(loader, module)
         for record, module in loader.structs:
