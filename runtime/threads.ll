@@ -1,6 +1,7 @@
 ; What the threads of one call share. The host zeroes it and sets `yield`.
 ;
 ;   byte   0  i32     threads that have arrived at the barrier
+;          8  i64     parts that threads have claimed since the barrier last opened
 ;         64  i32     how often the barrier has opened
 ;         68  i32     how often the spin count is halved
 ;        128  i64     0, or the number of repeats up to and with the one that failed
@@ -29,6 +30,8 @@ arrive:
   br i1 %is_last, label %open, label %look
 open:
   store atomic i32 0, ptr %shared monotonic, align 4
+  %claims = getelementptr i8, ptr %shared, i64 8
+  store atomic i64 0, ptr %claims monotonic, align 8
   %next = add i32 %seen, 1
   store atomic i32 %next, ptr %openings release, align 4
   br label %done
@@ -102,44 +105,81 @@ define internal i64 @tl.largest_share(i64 %count, i64 %parts) alwaysinline nounw
   ret i64 %result
 }
 
-; Run a table of kernels: a function, its rows, whether a barrier comes before it, and whether threads share it.
-; `first_timer` is 0 unless the library is timed.
+; The parts of some work: one for each thread, or up to eight each if it has that many to spare.
+define internal i64 @tl.parts(i64 %spare, i64 %threads) alwaysinline nounwind {
+entry:
+  %alone = icmp eq i64 %threads, 1
+  %too_few = icmp ult i64 %spare, %threads
+  %is_fixed = or i1 %alone, %too_few
+  br i1 %is_fixed, label %fixed, label %several
+fixed:
+  ret i64 %threads
+several:
+  %each = udiv i64 %spare, %threads
+  %capped = call i64 @llvm.umin(i64 %each, i64 8)
+  %parts = mul i64 %capped, %threads
+  ret i64 %parts
+}
+
+; A part that nobody has begun, or else `parts` or more. Each thread begins with the part of its own number.
+define internal i64 @tl.claim(ptr %shared, i64 %parts, i64 %threads) alwaysinline nounwind {
+entry:
+  %has_spares = icmp ugt i64 %parts, %threads
+  br i1 %has_spares, label %claim, label %none
+none:
+  ret i64 %parts
+claim:
+  %claims = getelementptr i8, ptr %shared, i64 8
+  %earlier = atomicrmw add ptr %claims, i64 1 monotonic
+  %part = add i64 %earlier, %threads
+  ret i64 %part
+}
+
+; Run a table of kernels: a function, its rows, its spare parts, whether a barrier comes before it, and whether threads
+; share it. `first_timer` is 0 unless this thread times them.
 define internal void @tl.run_kernels(ptr %table, i64 %count, ptr %frame, ptr %shared, i64 %thread, i64 %threads, i64 %first_timer) noinline nounwind {
 entry:
-  %is_first = icmp eq i64 %thread, 0
   %is_timed = icmp ne i64 %first_timer, 0
   %has_company = icmp ugt i64 %threads, 1
   br label %read
 read:
   %number = phi i64 [0, %entry], [%following, %next]
-  %line = getelementptr { ptr, ptr, i8, i8 }, ptr %table, i64 %number
-  %fields = load { ptr, ptr, i8, i8 }, ptr %line
-  %function = extractvalue { ptr, ptr, i8, i8 } %fields, 0
-  %rows = extractvalue { ptr, ptr, i8, i8 } %fields, 1
-  %waits_byte = extractvalue { ptr, ptr, i8, i8 } %fields, 2
-  %parallel_byte = extractvalue { ptr, ptr, i8, i8 } %fields, 3
+  %line = getelementptr { ptr, ptr, i64, i8, i8 }, ptr %table, i64 %number
+  %fields = load { ptr, ptr, i64, i8, i8 }, ptr %line
+  %function = extractvalue { ptr, ptr, i64, i8, i8 } %fields, 0
+  %rows = extractvalue { ptr, ptr, i64, i8, i8 } %fields, 1
+  %spare = extractvalue { ptr, ptr, i64, i8, i8 } %fields, 2
+  %waits_byte = extractvalue { ptr, ptr, i64, i8, i8 } %fields, 3
+  %parallel_byte = extractvalue { ptr, ptr, i64, i8, i8 } %fields, 4
   %waits = trunc i8 %waits_byte to i1
   %is_parallel = trunc i8 %parallel_byte to i1
-  %parts = select i1 %is_parallel, i64 %threads, i64 1
+  %workers = select i1 %is_parallel, i64 %threads, i64 1
+  %timer = add i64 %first_timer, %number
   %synchronises = and i1 %waits, %has_company
   br i1 %synchronises, label %barrier, label %choose
 barrier:
   call void @tl.barrier(ptr %shared, i64 %threads)
   br label %choose
 choose:
-  %takes_part = or i1 %is_parallel, %is_first
-  br i1 %takes_part, label %start, label %next
+  %parts = call i64 @tl.parts(i64 %spare, i64 %workers)
+  br label %look
+look:
+  %part = phi i64 [%thread, %choose], [%claimed, %claim]
+  %has_work = icmp ult i64 %part, %parts
+  br i1 %has_work, label %start, label %next
 start:
   br i1 %is_timed, label %timed, label %plain
 plain:
-  call void %function(ptr %frame, ptr %rows, i64 %thread, i64 %parts)
-  br label %next
+  call void %function(ptr %frame, ptr %rows, i64 %part, i64 %parts)
+  br label %claim
 timed:
-  %timer = add i64 %first_timer, %number
-  call void @tl.count_ticks(ptr %shared, i64 %thread, i64 %timer, i64 -1)
-  call void %function(ptr %frame, ptr %rows, i64 %thread, i64 %parts)
-  call void @tl.count_ticks(ptr %shared, i64 %thread, i64 %timer, i64 1)
-  br label %next
+  call void @tl.count_ticks(ptr %shared, i64 0, i64 %timer, i64 -1)
+  call void %function(ptr %frame, ptr %rows, i64 %part, i64 %parts)
+  call void @tl.count_ticks(ptr %shared, i64 0, i64 %timer, i64 1)
+  br label %claim
+claim:
+  %claimed = call i64 @tl.claim(ptr %shared, i64 %parts, i64 %workers)
+  br label %look
 next:
   %following = add i64 %number, 1
   %is_last = icmp eq i64 %following, %count

@@ -90,12 +90,12 @@ def test_only_physical_performance_cores_count(on_linux, files, affinity, cores)
 @pytest.mark.parametrize(
     ("files", "sizes"),
     [
-        pytest.param(HYPER_THREADED, (32 * KB, 1024 * KB), id="hyper-threads do not divide"),
-        pytest.param(HYBRID_INTEL, (48 * KB, 1280 * KB), id="hybrid Intel"),
-        pytest.param(ARM_CLUSTERS, (128 * KB, 3072 * KB), id="a cluster divides"),
-        pytest.param(system(cpu(0, l2=None)), (32 * KB, None), id="no size"),
-        pytest.param(system(cpu(0, l1="0")), (None, 1024 * KB), id="a size of zero"),
-        pytest.param({}, (None, None), id="no sysfs"),
+        pytest.param(HYPER_THREADED, 1024 * KB, id="hyper-threads do not divide"),
+        pytest.param(HYBRID_INTEL, 1280 * KB, id="hybrid Intel"),
+        pytest.param(ARM_CLUSTERS, 3072 * KB, id="a cluster divides"),
+        pytest.param(system(cpu(0, l2=None)), None, id="no size"),
+        pytest.param(system(cpu(0, l2="0")), None, id="a size of zero"),
+        pytest.param({}, None, id="no sysfs"),
     ],
 )
 def test_caches_are_a_performance_cores_share_whatever_the_affinity(on_linux, files, sizes):

@@ -66,7 +66,7 @@ def test_one_library_serves_every_batch_size():
 
 def test_any_number_of_threads_gives_the_same_bits():
     function = training_step(300)
-    assert compile_function(function).fields["is_worth_threads"]
+    assert compile_function(function).fields["most_threads"] != 1
     one, *others = (run_compiled(function, random_arrays(function), threads=threads) for threads in (1, 2, 3, 7))
     for other in others:
         np.testing.assert_equal(other, one)

@@ -73,8 +73,9 @@ class Descriptor:
 
     @property
     def useful_threads(self) -> int:
-        """All usable cores, or one for a function so small that threads would slow it."""
-        return _cores() if self.fields["is_worth_threads"] else 1
+        """All usable cores, or fewer for a function so small that more would slow it."""
+        most: int | None = self.fields["most_threads"]
+        return 1 if most == 1 else min(_cores(), most or _cores())
 
     def arena_bytes(self, sizes: Mapping[str, int] | None = None, threads: int = 1) -> int:
         shared = evaluate(self.fields["arena_bytes"], {**self.fixed_sizes, **(sizes or {})})

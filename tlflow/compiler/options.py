@@ -21,6 +21,7 @@ PASSES = (
     "common-subexpressions",
     "multiply-adds",
     "fusion",
+    "row-fusion",
     "last-use",
 )
 

@@ -17,6 +17,7 @@ from tlflow.base.errors import TlflowError
 from tlflow.compiler.options import Options
 from tlflow.graph import Dim, Size
 from tlflow.graph.passes import rules
+from tlflow.graph.passes.counters import name_counters
 from tlflow.graph.passes.dead_code import remove_dead_code
 from tlflow.graph.passes.histories import record_histories
 from tlflow.graph.passes.multiply_adds import fuse_multiply_adds
@@ -51,6 +52,7 @@ def graph_passes(
         GraphPass("histories", record_histories),
         GraphPass("common-subexpressions", merge_equal),
         GraphPass("multiply-adds", fuse_multiply_adds),
+        GraphPass("counters", name_counters),
     ]
     if "common-subexpressions" in disabled:  # the scheduler still needs one node for each buffer
         passes.append(GraphPass("merge-buffers", partial(merge_equal, kinds=(g.Input, g.Result))))
@@ -78,7 +80,7 @@ class Plan(Descriptor):
             "updated": list(self.function.updates),
             "arena_bytes": formula(self._shared_bytes),
             "thread_bytes": self.schedule.thread_bytes,
-            "is_worth_threads": self.schedule.is_worth_threads,
+            "most_threads": self.schedule.most_threads,
             "kernels": self.schedule.kernels,
             "stages": _stage_figures(self.schedule) if options.timed else [],
             "flops": formula(g.substitute(self.schedule.flops, known)),

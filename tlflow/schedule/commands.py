@@ -14,9 +14,9 @@ from tlflow.schedule.nest import Load, Nest
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory for one value at a time. An `argument` is the caller's."""
+    """Memory for one value at a time. An `argument` is the caller's, and each thread has its own `private` one."""
 
-    kind: Literal["argument", "literal", "temporary"]
+    kind: Literal["argument", "literal", "temporary", "private"]
     dtype: DType
     count: Dim
     strides: Shape  # of the axes whose size is not 1
@@ -59,6 +59,7 @@ class Command:
 
     has_barrier: bool = False  # all threads wait for each other before it
     is_parallel: bool = True  # else the first thread runs it alone
+    spare_parts: int = 0  # the most parts to cut it into, if threads may claim more than one each
     stream: int = 0  # the commands of different streams may overlap,
     after: Sequence[int] = ()  # but it waits for those in these positions
 
@@ -162,13 +163,47 @@ class Repeat(Command):
         return list(dict.fromkeys(buffer for command in self.commands for buffer in command.writes))
 
 
-def flattened(commands: Sequence[Command], times: Dim = 1) -> Iterator[tuple[Command, Dim]]:
-    """The commands inside and outside loops, each with how often it runs."""
+class ParallelLoop(Repeat):
+    """One kernel, whose iterations do not depend on each other. Threads share them out, or all work on each if few."""
+
+    @property
+    def heading(self) -> str:
+        return f"kernel, for each {self.counter} < {self.count}"
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [buffer for buffer in super().buffers if buffer.kind != "private"]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [buffer for buffer in super().writes if buffer.kind != "private"]
+
+
+def flattened(commands: Sequence[Command]) -> Iterator[tuple[Command, Dim]]:
+    """The commands inside and outside loops, each with how often it runs.
+
+    An inner loop's count may change with the counter of an outer one. It is taken to change evenly.
+    """
     for command in commands:
-        if isinstance(command, Repeat):
-            yield from flattened(command.commands, times * command.count)
-        else:
-            yield command, times
+        if not isinstance(command, Repeat):
+            yield command, 1
+            continue
+        for inner, times in flattened(command.commands):
+            first, last = (g.substitute(times, {command.counter: end}) for end in (0, command.count - 1))
+            yield inner, command.count * (first + last) // 2
+
+
+def parallel_loops(commands: Sequence[Command]) -> Iterator[ParallelLoop]:
+    for command in commands:
+        if isinstance(command, ParallelLoop):
+            yield command
+        elif isinstance(command, Repeat):
+            yield from parallel_loops(command.commands)
+
+
+def count_kernels(commands: Sequence[Command]) -> int:
+    in_loops = sum(count_kernels(command.commands) for command in commands if type(command) is Repeat)
+    return in_loops + sum(isinstance(command, Kernel | ParallelLoop | ExternalCall) for command in commands)
 
 
 def stages_of(commands: Sequence[Command]) -> Iterator[tuple[Stage, Dim]]:

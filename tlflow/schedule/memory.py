@@ -18,10 +18,13 @@ from typing import NamedTuple
 from tlflow import graph as g
 from tlflow.graph import Dim
 from tlflow.graph.sizes import terms
-from tlflow.schedule.commands import Buffer, Command, Kernel, Repeat, Stage
+from tlflow.schedule.commands import Buffer, Command, Kernel, Repeat, Stage, parallel_loops
 from tlflow.schedule.nest import Load, extent
 
 ALIGNMENT = 64
+# Whoever takes over a block must wait for its last reader. A small block stays taken for a few more commands instead.
+_SMALL_BYTES, _LINGERING = 32 << 10, 4
+PRIVATE = 0  # in place of a unit, for the bytes of a thread's own memory
 
 
 class Slot(NamedTuple):
@@ -52,6 +55,7 @@ class Arena:
     zones: dict[Dim, int] = field(default_factory=dict)  # the bytes for each unit
     live_bytes: Dim = 0  # what no packing could go below
     unshared_bytes: Dim = 0
+    private_bytes: int = 0  # for each thread
 
     @property
     def bytes(self) -> Dim:
@@ -72,10 +76,19 @@ class Arena:
 
 def plan_memory(commands: Sequence[Command], in_place: bool = True) -> Arena:
     """With `in_place`, a result takes the block of an operand that dies where the result is born."""
+    arena = _plan(commands, "temporary", in_place)
+    for loop in parallel_loops(commands):
+        own = _plan(loop.commands, "private", in_place)
+        arena.slots |= {buffer: slot._replace(unit=PRIVATE) for buffer, slot in own.slots.items()}
+        arena.private_bytes = max(arena.private_bytes, own.zones.get(1, 0))
+    return arena
+
+
+def _plan(commands: Sequence[Command], kind: str, in_place: bool) -> Arena:
     arena = Arena()
     by_unit: dict[Dim, list[Block]] = defaultdict(list)
     block_of: dict[Buffer, Block] = {}
-    lifetimes, stage_at = _lifetimes(commands)
+    lifetimes, stage_at = _lifetimes(commands, kind)
     for buffer, (first, last) in lifetimes.items():
         unit, size = _measure(buffer)
         arena.unshared_bytes += unit * size
@@ -90,6 +103,9 @@ def plan_memory(commands: Sequence[Command], in_place: bool = True) -> Arena:
         block.buffers.append(buffer)
         block_of[buffer] = block
 
+    for block in by_unit.get(1, ()) if kind == "temporary" else ():
+        if block.size <= _SMALL_BYTES:
+            block.last += _LINGERING
     for unit, blocks in by_unit.items():
         arena.zones[unit] = pack(blocks)
         arena.live_bytes += unit * _peak(blocks)
@@ -111,10 +127,11 @@ def _measure(buffer: Buffer) -> tuple[Dim, int]:
     return g.largest(size // factor, 0), aligned(factor)
 
 
-def _lifetimes(commands: Sequence[Command]) -> tuple[dict[Buffer, list[int]], dict[int, Stage]]:
-    """Each temporary's first and last use, in order of first use, and the stage that runs alone at each time.
+def _lifetimes(commands: Sequence[Command], kind: str) -> tuple[dict[Buffer, list[int]], dict[int, Stage]]:
+    """Each buffer's first and last use, in order of first use, and the stage that runs alone at each time.
 
     What a loop reads from before it is touched once more at the loop's end, since the next iteration needs it too.
+    A parallel loop uses all its buffers at one time, since each thread may be at another stage.
     """
     lives: dict[Buffer, list[int]] = {}
     stage_at: dict[int, Stage] = {}
@@ -123,7 +140,7 @@ def _lifetimes(commands: Sequence[Command]) -> tuple[dict[Buffer, list[int]], di
     def touch(buffers: Sequence[Buffer]) -> list[Buffer]:
         nonlocal clock
         clock += 1
-        planned = [buffer for buffer in buffers if buffer.kind == "temporary"]
+        planned = [buffer for buffer in buffers if buffer.kind == kind]
         for buffer in planned:
             lives.setdefault(buffer, [clock, clock])[1] = clock
         return planned
@@ -132,7 +149,7 @@ def _lifetimes(commands: Sequence[Command]) -> tuple[dict[Buffer, list[int]], di
         touched: list[Buffer] = []
         for command in commands:
             start = clock
-            if isinstance(command, Repeat):
+            if type(command) is Repeat:
                 inside = walk(command.commands)
                 touched += inside + touch([buffer for buffer in inside if lives[buffer][0] <= start])
             elif isinstance(command, Kernel) and len(command.stages) == 1:

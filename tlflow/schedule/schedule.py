@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from tlflow import graph as g
 from tlflow.graph import Dim, Size
-from tlflow.schedule.commands import Buffer, Command, ExternalCall, Kernel, Repeat, dense, flattened, stages_of
-from tlflow.schedule.memory import Arena
+from tlflow.schedule.commands import Buffer, Command, Kernel, Repeat, count_kernels, dense, stages_of
+from tlflow.schedule.memory import PRIVATE, Arena
 from tlflow.schedule.regions import Port, Region
 
 _LARGEST_SIZE = 1 << 48  # far beyond any memory, and far from overflowing an offset
@@ -22,8 +22,8 @@ class Schedule:
     requirements: list[g.Requirement]
     commands: list[Command] = field(default_factory=list)
     arena: Arena = field(default_factory=Arena)
-    thread_bytes: int = 0  # of scratch memory for each thread, which follows the arena
-    is_worth_threads: bool = False
+    scratch_bytes: int = 0  # that one kernel needs on each thread
+    most_threads: int | None = 1  # that would make it faster; None if that depends on the run-time sizes
 
     @classmethod
     def of(cls, optimised: g.Function, declared: g.Function, known: Mapping[Size, Dim]) -> Schedule:
@@ -40,7 +40,12 @@ class Schedule:
 
     @property
     def kernels(self) -> int:
-        return sum(isinstance(command, Kernel | ExternalCall) for command, _ in flattened(self.commands))
+        return count_kernels(self.commands)
+
+    @property
+    def thread_bytes(self) -> int:
+        """Each thread's own memory follows the arena: its scratch memory, then its private buffers."""
+        return self.scratch_bytes + self.arena.private_bytes
 
     @property
     def flops(self) -> Dim:
@@ -79,6 +84,8 @@ class Schedule:
     def _name(self, buffer: Buffer) -> str:
         if (slot := self.arena.slots.get(buffer)) is None:
             return buffer.name or buffer.kind
+        if slot.unit == PRIVATE:
+            return f"private+{slot.start}"
         return f"arena+{slot.start}" if slot.unit == 1 else f"({slot.unit})+{slot.start}"
 
 

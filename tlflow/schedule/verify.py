@@ -8,14 +8,25 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tlflow import graph as g
 from tlflow.graph import Dim
 from tlflow.schedule.bounds import stray_access
-from tlflow.schedule.commands import Buffer, Command, Kernel, Repeat, Stage, flattened
+from tlflow.schedule.commands import (
+    Buffer,
+    Command,
+    Kernel,
+    ParallelLoop,
+    Repeat,
+    Stage,
+    flattened,
+    parallel_loops,
+    stages_of,
+)
 from tlflow.schedule.fusion import MOST_READS
-from tlflow.schedule.memory import Arena
-from tlflow.schedule.nest import Load
+from tlflow.schedule.memory import PRIVATE, Arena
+from tlflow.schedule.nest import Load, Store
 from tlflow.schedule.schedule import Schedule
 
 
@@ -50,14 +61,32 @@ def bounds(schedule: Schedule) -> None:
     _verify_bounds(schedule.commands, tuple(requirement.condition.slack for requirement in schedule.requirements))
 
 
+def rows(schedule: Schedule) -> None:
+    """In a buffer that a parallel loop's stages pass on, and all threads see, each iteration keeps to its share."""
+    bounds(schedule)
+    for loop in parallel_loops(schedule.commands):
+        stages = [stage for stage, _ in stages_of(loop.commands)]
+        passed = {x for x in loop.writes if sum(x in stage.buffers for stage in stages) > 1}
+        for stage in stages:
+            for slot, offset in stage.nest.accesses:
+                if stage.buffers[slot] in passed:
+                    share = stage.buffers[slot].count // loop.count
+                    probe = replace(stage.nest, body=(), stores=(Store(0, offset - share * loop.counter, 0),))
+                    if problem := stray_access(probe, (share,), ()):
+                        raise InvalidSchedule(f"the rows of {stage.label} meet: {problem}")
+
+
 def memory(schedule: Schedule) -> None:
     """Each temporary fits its slot, and is not overwritten while it is needed."""
     arena = schedule.arena
     for buffer, slot in arena.slots.items():
-        has_room = g.bounds(slot.unit * (slot.end - slot.start) - buffer.bytes)[1] >= 0
-        if not (has_room and 0 <= slot.start <= slot.end <= arena.zones[slot.unit]):
+        unit, zone = (1, arena.private_bytes) if slot.unit == PRIVATE else (slot.unit, arena.zones[slot.unit])
+        has_room = g.bounds(unit * (slot.end - slot.start) - buffer.bytes)[1] >= 0
+        if not (has_room and 0 <= slot.start <= slot.end <= zone):
             raise InvalidSchedule(f"a buffer of {buffer.bytes} bytes does not fit {slot} of the arena")
     _verify_lifetimes(schedule.commands, arena)
+    for loop in parallel_loops(schedule.commands):
+        _verify_overlaps(loop, arena)
 
 
 def sharing(schedule: Schedule) -> None:
@@ -88,12 +117,15 @@ def streams(schedule: Schedule) -> None:
 def _verify_barriers(commands: Sequence[Command], arena: Arena) -> None:
     running: list[Command] = []
     for command in commands:
-        if isinstance(command, Repeat):  # there is a barrier before a loop, and after each iteration
+        if isinstance(command, Repeat):
             _verify_barriers(command.commands, arena)
-            running = []
-            continue
+            if not isinstance(command, ParallelLoop):  # there is a barrier before it, and after each iteration
+                running = []
+                continue
         if command.has_barrier:
             running = []
+        if running and command.spare_parts:
+            raise InvalidSchedule(f"no barrier resets the claims before {_name(command)}")
         for earlier in running:
             if (command.is_parallel or earlier.is_parallel) and arena.conflict(earlier, command):
                 raise InvalidSchedule(f"a barrier is missing between {_name(earlier)} and {_name(command)}")
@@ -117,10 +149,10 @@ def _verify_lifetimes(commands: Sequence[Command], arena: Arena) -> None:
     def run(name: str, reads: Sequence[Buffer], writes: Sequence[Buffer]) -> None:
         nonlocal intact
         for buffer in reads:
-            if buffer.kind == "temporary" and buffer not in intact and g.bounds(buffer.count)[1] > 0:
+            if buffer in arena.slots and buffer not in intact and g.bounds(buffer.count)[1] > 0:
                 raise InvalidSchedule(f"{name} reads a buffer that was overwritten, or never written")
         for buffer in writes:
-            if buffer.kind == "temporary" and buffer not in intact:
+            if buffer in arena.slots and buffer not in intact:
                 intact = {other for other in intact if not arena.overlap(buffer, other)} | {buffer}
 
     for command in _two_iterations(commands):

@@ -6,9 +6,10 @@ from collections.abc import Sequence, Set
 from functools import partial
 
 from tlflow import graph as g
-from tlflow.backends.cpu.arranging.barriers import place_barriers, share_out
 from tlflow.backends.cpu.arranging.copies import add_transposed_copies
+from tlflow.backends.cpu.arranging.rows import make_parallel_loops
 from tlflow.backends.cpu.arranging.search import arrange
+from tlflow.backends.cpu.arranging.sharing import place_barriers, postpone_small_kernels, share_out
 from tlflow.backends.cpu.arranging.sliding import sliding_axes
 from tlflow.backends.cpu.loading import ENTRY
 from tlflow.backends.cpu.targets import Cpu
@@ -44,10 +45,13 @@ class CpuGenerator:
         return arranged
 
     def kernel_passes(self, disabled: Set[str]) -> list[Pass]:
-        return [
+        passes = [
             Pass("transposed-copies", partial(add_transposed_copies, target=self.cpu.target), verify.bounds),
+            Pass("row-fusion", partial(make_parallel_loops, target=self.cpu.target), verify.rows),
             Pass("threads", share_out, verify.sharing),
+            Pass("postponing", postpone_small_kernels, verify.sharing),
         ]
+        return [each for each in passes if each.name not in disabled]
 
     def synchronising_passes(self) -> list[Pass]:
         return [Pass("barriers", place_barriers, verify.barriers)]

@@ -32,7 +32,8 @@ class CudaGenerator:
         return lambda nest, open_results, node: lay_out(nest, open_results, GPU)
 
     def kernel_passes(self, disabled: Set[str]) -> list[Pass]:
-        return [Pass("launches", partial(make_launches, gpu=GPU, fuses="fusion" not in disabled), verify.bounds)]
+        fuses = disabled.isdisjoint({"fusion", "row-fusion"})
+        return [Pass("launches", partial(make_launches, gpu=GPU, fuses=fuses), verify.bounds)]
 
     def synchronising_passes(self) -> list[Pass]:
         return [Pass("streams", assign_streams, verify.streams)]

@@ -114,6 +114,7 @@ class Scope:
 
     index: Register
     carried: list[Register]
+    following: Register | None = None  # assign the next index, if it is not one step on
 
 
 class Builder:
@@ -258,7 +259,7 @@ class Builder:
         loop = Scope()
         loop.index, *loop.carried = phis = [self.emit(x.type, "") for x in initial]
         yield loop
-        following = [self.binary("add nsw", loop.index, step), *loop.carried]
+        following = [loop.following or self.binary("add nsw", loop.index, step), *loop.carried]
         self.do(f"br {following[0] < end}, label %{name}, label %{name}.end")
         joins = [f"phi {x.type} [{x.name}, %{before}], [{y.name}, %{self._block}]" for x, y in zip(initial, following)]
         self.lines[position : position + len(phis)] = [f"  {phi.name} = {join}" for phi, join in zip(phis, joins)]

@@ -175,7 +175,7 @@ class Interface:
                 arguments = b.vector([addresses[buffer.name] for buffer in schedule.arguments.values()])
                 sizes = b.vector([given[size] for size in schedule.variables])
                 is_large = Sizes(b, given).size(schedule.flops) > _WORTH_A_TEAM_FLOPS
-                team = threads if schedule.is_worth_threads else b.select(is_large, threads, 1)
+                team = threads if schedule.most_threads != 1 else b.select(is_large, threads, 1)
                 ends = self._declare(entry), b.symbol(f"{symbol}.sizes"), all_sizes
                 status = b.call(I32, "tl.enter", b.workspace, b.symbol(entry.symbol), arguments, sizes, team, *ends)
                 b.leave_if(status > 0, status)

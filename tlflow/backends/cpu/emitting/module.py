@@ -31,13 +31,14 @@ from tlflow.backends.llvm.point import Point, Sizes
 from tlflow.base.errors import Place
 from tlflow.graph import Dim, Size
 from tlflow.schedule.axes import without_shifts
-from tlflow.schedule.commands import Assertion, Buffer, Command, ExternalCall, Kernel, Repeat, flattened
+from tlflow.schedule.commands import Assertion, Buffer, Command, ExternalCall, Kernel, ParallelLoop, Repeat, flattened
+from tlflow.schedule.memory import PRIVATE
 from tlflow.schedule.nest import Nest, looked_up
 from tlflow.schedule.schedule import Schedule
 
 _ROW = "{ i32, i32, i64, i64 }"  # the cells of a base and of a unit; an offset in units; an offset in bytes
-_KERNEL = "{ ptr, ptr, i8, i8 }"  # as `tl.run_kernels` reads it
-_SCRATCH = ("base", "scratch")  # the cell of a thread's own memory
+_KERNEL = "{ ptr, ptr, i64, i8, i8 }"  # as `tl.run_kernels` reads it
+_SCRATCH = ("base", "scratch")  # the cell of the memory in which a thread packs
 
 
 class Entry(NamedTuple):
@@ -45,6 +46,13 @@ class Entry(NamedTuple):
 
     sites: list[tuple[str, Place | None]]
     routines: list[tuple[str, str]]  # library and symbol
+
+
+class _Team(NamedTuple):
+    """The threads that share the kernels at hand."""
+
+    member: Register
+    size: Register
 
 
 class CpuModule:
@@ -113,6 +121,7 @@ class _EntryWriter:
         self.b = b = Builder()
         self.frame, self.shared = b.parameter("frame", POINTER), b.parameter("shared", POINTER)
         self.thread, self.threads = b.parameter("thread"), b.parameter("threads")
+        self.team = _Team(self.thread, self.threads)
         self.sizes = Sizes(b, {})
         self.sites: list[tuple[str, Place | None]] = []
         self.routines: list[tuple[str, str]] = []
@@ -166,11 +175,13 @@ class _EntryWriter:
 
     def _fill_frame(self) -> None:
         b, arena, free = self.b, self.schedule.arena, self.b.parameter("arena", POINTER)
-        self._set(("unit", 1), b.constant(1))
-        for unit, size in arena.zones.items():
-            self._set(("base", unit), free)
-            self._set(("unit", unit), count := self.sizes.size(unit))
+        for unit in (1, PRIVATE):
+            self._set(("unit", unit), b.constant(1))
+        for zone, size in arena.zones.items():
+            self._set(("base", zone), free)
+            self._set(("unit", zone), count := self.sizes.size(zone))
             free = b.at(free, "i8", count * size)
+        self.after_arena = free
         self._set(_SCRATCH, b.at(free, "i8", self.thread * self.schedule.thread_bytes))
         if cells := [self.module.cell(buffer) for buffer in self.schedule.arguments.values()]:  # new, and so neighbours
             first, arguments = b.at(self.frame, "i64", cells[0]), b.parameter("arguments", POINTER)
@@ -198,7 +209,7 @@ class _EntryWriter:
         return [self.b.call(POINTER, "tl.locate", self.frame, self._rows([buffer])) for buffer in buffers]
 
     def _barrier(self) -> None:
-        self.b.run("tl.barrier", self.shared, self.threads)
+        self.b.run("tl.barrier", self.shared, self.team.size)
 
     def _commands(self, commands: Sequence[Command]) -> None:
         for are_kernels, some in groupby(commands, lambda command: isinstance(command, Kernel)):
@@ -206,7 +217,9 @@ class _EntryWriter:
                 self._kernels([command for command in some if isinstance(command, Kernel)])
                 continue
             for command in some:
-                if isinstance(command, Repeat):
+                if isinstance(command, ParallelLoop):
+                    self._parallel_loop(command)
+                elif isinstance(command, Repeat):
                     self._repeat(command, is_first=command is commands[0])
                 elif isinstance(command, Assertion | ExternalCall):
                     self._alone(command)
@@ -218,6 +231,25 @@ class _EntryWriter:
         with self.b.loop(0, self.sizes.size(repeat.count)) as loop:
             self._bind(repeat.counter, loop.index)
             self._commands(repeat.commands)
+
+    def _parallel_loop(self, loop: ParallelLoop) -> None:
+        """Each thread is a team of its own. With too few iterations, all are one team in the first one's memory."""
+        b, count, everyone = self.b, self.sizes.size(loop.count), self.team
+        if loop.has_barrier:
+            self._barrier()
+        is_one_team = self.threads >= 2 * count
+        teams, team = b.select(is_one_team, 1, self.threads), b.select(is_one_team, 0, self.thread)
+        self.team = _Team(b.select(is_one_team, self.thread, 0), b.select(is_one_team, self.threads, 1))
+        own = b.at(self.after_arena, "i8", team * self.schedule.thread_bytes + self.schedule.scratch_bytes)
+        self._set(("base", PRIVATE), own)
+        self._barrier()  # the first thread may still be using its memory for an earlier loop
+        parts = b.call(I64, "tl.parts", b.constant(loop.spare_parts), teams)
+        with b.loop(team, parts) as part:
+            with b.loop(count * part.index // parts, count * (part.index + 1) // parts) as iteration:
+                self._bind(loop.counter, iteration.index)
+                self._commands(loop.commands)
+            part.following = b.call(I64, "tl.claim", self.shared, parts, teams)
+        self.team = everyone
 
     def _alone(self, command: Assertion | ExternalCall) -> None:
         if command.has_barrier:
@@ -236,14 +268,11 @@ class _EntryWriter:
             [stage] = kernel.stages
             nest, shifts = without_shifts(stage.nest)
             function, rows = self.module.function(nest, stage.label), self._rows(stage.buffers, shifts)
-            lines.append(
-                f"{_KERNEL} {{ ptr @{function}, {rows}, i8 {kernel.has_barrier:d}, i8 {kernel.is_parallel:d} }}"
-            )
+            sharing = f"i64 {kernel.spare_parts}, i8 {kernel.has_barrier:d}, i8 {kernel.is_parallel:d}"
+            lines.append(f"{_KERNEL} {{ ptr @{function}, {rows}, {sharing} }}")
         self.constants.append(f"@{name} = private constant [{len(lines)} x {_KERNEL}] [{', '.join(lines)}]")
-        timer = self.timers if self.timed else 0
-        self.b.run(
-            "tl.run_kernels", self.b.symbol(name), len(lines), self.frame, self.shared, self.thread, self.threads, timer
-        )
+        timer = self.b.select(self.thread.equals(0), self.timers, 0) if self.timed else 0
+        self.b.run("tl.run_kernels", self.b.symbol(name), len(lines), self.frame, self.shared, *self.team, timer)
         self.timers += len(lines)
 
     def _count_ticks(self, sign: int) -> None:
