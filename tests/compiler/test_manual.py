@@ -33,9 +33,13 @@ def test_listings(project, monkeypatch, form):
 
 @pytest.mark.parametrize(("device", "name"), [("cpu", "CPU"), ("cuda", "CUDA")])
 def test_the_table_of_passes_is_the_pipeline(device, name):
-    generator = backend_for(device).generator("avx512bf16", "bf16")
-    passes = [*graph_passes(generator, {}, set()), *schedule_passes(generator, set())]
-    assert re.findall(rf"^\| `([\w-]+)` \| (?:all|{name}) \|", PAGE, re.M) == [each.name for each in passes]
+    listed, run = re.findall(rf"^\| `([\w-]+)` \| (?:all|{name}) \|", PAGE, re.M), set()
+    for precision in ("f32", "bf16"):
+        generator = backend_for(device).generator("avx512bf16", precision)
+        names = [each.name for each in (*graph_passes(generator, {}, set()), *schedule_passes(generator, set()))]
+        assert names == [each for each in listed if each in names]
+        run.update(names)
+    assert run == set(listed)
 
 
 def test_the_files_that_it_names_exist():

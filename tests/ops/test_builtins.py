@@ -111,6 +111,7 @@ EXPRESSIONS = {
     "x.scatter_add(0, index, p)": X + (np.arange(3)[:, None] == INDEX) * P[0],
     "x.linear(p)": X @ P.T,
     "index.embedding(x)": X[INDEX],
+    "image.attention(image, image, mask = Tensor::arange(3).lt(1))": [[[X[0]] * 3]],
     "image.attention(image, image, true)": [[special.softmax(np.where(np.tri(3), X @ X.T / 3**0.5, -np.inf), 1) @ X]],
     "x.layer_norm(row, row + 1.0, 0.5)": standardized(1, 0.5) * X[0] + X[0] + 1,
     "x.rms_norm(row, 0.5)": X / np.sqrt((X * X).mean(1, keepdims=True) + 0.5) * X[0],

@@ -171,7 +171,7 @@ def test_the_first_largest_element_gets_the_gradient(engine):
         (257, 257, ()),
         variant(384, 384, ()),  # whole blocks
         variant(260, 290, (260, 290)),
-        variant(530, 540, (540,)),  # more blocks than causal parts
+        variant(530, 540, (540,)),
     ],
 )
 def test_attention(queries, keys, symbolic, causal, engine):
@@ -183,22 +183,47 @@ def test_attention(queries, keys, symbolic, causal, engine):
     Case(lambda *xs: attention.attention(*xs, causal), twin, arrays, symbolic=symbolic).check(engine)
 
 
-def planned_attention(length, causal):
+MASKS = {
+    "padding": lambda t, s: np.arange(s) < np.reshape([s - 1, s // 2], (2, 1, 1)),
+    "with a query that sees nothing": lambda t, s: (normal(t, s) > -1) & (np.arange(t) != 2)[:, None],
+    "added": lambda t, s: normal(2, t, s),
+}
+
+
+@pytest.mark.parametrize("mask", MASKS)
+@pytest.mark.parametrize(("queries", "keys", "causal"), [(4, 6, True), (260, 270, False), variant(260, 270, True)])
+def test_attention_with_a_mask(mask, queries, keys, causal, engine):
+    def twin(q, k, v, mask):
+        scores = q @ k.mT / 2 + (np.where(mask, 0, -np.inf) if mask.dtype == bool else mask)
+        shares = np.where(np.tri(queries, keys, keys - queries if causal else keys, bool), np.exp(scores), 0)
+        return shares / np.maximum(shares.sum(-1, keepdims=True), 1e-300) @ v
+
+    arrays = [normal(2, queries, 4), normal(2, keys, 4, seed=1), normal(2, keys, 3), MASKS[mask](queries, keys)]
+    Case(lambda q, k, v, mask: attention.attention(q, k, v, causal, mask), twin, arrays).check(engine)
+
+
+def sliding_window(length):
+    return g.absolute(g.iota([length, length], 0) - g.iota([length, length], 1)) < 100
+
+
+def planned_attention(length, causal, mask=lambda length: None):
     with g.staging():
         operands = [g.input(name, [1, 2, length, 16]) for name in "qkv"]
-        grads = g.gradients([attention.attention(*operands, causal)], [g.input("seed", operands[0].shape)], operands)
+        mixed = attention.attention(*operands, causal, mask(length))
+        grads = g.gradients([mixed], [g.input("seed", operands[0].shape)], operands)
     return plan_function(g.Function(dict(zip("qkv", grads))), Options(), {})
 
 
 @pytest.mark.parametrize("causal", [False, True])
-def test_the_memory_of_long_attention_grows_with_the_length_and_not_its_square(causal):
-    short, long = (planned_attention(length, causal).arena_bytes() for length in (2048, 8192))
+@pytest.mark.parametrize("mask", [lambda n: None, lambda n: g.input("keep", [n], g.DType.bool), sliding_window])
+def test_the_memory_of_long_attention_grows_with_the_length_and_not_its_square(causal, mask):
+    short, long = (planned_attention(length, causal, mask).arena_bytes() for length in (2048, 8192))
     all_scores = 2 * 8192 * 8192 * 4
     assert long < 4.2 * short and long < all_scores / 10
 
 
 def test_long_causal_attention_skips_scores_that_are_masked():
-    assert planned_attention(2048, True).flops < 0.65 * planned_attention(2048, False).flops
+    assert planned_attention(2048, True).flops < 0.55 * planned_attention(2048, False).flops
 
 
 def test_long_causal_attention_copies_no_keys_or_values():
@@ -226,6 +251,9 @@ def test_long_attention_over_no_keys_gives_zeros():
         (normalization.layer_norm, [(2, 3), (4,), (3,)], r"the gain must have shape \[3\]"),
         (attention.attention, [(2, 4), (3, 5), (3, 4)], "equally wide"),
         (lambda *xs: attention.attention(*xs, True), [(3, 4), (2, 4), (2, 4)], "a key for each query"),
+        (lambda x, m: attention.attention(x, x, x, mask=m), [(3, 4), (3, 2)], r"mask \[3, 2\] must broadcast"),
+        (lambda x, m: attention.attention(x, x, x, mask=m), [(3, 4), (1, 3, 3)], "must broadcast to the scores"),
+        (lambda x: attention.attention(x, x, x, mask=g.iota([3])), [(3, 4)], "must be `bool`.* not i64"),
     ],
 )
 def test_mistakes(operation, shapes, message):

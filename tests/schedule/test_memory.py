@@ -44,9 +44,10 @@ def test_a_chain_of_elementwise_work_reuses_one_buffer():
         x = g.exp(x - g.reduce(g.MAX, x, [1], keep=True))
     function = g.Function({"y": g.reduce(g.SUM, x, [1])})
     reusing, copying = (
-        plan_function(function, Options(disabled=frozenset(off))).arena_bytes() for off in ([], ["last-use"])
+        plan_function(function, Options(disabled=frozenset(["row-fusion", *off]))).arena_bytes()
+        for off in ([], ["last-use"])
     )
-    assert 40_000 <= reusing < 41_000 < 80_000 <= copying
+    assert 40_000 <= reusing < 42_000 < 80_000 <= copying
 
 
 def test_a_run_time_batch_gives_a_formula():

@@ -50,6 +50,8 @@ class Backend(Protocol):
 class Generator(Protocol):
     """A back end's half of the compiler. The middle three methods make it a `Machine` for the scheduler."""
 
+    attention_tile: int  # the most queries, and keys, whose scores a long attention holds at once
+
     def graph_passes(self) -> Sequence[GraphPass]:
         """They run after the common rewrites."""
 

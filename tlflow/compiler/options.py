@@ -12,16 +12,21 @@ from tlflow.base.errors import TlflowError, did_you_mean
 # Those that can be switched off, in the order in which they run.
 PASSES = (
     "shape-inference",
-    "dead-code",
+    "tiled-attention",
     "constant-folding",
     "algebra",
     "fold-transposes",
     "sort-contractions",
+    "dead-code",
+    "recurrences",
+    "wide-products",
+    "winograd",
     "split-reductions",
     "common-subexpressions",
     "multiply-adds",
     "fusion",
     "row-fusion",
+    "packing-ahead",
     "last-use",
 )
 

@@ -21,10 +21,13 @@ from tlflow.graph.passes.counters import name_counters
 from tlflow.graph.passes.dead_code import remove_dead_code
 from tlflow.graph.passes.histories import record_histories
 from tlflow.graph.passes.multiply_adds import fuse_multiply_adds
+from tlflow.graph.passes.recurrences import batch_recurrences
 from tlflow.graph.passes.rewriting import GraphPass, Rule, merge_equal, rewrite
 from tlflow.graph.passes.shape_inference import infer_shapes
 from tlflow.graph.passes.split_complex import split_complex
+from tlflow.graph.passes.wide_products import chunk_wide_products
 from tlflow.graph.verify import verify
+from tlflow.ops.tiled_attention import tile_attention
 from tlflow.schedule.commands import stages_of
 from tlflow.schedule.passes import schedule_passes
 from tlflow.schedule.schedule import Schedule
@@ -38,6 +41,10 @@ RULE_SETS = {
 }
 
 
+# Another runtime has its own ways to do these.
+_RESTRUCTURING = GraphPass("recurrences", batch_recurrences), GraphPass("wide-products", chunk_wide_products)
+
+
 def graph_passes(
     generator: Generator | None, known: Mapping[Size, Dim], disabled: Set[str], composite_rule: Rule = rules.unmark
 ) -> list[GraphPass]:
@@ -46,10 +53,11 @@ def graph_passes(
     passes = [
         GraphPass("split-complex", split_complex),
         GraphPass("shape-inference", partial(infer_shapes, known=known)),
+        *([GraphPass("tiled-attention", partial(tile_attention, side=generator.attention_tile))] if generator else ()),
         GraphPass("rules", partial(rewrite, rules=[composite_rule, *chosen])),
-        *(generator.graph_passes() if generator else ()),
         GraphPass("dead-code", remove_dead_code),
         GraphPass("histories", record_histories),
+        *((*_RESTRUCTURING, *generator.graph_passes()) if generator else ()),
         GraphPass("common-subexpressions", merge_equal),
         GraphPass("multiply-adds", fuse_multiply_adds),
         GraphPass("counters", name_counters),

@@ -13,7 +13,8 @@ the listed ones, and are only kept for the gradient.
 | `batch_norm` (in evaluation) | x, gain, bias, mean, variance | eps |
 | `convolution` | x, weight | kernel, stride, padding, dilation, groups |
 | `max_pool`, `average_pool` | x | kernel, stride, padding, dilation |
-| `attention` | queries, keys, values | causal |
+| `attention` | queries, keys, values, maybe a mask | causal |
+| `attention_gradient` | the result's gradient, the result, then those of `attention` | causal, the operand's number |
 | `determinant` | x | |
 | `checked_index` (indices that a check holds inside an axis) | | the axis's size |
 """

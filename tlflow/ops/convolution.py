@@ -70,6 +70,11 @@ def convolve(
     message = f"the convolution takes {count * inputs} channels, but gets {x.shape[1]}, in a tensor of shape {shown(x)}"
     g.unify(x.shape[1], count * inputs, message, [x, weight])
 
+    settings = [*astuple(sliding), count]
+    if cropped := _without_idle_taps(x, weight, sliding):
+        value = convolve(*cropped, 0, stride, dilation, groups)
+        return g.composite("convolution", value, [x, weight], settings=settings)
+
     def rule(grad: Node, value: Node, x: Node, weight: Node) -> Gradients:
         of_weight = pull_back(lambda weight: _correlate(x, weight, sliding, count), weight, grad)
         if set(sliding.stride) != {1}:
@@ -81,7 +86,25 @@ def convolve(
         return _correlate(grad, g.conjugate(weight), replace(sliding, padding=margins), count, backward=True), of_weight
 
     value = _correlate(x, weight, sliding, count)
-    return g.composite("convolution", value, [x, weight], rule, [*astuple(sliding), count])
+    return g.composite("convolution", value, [x, weight], rule, settings)
+
+
+def _without_idle_taps(x: Node, weight: Node, sliding: Sliding) -> tuple[Node, Node] | None:
+    """On a small image, a kernel's edge may see only padding. If so, gives the padded input and the kernel's rest."""
+    idle = []
+    for size, (kernel, stride, margin, dilation) in zip(x.shape[2:], zip(*astuple(sliding))):
+        before = after = 0
+        if isinstance(size, int):
+            last_start = (size + 2 * margin - dilation * (kernel - 1) - 1) // stride * stride
+            before = sum(tap * dilation + last_start < margin for tap in range(margin // dilation))
+            after = sum((kernel - 1 - tap) * dilation >= margin + size for tap in range(margin // dilation))
+        idle.append((before, after) if before + after < kernel else (0, 0))
+    if not any(map(any, idle)):
+        return None
+    for axis, (before, after), margin, dilation in zip(sliding.last_axes, idle, sliding.padding, sliding.dilation):
+        x = g.pad(x, axis, margin - before * dilation, margin - after * dilation)
+        weight = g.narrow(weight, axis, before, weight.shape[axis] - before - after)
+    return x, weight
 
 
 def _correlate(x: Node, weight: Node, sliding: Sliding, groups: int, backward: bool = False) -> Node:

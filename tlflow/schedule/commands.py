@@ -9,7 +9,7 @@ from typing import Literal
 from tlflow import graph as g
 from tlflow.base.errors import Place
 from tlflow.graph import Dim, DType, Shape, Size
-from tlflow.schedule.nest import Load, Nest
+from tlflow.schedule.nest import Load, Nest, extent, lookups_in
 
 
 @dataclass(eq=False)
@@ -42,7 +42,14 @@ class Stage:
     @property
     def traffic(self) -> Dim:
         """Bytes read and written, each once, roughly."""
-        return sum((g.smallest(x.count, self.nest.points) * x.dtype.bytes for x in self.reads + self.writes), 0)
+        nest = self.nest
+        total: Dim = 0
+        for slot, offset in dict(nest.accesses).items():
+            moving = g.variables(offset).union(*(nest.depends[k] for k in lookups_in(offset)))
+            buffer, reached = self.buffers[slot], extent([a for a in nest.axes + nest.inner if a.variable in moving])
+            passes = (buffer in self.reads) + (buffer in self.writes)
+            total += passes * g.smallest(buffer.count, reached) * buffer.dtype.bytes
+        return total
 
     @property
     def reads(self) -> list[Buffer]:
@@ -163,8 +170,11 @@ class Repeat(Command):
         return list(dict.fromkeys(buffer for command in self.commands for buffer in command.writes))
 
 
+@dataclass(eq=False)
 class ParallelLoop(Repeat):
     """One kernel, whose iterations do not depend on each other. Threads share them out, or all work on each if few."""
+
+    divided: set[Buffer]  # of which each iteration touches only its own equal share
 
     @property
     def heading(self) -> str:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
+from dataclasses import replace
 from typing import Protocol
 
 from tlflow import graph as g
@@ -21,17 +22,18 @@ class Arranger(Protocol):
         """The best way to run the nest that computes `node`, with stores added for the open results."""
 
 
-def lower(
-    region: Region, arguments: Mapping[Port, Buffer], arranger: Callable[[g.Function], Arranger]
-) -> list[Command]:
-    return _Lowering(region, arguments, arranger).run()
+Arrangers = Callable[[g.Function], Arranger]
+
+
+def lower(region: Region, arguments: Mapping[Port, Buffer], arranger: Arrangers) -> list[Command]:
+    return _Lowering(region, arguments, arranger, set()).run()
 
 
 class _Lowering:
     def __init__(
-        self, region: Region, arguments: Mapping[Port, Buffer], arranger: Callable[[g.Function], Arranger]
+        self, region: Region, arguments: Mapping[Port, Buffer], arranger: Arrangers, invariant: Set[Buffer]
     ) -> None:
-        self.region, self.arguments, self.arranger = region, arguments, arranger
+        self.region, self.arguments, self.arranger, self.invariant = region, arguments, arranger, invariant
         self.arrange = arranger(region.function)
         self.buffers = Buffers(region, arguments)
         self.commands: list[Command] = []
@@ -77,7 +79,7 @@ class _Lowering:
     def _loop(self, node: Node, loop: g.Loop, carried: list[Buffer]) -> None:
         operands = carried + [self.buffers.of[x] for x in node.inputs[len(carried) :]]
         arguments = {Port(g.operand_name(k)): buffer for k, buffer in enumerate(operands)}
-        body = lower(self.region.bodies[node], arguments, self.arranger)
+        body = _Lowering(self.region.bodies[node], arguments, self.arranger, set(operands[len(carried) :])).run()
         self.commands.append(Repeat(loop.counter, loop.count, body))
 
     def _concat(self, node: Node, concat: g.Concat) -> None:
@@ -150,6 +152,9 @@ class _Lowering:
         """The back end chooses the layout of `results`, and their readers follow it."""
         if any(a.extent == 0 for a in nest.axes) or not (nest.stores or results):
             return
+        nest = replace(
+            nest, invariant=frozenset(slot for buffer, slot in body.slots.items() if buffer in self.invariant)
+        )
         arranged = self.arrange(nest, tuple((body.slot(buffer), value) for buffer, value in results.items()), node)
         for buffer in results:
             buffer.strides = arranged.strides

@@ -11,14 +11,14 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, chain, product
+from itertools import accumulate, chain, dropwhile, product
 from operator import itemgetter
 from typing import NamedTuple
 
 from tlflow import graph as g
 from tlflow.graph import Dim
 from tlflow.graph.sizes import terms
-from tlflow.schedule.commands import Buffer, Command, Kernel, Repeat, Stage, parallel_loops
+from tlflow.schedule.commands import Buffer, Command, Kernel, ParallelLoop, Repeat, Stage, parallel_loops
 from tlflow.schedule.nest import Load, extent
 
 ALIGNMENT = 64
@@ -88,11 +88,11 @@ def _plan(commands: Sequence[Command], kind: str, in_place: bool) -> Arena:
     arena = Arena()
     by_unit: dict[Dim, list[Block]] = defaultdict(list)
     block_of: dict[Buffer, Block] = {}
-    lifetimes, stage_at = _lifetimes(commands, kind)
+    lifetimes, command_at = _lifetimes(commands, kind)
     for buffer, (first, last) in lifetimes.items():
         unit, size = _measure(buffer)
         arena.unshared_bytes += unit * size
-        donors = _overwritable(stage_at[first], buffer) if in_place and first in stage_at else []
+        donors = _donors(command_at[first], buffer) if in_place else []
         dying = [block_of[x] for x in donors if x in block_of and block_of[x].ends_with(x, first)]
         if dying:
             block = dying[0]
@@ -127,14 +127,14 @@ def _measure(buffer: Buffer) -> tuple[Dim, int]:
     return g.largest(size // factor, 0), aligned(factor)
 
 
-def _lifetimes(commands: Sequence[Command], kind: str) -> tuple[dict[Buffer, list[int]], dict[int, Stage]]:
-    """Each buffer's first and last use, in order of first use, and the stage that runs alone at each time.
+def _lifetimes(commands: Sequence[Command], kind: str) -> tuple[dict[Buffer, list[int]], dict[int, Command]]:
+    """Each buffer's first and last use, in order of first use, and the command that runs at each time.
 
     What a loop reads from before it is touched once more at the loop's end, since the next iteration needs it too.
     A parallel loop uses all its buffers at one time, since each thread may be at another stage.
     """
     lives: dict[Buffer, list[int]] = {}
-    stage_at: dict[int, Stage] = {}
+    command_at: dict[int, Command] = {}
     clock = 0
 
     def touch(buffers: Sequence[Buffer]) -> list[Buffer]:
@@ -152,22 +152,31 @@ def _lifetimes(commands: Sequence[Command], kind: str) -> tuple[dict[Buffer, lis
             if type(command) is Repeat:
                 inside = walk(command.commands)
                 touched += inside + touch([buffer for buffer in inside if lives[buffer][0] <= start])
-            elif isinstance(command, Kernel) and len(command.stages) == 1:
-                touched += touch(command.buffers)
-                stage_at[clock] = command.stages[0]
             else:
                 touched += touch(command.buffers)
+                command_at[clock] = command
         return touched
 
     walk(commands)
-    return lives, stage_at
+    return lives, command_at
 
 
-def _overwritable(stage: Stage, result: Buffer) -> list[Buffer]:
+def _donors(command: Command, result: Buffer) -> list[Buffer]:
+    """The buffers whose place a result may take, if they die with the command that it is born in."""
+    if isinstance(command, Kernel) and len(command.stages) == 1:
+        return _overwritable(command.stages[0], result, 1)
+    if not (isinstance(command, ParallelLoop) and result in command.divided):
+        return []
+    writer, *later = dropwhile(lambda inner: result not in inner.buffers, command.commands)
+    donors = _overwritable(writer.stages[0], result, command.count) if isinstance(writer, Kernel) else []
+    return [x for x in donors if x in command.divided and not any(x in inner.buffers for inner in later)]
+
+
+def _overwritable(stage: Stage, result: Buffer, times: Dim) -> list[Buffer]:
     """The buffers of which a stage reads each element only to compute the same element of `result`."""
     nest = stage.nest
     written = {store.offset for store in nest.stores if stage.buffers[store.slot] is result}
-    if nest.stores_inside or len(written) != 1 or extent(nest.axes) != result.count:
+    if nest.stores_inside or len(written) != 1 or times * extent(nest.axes) != result.count:
         return []
     read: dict[int, set[Dim | None]] = defaultdict(set)
     for number, value in enumerate(nest.body):

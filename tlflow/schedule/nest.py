@@ -158,6 +158,7 @@ class Nest:
     along: Axis | None = None  # the axis in vector lanes: the last of `axes` or of `inner`
     lanes: int = 1
     tile: Tile | None = None
+    invariant: frozenset[int] = frozenset()  # the slots that the loop around it, if any, does not change
 
     def __hash__(self) -> int:
         return self._hash

@@ -7,8 +7,8 @@ any size, such as a whole head of attention; the back end chooses how many there
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -44,21 +44,25 @@ class Run:
         return not (self.touched.isdisjoint(earlier.written) and self.written.isdisjoint(earlier.touched))
 
     @cached_property
-    def passed(self) -> dict[Buffer, set[Dim]]:
-        """What goes from one stage or iteration to another, with the equal parts into which each access divides it."""
+    def passed(self) -> list[Buffer]:
+        """What goes from one stage, or one iteration, to another."""
         users = Counter(buffer for stage in self.stages for buffer in stage.buffers)
         repeated = {buffer for command in self.commands if isinstance(command, Repeat) for buffer in command.writes}
-        parts: dict[Buffer, set[Dim]] = defaultdict(set)
+        return [x for x, count in users.items() if x in repeated or (x in self.written and count > 1)]
+
+    def parts(self, buffer: Buffer) -> Iterator[Dim]:
+        """Into how many equal parts each access divides a buffer."""
         for stage in self.stages:
-            for slot, offset in stage.nest.accesses:
-                buffer = stage.buffers[slot]
-                if buffer in repeated or (buffer in self.written and users[buffer] > 1):
-                    parts[buffer].add(_equal_parts(stage.nest.axes, offset, buffer.count))
-        return parts
+            for slot, offset in stage.nest.accesses if buffer in stage.buffers else ():
+                if stage.buffers[slot] is buffer:
+                    yield _equal_parts(stage.nest.axes, offset, buffer.count)
+
+    def keeps_apart(self, buffer: Buffer, rows: Dim) -> bool:
+        return all(count % rows == 0 for count in self.parts(buffer))
 
     def can_have(self, rows: Dim) -> bool:
-        is_apart = all(count % rows == 0 for counts in self.passed.values() for count in counts)
-        return is_apart and all(cut_for(stage.nest.axes, rows) is not None for stage in self.stages)
+        can_count = all(cut_for(stage.nest.axes, rows) is not None for stage in self.stages)
+        return can_count and all(self.keeps_apart(buffer, rows) for buffer in self.passed)
 
 
 def join_rows(commands: Sequence[Command], choose_rows: Callable[[Run, Run, Run], Dim | None]) -> list[Run]:

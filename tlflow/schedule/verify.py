@@ -62,14 +62,15 @@ def bounds(schedule: Schedule) -> None:
 
 
 def rows(schedule: Schedule) -> None:
-    """In a buffer that a parallel loop's stages pass on, and all threads see, each iteration keeps to its share."""
+    """A parallel loop passes on only what is private or divided, and each iteration keeps to its share of that."""
     bounds(schedule)
     for loop in parallel_loops(schedule.commands):
         stages = [stage for stage, _ in stages_of(loop.commands)]
-        passed = {x for x in loop.writes if sum(x in stage.buffers for stage in stages) > 1}
+        if any(sum(x in stage.buffers for stage in stages) > 1 for x in loop.writes if x not in loop.divided):
+            raise InvalidSchedule(f"the rows of {stages[0].label} meet in a buffer that is not divided")
         for stage in stages:
             for slot, offset in stage.nest.accesses:
-                if stage.buffers[slot] in passed:
+                if stage.buffers[slot] in loop.divided:
                     share = stage.buffers[slot].count // loop.count
                     probe = replace(stage.nest, body=(), stores=(Store(0, offset - share * loop.counter, 0),))
                     if problem := stray_access(probe, (share,), ()):
@@ -86,7 +87,10 @@ def memory(schedule: Schedule) -> None:
             raise InvalidSchedule(f"a buffer of {buffer.bytes} bytes does not fit {slot} of the arena")
     _verify_lifetimes(schedule.commands, arena)
     for loop in parallel_loops(schedule.commands):
-        _verify_overlaps(loop, arena)
+        for x, y in itertools.product(loop.writes, loop.buffers):
+            is_row_for_row = {x, y} <= loop.divided and arena.slots.get(x) == arena.slots.get(y)
+            if x is not y and arena.overlap(x, y) and not is_row_for_row:
+                raise InvalidSchedule(f"one row of {loop.heading} writes over another's operand")
 
 
 def sharing(schedule: Schedule) -> None:
@@ -168,7 +172,7 @@ def _two_iterations(commands: Sequence[Command]) -> Iterator[Command]:
     """A loop's second iteration shows whether the first has overwritten what it needs."""
     for command in commands:
         if isinstance(command, Repeat):
-            yield from 2 * list(_two_iterations(command.commands))
+            yield from (1 if isinstance(command, ParallelLoop) else 2) * list(_two_iterations(command.commands))
         else:
             yield command
 

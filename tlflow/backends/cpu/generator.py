@@ -7,6 +7,7 @@ from functools import partial
 
 from tlflow import graph as g
 from tlflow.backends.cpu.arranging.copies import add_transposed_copies
+from tlflow.backends.cpu.arranging.invariants import pack_ahead
 from tlflow.backends.cpu.arranging.rows import make_parallel_loops
 from tlflow.backends.cpu.arranging.search import arrange
 from tlflow.backends.cpu.arranging.sharing import place_barriers, postpone_small_kernels, share_out
@@ -18,6 +19,7 @@ from tlflow.base.errors import Place
 from tlflow.graph.passes.bf16_pairs import contract_pairs
 from tlflow.graph.passes.rewriting import GraphPass, rewrite
 from tlflow.graph.passes.split_reductions import SPLITTING
+from tlflow.graph.passes.winograd import fast_convolution
 from tlflow.schedule import verify
 from tlflow.schedule.lowering import Arranger
 from tlflow.schedule.nest import Arrangement, Nest, OpenResults
@@ -26,14 +28,17 @@ from tlflow.schedule.schedule import Schedule
 
 
 class CpuGenerator:
+    attention_tile = 128  # its scores and their gradient fit any L2 cache
+
     def __init__(self, cpu: Cpu, precision: str) -> None:
         self.cpu, self.precision = cpu, precision
 
     def graph_passes(self) -> list[GraphPass]:
-        passes = [GraphPass("split-reductions", partial(rewrite, rules=SPLITTING))]
+        """Winograd's transforms would magnify the rounding of bf16."""
+        splitting = GraphPass("split-reductions", partial(rewrite, rules=SPLITTING))
         if self.precision == "bf16" and self.cpu.target.pairs_bf16:
-            passes.append(GraphPass("bf16-pairs", partial(rewrite, rules=[contract_pairs])))
-        return passes
+            return [splitting, GraphPass("bf16-pairs", partial(rewrite, rules=[contract_pairs]))]
+        return [GraphPass("winograd", partial(rewrite, rules=[fast_convolution])), splitting]
 
     def arranger(self, function: g.Function) -> Arranger:
         sliding = sliding_axes(function)
@@ -48,6 +53,7 @@ class CpuGenerator:
         passes = [
             Pass("transposed-copies", partial(add_transposed_copies, target=self.cpu.target), verify.bounds),
             Pass("row-fusion", partial(make_parallel_loops, target=self.cpu.target), verify.rows),
+            Pass("packing-ahead", partial(pack_ahead, target=self.cpu.target), verify.bounds),
             Pass("threads", share_out, verify.sharing),
             Pass("postponing", postpone_small_kernels, verify.sharing),
         ]

@@ -21,6 +21,8 @@ from tlflow.schedule.schedule import Schedule
 
 
 class CudaGenerator:
+    attention_tile = 512  # each tile takes several launches
+
     def __init__(self, precision: str) -> None:
         self.precision = precision
 

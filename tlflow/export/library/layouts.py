@@ -9,7 +9,8 @@ from typing import NamedTuple
 from tlflow import graph as g
 from tlflow.backends.cpu.targets import Target
 from tlflow.graph.passes import rules
-from tlflow.graph.passes.rewriting import rewrite, transform
+from tlflow.graph.passes.rewriting import rewrite, rule, transform
+from tlflow.ops.tiled_attention import is_attention
 
 _ONE_ROW_WIDTH = 64  # results that a lone row sums at once, to hide the latency of each sum
 _ROWS_OF_REGISTERS = 7  # a tile has about six rows of sums, and one of weights
@@ -26,7 +27,7 @@ def relaid(
     functions: Sequence[g.Function], weights: Mapping[str, g.Array], target: Target
 ) -> tuple[list[g.Function], dict[str, g.Array]]:
     """The functions, and the weights that they read. A weight whose readers disagree stays as it is."""
-    functions = [rewrite(function, (rules.unmark, *rules.TRANSPOSE_FOLDING)) for function in functions]
+    functions = [rewrite(function, (_unmark_all_but_attention, *rules.TRANSPOSE_FOLDING)) for function in functions]
     wishes: dict[str, set[Layout | None]] = {}
     for function in functions:
         for name, layout in _wishes(function, target):
@@ -35,6 +36,12 @@ def relaid(
     layouts = {name: layout for name in stored if len(wishes[name]) == 1 and (layout := wishes[name].pop())}
     stored |= {name: stored[name].reshape(split).transpose(order) for name, (split, order) in layouts.items()}
     return [_reading(function, layouts) for function in functions], stored
+
+
+@rule(g.Composite)
+def _unmark_all_but_attention(node: g.Node, op: g.Composite, users: rules.Users) -> g.Node | None:
+    """That is still to be tiled."""
+    return None if is_attention(node) else node.inputs[0]
 
 
 def _wishes(function: g.Function, target: Target) -> Iterator[tuple[str, Layout | None]]:

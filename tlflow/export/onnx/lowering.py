@@ -13,7 +13,6 @@ from tlflow.graph import DType, Node, Shape
 from tlflow.graph.passes import rules
 from tlflow.graph.passes.rewriting import merge_equal, rewrite, rule
 from tlflow.graph.passes.rules import Users
-from tlflow.ops.attention import attend_at_once
 from tlflow.ops.shapes import flatten
 
 _FOR_OUR_KERNELS = {"sort-contractions", "multiply-adds"}  # passes that would gain another runtime nothing
@@ -54,8 +53,6 @@ def layer(node: Node, op: g.Composite, users: Users) -> Node:
     value, *operands = node.inputs
     call: tuple[Any, ...] = op.name, *op.settings
     match call:
-        case "attention", causal:
-            return attend_at_once(operands[0], operands[1], operands[2], causal)[0]
         case "checked_index", size:
             # Gather counts a negative index from the end, but refuses one past it.
             return _operator("Gather", node.shape, g.iota([size]), g.select(value < 0, size, value))

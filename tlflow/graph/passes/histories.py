@@ -24,23 +24,27 @@ def record_histories(function: Function) -> Function:
             assert isinstance(loop, g.Loop)
             position = len(loop.body.updates) - len(histories) + histories.index(node.op)
             return node.rebuilt(node.inputs, g.Result(position))
-        return _recording(node, recorded[original]) if original in recorded else node
+        if original not in recorded:
+            return node
+        histories = [(node.inputs[each.position], each) for each in recorded[original]]
+        return recording(
+            node, [(g.input(g.operand_name(h.position), x.shape, x.dtype), h.length) for x, h in histories]
+        )
 
     return transform(function, visit, record_histories)
 
 
-def _recording(node: Node, histories: Sequence[g.History]) -> Node:
+def recording(node: Node, values: Sequence[tuple[Node, g.Dim]]) -> Node:
+    """The loop with a further result for each of these nodes of its body: a stack of that length, by iteration."""
     op = node.op
     assert isinstance(op, g.Loop)
     carried, operands = len(op.body.updates), len(node.inputs)
     updates, stacks = dict(op.body.updates), []
     with g.staging() as stage:
         stage.place = node.place
-        for k, history in enumerate(histories, operands):
-            x = node.inputs[history.position]
-            stacks.append(g.constant(0, (history.length, *x.shape), x.dtype))
-            stack = g.input(g.operand_name(k), stacks[-1].shape, x.dtype)
-            value = g.input(g.operand_name(history.position), x.shape, x.dtype)
+        for k, (value, length) in enumerate(values, operands):
+            stacks.append(g.constant(0, (length, *value.shape), value.dtype))
+            stack = g.input(g.operand_name(k), stacks[-1].shape, value.dtype)
             updates[g.operand_name(k)] = g.Scatter(0, 0, False)(stack, g.size_value(op.counter), value)
     order = [*range(carried), *range(operands, operands + len(stacks)), *range(carried, operands)]
     inputs = (*node.inputs[:carried], *stacks, *node.inputs[carried:])

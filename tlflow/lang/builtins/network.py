@@ -14,8 +14,9 @@ network("Tensor.matmul(other: Tensor) -> Tensor", "The matrix product. Batch axe
 network("Tensor.linear(weight: Tensor) -> Tensor", "The last axis times `[outputs, inputs]`.")(products.linear)
 network("Tensor.embedding(table: Tensor) -> Tensor", "The table's row for each id.")(indexing.embedding)
 network(
-    "Tensor.attention(k: Tensor, v: Tensor, causal: bool = false) -> Tensor",
-    "Scaled dot-product attention on `[B, H, T, D]`. If `causal`, the queries are the keys' last positions.",
+    "Tensor.attention(k: Tensor, v: Tensor, causal: bool = false, mask: Option<Tensor> = None) -> Tensor",
+    "Scaled dot-product attention on `[B, H, T, D]`. If `causal`, the queries are the keys' last positions."
+    " A `mask` broadcasts to the scores: `bool`s are true where a key counts, and floats are added.",
 )(attention.attention)
 network("Tensor.layer_norm(gain: Tensor, bias: Tensor, eps: f32 = 1e-5) -> Tensor", "Standardises the last axis.")(
     normalization.layer_norm

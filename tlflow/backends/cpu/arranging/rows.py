@@ -63,10 +63,8 @@ def _best_rows(run: Run, fewest: int) -> Dim | None:
     if cycles <= WORTH_SHARING_CYCLES:
         return None
     wanted = max(_ENOUGH_ROWS, cycles / _CYCLES_IN_A_ROW)
-    limits = [
-        *(count for counts in run.passed.values() for count in counts),
-        *(extent(x.nest.axes) for x in run.stages),
-    ]
+    limits = [count for buffer in run.passed for count in run.parts(buffer)]
+    limits += [extent(stage.nest.axes) for stage in run.stages]
     most = min(limits, key=lambda count: (estimate(count), str(count)))
     options = [most // divisor for divisor in _divisors(most) if estimate(most) >= fewest * divisor]
     for rows in sorted(options, key=lambda rows: abs(math.log(estimate(rows) / wanted))):
@@ -104,9 +102,10 @@ def _parallel_loop(run: Run, users: Mapping[Buffer, int], target: Target) -> Par
         is_small = isinstance(shrunk.bytes, int) and shrunk.bytes <= _MOST_PRIVATE_BYTES
         if buffer.kind == "temporary" and inside[buffer] == users[buffer] and is_small:
             private[buffer] = shrunk
+    divided = {buffer for buffer in run.touched - private.keys() if run.keeps_apart(buffer, run.rows)}
     for stage in run.stages:
         _restrict(stage, row, private, target)
-    return ParallelLoop(row.variable, run.rows, run.commands)
+    return ParallelLoop(row.variable, run.rows, run.commands, divided)
 
 
 def _restrict(stage: Stage, row: Axis, private: Mapping[Buffer, Buffer], target: Target) -> None:

@@ -20,7 +20,7 @@ from tlflow.backends.cpu.arranging.costs import STORE_IN_LOADS, VECTOR_UNITS, ac
 from tlflow.backends.cpu.targets import Target
 from tlflow.graph import Dim
 from tlflow.graph.sizes import ceil_div
-from tlflow.schedule.nest import REMEMBERED_NESTS, Apply, Axis, Load, Nest, Tile, Value, estimate, extent
+from tlflow.schedule.nest import REMEMBERED_NESTS, Apply, Axis, Load, Nest, Tile, Value, estimate, extent, is_index
 
 MOST_UNROLLED = 4  # iterations of a last inner axis; unrolled, they keep more operands in registers
 
@@ -43,6 +43,7 @@ _UNEVEN_PANELS = 1.03  # they take more code, and threads cannot share them equa
 _COPIED_VECTOR = 2
 _TRANSPOSED_VECTOR = 5
 _TILES_WORTH_PACKING = 4  # that pass over a scattered panel, before a dense copy repays itself
+_ROWS_WORTH_ANY_PACKING = 128  # of an operand that the L1 cache cannot hold whole
 _LEAST_TRANSPOSED_SHARE = 4  # a square is transposed whole, so at least one part in this many should be of use
 
 # Blocks.
@@ -142,7 +143,7 @@ class _Product:
 
     def cycles(self) -> float:
         nest, cycles = self.nest, self.shape.cycles
-        if self._packs():
+        if self._packs() and not self._is_packed_ahead():
             cycles += self.vectors * self.k * self._packing_cycles()
         offsets = [value.sizes[0] for value in self.epilogue if isinstance(value, Load)]
         offsets += STORE_IN_LOADS * [store.offset for store in nest.stores]
@@ -157,8 +158,14 @@ class _Product:
         if is_ragged or nest.slope(offset, self.along.variable) != 1:
             return True
         is_scattered = nest.slope(offset, nest.inner[-1].variable) != width
-        is_large = self.k * self.panel_row_bytes > _CACHED_PANEL_BYTES
+        is_large = self.k * self.panel_row_bytes > _CACHED_PANEL_BYTES or (
+            self.m >= _ROWS_WORTH_ANY_PACKING and self.k * self.n * self.load.dtype.bytes > 2 * _CACHED_PANEL_BYTES
+        )
         return is_scattered and is_large and self.m > _TILES_WORTH_PACKING * self.shape.rows
+
+    def _is_packed_ahead(self) -> bool:
+        assert isinstance(self.load, Load)
+        return self.load.slot in self.nest.invariant and all(map(is_index, g.variables(*self.load.sizes)))
 
     def _packing_cycles(self) -> float:
         """For each vector of a panel."""

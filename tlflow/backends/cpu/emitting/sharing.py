@@ -16,13 +16,13 @@ Span = tuple[Register, Register]
 class Range(NamedTuple):
     """Tasks to share out."""
 
-    count: Dim
+    tasks: Dim
     overhead: int = 0  # what a thread pays once, however few of them it takes; in tasks
 
 
 def share(sizes: Sizes, ranges: Sequence[Range], part: Register, parts: Register) -> list[Span]:
     """A part of each range. The first is split as far as that is even enough, and the next by what remains."""
-    b, counts, spans = sizes.builder, [each.count for each in ranges], []
+    b, counts, spans = sizes.builder, [each.tasks for each in ranges], []
     for position, count in enumerate(counts):
         if count == 1:
             spans.append((b.constant(0), b.constant(1)))
