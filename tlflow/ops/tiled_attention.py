@@ -8,6 +8,7 @@ divisors. Under `causal`, tiles that lie wholly in the future are skipped.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
@@ -32,7 +33,8 @@ def is_attention(node: Node) -> bool:
 
 def tile_attention(function: g.Function, side: int) -> g.Function:
     """A tile has at most `side` queries and as many keys. A result and its gradients share their loops."""
-    tiled, gradients = cache(partial(Tiled, side)), cache(Tiled.gradients)
+    tiled: Callable[..., Tiled] = cache(partial(Tiled, side))
+    gradients = cache(Tiled.gradients)
 
     def visit(node: Node, _: Node) -> Node:
         if not isinstance(op := node.op, g.Composite):

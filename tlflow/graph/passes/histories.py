@@ -26,10 +26,11 @@ def record_histories(function: Function) -> Function:
             return node.rebuilt(node.inputs, g.Result(position))
         if original not in recorded:
             return node
-        histories = [(node.inputs[each.position], each) for each in recorded[original]]
-        return recording(
-            node, [(g.input(g.operand_name(h.position), x.shape, x.dtype), h.length) for x, h in histories]
-        )
+        values = []
+        for history in recorded[original]:
+            start = node.inputs[history.position]
+            values.append((g.input(g.operand_name(history.position), start.shape, start.dtype), history.length))
+        return recording(node, values)
 
     return transform(function, visit, record_histories)
 

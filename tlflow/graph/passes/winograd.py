@@ -129,7 +129,7 @@ def fast_convolution(node: Node, op: g.Contract, users: Counter[Node]) -> Node |
     (windows, other), (letters, others) = node.inputs, (op.left, op.right)
     if (padded := _windowed(windows)) is None or op.semiring is not g.ARITHMETIC or node.dtype is not g.DType.f32:
         return None
-    n, c, x, y, u, v = letters
+    n, c, x, y, u, v = list(letters)
     o = "".join(set(others) - set(letters))
     if len(o) != 1:
         return None
