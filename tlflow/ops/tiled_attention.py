@@ -34,7 +34,7 @@ def is_attention(node: Node) -> bool:
 def tile_attention(function: g.Function, side: int) -> g.Function:
     """A tile has at most `side` queries and as many keys. A result and its gradients share their loops."""
     tiled: Callable[..., Tiled] = cache(partial(Tiled, side))
-    gradients = cache(Tiled.gradients)
+    gradients: Callable[..., list[Node]] = cache(Tiled.gradients)
 
     def visit(node: Node, _: Node) -> Node:
         if not isinstance(op := node.op, g.Composite):
