@@ -122,7 +122,7 @@ def test_a_whole_step_has_the_oracles_result_and_the_same_bits_on_any_threads(tr
     function, batch = training.graph.staged.function, {names.BATCH: training.rows}
     sizes = {str(size): training.rows for size in function.variables}  # the data is one batch
     arrays = step_arrays(training, function, sizes)
-    one, *others = (run_compiled(function, arrays, threads=threads, fixed=batch) for threads in (1, 2, 3, 6))
+    one, *others = (run_compiled(function, arrays, threads=threads, fixed=batch) for threads in (1, 2, 3, 6, 17, 64))
     assert_close(one, interpret(function, arrays, sizes))
     for other in others:
         np.testing.assert_equal(other, one)
