@@ -18,24 +18,25 @@ from statistics import median
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "benchmarks/training"))
 
-from peer import RATE  # noqa: E402
-from trainings import Trainings, measured  # noqa: E402
-from workloads import WORKLOADS  # noqa: E402
+from processes import measured  # noqa: E402
+from trainings import Trainings  # noqa: E402
+from workloads import RATE, WORKLOADS  # noqa: E402
 
+WITH_ADAMW = [name for name, workload in WORKLOADS.items() if workload.optimizer == "adamw"]
 PEERS = {"eager": "PyTorch", "compiled": "torch.compile, CUDA graphs", "captured": "Compiled, whole step in one graph"}
 
 
 def torch_stepper(workload, peer):
     """In full f32, as tlflow's default is, with the batch already on the GPU."""
     import torch
-    from in_torch import model_and_batch
+    from in_torch import cross_entropy, model_and_batch
 
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     model, x, y = model_and_batch(workload, "cuda")
     optimizer = torch.optim.AdamW(model.parameters(), RATE, fused=True, capturable=peer == "captured")
 
     def loss():
-        return torch.nn.functional.cross_entropy(model(x).flatten(0, -2), y.flatten())
+        return cross_entropy(model(x), y)
 
     if peer != "eager":
         loss = torch.compile(loss, mode="reduce-overhead" if peer == "compiled" else "default")
@@ -101,14 +102,14 @@ def passes(*arguments, **options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "workloads", nargs="*", default=["tiny", "mlp", "wide", "cnn", "gpt"], help=", ".join(WORKLOADS)
+        "workloads", nargs="*", default=["tiny", "mlp", "wide", "cnn", "gpt"], help=", ".join(WITH_ADAMW)
     )
     parser.add_argument("--parity", type=Path, metavar="SCRIPT", help="is run with the argument device=cuda")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2, help="of each timed run")
     parser.add_argument("--peer", choices=PEERS, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if unknown := set(options.workloads) - set(WORKLOADS):
+    if unknown := set(options.workloads) - set(WITH_ADAMW):
         parser.error(f"there is no workload {', '.join(unknown)}")
     if options.peer:
         return time_peer(*options.workloads, options.peer, options.seconds)

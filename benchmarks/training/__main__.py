@@ -1,99 +1,70 @@
 """Times `tlflow train` from outside, beside PyTorch and JAX: python benchmarks/training [WORKLOAD ...]
 
-Needs torch, jax and optax. Run nothing else meanwhile.
+Needs torch, and for the peer `jax` also jax and optax. Run nothing else meanwhile.
 """
 
 import argparse
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import median
 
-from trainings import Trainings, measured
-from workloads import WORKLOADS
+from comparison import compare, peers_for
+from cores import scale_threads, share_cores
+from depth import compile_depth
+from host import hold_to_avx2
+from results import PEERS, PUBLISHED
+from workloads import REAL_SIZE, SMALL, WORKLOADS
 
-PEERS = {"f32": ["torch", "torch-compile", "jax"], "bf16": ["torch-bf16", "torch-compile-bf16"]}
-
-
-def compare(name, trainings, options):
-    """Rounds alternate between tlflow and the peers. Our step is a long run less a one-step run, so nothing hides."""
-    cold, steps = trainings.run(1)["wall"], trainings.steps_for(options.seconds)
-    precisions = ["f32", "bf16"] if options.bf16 else ["f32"]
-    peers = [peer for precision in precisions for peer in PEERS[precision]]
-    trainings.run(1, precisions[-1])
-    runs = {key: [] for key in precisions + peers}
-    for _ in range(options.rounds):
-        for precision in precisions:
-            short, long = trainings.run(1, precision), trainings.run(1 + steps, precision)
-            runs[precision].append(long | {"step": (long["wall"] - short["wall"]) / steps, "start": short["wall"]})
-        for peer in peers:
-            runs[peer].append(measured([Path(__file__).with_name("peer.py"), peer, name, options.seconds]))
-    step, start, megabytes = (
-        {key: median(run[figure] for run in some) for key, some in runs.items()}
-        for figure in ("step", "start", "megabytes")
-    )
-    best = [min(figure[peer] for peer in PEERS["f32"]) for figure in (step, start, megabytes)]
-    cells = [f"{1e3 * step[key]:.3g}" for key in ("f32", *PEERS["f32"])] + [f"{best[0] / step['f32']:.2f}x"]
-    cells += [f"{start['f32']:.2f} / {cold:.2f} / {best[1]:.2f}", f"{megabytes['f32']:.0f} / {best[2]:.0f}"]
-    if options.bf16:
-        cells += [" / ".join(f"{1e3 * step[key]:.3g}" for key in ("bf16", *PEERS["bf16"]))]
-    print(f"| {name} | {' | '.join(cells)} |", flush=True)
+GROUPS = {"real": REAL_SIZE, "small": SMALL}
 
 
-def share_cores(name, trainings, options):
-    steps = trainings.steps_for(options.seconds)
-    ratios = []
-    for _ in range(options.rounds):
-        alone = trainings.run(steps)["seconds"]
-        with ThreadPoolExecutor() as pool:
-            ratios.append(max(run["seconds"] for run in pool.map(trainings.run, [steps, steps])) / alone)
-    print(f"{name}: two trainings at once take {median(ratios):.2f} times as long as one", flush=True)
+def make_parser():
+    parser = argparse.ArgumentParser(description=__doc__)
+    groups = "; ".join(f"`{group}` is {', '.join(names)}" for group, names in GROUPS.items())
+    parser.add_argument("workloads", nargs="*", default=list(GROUPS), help=f"by default all: {groups}")
+    parser.add_argument("--peers", type=lambda text: text.split(","), help=f"some of {','.join(PEERS)}")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=2, help="of each timed run")
+    parser.add_argument("--avx2", action="store_true", help="hold tlflow and PyTorch to AVX2, and leave out JAX")
+    parser.add_argument("--bf16", action="store_true", help="also time bf16, beside PyTorch's autocast")
+    instead = parser.add_mutually_exclusive_group()
+    saving = f"put the rows in a JSON file, and keep its others (default: {PUBLISHED.name}, which publish.py reads)"
+    instead.add_argument("--save", nargs="?", type=Path, const=PUBLISHED, metavar="FILE", help=saving)
+    instead.add_argument("--scaling", action="store_true", help="instead, time tlflow on one thread up to all cores")
+    instead.add_argument("--shared", action="store_true", help="instead, time two trainings at once")
+    instead.add_argument("--depth", action="store_true", help="instead, time the compilation of deeper GPTs")
+    return parser
 
 
-def pass_seconds(config):
-    """Of the graph passes, the schedule and the memory plan, in a fresh process."""
-    code = f"""if True:
-        import json, pathlib, tlflow.config as c, tlflow.training.inspection as i
-        plan = i.Inspection.of(c.load_config(pathlib.Path({str(config)!r}), [])).plans[0]
-        print(json.dumps({{"nodes": len(plan.function.nodes), "seconds": sum(plan.seconds.values())}}))
-    """
-    return measured(["-c", code])
-
-
-def compile_depth():
-    print("| Layers | Nodes | Passes, s | Whole compilation, s | Against 4 layers |\n|---|---|---|---|---|")
-    seconds = {}
-    for layers in (4, 10, 48, 100):
-        with tempfile.TemporaryDirectory() as folder:
-            trainings = Trainings(WORKLOADS["gpt"], folder, layers=layers)
-            seconds[layers] = trainings.run(1)["wall"] - trainings.run(1)["wall"]
-            passes = pass_seconds(trainings.folder / "config.yaml")
-        ratio = seconds[layers] / seconds[4]
-        print(f"| {layers} | {passes['nodes']:,} | {passes['seconds']:.2f} | {seconds[layers]:.2f} | {ratio:.2f}x |")
+def parse_arguments():
+    """The names of the workloads, and the other options."""
+    parser = make_parser()
+    options = parser.parse_args()
+    names = [name for word in options.workloads for name in GROUPS.get(word, [word])]
+    if unknown := set(names) - set(WORKLOADS):
+        parser.error(f"there is no workload {', '.join(unknown)}")
+    possible_peers = [peer for peer in PEERS if peer != "jax" or not options.avx2]
+    options.peers = options.peers or possible_peers
+    if unknown := set(options.peers) - set(possible_peers):
+        parser.error(f"the peers are {', '.join(possible_peers)}, not {', '.join(unknown)}")
+    if unmatched := [name for name in names if not peers_for(name, options)]:
+        parser.error(f"JAX has no twin of {', '.join(unmatched)}")
+    if options.rounds < 1 or options.seconds <= 0:
+        parser.error("--rounds and --seconds must be positive")
+    return names, options
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=2, help="of each timed run")
-    parser.add_argument("--bf16", action="store_true", help="also time bf16, beside PyTorch's autocast")
-    parser.add_argument("--shared", action="store_true", help="instead, time two trainings at once")
-    parser.add_argument("--depth", action="store_true", help="instead, time the compilation of deeper GPTs")
-    options = parser.parse_args()
-    if unknown := set(options.workloads) - set(WORKLOADS):
-        parser.error(f"there is no workload {', '.join(unknown)}")
+    names, options = parse_arguments()
+    if options.avx2:
+        hold_to_avx2()
     if options.depth:
-        return compile_depth()
-    if not options.shared:
-        header = ["Workload", "tlflow, ms", "PyTorch", "torch.compile", "JAX", "Speed-up"]
-        header += ["Start, s: warm / cold / peer", "MB: tlflow / peer"] + [
-            "bf16: tlflow / PyTorch / compiled"
-        ] * options.bf16
-        print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
-    for name in options.workloads:
-        with tempfile.TemporaryDirectory() as folder:
-            (share_cores if options.shared else compare)(name, Trainings(WORKLOADS[name], folder), options)
+        compile_depth()
+    elif options.scaling:
+        scale_threads(names, options)
+    elif options.shared:
+        share_cores(names, options)
+    else:
+        compare(names, options)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -1,25 +1,38 @@
-"""Draws docs/speed.svg from the first table of docs/performance.md: python benchmarks/training/chart.py"""
-
-from pathlib import Path
+"""Results as a bar chart."""
 
 import matplotlib.pyplot as plt
-from workloads import WORKLOADS
+from results import TITLES, programs_in, speed_up
+from workloads import REAL_SIZE, SMALL
 
-DOCS = Path(__file__).resolve().parents[2] / "docs"
-COLOURS = {"tlflow": "#1f6feb", "PyTorch": "#8c959f", "torch.compile": "#afb8c1", "JAX": "#57606a"}
+PANELS = {"Real sizes": REAL_SIZE, "Small models": SMALL}
+COLOURS = {"tlflow": "#1f6feb", "torch": "#8c959f", "torch-compile": "#afb8c1", "jax": "#57606a"}
+BAR_PITCH = 0.2  # as a share of the distance between two workloads
 
-rows = ([cell.strip() for cell in line.split("|")[1:]] for line in (DOCS / "performance.md").read_text().splitlines())
-times = {row[0]: [float(cell) for cell in row[1:5]] for row in rows if len(row) > 8 and row[0] in WORKLOADS}
 
-plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "speed", "font.size": 10}
-figure, axes = plt.subplots(figsize=(8, 2.8), layout="constrained")
-for k, (name, colour) in enumerate(COLOURS.items()):
-    speeds = [min(each[1:]) / each[k] for each in times.values()]
-    bars = axes.bar([x + (k - 1.5) * 0.2 for x in range(len(times))], speeds, 0.18, color=colour, label=name)
-    if name == "tlflow":
-        axes.bar_label(bars, fmt="%.1fx")
-axes.set_xticks(range(len(times)), list(times))
-axes.set_ylabel("steps a second; fastest peer = 1")
-axes.spines[["top", "right"]].set_visible(False)
-axes.legend(frameon=False, ncols=4, loc="upper left")
-figure.savefig(DOCS / "speed.svg", metadata={"Date": None})
+def draw_panel(axes, title, rows):
+    programs = [program for program in programs_in(rows) if program in COLOURS]
+    for position, program in enumerate(programs):
+        offset = (position - (len(programs) - 1) / 2) * BAR_PITCH
+        speeds = {
+            x + offset: speed_up(row, program) for x, row in enumerate(rows.values()) if program in row["figures"]
+        }
+        bars = axes.bar(speeds.keys(), speeds.values(), 0.9 * BAR_PITCH, color=COLOURS[program], label=TITLES[program])
+        if program == "tlflow":
+            axes.bar_label(bars, fmt="%.1fx")
+    axes.set_title(title, loc="left")
+    axes.set_xticks(range(len(rows)), list(rows))
+    axes.margins(x=0.02, y=0.1)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, ncols=len(programs), loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+
+
+def draw_chart(rows, path):
+    panels = {title: {name: rows[name] for name in names if name in rows} for title, names in PANELS.items()}
+    panels = {title: shown for title, shown in panels.items() if shown}
+
+    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "speed", "font.size": 10}
+    figure = plt.figure(figsize=(9, 2.6 * len(panels)), layout="constrained")
+    for number, (title, shown) in enumerate(panels.items(), 1):
+        draw_panel(figure.add_subplot(len(panels), 1, number), title, shown)
+    figure.supylabel("steps a second; fastest peer = 1", fontsize=10)
+    figure.savefig(path, metadata={"Date": None})

@@ -1,31 +1,20 @@
 """Runs of `tlflow train`, timed from outside."""
 
 import json
+import math
 import os
-import subprocess
-import sys
+import shutil
 import tempfile
-import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 
-import numpy as np
-from peer import RATE
+from processes import measured
+from workloads import RATE, WORKLOADS
 
-
-def measured(command, **options):
-    """The JSON that a command prints, with its seconds and its peak megabytes."""
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
-        start = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *map(str, command)], stdout=out, stderr=errors, **options)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        wall = time.perf_counter() - start
-        out.seek(0), errors.seek(0)
-        if process.returncode:
-            sys.exit(errors.read())
-        return json.load(out) | {
-            "wall": wall,
-            "megabytes": usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 1024),
-        }
+_MOST_STARTS = 3
+_MOST_GROWTH = 32  # of the steps from one attempt to the next, since a very short run says little
 
 
 class Trainings:
@@ -33,26 +22,59 @@ class Trainings:
 
     def __init__(self, workload, folder, device="cpu", **args):
         self.folder = Path(folder)
-        x, y = workload.data(max(16 * workload.batch, 256))
-        whole = len(x) // workload.batch * workload.batch
-        np.savez(self.folder / "data.npz", x=x[:whole], y=y[:whole])
+        # On Linux a child's peak memory starts at its parent's, so this process must never hold the data.
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(workload.save_data, self.folder / "data.npz").result()
         config = {
             "model": {"source": str(workload.source), "args": workload.args | args},
             "data": {"train": "data.npz"},
-            "optimizer": {"name": "adamw", "lr": RATE},
+            "optimizer": {"name": workload.optimizer, "lr": RATE},
             "train": {"batch_size": workload.batch},
+            "checkpoint": {"every": "24h"},
             "device": device,
         }
         (self.folder / "config.yaml").write_text(json.dumps(config))
 
-    def run(self, steps, precision="f32"):
-        command = ["-m", "tlflow", "train", "config.yaml", f"train.steps={steps}", f"train.precision={precision}"]
-        return measured(
-            [*command, "--json"], cwd=self.folder, env=os.environ | {"TLFLOW_CACHE": str(self.folder / "cache")}
-        )
+    def run(self, steps, *overrides):
+        command = ["-m", "tlflow", "train", "config.yaml", f"train.steps={steps}", *overrides, "--json"]
+        result = measured(command, cwd=self.folder, env=os.environ | {"TLFLOW_CACHE": str(self.folder / "cache")})
+        shutil.rmtree(self.folder / result["run"])
+        return result
 
-    def steps_for(self, seconds, precision="f32"):
-        steps = 1
-        while (taken := self.run(steps, precision)["seconds"]) < seconds / 8:
-            steps *= 8
-        return max(1, round(steps * seconds / taken))
+
+@contextmanager
+def trainings_of(name, **args):
+    with tempfile.TemporaryDirectory() as folder:
+        yield Trainings(WORKLOADS[name], folder, **args)
+
+
+class TlflowTimer:
+    """Times rounds of about `seconds`. A step is the loop's time in a long run, less that in a one-step run."""
+
+    def __init__(self, trainings, seconds, *overrides):
+        self._trainings, self._seconds, self._overrides = trainings, seconds, overrides
+        cold, warm = self._run(1), [self._run(1)]
+        while len(warm) < _MOST_STARTS and sum(run["wall"] for run in warm) < seconds:
+            warm.append(self._run(1))
+        self._first_step = min(run["seconds"] for run in [cold, *warm])
+        self._steps = max(2, round(seconds / max(self._first_step, 1e-3)))
+        self.start_figures = {
+            "start_seconds": median(run["wall"] for run in warm),
+            "cold_start_seconds": cold["wall"],
+            "compile_seconds": _outside_loop(cold) - median(map(_outside_loop, warm)),
+        }
+
+    def time_round(self):
+        while True:
+            run = self._run(1 + self._steps)
+            taken = run["seconds"] - self._first_step
+            if taken >= self._seconds / 2:
+                return {"step_seconds": taken / self._steps, "megabytes": run["megabytes"]}
+            self._steps = math.ceil(self._steps * self._seconds / max(taken, self._seconds / _MOST_GROWTH))
+
+    def _run(self, steps):
+        return self._trainings.run(steps, *self._overrides)
+
+
+def _outside_loop(run):
+    return run["wall"] - run["seconds"]
