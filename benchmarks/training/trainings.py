@@ -14,7 +14,6 @@ from processes import measured
 from workloads import RATE, WORKLOADS
 
 _MOST_STARTS = 3
-_MOST_GROWTH = 32  # of the steps from one attempt to the next, since a very short run says little
 
 
 class Trainings:
@@ -70,7 +69,12 @@ class TlflowTimer:
             taken = run["seconds"] - self._first_step
             if taken >= self._seconds / 2:
                 return {"step_seconds": taken / self._steps, "megabytes": run["megabytes"]}
-            self._steps = math.ceil(self._steps * self._seconds / max(taken, self._seconds / _MOST_GROWTH))
+            if run["seconds"] < self._seconds:
+                self._steps = math.ceil(self._steps * self._seconds / run["seconds"])
+            else:
+                # The run was long enough, so a busy spell may have slowed the first step that it is compared with.
+                self._first_step = min(self._first_step, self._run(1)["seconds"])
+                self._steps *= 2
 
     def _run(self, steps):
         return self._trainings.run(steps, *self._overrides)

@@ -31,6 +31,14 @@ def test_a_slow_workload_takes_few_steps(module):
     assert trainings.steps_of_runs == [1, 1, 3]
 
 
+def test_a_busy_spell_at_the_start_neither_skews_the_step_nor_makes_long_runs(module):
+    trainings = SteadyTrainings(10)
+    timer = module("trainings").TlflowTimer(trainings, seconds=1)
+    trainings.step_seconds = 3
+    assert timer.time_round()["step_seconds"] == pytest.approx(3)
+    assert max(trainings.steps_of_runs) <= 5
+
+
 def row(conditions, ours, **peers):
     starts = {"start_seconds": 0.6, "cold_start_seconds": 4.5, "compile_seconds": 3.9}
     figures = {"tlflow": {"step_seconds": ours, "megabytes": 100, **starts}}
