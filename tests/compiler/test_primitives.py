@@ -181,6 +181,44 @@ def test_sine_and_cosine_are_accurate_at_any_angle_and_beside_their_zeros(target
             np.testing.assert_allclose(y, getattr(np, name)(angles.astype(np.float64)), 7e-8, 3e-38)
 
 
+def assert_accurate_powers_and_angles(options, count=20_001):
+    """Of special values, of results from the whole range, and of bases so near 1 that the exponent is huge."""
+    rng, special = np.random.default_rng(0), [*SPECIAL, -0.0, 0.5, -0.5, 2, -2, 3, -3, 10, 1 - 2**24, 2**24 + 2]
+    bases = np.float32([2 ** rng.uniform(-126, 127, count), 1 + rng.uniform(-1, 1, count) ** 5 / 2]).ravel()
+    bases = bases[bases != 1]
+    pairs = [
+        np.stack(np.meshgrid(special, special)).reshape(2, -1),
+        [bases, rng.uniform(-135, 135, len(bases)) / np.log2(bases)],
+        [rng.uniform(-9, 0, count), rng.integers(-40, 40, count)],
+        rng.standard_normal((2, count)),
+    ]
+    x, y = np.concatenate(pairs, axis=1).astype(np.float32)
+    inputs, units = [g.input(name, x.shape) for name in "xy"], {g.power: 0.75, g.atan2: 2.5}
+    results = run_compiled(g.Function({op.name: op(*inputs) for op in units}), {"x": x, "y": y}, options)
+    for op, limit in units.items():
+        with np.errstate(all="ignore"):
+            got, exact = results[op.name], op.reference(x.astype(np.float64), y.astype(np.float64))
+            rounded = exact.astype(np.float32)
+            is_close = np.abs(got - exact) <= limit * np.spacing(np.abs(rounded)).astype(np.float64)
+        is_flushed = (got == 0) & (np.abs(exact) < 2.0**-126)
+        np.testing.assert_array_equal(np.where(is_close | is_flushed, rounded, got), rounded, op.name)
+        assert (np.signbit(got) == np.signbit(exact))[~np.isnan(exact)].all(), op.name
+
+
+@pytest.mark.parametrize("target", runnable())
+def test_powers_and_angles_are_within_a_few_units_in_the_last_place(target):
+    assert_accurate_powers_and_angles(Options(target))
+
+
+def test_a_power_that_f32_can_hold_is_exact():
+    base, exponent = np.array([(x, n) for x in range(-20, 21) for n in range(25) if abs(x**n) <= 2**24], np.float32).T
+    x, n, twos = g.input("x", base.shape), g.input("n", base.shape), np.arange(-126, 128)
+    function = g.Function({"whole": x**n, "twos": g.power(2, g.iota([254], 0, DType.f32) - 126)})
+    got = run_compiled(function, {"x": base, "n": exponent})
+    np.testing.assert_array_equal(got["whole"], base.astype(np.int64) ** exponent.astype(np.int64))
+    np.testing.assert_array_equal(got["twos"], 2.0**twos)
+
+
 def assert_exact_remainders(dtype, options, count=4001):
     """Of special values, of magnitudes far apart and close together, and of near multiples."""
     rng, most = np.random.default_rng(0), {DType.f16: 15, DType.f64: 960}.get(dtype, 100)

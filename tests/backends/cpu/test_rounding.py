@@ -58,9 +58,10 @@ def test_a_product_is_fused_only_into_an_update_that_nothing_reads():
 
 def test_a_function_of_one_number_equals_that_of_a_vector():
     x = g.input("x", [64])
-    functions = (g.sin, g.cos, g.exp, g.tanh, g.erf)
-    vectors = {f"{f.name}": f(x) for f in functions}
-    scalars = {f"{f.name} {k}": f(g.narrow(x, 0, k, 1)) for f in functions for k in range(12)}
+    functions = {f.name: f for f in (g.sin, g.cos, g.exp, g.tanh, g.erf)}
+    functions |= {"power": lambda x: g.power(3, x), "atan2": lambda x: g.atan2(x, 0.7)}
+    vectors = {name: f(x) for name, f in functions.items()}
+    scalars = {f"{name} {k}": f(g.narrow(x, 0, k, 1)) for name, f in functions.items() for k in range(12)}
     function = g.Function(vectors | scalars)
     got = run_compiled(function, random_arrays(function))
     for name in scalars:

@@ -88,6 +88,10 @@ def test_functions_of_two_arguments(op, units):
     assert_within_units(op, units, x=x, y=y)
 
 
+def test_powers_and_angles_in_f32():
+    primitives.assert_accurate_powers_and_angles(CUDA, count=500)
+
+
 @pytest.mark.parametrize("dtype", [DType.f32, DType.f64], ids=str)
 def test_a_remainder_is_exact(dtype):
     primitives.assert_exact_remainders(dtype, CUDA, count=500)

@@ -54,7 +54,7 @@ def apply(op: g.Elementwise, dtype: DType, operands: Sequence[Register]) -> Regi
     if name in _PREDICATES:
         return b.compare(_PREDICATES[name][0 if dtype.is_float else 1 if dtype.is_signed else 2], x, y)
     if name in INLINE and dtype is DType.f32:
-        return INLINE[name](x)
+        return INLINE[name](*operands)
     if name in _INTRINSICS:
         return b.intrinsic(_INTRINSICS[name], *operands)
     if name in _LIBM:

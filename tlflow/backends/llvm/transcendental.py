@@ -37,6 +37,20 @@ _ERF = (
     (1.12837914, 0.193545871, 0.0531018598, 0.00388338146, 0.000284567227, 1.98678201e-06),
     (1, 0.504858118, 0.115350341, 0.0152073246, 0.0011855812, 3.74202418e-05),
 )
+# (atan(z) - z) / z^3 in z^2, for |z| <= 1
+_ATAN = (
+    -0.333331527,
+    0.199937728,
+    -0.142110551,
+    0.106660037,
+    -0.0755221217,
+    0.0432118343,
+    -0.0163679108,
+    0.00292068769,
+)
+# log2((1 + s) / (1 - s)) / s by Taylor's series in s^2, for |s| <= 0.172, and 2^r by that in r, for |r| <= 1 / 2
+_LOG2 = tuple(2 / math.log(2) / k for k in range(1, 13, 2))
+_EXP2 = tuple(math.log(2) ** k / math.factorial(k) for k in range(9))
 _LN2_HIGH = 355 / 512  # has few bits, so that its products with exponents are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _SQRT_HALF_BITS = 0x3F3504F3
@@ -45,6 +59,7 @@ _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(7))
 _PI_HIGH = round(math.pi * 2**28) / 2**28  # likewise exact in products with the half turns of an angle
 _PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # the sine is what `math.pi` lacks
 _LARGEST_ANGLE = 2.0**20
+ROUNDER = 1.5 * 2**52  # adding it rounds an f64 to an integer, which lands in the low bits
 
 
 def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
@@ -81,22 +96,70 @@ def expm1(x: Register) -> Register:
     return x.builder.select(x > 88, p.multiply_add(2, 2) * half, half.multiply_add(p, half - 0.5) * 2)
 
 
-def log(x: Register) -> Register:
-    b = x.builder
+def _reduce_logarithm(x: Register) -> tuple[Register, Register]:
+    """`(n, f)` with `x = 2^n * (1 + f)`, and `1 + f` from sqrt(1/2) to sqrt(2)."""
     bits = x.convert("bitcast", "i32")
     exponent = (bits - _SQRT_HALF_BITS) >> 23
-    f = (bits - (exponent << 23)).convert("bitcast", "float") - 1
-    n = exponent.convert("sitofp", "float")
+    return exponent.convert("sitofp", "float"), (bits - (exponent << 23)).convert("bitcast", "float") - 1
+
+
+def _or_special_logarithm(x: Register, ordinary: Register) -> Register:
+    """What every logarithm gives where `x` is not positive and finite."""
+    b = x.builder
+    not_positive = b.select(x.equals(0), b.constant(-math.inf, x.type), math.nan)
+    return b.select(x > 0, b.select(x < math.inf, ordinary, x), not_positive)
+
+
+def log(x: Register) -> Register:
+    n, f = _reduce_logarithm(x)
     small_terms = (f * f).multiply_add(_polynomial(f, _LOG1P), n * _LN2_LOW)
-    result = n.multiply_add(_LN2_HIGH, small_terms + f)
-    result = b.select(x < math.inf, result, x)
-    return b.select(x > 0, result, b.select(x.equals(0), b.constant(-math.inf, x.type), math.nan))
+    return _or_special_logarithm(x, n.multiply_add(_LN2_HIGH, small_terms + f))
 
 
 def log1p(x: Register) -> Register:
     u = x + 1
     lost = (x - (u - 1)) / u  # what rounding took from the sum, to first order
     return log(u) + x.builder.select((u > 0) & (u < math.inf), lost, 0)
+
+
+def _positive_power(x: Register, y: Register) -> Register:
+    """`2^(y * log2(x))`, worked out in f64, since `y` magnifies the logarithm's error."""
+    n, f = _reduce_logarithm(x)
+    n, f, y = (z.convert("fpext", "double") for z in (_or_special_logarithm(x, n), f, y))
+    s = f / (f + 2)
+    exponent = _clamp(y * s.multiply_add(_polynomial(s * s, _LOG2), n), -200, 200)
+    rounder = ROUNDER + 1023  # with the bias of an exponent
+    shifted = exponent + rounder
+    scale = (shifted.convert("bitcast", "i64") << 52).convert("bitcast", "double")
+    return (_polynomial(exponent - (shifted - rounder), _EXP2) * scale).convert("fptrunc", "float")
+
+
+def power(x: Register, y: Register, positive_power: Callable[..., Register] = _positive_power) -> Register:
+    """The signs and the special cases, which are the same in every precision."""
+    b = x.builder
+    magnitude = b.intrinsic("fabs", x)
+    result = b.select(magnitude.equals(1) & y.equals(y), 1, positive_power(magnitude, y))
+    is_whole, is_even = (b.intrinsic("floor", z).equals(z) for z in (y, y * 0.5))
+    fractional = b.select((x < 0) & (x > -math.inf), math.nan, result)
+    result = b.select(is_whole, b.select(is_even, result, b.intrinsic("copysign", result, x)), fractional)
+    return b.select(y.equals(0) | x.equals(1), 1, result)
+
+
+def _arctangent(z: Register) -> Register:
+    square = z * z
+    return (z * square).multiply_add(_polynomial(square, _ATAN), z)
+
+
+def atan2(y: Register, x: Register, arctangent: Callable[[Register], Register] = _arctangent) -> Register:
+    """Mirrors the point into the first octant, so `arctangent` only meets ratios from 0 to 1."""
+    b = x.builder
+    up, along = b.intrinsic("fabs", y), b.intrinsic("fabs", x)
+    is_steep = up > along
+    ratio = b.select(is_steep, along, up) / b.select(is_steep, up, along)
+    angle = arctangent(b.select(up.equals(along), b.select(up.equals(0), up, 1), ratio))
+    angle = b.select(is_steep, math.pi / 2 - angle, angle)
+    is_left = x.convert("bitcast", f"i{x.type.bits}") < 0
+    return b.intrinsic("copysign", b.select(is_left, math.pi - angle, angle), y)
 
 
 def _saturating(x: Register, limit: float, ratio: tuple[Sequence[float], Sequence[float]]) -> Register:
@@ -118,9 +181,8 @@ def _wave(name: str, x: Register) -> Register:
     """`sin` or `cos`, worked out in f64. A lane with a huge angle is left to libm."""
     b, lead = x.builder, 0.5 if name == "cos" else 0.0
     angle = x.convert("fpext", "double")
-    rounder = 1.5 * 2**52  # adding it leaves the count of half turns in the low bits
-    shifted = angle.multiply_add(1 / math.pi, lead) + rounder
-    n = shifted - rounder - lead
+    shifted = angle.multiply_add(1 / math.pi, lead) + ROUNDER  # the count of half turns
+    n = shifted - ROUNDER - lead
     r = n.multiply_add(-_PI_LOW, n.multiply_add(-_PI_HIGH, angle))
     sine = (r * _polynomial(r * r, _SINE)).convert("fptrunc", "float")
     is_even = (shifted.convert("bitcast", "i64").resized("i32") & 1).equals(0)
@@ -140,6 +202,6 @@ def cos(x: Register) -> Register:
     return _wave("cos", x)
 
 
-INLINE: dict[str, Callable[[Register], Register]] = {
-    function.__name__: function for function in (exp, expm1, log, log1p, tanh, erf, sin, cos)
+INLINE: dict[str, Callable[..., Register]] = {
+    function.__name__: function for function in (exp, expm1, log, log1p, tanh, erf, sin, cos, power, atan2)
 }

@@ -175,7 +175,7 @@ erf = _float(
     lambda grad, out, x: [grad * (2 / math.sqrt(math.pi)) * exp(-(x * x))],
     20,
 )
-atan2 = _float("atan2", np.arctan2, _atan2_gradient, 50)
+atan2 = _float("atan2", np.arctan2, _atan2_gradient, 28)
 floor = _float("floor", np.floor, None, 1)
 log_add_exp = _float("log_add_exp", np.logaddexp, lambda grad, out, *xs: [softmax_share(grad, out, x) for x in xs], 40)
 

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable
 from functools import reduce
 
 from tlflow.backends.llvm.builder import Operand, Register
+from tlflow.backends.llvm.transcendental import ROUNDER, atan2, power
 
-_ROUNDER = 1.5 * 2**52  # adding it rounds to an integer, which lands in the low bits
 _LN2_HIGH = 2977044471 / 2**32  # has few bits, so that its products with exponents are exact
 _LN2_LOW = 1.9082149292705877e-10
 _HALF_PI = (math.pi / 2, 6.123233995736766e-17, -1.4973849048591698e-33)
@@ -46,8 +46,8 @@ def _at_most(x: Register, limit: float) -> Register:
 
 def _nearest_multiple(x: Register, unit: float) -> tuple[Register, Register]:
     """As a float and as an integer."""
-    shifted = _fma(x, 1 / unit, _ROUNDER)
-    return shifted - _ROUNDER, shifted.convert("bitcast", "i64").resized("i32")
+    shifted = _fma(x, 1 / unit, ROUNDER)
+    return shifted - ROUNDER, shifted.convert("bitcast", "i64").resized("i32")
 
 
 def _reduce_exponent(x: Register, tail: Operand = 0) -> tuple[Register, Register, Register]:
@@ -97,16 +97,10 @@ def log1p(x: Register) -> Register:
     return log(u) + x.builder.select((u > 0) & (u < math.inf), (x - (u - 1)) / u, 0)
 
 
-def power(x: Register, y: Register) -> Register:
-    b = x.builder
-    high, low = _logarithm(_magnitude(x))
+def _positive_power(x: Register, y: Register) -> Register:
+    high, low = _logarithm(x)
     product = y * high
-    result = exp(product, b.select(_magnitude(product) < 750, _fma(y, low, _fma(y, high, 0 - product)), 0))
-    result = b.select(_magnitude(x).equals(1) & y.equals(y), 1, result)
-    is_whole, is_even = (b.intrinsic("floor", z).equals(z) for z in (y, y * 0.5))
-    fractional = b.select((x < 0) & (x > -math.inf), math.nan, result)
-    result = b.select(is_whole, b.select(is_even, result, _signed(result, x)), fractional)
-    return b.select(y.equals(0) | x.equals(1), 1, result)
+    return exp(product, x.builder.select(_magnitude(product) < 750, _fma(y, low, _fma(y, high, 0 - product)), 0))
 
 
 def tanh(x: Register) -> Register:
@@ -136,28 +130,22 @@ def _sine(x: Register, quarter_turns: int) -> Register:
     return b.select((quadrant & 2).equals(0), result, 0 - result)
 
 
-def atan2(y: Register, x: Register) -> Register:
-    b, up, along = x.builder, _magnitude(y), _magnitude(x)
-    is_steep = up > along
-    ratio = b.select(is_steep, along, up) / b.select(is_steep, up, along)
-    ratio = b.select(up.equals(along), b.select(up.equals(0), up, 1), ratio)
-    is_far = ratio > math.tan(math.pi / 8)
+def _arctangent(ratio: Register) -> Register:
+    b, is_far = ratio.builder, ratio > math.tan(math.pi / 8)
     z = b.select(is_far, (ratio - 1) / (ratio + 1), ratio)
     angle = z * _series(z * z, ((-1) ** k / (2 * k + 1) for k in range(21)))
-    angle = b.select(is_far, angle + math.pi / 4, angle)
-    angle = b.select(is_steep, math.pi / 2 - angle, angle)
-    return _signed(b.select(x.convert("bitcast", "i64") < 0, math.pi - angle, angle), y)
+    return b.select(is_far, angle + math.pi / 4, angle)
 
 
 # By the names under which the shared arithmetic calls them.
 LIBM: dict[str, Callable[..., Register]] = {
     "llvm.exp": exp,
     "llvm.log": log,
-    "llvm.pow": power,
+    "llvm.pow": lambda x, y: power(x, y, _positive_power),
     "llvm.tanh": tanh,
     "llvm.sin": lambda x: _sine(x, 0),
     "llvm.cos": lambda x: _sine(x, 1),
-    "llvm.atan2": atan2,
+    "llvm.atan2": lambda y, x: atan2(y, x, _arctangent),
     "expm1": expm1,
     "log1p": log1p,
     "erf": erf,
