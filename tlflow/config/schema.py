@@ -108,6 +108,9 @@ class OptimizerConfig:
     weight_decay: float | None = _key(None, "By default 0.01 for `adamw`, else 0. Applies to every parameter.", min=0)
     clip_norm: float | None = _key(None, "Scale the gradients down to this joint L2 norm.", above=0)
     groups: tuple[GroupConfig, ...] = _key((), "Parameters with a rate or decay of their own.")
+    sparse: tuple[str, ...] = _key(
+        (), "Patterns of embedding tables in which a step changes only the rows that it looks up, as `SparseAdam` does."
+    )
 
     @property
     def decay(self) -> float:

@@ -76,7 +76,7 @@ from tlflow.graph.primitives.elementwise import (
     subtract,
     tanh,
 )
-from tlflow.graph.primitives.indexing import Scatter, Take, check_range, scatter, take
+from tlflow.graph.primitives.indexing import Scatter, Take, check_range, scatter, stored, take
 from tlflow.graph.primitives.leaves import (
     Constant,
     Input,

@@ -5,6 +5,7 @@ A model's tensors are `weight/PATH` and `buffer/PATH`; the step declares the opt
 
 DATA = "data/"  # and the name of a split's array
 GRADIENT = "gradient/"  # and a path: its sum over the batches of a step
+USES = "uses/"  # and the path of a sparse table: how often those batches look up each row
 TOTAL = "total/"  # and a figure: its sum over the batches of a step
 FAILURES = "failures"  # the ranks on which a check has failed in this step
 HISTORY = "history/"  # and a figure: its sum in each step of a call. The figures are `count`, `train_loss` and logs.

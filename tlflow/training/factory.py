@@ -9,6 +9,7 @@ from tlflow.compiler import Options, Program, Spec, cached_program, plan_functio
 from tlflow.config import Config
 from tlflow.data import Preprocessing, SettingError, Split
 from tlflow.model.spec import ModelSpec
+from tlflow.training.hyperparameters import hyperparameters
 from tlflow.training.specs import ObjectiveSpec, OptimizerSpec
 from tlflow.training.step_specs import EvaluationSpec, StepGraphSpec
 
@@ -30,6 +31,11 @@ class ProgramFactory:
             has_momentum=optimizer.momentum != 0,
             clips=optimizer.clip_norm is not None,
             averages=config.train.ema is not None,
+            sparse=optimizer.sparse,
+            is_plain_sgd=tuple(
+                optimizer.name == "sgd" and not (x.momentum or x.weight_decay) for x in hyperparameters(config)
+            ),
+            batch_size=config.train.batch_size,
         )
 
     def compile(self, spec: Spec) -> Program:
@@ -40,7 +46,8 @@ class ProgramFactory:
         return plan_function(build.function, self.options, build.sizes, build.metadata)
 
     def step(self, split: Split, in_phases: bool) -> StepGraphSpec:
-        return StepGraphSpec(self.model, split.spec, self.objective, None if in_phases else self.optimizer)
+        optimizer = None if in_phases else self.optimizer
+        return StepGraphSpec(self.model, split.spec, self.objective, optimizer, self.optimizer.sparse)
 
     def evaluation(self, split: Split) -> EvaluationSpec:
         return EvaluationSpec(self.model, split.spec, self.objective, self.config.metric_names)

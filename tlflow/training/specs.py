@@ -25,3 +25,6 @@ class OptimizerSpec:
     has_momentum: bool
     clips: bool
     averages: bool
+    sparse: tuple[str, ...]  # patterns
+    is_plain_sgd: tuple[bool, ...]  # with neither momentum nor decay: for each group, and then for all the rest
+    batch_size: int  # which decides whether skipping a table's other rows pays

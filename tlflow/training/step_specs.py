@@ -36,13 +36,14 @@ class StepGraphSpec:
     data: SplitSpec
     objective: ObjectiveSpec
     optimizer: OptimizerSpec | None
+    sparse: tuple[str, ...]  # patterns of the tables whose lookups a gradient phase counts
 
     @cached_property
     def staged(self) -> StagedStep:
         from tlflow.training.staging.phases import gradient_phase, whole_step
 
         if self.optimizer is None:
-            return gradient_phase(self.model.configured, self.data, self.objective)
+            return gradient_phase(self.model.configured, self.data, self.objective, self.sparse)
         return whole_step(self.model.configured, self.data, self.objective, self.optimizer)
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from tests.backends.cuda.conftest import ON_HARDWARE
 from tests.project import ROOT
+from tests.training import tables
 
 SHORT = ["train.epochs=2", "train.batch_size=24"]  # ten steps, of which two are short
 
@@ -40,6 +41,12 @@ def test_training_evaluation_and_prediction_equal_the_cpus(project, gpu):
 def test_accumulation_clipping_and_averaging_through_the_library(project, gpu, miniature):
     project.cls()
     assert_same_training(project, "c.yaml", *SHORT, "train.accumulate=2", "optimizer.clip_norm=0.1", "train.ema=0.9")
+
+
+@pytest.mark.parametrize("optimizer", [tables.PLAIN, tables.LAZY], ids=["plain", "adam"])
+def test_updates_of_some_rows_of_a_table(project, gpu, optimizer):
+    tables.configure(project, optimizer, count=200)
+    assert_same_training(project, "c.yaml")
 
 
 def test_a_transformer(project, gpu, miniature):

@@ -130,6 +130,40 @@ def scatter_onto_sum(node: Node, op: Primitive, users: Users) -> Node | None:
     return None
 
 
+def _one_condition(select: Node) -> Node | None:
+    condition = select.inputs[0]
+    return condition.inputs[0] if isinstance(condition.op, g.Broadcast) and not condition.inputs[0].rank else None
+
+
+@rule(g.SELECT)
+def conditional_additions(node: Node, op: Primitive, users: Users) -> Node | None:
+    """`select(one condition, table with elements added, table)` touches only those elements."""
+    _, written, table = node.inputs
+    additions = []
+    while written is not table and isinstance(written.op, g.Scatter) and written.op.adds and users[written] <= 1:
+        additions.append(written)
+        written = written.inputs[0]
+    if written is not table or not table.dtype.is_float or (condition := _one_condition(node)) is None:
+        return None
+    for addition in reversed(additions):
+        _, index, values = addition.inputs
+        table = addition.op(table, index, g.select(condition, values, -0.0))  # which leaves even a zero's sign
+    return table
+
+
+@rule(g.SELECT)
+def conditional_overwrite(node: Node, op: Primitive, users: Users) -> Node | None:
+    """Likewise for elements that are replaced."""
+    _, written, table = node.inputs
+    if not isinstance(written.op, g.Scatter) or written.op.adds or written.inputs[0] is not table:
+        return None
+    if users[written] > 1 or (condition := _one_condition(node)) is None:
+        return None
+    _, index, values = written.inputs
+    old = g.Take(written.op.axis, written.op.batch)(table, index)
+    return written.op(table, index, g.stored(g.select(condition, values, old)))
+
+
 ALGEBRA = (
     drop_neutral,
     divide_by_power_of_two,
@@ -140,6 +174,8 @@ ALGEBRA = (
     compose_views,
     compute_before_broadcast,
     scatter_onto_sum,
+    conditional_additions,
+    conditional_overwrite,
 )
 
 

@@ -88,10 +88,18 @@ def take(table: Node, index: Node, axis: int = 0, batch: int = 0) -> Node:
 
 
 def scatter(table: Node, index: Node, values: Node, axis: int = 0, batch: int = 0, adds: bool = True) -> Node:
-    """The adjoint of `take`, onto `table`. Without `adds` the values replace, and the indices should differ."""
+    """The adjoint of `take`, onto `table`.
+
+    Without `adds` the values replace. Of equal indices the last then wins, but only different ones have a gradient.
+    """
     index, axis = _prepared(table, index, axis, batch)
     op = Scatter(axis, batch, adds)
     return op(table, index, g.broadcast(g.cast(values, table.dtype), op.selected_shape(table.shape, index.shape)))
+
+
+def stored(values: Node) -> Node:
+    """The values, in memory of their own. A scatter that computed them from its table as it wrote would need a copy."""
+    return g.After()(values, values)
 
 
 def check_range(index: Node, size: Dim, what: str = "index") -> None:

@@ -6,7 +6,7 @@ totals to sums, and then the update divides them by the count, so that every cou
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tlflow import graph as g
@@ -16,7 +16,8 @@ from tlflow.model import names
 from tlflow.model.configured import ConfiguredModel, batch_size, data_nodes, scalar
 from tlflow.training.hyperparameters import Hyperparameters
 from tlflow.training.specs import ObjectiveSpec, OptimizerSpec
-from tlflow.training.staging.optimizers import Optimizer
+from tlflow.training.staging.optimizers import Optimizer, required_lookups, sparse_tables
+from tlflow.training.staging.rows import with_uses_added
 from tlflow.training.staging.state import StagedState, Updates, by_name
 from tlflow.training.staging.step import Moment, StepResult, differentiate, mean_factor, training_step
 from tlflow.training.state import StateTensor
@@ -51,7 +52,7 @@ def whole_step(model: ConfiguredModel, data: SplitSpec, loss: ObjectiveSpec, opt
     return StagedStep(function, state.declared_in(updates), result)
 
 
-def gradient_phase(model: ConfiguredModel, data: SplitSpec, loss: ObjectiveSpec) -> StagedStep:
+def gradient_phase(model: ConfiguredModel, data: SplitSpec, loss: ObjectiveSpec, sparse: Sequence[str]) -> StagedStep:
     state, rows = StagedState(model), batch_size(loss.batch_size)
     with g.staging() as stage:
         counters = _Counters()
@@ -60,6 +61,8 @@ def gradient_phase(model: ConfiguredModel, data: SplitSpec, loss: ObjectiveSpec)
         terms = {state.declare_sum(names.GRADIENT + path, path): x for path, x in result.gradients.items()}
         terms |= {state.declare_sum(names.TOTAL + name): x for name, x in result.objective.totals.items()}
         updates = {total: total + g.cast(term, total.dtype) for total, term in terms.items()}
+        for path, uses in _uses(state, sparse, result.gradients).items():
+            updates[uses] = with_uses_added(uses, required_lookups(model, path, result.gradients[path]))
         updates |= result.updates | {counters.first_row: counters.first_row + rows}
     function = g.Function({}, by_name(updates), stage.checks, stage.requirements)
     return StagedStep(function, state.declared_in(updates), result)
@@ -75,12 +78,19 @@ def update_phase(
         sums = {path: state.declare_sum(names.GRADIENT + path, path) for path in learning}
         totals = {name: state.declare_sum(names.TOTAL + name) for name in figures}
         gradients = {path: total * mean_factor(totals["count"]) for path, total in sums.items()}
-        updates = _optimizer(model, optimizer, counters).updates(state, gradients, counters.step)
+        uses = _uses(state, optimizer.sparse, learning)
+        updates = _optimizer(model, optimizer, counters).updates(state, gradients, counters.step, uses)
         updates |= _end_step(totals, counters)
-        updates |= {total: g.zeros_like(total) for total in (*sums.values(), *totals.values())}
+        updates |= {total: g.zeros_like(total) for total in (*sums.values(), *totals.values(), *uses.values())}
         updates[counters.position] = counters.position + counters.first_row
     function = g.Function({}, by_name(updates), stage.checks, stage.requirements)
     return model.build(function, state=state.declared_in(updates))
+
+
+def _uses(state: StagedState, sparse: Sequence[str], learning: Iterable[str]) -> dict[str, g.Node]:
+    """For each sparse table, how often the step's batches have looked up each row."""
+    tables = sparse_tables(state.model, sparse)
+    return {path: state.declare_row_sums(names.USES + path, path) for path in learning if path in tables}
 
 
 def _batch(data: SplitSpec, size: g.Size, counters: _Counters, moment: Moment) -> Batch:

@@ -37,6 +37,12 @@ class StagedState:
         dtype = model.precision.complex if weight.dtype.is_complex else model.precision
         return self._input(StateTensor(name, g.concrete(weight.shape), dtype.storage.name, owner, is_sum=True))
 
+    def declare_row_sums(self, name: str, path: str) -> g.Node:
+        """A sum for each row of the weight at a path."""
+        model = self.model
+        shape, owner = g.concrete(model.tensors[path].shape[:1]), model.manifest.state_name(path)
+        return self._input(StateTensor(name, shape, model.precision.storage.name, owner, is_sum=True))
+
     def declared_in(self, updates: Updates) -> list[StateTensor]:
         """In the order of the updates, which is also their order in an exported library's state."""
         return [self._declared[node] for node in updates if node in self._declared]
