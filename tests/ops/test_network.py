@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from tests.ops.harness import Case, evaluate, gradient, normal, positive, variant
+from tests.ops.harness import Case, differentiated, evaluate, gradient, normal, positive, variant
 from tlflow import graph as g
 from tlflow.base.errors import TlflowError
 from tlflow.compiler import Options, plan_function
@@ -158,6 +158,33 @@ def test_pooling(pool, twin, rank, kernel, stride, padding, engine):
 def test_the_first_largest_element_gets_the_gradient(engine):
     image = np.array([[0.0, 1, 2, 2], [1, 1, 2, 2]])
     assert gradient(lambda x: max_pool(x, 2, 2), image, engine=engine).tolist() == [[0, 1, 1, 0], [0, 0, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding", "symbolic"),
+    [
+        ((3, 3), (2, 2), 1, ()),
+        ((3, 3), (2, 2), 0, (9, 8)),
+        ((5, 2), (1, 3), 1, ()),
+        ((4, 7), (3, 2), 2, ()),
+        ((2, 1), (4, 3), 0, (9, 8)),
+    ],
+    ids=str,
+)
+def test_each_window_passes_its_gradient_to_its_first_largest_element(kernel, stride, padding, symbolic, engine):
+    image = np.random.default_rng(0).integers(3, size=(9, 8, 19)).astype(np.float64)  # channels last, with many ties
+    padded = np.pad(image, [(padding, padding)] * 2 + [(0, 0)], constant_values=-np.inf)
+    every = np.lib.stride_tricks.sliding_window_view(padded, kernel, (0, 1))[:: stride[0], :: stride[1]]
+    down, right = np.unravel_index(every.reshape(*every.shape[:3], -1).argmax(-1), kernel)
+    row, column, channel = np.indices(down.shape)
+    weights, wanted = normal(*down.shape), np.zeros_like(image)
+    np.add.at(wanted, (row * stride[0] + down - padding, column * stride[1] + right - padding, channel), weights)
+
+    def weighted(x, weights):
+        return g.transpose(max_pool(g.transpose(x, [2, 0, 1]), 2, kernel, stride, padding), [1, 2, 0]) * weights
+
+    got = evaluate(differentiated(weighted), image, weights, engine=engine, symbolic=symbolic)
+    np.testing.assert_allclose(got, wanted, 0, 1e-12)
 
 
 @pytest.mark.parametrize("causal", [False, True])

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import astuple
 
 from tlflow import graph as g
-from tlflow.graph import DType, Gradients, Node
+from tlflow.graph import DType, Gradients, Node, Shape
+from tlflow.graph.sizes import ceil_div
 from tlflow.ops.activations import relu
-from tlflow.ops.common import error, expect_rank, in_full_precision, pull_back
+from tlflow.ops.common import error, expect_rank, in_full_precision
 from tlflow.ops.convolution import Setting, Sliding
 from tlflow.ops.reductions import mean
 
@@ -30,20 +31,52 @@ def max_pool(x: Node, rank: int, kernel: Setting, stride: Setting | None = None,
 
 
 def _largest_in_windows(x: Node, sliding: Sliding) -> Node:
-    windows = sliding.windows(x, x.dtype.lowest)
-    value = g.reduce(g.MAX, windows, sliding.last_axes)
-    taps = g.product(sliding.kernel)
+    """The gradient is a gather: each element sums over the few windows that hold it, and takes those that it won.
 
-    def spread(pooled: Node) -> Node:
-        return g.broadcast(pooled, (*pooled.shape, *sliding.kernel), range(pooled.rank))
+    For that, the padded axes are cut into cells of one stride. Windows start at the cells, and cover `overlaps` cells.
+    """
+    windows, overlaps = sliding.windows(x, x.dtype.lowest), tuple(map(ceil_div, sliding.kernel, sliding.stride))
+    value = g.reduce(g.MAX, windows, sliding.last_axes)
+    # The taps are numbered as if a window filled its last cell, so a place beyond the kernel's end never wins.
+    spans = [count * stride for count, stride in zip(overlaps, sliding.stride)]
+    steps, no_tap = g.row_major_strides(spans), g.product(spans)
 
     def rule(grad: Node, value: Node, x: Node, winner: Node) -> Gradients:
-        wins = g.equal(spread(winner), g.positions(sliding.kernel, DType.i32))
-        return pull_back(sliding.windows, x, g.select(wins, spread(grad), 0)), None
+        cell_steps = [stride * step for stride, step in zip(sliding.stride, steps)]
+        in_earliest = sum((count - 1) * step for count, step in zip(overlaps, cell_steps))
+        taps = g.Iota((*overlaps, *sliding.stride), DType.i32, in_earliest, (*(-step for step in cell_steps), *steps))()
+        winners, grads = (_over_cells(pooled, x, sliding, overlaps) for pooled in (winner, grad))
+        terms = _from_cells(g.select(g.equal(winners, g.cast(taps, winner.dtype)), grads, 0), x, sliding)
+        # Without a reduction, the gradient can be computed inside the kernels that read it.
+        return g.reshape(terms, x.shape) if set(overlaps) == {1} else g.reduce(g.SUM, terms, sliding.last_axes), None
 
-    places = g.select(g.equal(windows, spread(value)), g.positions(sliding.kernel, DType.i32), taps)
-    winner = g.cast(g.reduce(g.MIN, places, sliding.last_axes), DType.u8 if g.bounds(taps)[1] < 256 else DType.i32)
+    is_largest = g.equal(windows, g.broadcast(value, windows.shape, range(value.rank)))
+    places = g.select(is_largest, g.Iota(sliding.kernel, DType.i32, 0, steps)(), no_tap)
+    winner = g.cast(g.reduce(g.MIN, places, sliding.last_axes), DType.u8 if g.bounds(no_tap)[1] < 256 else DType.i32)
     return g.composite("max_pool", value, [x, winner], rule, astuple(sliding))
+
+
+def _over_cells(pooled: Node, x: Node, sliding: Sliding, overlaps: Shape) -> Node:
+    """`[..., *cells, *overlaps, *stride]`: for each element, the results of the windows over its cell, or else 0."""
+    for axis, count, stride, margin in zip(sliding.last_axes, overlaps, sliding.stride, sliding.padding):
+        cells, size = ceil_div(margin + x.shape[axis], stride), pooled.shape[axis]
+        pooled = g.pad(pooled, axis, count - 1, g.largest(cells - size, 0))
+        pooled = g.narrow(pooled, axis, 0, cells + count - 1)
+    if set(overlaps) != {1}:
+        pooled = g.stored(pooled)  # or each of the many reads would test for the margins
+    for axis, count in zip(sliding.last_axes, overlaps):
+        pooled = g.windows(pooled, x.rank + axis, count)
+    return g.broadcast(pooled, (*pooled.shape, *sliding.stride), range(pooled.rank))
+
+
+def _from_cells(terms: Node, x: Node, sliding: Sliding) -> Node:
+    """From `[..., *cells, *overlaps, *stride]` to `[*x.shape, *overlaps]`."""
+    for axis, stride, margin in reversed(list(zip(sliding.last_axes, sliding.stride, sliding.padding))):
+        size, axis = x.shape[axis], x.rank + axis
+        *before, cells = terms.shape[: axis + 1]
+        terms = g.transpose(terms, [*range(axis + 1), -1, *range(axis + 1, terms.rank - 1)])
+        terms = g.narrow(g.reshape(terms, (*before, cells * stride, *terms.shape[axis + 2 :])), axis, margin, size)
+    return terms
 
 
 @in_full_precision

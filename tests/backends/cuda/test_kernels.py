@@ -17,6 +17,7 @@ from tlflow import ops
 from tlflow.graph import DType
 from tlflow.graph.oracle import interpret
 from tlflow.ops.normalization import layer_norm
+from tlflow.ops.pooling import max_pool
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -86,6 +87,11 @@ def test_functions_of_two_arguments(op, units):
         [special, rng.standard_normal((2, 3000)), wide, [rng.uniform(-9, 0, 99), np.arange(99)]], axis=1
     )
     assert_within_units(op, units, x=x, y=y)
+
+
+def test_the_gradient_of_overlapping_max_pooling():
+    x = g.input("x", [2, 3, 7, 6])
+    assert_matches_oracle(with_gradients(max_pool(x, 2, 3, 2, 1), [x]))
 
 
 def test_powers_and_angles_in_f32():

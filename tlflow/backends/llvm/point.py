@@ -188,6 +188,12 @@ class Point(Sizes):
             )
         elif addresses := self._strided(load.slot, load.dtype, offset, guards):
             stored = b.vector([b.load(IrType(element), address) for address in addresses])
+        elif all(self._slope(guard) == 0 for guard in guards) and (allowed := self._all_hold(guards)):
+            # All lanes agree, and a branch is far cheaper than a mask.
+            vector = IrType(element, self.lanes)
+            with b.when(allowed, [b.constant(0, vector)]) as inside:
+                inside.carried = [b.load(vector, self.address(load.slot, load.dtype, offset), self.mask)]
+            [stored] = inside.carried
         else:
             address = self.address(load.slot, load.dtype, offset)
             address = b.splat(address, self.lanes) if self._slope(offset) == 0 else address

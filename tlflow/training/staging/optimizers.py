@@ -185,9 +185,7 @@ def _descended(table: g.Node, lookups: Sequence[Lookup], rate: g.Node) -> g.Node
     return table
 
 
-def _adam(
-    spec: OptimizerSpec, numbers: Hyperparameters[g.Node], rate: g.Node, steps: g.Node, is_sparse: bool
-) -> Rule:
+def _adam(spec: OptimizerSpec, numbers: Hyperparameters[g.Node], rate: g.Node, steps: g.Node, is_sparse: bool) -> Rule:
     # The second moment's bias correction is moved into the scalars, which saves a division for each element.
     root_correction = g.sqrt(_bias_correction(numbers.log_beta2, steps))
     step_size = rate * root_correction / _bias_correction(numbers.log_beta1, steps)
