@@ -103,8 +103,11 @@ def _without_idle_taps(x: Node, weight: Node, sliding: Sliding) -> tuple[Node, N
         return None
     for axis, (before, after), margin, dilation in zip(sliding.last_axes, idle, sliding.padding, sliding.dilation):
         x = g.pad(x, axis, margin - before * dilation, margin - after * dilation)
-        weight = g.narrow(weight, axis, before, weight.shape[axis] - before - after)
-    return x, weight
+    # The gradient of a `take` is a scatter, which leaves the weight's update one dense loop.
+    taps = g.positions(sliding.kernel)
+    for axis, (before, after) in zip(sliding.last_axes, idle):
+        taps = g.narrow(taps, axis, before, taps.shape[axis] - before - after)
+    return x, g.take(g.reshape(weight, (*weight.shape[:2], g.product(sliding.kernel))), taps, 2)
 
 
 def _correlate(x: Node, weight: Node, sliding: Sliding, groups: int, backward: bool = False) -> Node:

@@ -66,21 +66,25 @@ class Run:
 
 
 def join_rows(commands: Sequence[Command], choose_rows: Callable[[Run, Run, Run], Dim | None]) -> list[Run]:
-    """Each command joins the latest run that it depends on, or one on the way there, if the back end agrees.
+    """Each command joins the latest run that the back end agrees to, if the one can move to the other.
 
     `choose_rows(earlier, new, both)` gives the rows that they would have together, or None to keep them apart.
     """
     runs: list[Run] = []
     for command in commands:
-        runs.append(new := Run([command]))
-        for position in reversed(range(len(runs) - 1)[-_FARTHEST_MOVE:]):
-            both = Run([*runs[position].commands, command])
-            if (rows := choose_rows(runs[position], new, both)) is not None:
-                both.rows, runs[position] = rows, both
-                runs.pop()
-                break
-            if new.depends_on(runs[position]):
-                break
+        new, can_move_up = Run([command]), True
+        for position in reversed(range(len(runs))[-_FARTHEST_MOVE:]):
+            earlier, between = runs[position], runs[position + 1 :]
+            is_needed = new.depends_on(earlier)
+            if can_move_up or (is_needed and not any(run.depends_on(earlier) for run in between)):
+                both = Run([*earlier.commands, command])
+                if (rows := choose_rows(earlier, new, both)) is not None:
+                    both.rows = rows
+                    runs[position:] = [both, *between] if can_move_up else [*between, both]
+                    break
+            can_move_up &= not is_needed
+        else:
+            runs.append(new)
     return runs
 
 

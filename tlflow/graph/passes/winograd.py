@@ -74,7 +74,8 @@ class Winograd:
         squares = g.reshape(grad, (*self._bands, self.side, self._across, self.side, grad.shape[-1]))
         half = g.contract("pi,bspxqo->bisxqo", self._powers(self.side), squares)
         products = g.contract("qj,bisxqo->bijsxo", self._powers(self.side), half)
-        return g.contract("ijuv,ijoc->ocuv", self._of_weights, g.contract("bijsxo,bijsxc->ijoc", products, images))
+        found = g.contract("ijuv,oijc->ocuv", self._of_weights, g.contract("bijsxo,bijsxc->oijc", products, images))
+        return g.After()(found, found)  # as an epilogue here, the update would step through its tensors nine at a time
 
     def _of_images(self, padded: Node, after: Node | None = None) -> Node:
         """By band, point down, point across, row of squares, square and channel."""
