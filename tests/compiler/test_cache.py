@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tlflow import graph as g
-from tlflow.backends.cpu import targets
+from tlflow.backends.cpu import generator, targets
 from tlflow.base.dependencies import Dependencies
 from tlflow.base.errors import Place, TlflowError
 from tlflow.compiler import Options, cache, compile_function
@@ -151,6 +151,17 @@ def test_without_a_linker_the_object_is_loaded(monkeypatch):
     program = compile_function(g.Function({"y": g.sin(x) + g.literal(X)}))
     assert program.path.suffix == ".o"
     np.testing.assert_allclose(program({"x": X}, threads=2)["y"], np.sin(X) + X, 1e-6)
+
+
+@pytest.mark.parametrize("has_linker", [True, False])
+def test_a_large_module_is_compiled_in_pieces(monkeypatch, has_linker):
+    monkeypatch.setattr(generator, "_LINES_WORTH_A_PROCESS", 1)
+    monkeypatch.setattr(generator, "usable_cores", lambda: 3)
+    if not has_linker:
+        monkeypatch.setenv("PATH", "")
+    x = g.input("x", [5])
+    program = compile_function(g.Function({"y": g.sin(x) + g.reduce(g.SUM, x) * g.reduce(g.MAX, x)}))
+    np.testing.assert_allclose(program({"x": X})["y"], np.sin(X) + X.sum() * X.max(), 1e-6)
 
 
 def test_a_cache_that_cannot_be_written_says_so(folder):

@@ -5,12 +5,16 @@ Tensors are `[batch, channels, *space]`. A setting is one number, or one for eac
 
 from __future__ import annotations
 
+import itertools
+import math
+import operator
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import TypeAlias
 
 from tlflow import graph as g
 from tlflow.graph import Dim, Gradients, Node, Number
+from tlflow.graph.sizes import ceil_div
 from tlflow.ops.common import error, expect_rank, fixed, pull_back, shown
 
 Setting: TypeAlias = "Dim | Sequence[Dim]"
@@ -77,6 +81,8 @@ def convolve(
 
     def rule(grad: Node, value: Node, x: Node, weight: Node) -> Gradients:
         of_weight = pull_back(lambda weight: _correlate(x, weight, sliding, count), weight, grad)
+        if _has_phases(x, sliding):
+            return _gradient_by_phases(grad, g.conjugate(weight), x.shape, sliding, count), of_weight
         if set(sliding.stride) != {1}:
             return pull_back(lambda x: _correlate(x, weight, sliding, count), x, grad), of_weight
         # The input's gradient is the gradient's own convolution with the mirrored weight.
@@ -108,6 +114,40 @@ def _without_idle_taps(x: Node, weight: Node, sliding: Sliding) -> tuple[Node, N
     for axis, (before, after) in zip(sliding.last_axes, idle):
         taps = g.narrow(taps, axis, before, taps.shape[axis] - before - after)
     return x, g.take(g.reshape(weight, (*weight.shape[:2], g.product(sliding.kernel))), taps, 2)
+
+
+def _has_phases(x: Node, sliding: Sliding) -> bool:
+    """Whether the windows take strides, and yet overlap."""
+    is_plain = set(sliding.dilation) == {1} and not g.variables(*x.shape[2:]) and 1 < math.prod(sliding.stride) <= 8
+    return is_plain and all(map(operator.lt, sliding.stride, sliding.kernel))
+
+
+def _gradient_by_phases(grad: Node, weight: Node, shape: g.Shape, sliding: Sliding, groups: int) -> Node:
+    """The input's gradient. Positions that lie a stride apart meet the same taps, so they are one plain convolution."""
+    rank, sizes = len(sliding.kernel), g.concrete(shape[2:])
+    steps = [ceil_div(size, stride) for size, stride in zip(sizes, sliding.stride)]
+    axes = list(zip(sliding.last_axes, steps, sliding.kernel, sliding.stride, sliding.padding))
+    for axis, count, kernel, stride, margin in axes:
+        after = count + ceil_div(margin, stride) - grad.shape[axis]
+        grad = g.pad(grad, axis, (kernel - 1) // stride, g.largest(after, 0))
+    phases = []
+    for phase in itertools.product(*map(range, sliding.stride)):
+        rows, taps = grad, weight
+        for offset, (axis, count, kernel, stride, margin) in zip(phase, axes):
+            shift, first = divmod(offset + margin, stride)
+            own = range(first, kernel, stride)
+            taps = g.narrow(taps, axis, own[-1], len(own), -stride)
+            rows = g.narrow(rows, axis, (kernel - 1) // stride + shift - len(own) + 1, count + len(own) - 1)
+        plain = Sliding(g.concrete(taps.shape[2:]), (1,) * rank, (0,) * rank, (1,) * rank)
+        part = g.transpose(_correlate(rows, taps, plain, groups, backward=True), (0, *range(2, 2 + rank), 1))
+        phases.append(g.reshape(part, (*part.shape[:-1], 1, shape[1])))
+    # Channels go last in memory, as in the products.
+    woven = g.reshape(g.concat(phases, -2), (shape[0], *steps, *sliding.stride, shape[1]))
+    woven = g.transpose(woven, (0, 2 * rank + 1, *(axis for k in range(1, rank + 1) for axis in (k, k + rank))))
+    woven = g.reshape(woven, (*shape[:2], *map(operator.mul, steps, sliding.stride)))
+    for axis, size in zip(sliding.last_axes, sizes):
+        woven = g.narrow(woven, axis, 0, size)
+    return woven
 
 
 def _correlate(x: Node, weight: Node, sliding: Sliding, groups: int, backward: bool = False) -> Node:

@@ -14,6 +14,7 @@ from tlflow.backends.cpu.arranging.sharing import place_barriers, postpone_small
 from tlflow.backends.cpu.arranging.sliding import sliding_axes
 from tlflow.backends.cpu.loading import ENTRY
 from tlflow.backends.cpu.targets import Cpu
+from tlflow.backends.machine import usable_cores
 from tlflow.backends.protocol import Code
 from tlflow.base.errors import Place
 from tlflow.graph.passes.bf16_pairs import contract_pairs
@@ -25,6 +26,8 @@ from tlflow.schedule.lowering import Arranger
 from tlflow.schedule.nest import Arrangement, Nest, OpenResults
 from tlflow.schedule.passes import Pass
 from tlflow.schedule.schedule import Schedule
+
+_LINES_WORTH_A_PROCESS = 6000  # of IR, which take longer than its start
 
 
 class CpuGenerator:
@@ -77,11 +80,14 @@ class CpuGenerator:
         return "\n".join(texts)
 
     def emit(self, schedule: Schedule, timed: bool) -> Code:
-        from tlflow.backends.cpu.emitting.linking import Assembler, link
+        from tlflow.backends.cpu.emitting.linking import link, objects
         from tlflow.backends.cpu.emitting.module import CpuModule
 
         module = CpuModule(self.cpu)
         entry = module.add(ENTRY, schedule, timed)._asdict()
-        code = Assembler(str(module), self.cpu).object()
-        library = link(code)
-        return Code(library, ".so", entry) if library else Code(code, ".o", entry)
+        count = max(1, min(usable_cores(), module.lines // _LINES_WORTH_A_PROCESS))
+        codes = objects(module.pieces(count), self.cpu)
+        if library := link(codes):
+            return Code(library, ".so", entry)
+        [code] = codes if count == 1 else objects(module.pieces(1), self.cpu)  # LLVM links just one in memory
+        return Code(code, ".o", entry)

@@ -32,6 +32,7 @@ _UNROLLING_SHARE = 4  # an unrolled inner axis gets one register in this many
 
 # A tile's cycles. The small numbers are fitted, and only break ties between shapes that keep the multipliers busy.
 _FMA_LATENCY = 4
+_LOAD_PORTS = 2
 _VECTOR_FROM_L2 = 2  # a panel streams from there
 _LOADS_IN_A_STALL = 12  # each load takes a little from the multipliers
 _TERM_OVERHEAD = 0.2  # counting and branching
@@ -226,7 +227,7 @@ def _best_shape(m: int, vectors: int, k: int, run: int | None, registers: int) -
 
     def tile_cycles(rows: int, width: int) -> float:
         sums = rows * width
-        bottleneck = max(sums / VECTOR_UNITS, _FMA_LATENCY, _VECTOR_FROM_L2 * width)
+        bottleneck = max(sums / VECTOR_UNITS, (rows + width) / _LOAD_PORTS, _FMA_LATENCY, _VECTOR_FROM_L2 * width)
         term = bottleneck + (rows + width) / _LOADS_IN_A_STALL + _TERM_OVERHEAD
         return k * term + _TILE_OVERHEAD + sums + (0 if is_even(rows) else _UNEVEN_ROW_OVERHEAD * rows)
 

@@ -38,6 +38,7 @@ from tlflow.schedule.schedule import Schedule
 
 _ROW = "{ i32, i32, i64, i64 }"  # the cells of a base and of a unit; an offset in units; an offset in bytes
 _KERNEL = "{ ptr, ptr, i64, i8, i8 }"  # as `tl.run_kernels` reads it
+_PARAMETERS = "ptr %frame, ptr %rows, i64 %part, i64 %parts"  # of a stage
 _SCRATCH = ("base", "scratch")  # the cell of the memory in which a thread packs
 
 
@@ -58,25 +59,47 @@ class _Team(NamedTuple):
 class CpuModule:
     def __init__(self, cpu: Cpu) -> None:
         self.cpu = cpu
-        self.definitions: list[str] = []
+        self._entries: list[str] = []
         self._functions: dict[Nest, str] = {}
+        self._bodies: dict[str, Builder] = {}
         self._cells: dict[Hashable, int] = {}
 
     def __str__(self) -> str:
+        return self._text([*self._definitions(list(self._bodies), "internal"), *self._entries])
+
+    @property
+    def lines(self) -> int:
+        return sum(len(body.lines) for body in self._bodies.values())
+
+    def pieces(self, count: int) -> list[str]:
+        """As modules that take about equally long to compile. The first has the entry points."""
+        if count == 1:
+            return [str(self)]
+        first, *others = shares = [list[str]() for _ in range(count)]
+        for name in sorted(self._bodies, key=lambda name: -len(self._bodies[name].lines)):
+            min(shares, key=lambda names: sum(len(self._bodies[x].lines) for x in names)).append(name)
+        declarations = [f"declare hidden void @{name}({_PARAMETERS})" for names in others for name in names]
+        main = self._text([*declarations, *self._definitions(first, "hidden"), *self._entries])
+        return [main, *(self._text(self._definitions(names, "hidden")) for names in others)]
+
+    def _definitions(self, names: Sequence[str], linkage: str) -> list[str]:
+        return [self._bodies[name].text(f"{linkage} void @{name}({_PARAMETERS}) #0") for name in names]
+
+    def _text(self, definitions: Sequence[str]) -> str:
         runtime = resources.files("tlflow.runtime")
         common = [(runtime / name).read_text() for name in ("threads.ll", f"{self.cpu.architecture}.ll")]
-        if any("@tl.transpose" in text for text in self.definitions):
+        if any("@tl.transpose" in text for text in definitions):
             common.append(transposer(self.cpu.target.lanes))
         bits = 8 * self.cpu.target.vector_bytes
         attributes = (
             f'attributes #0 = {{ noinline nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
         )
-        return "\n\n".join([*self.definitions, *common, arithmetic.DECLARATIONS, attributes]) + "\n"
+        return "\n\n".join([*definitions, *common, arithmetic.DECLARATIONS, attributes]) + "\n"
 
     def add(self, name: str, schedule: Schedule, timed: bool = False, linkage: str = "") -> Entry:
         """With `timed`, the first thread adds its clock ticks, in all and by stage, to the shared counters."""
         writer = _EntryWriter(self, name, schedule, timed)
-        self.definitions += writer.definitions(linkage)
+        self._entries += writer.definitions(linkage)
         return Entry(writer.sites, writer.routines)
 
     def cell(self, key: Hashable) -> int:
@@ -89,10 +112,10 @@ class CpuModule:
     def function(self, nest: Nest, label: str) -> str:
         if nest not in self._functions:
             self._functions[nest] = name = f"{label.partition('[')[0]}.{len(self._functions)}"
-            self.definitions.append(self._stage(name, nest))
+            self._bodies[name] = self._stage(nest)
         return self._functions[nest]
 
-    def _stage(self, name: str, nest: Nest) -> str:
+    def _stage(self, nest: Nest) -> Builder:
         b = Builder(self.cpu.target.has_fma)
         frame, rows = b.parameter("frame", POINTER), b.parameter("rows", POINTER)
 
@@ -112,7 +135,7 @@ class CpuModule:
         else:
             emit_loops(point, b.parameter("part"), b.parameter("parts"))
         b.do("ret void")
-        return b.text(f"internal void @{name}(ptr %frame, ptr %rows, i64 %part, i64 %parts) #0")
+        return b
 
 
 class _EntryWriter:
