@@ -33,9 +33,9 @@ impl Block {
         }
     }
 
-    fn forward(self, x: Tensor<f32, [B, T, D]>, cache: Option<KvCache> = None) -> Tensor<f32, [B, T, D]> {
+    fn forward(self, x: Tensor<f32, [B, T, D]>, cache: Option<KvCache>, mask: Option<Tensor> = None) -> Tensor<f32, [B, T, D]> {
         let qkv = self.attn.c_attn.forward(self.ln_1.forward(x));
-        let x = x + self.attn.c_proj.forward(self_attention(qkv, self.attn.heads, true, cache));
+        let x = x + self.attn.c_proj.forward(self_attention(qkv, self.attn.heads, true, cache, mask));
         x + self.mlp.c_proj.forward(self.mlp.c_fc.forward(self.ln_2.forward(x)).gelu())
     }
 }
@@ -63,10 +63,12 @@ impl Transformer {
         self.ln_f.forward(h).linear(self.wte.weight)
     }
 
-    fn forward(self, ids: Tensor<i64, [B, T]>) -> Tensor<f32, [B, T, _]> {
-        let mut h = self.embed(ids, 0);
+    // A row may hold several examples. `positions` then restarts at 0 with each, and none attends to another.
+    fn forward(self, ids: Tensor<i64, [B, T]>, positions: Option<Tensor> = None) -> Tensor<f32, [B, T, _]> {
+        let mut h = if let Some(given) = positions { self.wte.forward(ids) + self.wpe.forward(given) } else { self.embed(ids, 0) };
+        let mask = if let Some(given) = positions { Some(within_reach(given, T).unsqueeze(1)) } else { None };
         for block in self.h {
-            h = block.forward(h);
+            h = block.forward(h, None, mask);
         }
         self.logits(h)
     }
@@ -98,8 +100,8 @@ impl Gpt2 {
         Gpt2(Transformer::new(vocab, context, width, heads, layers, lora_rank))
     }
 
-    fn forward(self, ids: Tensor<i64, [B, T]>) -> Tensor<f32, [B, T, _]> {
-        self.transformer.forward(ids)
+    fn forward(self, ids: Tensor<i64, [B, T]>, positions: Option<Tensor> = None) -> Tensor<f32, [B, T, _]> {
+        self.transformer.forward(ids, positions)
     }
 
     fn new_cache(self, batch: i64) -> Vec<KvCache> {

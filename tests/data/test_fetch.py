@@ -79,9 +79,13 @@ def test_local_files_are_checked_too(write, tmp_path):
 
 
 def test_hub_names_become_the_clients_arguments(monkeypatch):
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda name, file, revision: f"{name}|{file}|{revision}")
-    assert str(fetch("hf://owner/name")) == "owner/name|model.safetensors|None"
-    assert str(fetch("hf://owner/name@v2/a/b.json")) == "owner/name|a/b.json|v2"
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download",
+        lambda name, file, repo_type, revision: f"{repo_type}|{name}|{file}|{revision}",
+    )
+    assert str(fetch("hf://owner/name")) == "model|owner/name|model.safetensors|None"
+    assert str(fetch("hf://owner/name@v2/a/b.json")) == "model|owner/name|a/b.json|v2"
+    assert str(fetch("hf://datasets/owner/name@refs/pr/1/a.csv")) == "dataset|owner/name|a.csv|refs/pr/1"
     with pytest.raises(TlflowError, match="hf://owner/name"):
         fetch("hf://gpt2")
 

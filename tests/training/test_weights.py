@@ -75,9 +75,10 @@ def test_init_from_names_what_does_not_fit(project):
 
 def test_init_from_the_hub(project, monkeypatch):
     project.lin([1])
-    save_file({"w": np.float16([2])}, "on-the-hub")
-    files = {("owner/name", "model.safetensors"): "on-the-hub"}
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda name, file, **_: files[name, file])
+    Path("snapshot").mkdir()
+    save_file({"w": np.float16([2])}, "snapshot/model.safetensors")
+    files = {"owner/name": "snapshot"}
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: files[name])
     project.train("model.init_from=hf://owner/name")
     assert project.w() == pytest.approx(1.8)
     files.clear()

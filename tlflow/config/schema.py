@@ -43,7 +43,13 @@ def _key(default: Any, doc: str, **rules: Any) -> Any:
 class ModelConfig:
     """The TL struct to train, and the weights that it starts from."""
 
-    source: Location = field(metadata=_about("The TL file."))
+    source: Location | None = _key(None, "The TL file. Required, unless `pretrained` gives it.")
+    pretrained: Location | None = _key(
+        None,
+        "A checkpoint's folder, or `hf://owner/name`. It gives the source, the arguments, the weights, and defaults "
+        "for `data`.",
+        excludes="init_from",
+    )
     struct: str | None = _key(None, "The struct. By default, the file's last one that has `forward`.")
     args: dict[str, Argument | tuple[Argument, ...]] = field(
         default_factory=dict,
@@ -52,10 +58,19 @@ class ModelConfig:
             "and `$outputs`, the width that the loss wants."
         ),
     )
-    init_from: Location | None = _key(None, "A safetensors file, or `hf://owner/name`, with the starting weights.")
-    init_skip: tuple[str, ...] = _key((), "Patterns of tensors that `init_from` leaves as initialised.")
+    init_from: Location | None = _key(
+        None, "A safetensors file, a folder or `hf://owner/name`, with the starting weights.", excludes="pretrained"
+    )
+    init_skip: tuple[str, ...] = _key((), "Patterns of tensors that the starting weights leave as initialised.")
+    init_rename: dict[str, str] = field(
+        default_factory=dict, metadata=_about("Prefixes of paths in the model, each with what it is in the weights.")
+    )
     freeze: tuple[str, ...] = _key((), "Patterns of tensors that never change. `*` crosses dots.", excludes="trainable")
     trainable: tuple[str, ...] | None = _key(None, "Patterns of the only tensors that change.", excludes="freeze")
+
+    def __post_init__(self) -> None:
+        if self.source is None and self.pretrained is None:
+            raise SettingError("model.source", "is missing; name a TL file, or a checkpoint as `model.pretrained`")
 
 
 @dataclass(frozen=True)
@@ -180,7 +195,7 @@ class CheckpointConfig:
 class Config:
     """One training run."""
 
-    model: ModelConfig = field(metadata=_about("The model, with at least its `source`."))
+    model: ModelConfig = field(metadata=_about("The model, with at least its `source` or `pretrained`."))
     data: DataConfig = field(metadata=_about("The data, with at least its `train`."))
     loss: LossConfig = field(default_factory=LossConfig, metadata=_about("The loss."))
     metrics: tuple[str, ...] | None = _key(

@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
-from tlflow.base.errors import Place, TlflowError, did_you_mean, install_advice
+from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.compiler import cache_folder
 from tlflow.data.cache import build_folder, digest_of, file_digest, reading
 from tlflow.data.config import Source
+from tlflow.data.hub import download_file
 
-_CHECKSUM = "#sha256="
+CHECKSUM = "#sha256="
 _TIMEOUT_SECONDS = 30
 
 
@@ -21,14 +22,14 @@ def fetch(location: str | Path, hub_file: str = "model.safetensors") -> Path:
 
     A location that ends in `#sha256=DIGEST` is checked. `hf://owner/name[@revision][/file]` defaults to `hub_file`.
     """
-    address, _, checksum = str(location).partition(_CHECKSUM)
-    scheme, is_remote, rest = address.partition("://")
+    address, _, checksum = str(location).partition(CHECKSUM)
+    scheme, is_remote, _ = address.partition("://")
     if not is_remote:
         path = _existing(Path(address))
     elif scheme in ("http", "https"):
         return _download(address, checksum)
     elif scheme == "hf":
-        path = _from_hub(rest, hub_file)
+        path = download_file(address, hub_file)
     else:
         raise TlflowError("only http://, https:// and hf:// addresses can be downloaded", Place(address))
     _verify(path, checksum, address)
@@ -71,7 +72,12 @@ def _existing(path: Path) -> Path:
 
 
 def _verify(path: Path, checksum: str, address: str) -> None:
-    if checksum and (found := file_digest(path)) != checksum.lower():
+    if checksum:
+        require_checksum(file_digest(path), checksum, address)
+
+
+def require_checksum(found: str, checksum: str, address: str) -> None:
+    if found != checksum.lower():
         raise TlflowError("the checksum does not match", Place(address), [f"expected {checksum}", f"found    {found}"])
 
 
@@ -115,21 +121,3 @@ def _receive(url: str, path: Path) -> None:
         raise TlflowError(
             f"the download failed: {error}", Place(url), ["a copy on this machine works too: give its path instead"]
         ) from error
-
-
-def _from_hub(name: str, default_file: str) -> Path:
-    place = Place(f"hf://{name}")
-    owner, _, rest = name.partition("/")
-    model, _, file = rest.partition("/")
-    model, _, revision = model.partition("@")
-    if not owner or not model:
-        raise TlflowError("write a model on the Hugging Face Hub as hf://owner/name", place)
-    try:
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise TlflowError(f"this needs huggingface_hub; {install_advice('hub')}", place) from None
-    try:
-        return Path(hf_hub_download(f"{owner}/{model}", file or default_file, revision=revision or None))
-    except Exception as error:  # the client raises its HTTP library's errors, whichever library that is
-        cause = str(error).strip().partition("\n")[0]
-        raise TlflowError(f"cannot fetch {file or default_file}: {cause}", place) from error

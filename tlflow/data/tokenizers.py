@@ -73,8 +73,15 @@ class FileTokenizer(Tokenizer):
         except ImportError:
             message = f"a tokenizer.json needs the tokenizers package; {install_advice('text')}"
             raise TlflowError(message, Place(str(self._path))) from None
-        with reading(self._path, ValueError, what="this tokenizer"):
-            return tokenizers.Tokenizer.from_file(str(self._path)).compile()
+        with reading(self._path, Exception, what="this tokenizer"):  # the library raises the base class
+            tokenizer: Any = tokenizers.Tokenizer.from_file(str(self._path))
+            # transformers cannot be installed beside tokenizers 1, so the version before it must work too.
+            if not hasattr(tokenizer, "compile"):
+                tokenizer.no_padding()
+                tokenizer.no_truncation()
+                return tokenizer
+            tokenizer.padding = tokenizer.truncation = None
+            return tokenizer.compile()
 
     @property
     def size(self) -> int:
@@ -82,7 +89,7 @@ class FileTokenizer(Tokenizer):
         return int(max(self._tokenizer.get_vocab().values())) + 1
 
     def encode(self, text: str) -> Array:
-        encoding = self._tokenizer.encode(text, add_special_tokens=False, padding=None, truncation=None)
+        encoding = self._tokenizer.encode(text, add_special_tokens=False)
         return np.array(encoding.ids, np.int32)
 
     def decode(self, ids: Sequence[int]) -> str:

@@ -13,7 +13,7 @@ from tlflow.base.dependencies import Dependencies
 from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.lang.checker import load_program
 from tlflow.lang.checker.declarations import STANDARD_LIBRARY
-from tlflow.lang.definitions import CheckedProgram, FunctionDef, Record, StructValue
+from tlflow.lang.definitions import OPTION, CheckedProgram, FunctionDef, Record, Some, StructValue
 from tlflow.lang.frames import place_of
 from tlflow.lang.staging.layers import Layer
 from tlflow.lang.staging.session import define_top_level, evaluating
@@ -108,6 +108,12 @@ def _with_handles(value: Any) -> Any:
 
 def _without_handles(value: Any) -> Any:
     return map_leaves(value, lambda x: x.value if isinstance(x, Tensor) else x.node if isinstance(x, Scalar) else x)
+
+
+def _as_declared(function: FunctionDef, arguments: Mapping[str, Any]) -> list[Any]:
+    """A tensor may be given for an `Option`, such as a mask that only some data has."""
+    optional = {each.name for each in function.signature.parameters if each.type.definition is OPTION}
+    return [Some((x,)) if name in optional and isinstance(x, Tensor) else x for name, x in arguments.items()]
 
 
 def _batch_rows(arguments: Mapping[str, Any], first_row: g.Node | int) -> g.BatchRows | None:
@@ -296,7 +302,7 @@ class LoadedModel(_Source):
             stager.paths = {id(part): path for path, part in reversed(before.items()) if isinstance(part, StructValue)}
             stager.frozen = {path.rpartition(".")[0] for path in context.frozen if not self.tensors[path].trainable}
             given = _with_handles(dict(arguments))
-            result = self._call(function, [instance, *given.values()], [None, *given], self._record)
+            result = self._call(function, [instance, *_as_declared(function, given)], [None, *given], self._record)
             g.current_stage().place = function.place
             after = dict(by_path(instance)) | stager.registry
             updates = self._updates(before | stager.registry, after, tensors, function)

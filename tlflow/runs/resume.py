@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tlflow.config import Config, as_plain, flatten
 from tlflow.data.config import FITTED_SETTINGS
+from tlflow.data.fetch import CHECKSUM
 from tlflow.runs.folder import RunFolder, copied_files
 
 # These decide neither the weights nor which checkpoint is the best. The length is judged by its steps.
@@ -47,7 +48,7 @@ class Change(NamedTuple):
 
 def changes(run: RunFolder, config: Config, fingerprints: Mapping[str, str], steps: int) -> list[Change]:
     """Each change that would make the resumed run differ from an unbroken one. Moving files is none."""
-    found = [*_settings(run.trained_config, config), *_sources(run, Path(config.model.source))]
+    found = [*_settings(run.trained_config, config), *_sources(run, Path(config.model.source or ""))]
     for split, fingerprint in fingerprints.items():
         if run.record["data"].get(split, fingerprint) != fingerprint:
             found.append(Change(f"data.{split}", f"data.{split}: its content has changed"))
@@ -68,7 +69,9 @@ def _is_under(key: str, parents: tuple[str, ...]) -> bool:
 
 
 def _comparable(key: str, value: Any) -> Any:
-    """Data files are compared by their fingerprints, and other files by their names."""
+    """Data files are compared by their fingerprints, a checkpoint by its checksum, and other files by their names."""
+    if key == "model.pretrained" and value:
+        return value.partition(CHECKSUM)[2]
     if not isinstance(value, str) or not _is_under(key, _FILES):
         return value
     return "a file" if _is_under(key, ("data.train", "data.val")) else Path(value).name

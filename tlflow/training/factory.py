@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class ProgramFactory:
     def __init__(self, config: Config, preprocessing: Preprocessing) -> None:
         model, optimizer = config.model, config.optimizer
+        assert model.source is not None, "the config has not been completed"
         self.config = config
         self.options = Options(precision=config.train.precision, device=config.device)
         arguments = arguments_of(config, preprocessing)

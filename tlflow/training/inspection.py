@@ -14,7 +14,8 @@ from tlflow.data import Dataset
 from tlflow.lang.staging.layers import Layer
 from tlflow.model import names
 from tlflow.model.manifest import Manifest
-from tlflow.model.pretrained import Pretrained
+from tlflow.model.pretrained.families import completed
+from tlflow.model.pretrained.weights import StartingWeights
 from tlflow.training.factory import ProgramFactory
 from tlflow.training.memory import Memory, require_room
 from tlflow.training.programs import Programs, threads_for
@@ -44,16 +45,16 @@ class Inspection:
 
     @classmethod
     def of(cls, config: Config) -> Inspection:
+        config = completed(config)
         dataset = read_dataset(config)
         factory, timeline = ProgramFactory(config, dataset.preprocessing), Timeline(config, dataset.train.rows)
         return cls(factory, dataset, timeline, Programs.make(factory, dataset, timeline, factory.plan, Ranks()))
 
     def describe_inputs(self, observer: Observer) -> None:
-        """The data, and `init_from`, whose names and shapes are checked here."""
+        """The data, and the starting weights, whose names and shapes are checked here."""
         describe_data(self.factory.config, self.dataset, observer)
         describe_host_work(self.programs.step.host_operations, observer)
-        with self.factory.config.blame("model.init_from"):
-            Pretrained(self.factory.config.model, self.programs.manifest).report_unused(observer)
+        StartingWeights.of(self.factory.config, self.programs.manifest).report_unused(observer)
 
     def emit(self, form: str) -> str:
         return listing(self.plans, form)

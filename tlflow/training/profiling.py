@@ -12,6 +12,7 @@ from tlflow.base.observer import Observer
 from tlflow.compiler import backend_for, zeros
 from tlflow.compiler.peaks import Peaks, measure_peaks
 from tlflow.config import Config
+from tlflow.model.pretrained.families import completed
 from tlflow.training.factory import ProgramFactory
 from tlflow.training.memory import Memory, require_room
 from tlflow.training.programs import Programs
@@ -44,6 +45,7 @@ def profile(config: Config, seconds: float, observer: Observer) -> Profile:
     """Trains for about that long, and keeps nothing."""
     if not backend_for(config.device).can_time_kernels:
         raise TlflowError("`profile` times kernels on the CPU only", config.place("device"))
+    config = completed(config)
     dataset, ranks = read_dataset(config), Ranks()
     config = replace(config, train=replace(config.train, steps=1 << 40, epochs=None))
     timeline, factory = Timeline(config, dataset.train.rows), ProgramFactory(config, dataset.preprocessing)

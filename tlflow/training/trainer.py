@@ -17,7 +17,8 @@ from tlflow.compiler import Program, claim_device
 from tlflow.config import Config
 from tlflow.data import Dataset, Preprocessing, Task, load_dataset
 from tlflow.model import names
-from tlflow.model.pretrained import Pretrained, shortened
+from tlflow.model.pretrained.families import completed
+from tlflow.model.pretrained.weights import StartingWeights, shortened
 from tlflow.runs.progress import Progress
 from tlflow.training.batches import Batches
 from tlflow.training.checkpoint_manager import CheckpointManager
@@ -50,6 +51,7 @@ def read_dataset(config: Config, fitted: Preprocessing | None = None) -> Dataset
 
 def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept_changes: bool) -> Outcome:
     """Every rank reads the data and compiles. Whatever comes from the run folder, the leader passes on."""
+    config = completed(config)
     with CheckpointManager(config, observer) if ranks.is_leader else nullcontext() as manager:
         with config.blame("device"):
             config = replace(config, device=claim_device(config.device, ranks.rank_on_host))
@@ -122,12 +124,12 @@ def _describe(config: Config, programs: Programs[Program], memory: Memory, ranks
 
 def initialise(state: State, factory: ProgramFactory, programs: Programs[Program], observer: Observer) -> None:
     config = factory.config
+    weights = StartingWeights.of(config, programs.manifest)
     with config.blame("model.init_from"):
-        pretrained = Pretrained(config.model, programs.manifest)
-        if not pretrained.is_complete:
+        if not weights.is_complete:
             program = factory.compile(InitialisationSpec(factory.model))
             seed = {names.SEED: np.array(config.train.seed, np.int64)}
             program.bind(state.model | seed, threads=threads_for(config, program)).run()
-        pretrained.read_into(state.model)
-    pretrained.report_unused(observer)
+        weights.read_into(state.model)
+    weights.report_unused(observer)
     state.start_optimizer()

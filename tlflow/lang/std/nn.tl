@@ -272,14 +272,22 @@ fn join_heads(x: Tensor<f32, [B, H, T, D]>) -> Tensor<f32, 3> {
     x.transpose(1, 2).reshape([B, T, H * D])
 }
 
+// A mask for causal attention, in which each query sees at most `reach` keys before its own. The queries are the last
+// of the keys. With each token's position in its own example as the reach, examples can share a row.
+fn within_reach(reach: Tensor<i64, [B, T]>, keys: i64) -> Tensor<bool, 3> {
+    Tensor::arange(keys) >= (Tensor::arange(T) + (keys - T) - reach).unsqueeze(2)
+}
+
 // Self-attention over queries, keys and values that lie side by side on the last axis.
-fn self_attention(qkv: Tensor<f32, 3>, heads: i64, causal: bool, cache: Option<KvCache> = None) -> Tensor<f32, 3> {
+fn self_attention(
+    qkv: Tensor<f32, 3>, heads: i64, causal: bool, cache: Option<KvCache> = None, mask: Option<Tensor> = None,
+) -> Tensor<f32, 3> {
     let width = qkv.dim(2) / 3;
     let q = split_heads(qkv.narrow(2, 0, width), heads);
     let k = split_heads(qkv.narrow(2, width, width), heads);
     let v = split_heads(qkv.narrow(2, 2 * width, width), heads);
     let (k, v) = if let Some(past) = cache { past.extend(k, v) } else { (k, v) };
-    join_heads(q.attention(k, v, causal))
+    join_heads(q.attention(k, v, causal, mask))
 }
 
 struct MultiheadAttention { in_proj_weight: Tensor<f32, 2>, in_proj_bias: Tensor<f32, 1>, out_proj: Linear, heads: i64 }

@@ -1,0 +1,1 @@
+"""Installed as `tlflow.models`, for `tlflow init` and `model.pretrained`."""

@@ -1,0 +1,74 @@
+"""Downloads from the Hugging Face Hub, at addresses such as `hf://datasets/owner/name@revision/file`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from tlflow.base.errors import Place, TlflowError, install_advice
+
+if TYPE_CHECKING:
+    from huggingface_hub import HfUri
+
+SCHEME = "hf://"
+
+
+class Snapshot(NamedTuple):
+    folder: Path
+    address: str  # with the commit as its revision
+
+
+def download_file(address: str, default_file: str) -> Path:
+    uri = _parsed(address)
+    from huggingface_hub import hf_hub_download
+
+    file = uri.path_in_repo or default_file
+    with _explained(address, file):
+        return Path(hf_hub_download(uri.id, file, repo_type=uri.type, revision=uri.revision))
+
+
+def download_folder(address: str, patterns: Sequence[str]) -> Snapshot:
+    """Those files of a repository, or of a folder in one, that match a pattern."""
+    uri = _parsed(address)
+    from huggingface_hub import snapshot_download
+
+    wanted = [str(Path(uri.path_in_repo, pattern)) for pattern in patterns]
+    with _explained(address, "this repository"):
+        root = Path(snapshot_download(uri.id, repo_type=uri.type, revision=uri.revision, allow_patterns=wanted))
+    pinned = replace(uri, revision=root.name).to_uri()
+    return Snapshot(root / uri.path_in_repo, pinned.replace(f"{SCHEME}models/", SCHEME))
+
+
+def _parsed(address: str) -> HfUri:
+    try:
+        from huggingface_hub import parse_hf_uri
+    except ImportError:
+        raise TlflowError(f"this needs huggingface_hub 2.4 or later; {install_advice('hub')}", Place(address)) from None
+    try:
+        return parse_hf_uri(address.rstrip("/"))
+    except ValueError:
+        message = "write a model on the Hugging Face Hub as hf://owner/name"
+        notes = ["the whole form is hf://[datasets/]owner/name[@revision][/path]"]
+        raise TlflowError(message, Place(address), notes) from None
+
+
+@contextmanager
+def _explained(address: str, what: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    place, log_in = Place(address), "log in with `hf auth login`, or set HF_TOKEN"
+    try:
+        yield
+    except errors.GatedRepoError as error:
+        notes = ["accept its terms on its page on the Hugging Face Hub", f"then {log_in}"]
+        raise TlflowError("this repository is gated", place, notes) from error
+    except errors.RepositoryNotFoundError as error:
+        raise TlflowError("the Hub has no such repository", place, [f"if it is private, {log_in}"]) from error
+    except errors.RevisionNotFoundError as error:
+        raise TlflowError("the repository has no such branch, tag or commit", place) from error
+    except Exception as error:  # the client raises its HTTP library's errors, whichever library that is
+        cause = str(error).strip().partition("\n")[0]
+        raise TlflowError(f"cannot fetch {what}: {cause}", place) from error

@@ -1,0 +1,64 @@
+"""`model.pretrained`: the family of a checkpoint, and the keys of a config that follow from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib import resources
+from typing import Any, TypeVar
+
+from tlflow.config import Config, ModelConfig
+from tlflow.data import DataConfig, Location
+from tlflow.model.pretrained import decoders
+from tlflow.model.pretrained.blueprint import Blueprint, Family
+from tlflow.model.pretrained.repository import Repository
+
+T = TypeVar("T")
+
+# By the `model_type` of config.json.
+FAMILIES: dict[str, Family] = {
+    "gpt2": decoders.gpt2,
+    "llama": decoders.llama,
+    "mistral": decoders.mistral,
+    "qwen2": decoders.qwen2,
+    "qwen3": decoders.qwen3,
+}
+
+
+def blueprint_of(repository: Repository, data: DataConfig | None) -> Blueprint:
+    config = repository.config
+    # timm names no `model_type`.
+    key = "architecture" if "model_type" not in config and "architecture" in config else "model_type"
+    if (name := config.get(key, str)) not in FAMILIES:
+        raise config.unsupported(key, name, *sorted(FAMILIES))
+    config.require("quantization_config")
+    return FAMILIES[name](repository, data)
+
+
+def completed(config: Config) -> Config:
+    """With `model.pretrained` pinned, and all that it gives filled in. The config's own keys come first."""
+    if config.model.pretrained is None:
+        return config
+    with config.blame("model.pretrained"):
+        repository = Repository(config.model.pretrained)
+        blueprint = blueprint_of(repository, config.data)
+        model = replace(with_blueprint(config.model, blueprint), pretrained=Location(repository.pinned))
+    return replace(config, model=model, data=_with_defaults(config.data, DataConfig(config.data.train), blueprint.data))
+
+
+def with_blueprint(model: ModelConfig, blueprint: Blueprint) -> ModelConfig:
+    source = Location(str(resources.files("tlflow.models") / blueprint.source))
+    args = {**blueprint.args, **model.args}
+    return replace(model, source=model.source or source, struct=model.struct or blueprint.struct, args=args)
+
+
+def _with_defaults(section: T, unset: T, defaults: Mapping[str, Any]) -> T:
+    """A mapping among the defaults is for an inner section, such as `image`."""
+    chosen = {}
+    for name, default in defaults.items():
+        own, usual = getattr(section, name), getattr(unset, name)
+        if isinstance(default, Mapping):
+            chosen[name] = _with_defaults(own, usual, default)
+        elif own == usual:
+            chosen[name] = default
+    return replace(section, **chosen)  # type: ignore[type-var]

@@ -1,0 +1,122 @@
+"""A model's starting weights, from `model.pretrained` or `model.init_from`, matched by dotted path."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tlflow.base.dtypes import Array
+from tlflow.base.errors import TlflowError, did_you_mean
+from tlflow.base.observer import Observer
+from tlflow.base.tensorfile import TensorFile
+from tlflow.config import Config, ModelConfig
+from tlflow.data import SettingError, fetch, hub
+from tlflow.data.fetch import CHECKSUM
+from tlflow.model.manifest import Manifest, matching
+from tlflow.model.pretrained.families import blueprint_of
+from tlflow.model.pretrained.repository import Repository
+
+_MOST_LISTED = 8
+_IGNORED = "num_batches_tracked"
+
+
+class _Entry(NamedTuple):
+    file: TensorFile
+    key: str
+
+
+class StartingWeights:
+    """The tensors that files supply. Unless it is skipped or fresh, each of the model's must be there."""
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        manifest: Manifest,
+        files: Sequence[TensorFile],
+        rename: Callable[[str], str | None] = str,
+        fresh: Sequence[str] = (),
+    ) -> None:
+        self._source = (config.pretrained or config.init_from or "").partition(CHECKSUM)[0]
+        self._manifest, self._prefixes = manifest, config.init_rename
+        self._entries: dict[str, list[_Entry]] = {}  # for each path that the files fill; several if it is tied
+        self._unused: list[str] = []
+        if not files:
+            return
+        for prefix in self._prefixes:
+            matching([f"{prefix}*"], manifest.tensors, manifest.ties, "model.init_rename")
+        stored = {name: _Entry(file, key) for file in files for key in file.shapes if (name := rename(key))}
+        known = {self._stored_name(path) for path in (*manifest.tensors, *manifest.ties)}
+        self._unused = [name for name in sorted(stored) if name not in known and not name.endswith(_IGNORED)]
+        skipped = matching([*config.init_skip, *fresh], manifest.tensors, manifest.ties, "model.init_skip")
+        for path in manifest.tensors:
+            if path not in skipped:
+                names = map(self._stored_name, manifest.names(path))
+                self._entries[path] = [stored[name] for name in names if name in stored]
+        if problems := [problem for path in self._entries if (problem := self._problem(path))]:
+            notes = [*shortened(problems), "to leave a tensor as initialised, name it in `model.init_skip`"]
+            raise TlflowError(f"{self._source} does not fit the model", notes=notes)
+
+    @classmethod
+    def of(cls, config: Config, manifest: Manifest) -> StartingWeights:
+        model = config.model
+        with config.blame("model.pretrained" if model.pretrained else "model.init_from"):
+            if model.pretrained:
+                repository = Repository(model.pretrained)
+                blueprint = blueprint_of(repository, config.data)
+                return cls(model, manifest, repository.weights, blueprint.rename, blueprint.fresh)
+            if model.init_from:
+                return cls(model, manifest, _files_at(model.init_from))
+            for key in ("init_skip", "init_rename"):
+                if getattr(model, key):
+                    raise SettingError(f"model.{key}", "needs `model.init_from` or `model.pretrained`")
+            return cls(model, manifest, [])
+
+    def _stored_name(self, path: str) -> str:
+        """Of several prefixes that fit, the longest counts."""
+        prefix = max(filter(path.startswith, self._prefixes), key=len, default="")
+        return self._prefixes.get(prefix, "") + path.removeprefix(prefix)
+
+    def _problem(self, path: str) -> str | None:
+        if not self._entries[path]:
+            name = self._stored_name(path)
+            prefixed = [key for key in self._unused if key.endswith(f".{name}") or name.endswith(f".{key}")]
+            if prefixed:
+                return f"`{name}` is missing; the file has `{prefixed[0]}`, which `model.init_rename` can map"
+            return f"`{name}` is missing{did_you_mean(name, self._unused[:200])}"
+        tensor = self._manifest.tensors[path]
+        for file, key in self._entries[path]:
+            if not file.fits(key, tensor.shape, tensor.dtype):
+                return f"`{key}` is {list(file.shapes[key])} in the file, and {list(tensor.shape)} in the model"
+        return None
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self._entries) == len(self._manifest.tensors)
+
+    def report_unused(self, observer: Observer) -> None:
+        if self._unused:
+            observer.note("unused", f"in {self._source}: {', '.join(shortened(self._unused))}")
+
+    def read_into(self, state: Mapping[str, Array]) -> None:
+        for path, (first, *others) in self._entries.items():
+            target = state[self._manifest.state_name(path)]
+            first.file.read_into(first.key, target)
+            for file, key in others:
+                file.read_into(key, copy := np.empty_like(target))
+                if not np.array_equal(copy, target, equal_nan=True):
+                    raise TlflowError(f"the model ties `{key}` to `{first.key}`, but they differ in {file.path}")
+
+
+def _files_at(location: str) -> list[TensorFile]:
+    address = location.partition(CHECKSUM)[0]
+    if Path(address).is_dir() or (address.startswith(hub.SCHEME) and not address.endswith(".safetensors")):
+        return Repository(location).weights
+    return [TensorFile(fetch(location))]
+
+
+def shortened(lines: Sequence[str]) -> list[str]:
+    more = len(lines) - _MOST_LISTED
+    return [*lines[:_MOST_LISTED], f"and {more} more"] if more > 1 else list(lines)
