@@ -40,6 +40,19 @@ def _key(default: Any, doc: str, **rules: Any) -> Any:
 
 
 @dataclass(frozen=True)
+class LoraConfig:
+    """Low-rank adapters on Linear layers. Only they, a new head and what `trainable` names are trained."""
+
+    rank: int = _key(8, "The width of each adapter.", min=1, max=4096)
+    alpha: float = _key(8.0, "An adapter's output is multiplied by `alpha / rank`.", above=0)
+    match: tuple[str, ...] = _key(("*",), "Patterns of the layers to adapt. Tied and new layers never are.")
+
+    @property
+    def scale(self) -> float:
+        return self.alpha / self.rank
+
+
+@dataclass(frozen=True)
 class ModelConfig:
     """The TL struct to train, and the weights that it starts from."""
 
@@ -67,6 +80,7 @@ class ModelConfig:
     )
     freeze: tuple[str, ...] = _key((), "Patterns of tensors that never change. `*` crosses dots.", excludes="trainable")
     trainable: tuple[str, ...] | None = _key(None, "Patterns of the only tensors that change.", excludes="freeze")
+    lora: LoraConfig | None = _key(None, "Low-rank adapters, which are trained in place of the weights.")
 
     def __post_init__(self) -> None:
         if self.source is None and self.pretrained is None:

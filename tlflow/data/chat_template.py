@@ -12,11 +12,14 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from tlflow.base.errors import Place, TlflowError, install_advice
 from tlflow.data.cache import reading
+from tlflow.data.tokenizers import Tokenizer
 
 if TYPE_CHECKING:
     import jinja2
 
 Message: TypeAlias = Mapping[str, Any]
+
+SETTINGS_FILES = ("chat_template.jinja", "tokenizer_config.json", "special_tokens_map.json", "config.json")
 
 _SPECIAL_TOKENS = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
@@ -67,6 +70,14 @@ def read_special_tokens(folder: Path) -> dict[str, str]:
     tokens = {name: settings.get(name) for name in _SPECIAL_TOKENS}
     texts = {name: token.get("content") if isinstance(token, dict) else token for name, token in tokens.items()}
     return {name: text for name, text in texts.items() if isinstance(text, str)}
+
+
+def read_ending(folder: Path, tokenizer: Tokenizer) -> list[int]:
+    """The token that ends a text, if there is one. GPT-2's is named only in the model's own settings."""
+    if name := read_special_tokens(folder).get("eos_token"):
+        return list(map(int, tokenizer.encode(name)))
+    number = _read_settings(folder / "config.json").get("eos_token_id")
+    return [number] if isinstance(number, int) else []
 
 
 def _read_settings(path: Path) -> dict[str, Any]:

@@ -18,10 +18,8 @@ Source: TypeAlias = str | Mapping[str, str]  # one file or folder, or a file for
 ColumnKind: TypeAlias = Literal["number", "category", "date", "id", "ignore"]
 
 # What a run's preprocessing is fitted under, so that a resumed run cannot change it.
-FITTED_SETTINGS = tuple(
-    f"data.{key}"
-    for key in ("target", "columns", "max_categories", "context", "time", "horizon", "group", "tokenizer", "image")
-)
+_FITTED = ("target", "columns", "max_categories", "context", "time", "horizon", "group", "tokenizer", "pack", "image")
+FITTED_SETTINGS = tuple(f"data.{key}" for key in _FITTED)
 
 
 class SettingError(TlflowError):
@@ -108,6 +106,7 @@ class DataConfig:
     tokenizer: Literal["chars", "bytes"] | Location | None = _setting(
         None, "For text: `chars` (default), `bytes`, a tokenizer.json or hf://owner/name."
     )
+    pack: bool = _setting(True, "Let several examples of a chat file share a row. The model must take `positions`.")
     image: ImageConfig = _section(ImageConfig, "The size and scaling of images.")
     augment: AugmentConfig = _section(AugmentConfig, "Random changes to training images.")
 

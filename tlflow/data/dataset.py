@@ -28,6 +28,7 @@ Task: TypeAlias = Literal["classes", "binary", "numbers", "any"]
 FORMAT = 1
 MOST_ROWS = 2**31 - 1
 PREPROCESSING_FILE = "preprocessing.json"
+POSITIONS = "x/positions"  # a further input where a row holds several examples: each token's place in its own
 
 _WIDEST_ALIGNED_NAME = 30
 

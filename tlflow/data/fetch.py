@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,7 +11,7 @@ from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.compiler import cache_folder
 from tlflow.data.cache import build_folder, digest_of, file_digest, reading
 from tlflow.data.config import Source
-from tlflow.data.hub import download_file
+from tlflow.data.hub import SCHEME, download_file, download_folder
 
 CHECKSUM = "#sha256="
 _TIMEOUT_SECONDS = 30
@@ -34,6 +34,13 @@ def fetch(location: str | Path, hub_file: str = "model.safetensors") -> Path:
         raise TlflowError("only http://, https:// and hf:// addresses can be downloaded", Place(address))
     _verify(path, checksum, address)
     return path
+
+
+def fetch_beside(location: str, file: Path, names: Sequence[str]) -> Path:
+    """The folder of a fetched file. If that came from the Hub, it gains those of these files that lie beside it."""
+    if not location.startswith(SCHEME):
+        return file.parent
+    return download_folder(location.partition(CHECKSUM)[0].removesuffix(f"/{file.name}"), names).folder
 
 
 def fetch_all(source: Source) -> dict[str, Path]:

@@ -21,6 +21,7 @@ _KINDS = {
     "arrays": ("arrays", "Arrays"),
     "images": ("images", "Images"),
     "text": ("text", "Text"),
+    "chat": ("chat", "Chat"),
     "table": ("tables.table", "Table"),
     "series": ("tables.series", "Series"),
 }
@@ -29,6 +30,7 @@ _SUFFIXES = {
     "table": (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson"),
     "text": (".txt", ".md"),
 }
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
 def load_dataset(config: DataConfig, task: Task, seed: int = 0, fitted: Preprocessing | None = None) -> Dataset:
@@ -80,6 +82,12 @@ def _kind_of(source: Source, config: DataConfig) -> str:
     kind = next((kind for kind, suffixes in _SUFFIXES.items() if suffix_of(path) in suffixes), None)
     if kind == "arrays":
         return kind
+    if (
+        suffix_of(path) in _JSON_SUFFIXES
+        and (config.tokenizer or config.context)
+        and not (config.target or config.time)
+    ):
+        return "chat"
     if config.tokenizer:
         return "text"
     if kind == "table" or config.target:

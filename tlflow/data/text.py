@@ -15,6 +15,7 @@ import numpy as np
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.files import write_atomically
 from tlflow.data.cache import ArrayWriter, announce, cached, file_digest, reading
+from tlflow.data.chat_lines import is_example
 from tlflow.data.config import DataConfig, SettingError, Source
 from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task
 from tlflow.data.fetch import fetch, fetch_one, open_unzipped
@@ -51,6 +52,10 @@ class Text(Preprocessing):
 
     @classmethod
     def fit(cls, source: Source, config: DataConfig, task: Task, holdout: Holdout | None) -> Dataset:
+        return cls.of(source, config, task).divide(source, holdout)
+
+    @classmethod
+    def of(cls, source: Source, config: DataConfig, task: Task) -> Self:
         if config.context is None:
             raise SettingError("data.context", "must give the number of tokens in a window of text, such as 64")
         if task not in ("classes", "any"):
@@ -66,19 +71,20 @@ class Text(Preprocessing):
             digest = file_digest(file)
             vocab = cached(["vocab", digest], lambda _: FileTokenizer(file).size).facts
             fitted = cls(task=task, context=config.context, vocab=vocab, tokens="file", file_digest=digest, file=file)
-        return fitted.divide(source, holdout)
+        return fitted
 
     def divide(self, source: Source, holdout: Holdout | None, labelled: bool = True) -> Dataset:
         path = fetch_one(source, "a text")
         digest = file_digest(path)
         key = ["tokens", digest, self.tokens, self.alphabet, self.file_digest]
         tokens = cached(key, functools.partial(self._convert, path)).arrays["tokens"]
+        warnings = _mistaken_chat(path)
 
         def split(part: slice, what: str) -> Split:
             if (count := len(tokens[part])) <= self.context:
                 message = f"{what} has {count:,} tokens, but a window of `data.context` needs {self.context + 1:,}"
                 raise TlflowError(message, Place(str(path)))
-            return Split(self, {"tokens": tokens[part]}, (count - 1) // self.context, str(path), digest)
+            return Split(self, {"tokens": tokens[part]}, (count - 1) // self.context, str(path), digest, warnings)
 
         if holdout is None:
             return Dataset(split(slice(None), "the text"), None)
@@ -133,6 +139,13 @@ class Text(Preprocessing):
     @classmethod
     def from_fields(cls, fields: dict[str, Any], folder: Path) -> Self:
         return cls(**fields, file=folder / TOKENIZER_FILE if fields["tokens"] == "file" else None)
+
+
+def _mistaken_chat(path: Path) -> tuple[str, ...]:
+    with reading(path, EOFError, zlib.error), open_unzipped(path, "rb") as file:
+        if not is_example(file.readline(_BLOCK)):
+            return ()
+    return (f"{path.name} is read as one text, JSON and all; to learn its examples, train on a file named .jsonl",)
 
 
 def _alphabet(path: Path) -> str:

@@ -30,6 +30,11 @@ class Tokenizer(ABC):
     def decode(self, ids: Sequence[int]) -> str:
         """Ids that end in the middle of a character give U+FFFD there, until the rest follows."""
 
+    @property
+    def opening(self) -> list[int]:
+        """The special tokens that a model expects before a text, unless a chat template has written them."""
+        return []
+
 
 class Characters(Tokenizer):
     """`alphabet` is sorted."""
@@ -94,6 +99,12 @@ class FileTokenizer(Tokenizer):
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(map(int, ids)), skip_special_tokens=False))
+
+    @property
+    def opening(self) -> list[int]:
+        marked: list[int] = list(self._tokenizer.encode("a", add_special_tokens=True).ids)
+        plain = self.encode("a")
+        return marked[: marked.index(plain[0])] if plain.size else []
 
 
 def code_points(text: str) -> Array:

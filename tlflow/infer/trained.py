@@ -16,7 +16,7 @@ from tlflow.training.batches import Batches
 from tlflow.training.evaluator import Evaluator
 from tlflow.training.factory import ProgramFactory
 from tlflow.training.ranks import Ranks
-from tlflow.training.state import model_arrays
+from tlflow.training.state import model_arrays, read_model
 
 SplitName = Literal["train", "val", "test"]
 
@@ -34,9 +34,11 @@ class TrainedModel:
         stored = self.checkpoint.tensors
         self.is_averaged = not raw and any(name.startswith("average/") for name in stored)
         self.arrays = model_arrays(run.manifest)  # read at once, since a run that is still training rotates its files
-        for name, array in self.arrays.items():
-            average = "average/" + name.removeprefix("weight/")
-            self.checkpoint.read_into(average if self.is_averaged and average in stored else name, array)
+        averages = {name: "average/" + name.removeprefix("weight/") for name in self.arrays if self.is_averaged}
+        by_stored_name = {
+            averages[name] if averages.get(name) in stored else name: x for name, x in self.arrays.items()
+        }
+        read_model(by_stored_name, self.checkpoint, run.config, run.manifest)
         self._residency = backend_for(self._config.device).keep(self.arrays.values())
 
     @cached_property

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tlflow import graph as g
+from tlflow.base.adapters import Adapter
 from tlflow.base.dependencies import Dependencies
 from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.lang.checker import load_program
@@ -16,6 +18,7 @@ from tlflow.lang.checker.declarations import STANDARD_LIBRARY
 from tlflow.lang.definitions import OPTION, CheckedProgram, FunctionDef, Record, Some, StructValue
 from tlflow.lang.frames import place_of
 from tlflow.lang.staging.layers import Layer
+from tlflow.lang.staging.low_rank import LowRank, first_factors, linear_layers
 from tlflow.lang.staging.session import define_top_level, evaluating
 from tlflow.lang.staging.settings import from_setting
 from tlflow.lang.staging.stager import Stager
@@ -23,6 +26,7 @@ from tlflow.lang.values import GradientLeaf, Scalar, Tensor, by_path, map_leaves
 
 SEED = "seed"  # the i64 input from which the initial values derive
 _INITIALISATION = -2  # folded into the seed, apart from every step
+_ADAPTERS = -3  # likewise, so that adapters leave the model's own first values as they are
 _NOUNS = {FunctionDef: "function", Record: "struct"}
 
 
@@ -221,6 +225,7 @@ class LoadedModel(_Source):
         self._registry = dict(self._stager.registry)
         self.tensors: dict[str, ModelTensor] = {}
         self.ties: dict[str, str] = {}  # each further path of a tensor, with its first
+        self.adapters: list[Adapter] = []
         self._paths: dict[Tensor, str] = {}
         fields = tensors_by_path(self._instance)
         for path, tensor in [*fields.items(), *self._registry.items()]:
@@ -239,6 +244,37 @@ class LoadedModel(_Source):
             message = f"`{self.name}` has no method `{name}`{did_you_mean(name, self.methods)}"
             raise TlflowError(message, place, [f"it has: {', '.join(self.methods) or 'none'}"])
         return self.methods[name]
+
+    @cached_property
+    def linear_layers(self) -> dict[str, bool]:
+        """By path, whether each keeps its weight as `[inputs, outputs]`."""
+        return linear_layers(self._instance, self._stager.program)
+
+    def adapt(self, layers: Sequence[str], rank: int, scale: float) -> set[str]:
+        """Give some linear layers an adapter each, in the stage of `new`. Returns the paths of the added tensors."""
+        key, added = g.fold_key(g.input(SEED, (), g.DType.i64), _ADAPTERS), {}
+        for number, layer in enumerate(layers):
+            adapter = Adapter(layer, self.linear_layers[layer], scale)
+            weight = self.tensors[adapter.weight]
+            inputs, outputs = weight.shape if adapter.is_transposed else reversed(weight.shape)
+            dtype = g.promote(weight.dtype, g.DType.f32)
+            added[adapter.down], added[adapter.up] = first_factors(
+                g.fold_key(key, number), inputs, outputs, rank, dtype
+            )
+            self.adapters.append(adapter)
+        for path, node in added.items():
+            if path in self.tensors:
+                raise TlflowError(f"an adapter needs the name `{path}`, which the model has already", self._place)
+            self.tensors[path] = ModelTensor(g.concrete(node.shape), node.dtype, True, node)
+        return set(added)
+
+    def _with_adapters(self, tensors: Mapping[str, g.Node]) -> dict[str, g.Node]:
+        adapted = dict(tensors)
+        for x in self.adapters:
+            matrix = LowRank.of(tensors[x.weight], tensors[x.down], tensors[x.up], x.scale, x.is_transposed)
+            adapted[x.weight] = matrix.whole()
+            self._stager.adapted[adapted[x.weight]] = matrix
+        return adapted
 
     def _refuse_unsaved(self, part: Any) -> None:
         """What is in no tensor field is compiled in, so it can neither be trained nor depend on the seed."""
@@ -297,6 +333,7 @@ class LoadedModel(_Source):
 
         with evaluating():
             self._begin(context, _batch_rows(arguments, context.first_row))
+            tensors = self._with_adapters(tensors)
             instance, stager.registry = map_leaves((self._instance, self._registry), bound, in_closures=True)
             before = dict(by_path(instance))
             stager.paths = {id(part): path for path, part in reversed(before.items()) if isinstance(part, StructValue)}

@@ -12,8 +12,10 @@ from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.compiler import Build
 from tlflow.config import Places
 from tlflow.data import Batch, SplitSpec
+from tlflow.data.dataset import POSITIONS
 from tlflow.lang.model import CallContext, Staged, load_model
 from tlflow.model import names
+from tlflow.model.lora import LoraSpec
 from tlflow.model.manifest import Manifest, Stored, matching
 
 
@@ -26,20 +28,25 @@ class ConfiguredModel:
         freeze: Sequence[str],
         trainable: Sequence[str] | None,
         places: Places,
+        lora: LoraSpec | None,
     ) -> None:
         self.places = places
         self.freezing_key = "model.freeze" if trainable is None else "model.trainable"
         with g.staging() as stage, self.places.blame("model.struct" if struct else "model.source"):
             model = load_model(Path(source), struct, arguments, self.places.of("model.args"))
+            adapted = lora.apply(model) if lora else None
             matched = matching(freeze if trainable is None else trainable, model.tensors, model.ties, self.freezing_key)
-        frozen = matched if trainable is None else model.tensors.keys() - matched
+        if trainable is not None:
+            frozen = model.tensors.keys() - matched - (adapted or set())
+        else:
+            frozen = matched | (model.tensors.keys() - adapted if adapted else set())
         self.loaded = model
         stored = {
             path: Stored(x.shape, x.dtype.storage.name, "weight" if x.trainable else "buffer", path in frozen)
             for path, x in model.tensors.items()
         }
         sources = [str(path) for path in model.user_files]
-        self.manifest = Manifest(model.name, sources, stored, dict(model.ties), model.inputs)
+        self.manifest = Manifest(model.name, sources, stored, dict(model.ties), model.inputs, model.adapters)
         state_name = self.manifest.state_name
         self.tensors = {path: g.input(state_name(path), x.shape, x.dtype) for path, x in model.tensors.items()}
         initial = {state_name(path): x.initial for path, x in model.tensors.items()}
@@ -72,6 +79,8 @@ class ConfiguredModel:
 
     def _arguments(self, name: str, inputs: Mapping[str, g.Node]) -> dict[str, g.Node]:
         method = self.loaded.method(name, self.places.of("model.struct"))
+        if POSITIONS in inputs:
+            return self._arguments(name, {"x": inputs["x"]}) | self.positions(name, inputs)
         known = [parameter.name for parameter in method.parameters]
         if len(inputs) == 1 and known:
             return dict(zip(known, inputs.values()))
@@ -80,6 +89,19 @@ class ConfiguredModel:
                 message = f"the data has the array `{array}`, which `{name}` does not take{did_you_mean(array, known)}"
                 raise TlflowError(message, method.place)
         return dict(inputs)
+
+    def positions(self, name: str, inputs: Mapping[str, g.Node]) -> dict[str, g.Node]:
+        """The argument that tells a method where the examples in a row begin, if rows hold several."""
+        if POSITIONS not in inputs:
+            return {}
+        method = self.loaded.methods[name]
+        if any(parameter.name == "positions" for parameter in method.parameters):
+            return {"positions": inputs[POSITIONS]}
+        notes = [
+            "add `positions: Option<Tensor> = None`, as models/llama.tl has it",
+            "or set `data.pack: false`, which gives each example a row of its own",
+        ]
+        raise TlflowError(f"`{name}` cannot keep the examples of a row apart without `positions`", method.place, notes)
 
     def evaluation_context(self, first_row: g.Node | int = 0) -> CallContext:
         """Random draws are the same in every evaluation, and a row's do not depend on its batch."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tlflow.base.adapters import Adapter
 from tlflow.base.errors import did_you_mean
 from tlflow.compiler import TensorSpec
 from tlflow.data.config import SettingError
@@ -31,6 +32,7 @@ class Manifest:
     tensors: dict[str, Stored]  # by dotted path
     ties: dict[str, str]  # from each further path of a tied tensor to its first
     inputs: Sequence[str] = ()  # the files that `new` reads, by the names that it gives
+    adapters: Sequence[Adapter] = ()
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -38,7 +40,8 @@ class Manifest:
     @classmethod
     def from_json(cls, plain: Mapping[str, Any]) -> Manifest:
         tensors = {path: Stored(*fields) for path, fields in plain["tensors"].items()}
-        return cls(plain["struct"], plain["sources"], tensors, plain["ties"], plain.get("inputs", ()))
+        adapters = [Adapter(*fields) for fields in plain.get("adapters", ())]
+        return cls(plain["struct"], plain["sources"], tensors, plain["ties"], plain.get("inputs", ()), adapters)
 
     def state_name(self, path: str) -> str:
         """What programs and checkpoints call a tensor. The optimiser's are named alike, as in `average/PATH`."""

@@ -64,7 +64,8 @@ class ModelMethod:
             notes = ["a parameter takes the data if it has the name and the type of one of `forward`'s"]
             raise TlflowError(message, self._place, [*notes, "`predict` reads other tensors from .npy or .npz files"])
         rows = next(iter(data.values())).shape[0]
-        outputs = self._call({name: data[array] for name, array in self._arrays.items()}, rows, first_row)
+        arguments = {name: data[array] for name, array in self._arrays.items()}
+        outputs = self._call(arguments | self._model.positions(self._name, data), rows, first_row)
         outputs.require_rows(rows, self._name)
         return outputs
 
@@ -102,7 +103,7 @@ class ModelMethod:
         first_row: g.Node | int,
         tensors: Mapping[str, g.Node] | None = None,
     ) -> Outputs:
-        model, in_order = self._model, {x.name: arguments[x.name] for x in self.parameters}
+        model, in_order = self._model, {x.name: arguments[x.name] for x in self.parameters} | dict(arguments)
         staged = model.loaded.stage(self._name, in_order, tensors or model.tensors, model.evaluation_context(first_row))
         return interpret_result(staged, self._preprocessing, rows)
 

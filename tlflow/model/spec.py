@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tlflow.config import Places
+from tlflow.model.lora import LoraSpec
 
 if TYPE_CHECKING:
     from tlflow.model.configured import ConfiguredModel
@@ -20,10 +21,13 @@ class ModelSpec:
     freeze: tuple[str, ...]
     trainable: tuple[str, ...] | None
     places: Places = field(compare=False, repr=False)  # for errors, which are never cached
+    lora: LoraSpec | None = None
 
     @cached_property
     def configured(self) -> ConfiguredModel:
         """Parses the TL source and stages `new`, once for all of the model's programs."""
         from tlflow.model.configured import ConfiguredModel
 
-        return ConfiguredModel(self.source, self.struct, self.arguments, self.freeze, self.trainable, self.places)
+        return ConfiguredModel(
+            self.source, self.struct, self.arguments, self.freeze, self.trainable, self.places, self.lora
+        )

@@ -1,7 +1,8 @@
 """The `checkpoints` folder of a run: atomic, checksummed, versioned and rotated safetensors files.
 
 `step-N.safetensors` holds every tensor that training changes, and the progress as metadata. Tensors that never change
-are in `frozen-CRC.safetensors`, which is written once and named by each checkpoint that needs it.
+are in `frozen-CRC.safetensors`, which is written once and named by each checkpoint that needs it. Those of
+`model.pretrained` are in neither, since the run's config pins them.
 """
 
 from __future__ import annotations

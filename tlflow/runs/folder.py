@@ -34,7 +34,7 @@ _RECORD_TYPES = {"name": str, "status": str, "steps": int, "updated": float, "da
 
 
 class RunFolder:
-    """A run folder. It needs no file outside itself, except the data."""
+    """A run folder. It needs no file outside itself, except the data and the frozen weights of `model.pretrained`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -37,8 +37,8 @@ class Change(NamedTuple):
 
     @property
     def is_fitted(self) -> bool:
-        """The stored preprocessing has settled this, so a resume could only ignore the change."""
-        return _is_under(self.key, FITTED_SETTINGS)
+        """The stored preprocessing has settled this, or the checkpoints rest on it."""
+        return _is_under(self.key, (*FITTED_SETTINGS, "model.pretrained", "model.init_rename"))
 
     @property
     def alters_validation(self) -> bool:

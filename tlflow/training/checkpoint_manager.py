@@ -94,7 +94,9 @@ class CheckpointManager:
         steps = Timeline(self._config, dataset.train.rows, progress).steps
         found = changes(run, self._config, dataset.fingerprints, steps)
         if fitted := [change.text for change in found if change.is_fitted]:
-            message = f"{run.folder} keeps the preprocessing that it fitted, so these need a new run"
+            message = (
+                f"{run.folder} keeps the preprocessing and the weights that it began with, so these need a new run"
+            )
             raise TlflowError(message, notes=fitted)
         if found and not accept_changes:
             notes = [*(change.text for change in found), "add --accept-changes to go on with these changes"]

@@ -8,6 +8,7 @@ from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.compiler import Options, Program, Spec, cached_program, plan_function
 from tlflow.config import Config
 from tlflow.data import Preprocessing, SettingError, Split
+from tlflow.model.lora import LoraSpec
 from tlflow.model.spec import ModelSpec
 from tlflow.training.hyperparameters import hyperparameters
 from tlflow.training.specs import ObjectiveSpec, OptimizerSpec
@@ -24,7 +25,10 @@ class ProgramFactory:
         self.config = config
         self.options = Options(precision=config.train.precision, device=config.device)
         arguments = arguments_of(config, preprocessing)
-        self.model = ModelSpec(model.source, model.struct, arguments, model.freeze, model.trainable, config.places)
+        lora = LoraSpec(model.lora, model.init_skip) if model.lora else None
+        self.model = ModelSpec(
+            model.source, model.struct, arguments, model.freeze, model.trainable, config.places, lora
+        )
         self.objective = ObjectiveSpec(config.loss, _class_weights(config, preprocessing), config.train.batch_size)
         self.optimizer = OptimizerSpec(
             optimizer.name,

@@ -11,8 +11,10 @@ import numpy as np
 from tlflow.base.dtypes import Array
 from tlflow.base.tensorfile import as_numbers
 from tlflow.compiler import TensorSpec, zeros
+from tlflow.config import Config
 from tlflow.model import names
 from tlflow.model.manifest import Manifest
+from tlflow.model.pretrained.weights import StartingWeights
 from tlflow.runs.checkpoints import Checkpoint
 
 FirstValue = float | Literal["owner"]
@@ -41,6 +43,7 @@ class State:
 
     def __init__(self, manifest: Manifest, declared: Sequence[StateTensor], shared: Container[str] = ()) -> None:
         """`shared` names the buffers that ranks exchange after each batch. They lie together, in `buffer_block`."""
+        self._manifest = manifest
         self._saved = [x for x in declared if not x.is_sum]
         buffers = {name: spec for name, spec in manifest.specs.items() if name in shared}
         model_block, self.model = _one_block(buffers | manifest.specs)
@@ -57,15 +60,18 @@ class State:
         """The model as evaluation sees it."""
         return self.model | {x.owner: self.optimizer[x.name] for x in self._saved if x.owner and x.stands_in}
 
+    def leave_unsaved(self, pretrained: Container[str]) -> None:
+        """These tensors are as the pretrained model has them, so no checkpoint needs the frozen ones."""
+        self.frozen = {name: x for name, x in self.frozen.items() if name not in pretrained}
+
     def start_optimizer(self) -> None:
         """Give the declared tensors their first values, once the model has its own."""
         for tensor in self._saved:
             self._start(tensor)
 
-    def restore(self, checkpoint: Checkpoint) -> None:
+    def restore(self, checkpoint: Checkpoint, config: Config) -> None:
         """Declared tensors that the checkpoint lacks start afresh, since the optimiser or `freeze` may have changed."""
-        for name, array in self.model.items():
-            checkpoint.read_into(name, array)
+        self.leave_unsaved(read_model(self.model, checkpoint, config, self._manifest))
         for tensor in self._saved:
             if tensor.name in checkpoint.tensors:
                 checkpoint.read_into(tensor.name, self.optimizer[tensor.name])
@@ -81,6 +87,16 @@ class State:
 
 def model_arrays(manifest: Manifest) -> dict[str, Array]:
     return _one_block(manifest.specs)[1]
+
+
+def read_model(arrays: Mapping[str, Array], checkpoint: Checkpoint, config: Config, manifest: Manifest) -> set[str]:
+    """Fill a model's arrays. Returns the names of those that the checkpoint leaves to `model.pretrained`."""
+    absent = {name: x for name, x in arrays.items() if name not in checkpoint.tensors}
+    pretrained = StartingWeights.of(config, manifest).read_into(absent) if absent and config.model.pretrained else set()
+    for name, array in arrays.items():
+        if name not in pretrained:
+            checkpoint.read_into(name, array)
+    return pretrained
 
 
 def block_bytes(tensors: Iterable[TensorSpec]) -> int:

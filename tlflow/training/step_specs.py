@@ -6,7 +6,7 @@ imports `staging/`. A hit gets the program and its `metadata`: the facts that `b
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -23,9 +23,12 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class InitialisationSpec:
     model: ModelSpec
+    paths: tuple[str, ...]  # of the tensors that no file gives
 
     def build(self) -> Build:
-        return self.model.configured.build(self.model.configured.initialisation)
+        model = self.model.configured
+        updates = {name: model.initialisation.updates[name] for name in map(model.manifest.state_name, self.paths)}
+        return model.build(replace(model.initialisation, updates=updates))
 
 
 @dataclass(frozen=True)

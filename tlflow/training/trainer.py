@@ -73,7 +73,7 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
 
         state = programs.new_state()
         if manager and manager.checkpoint:
-            state.restore(manager.checkpoint)
+            state.restore(manager.checkpoint, config)
         elif manager:
             initialise(state, factory, programs, observer)
         for block in state.blocks:
@@ -126,10 +126,12 @@ def initialise(state: State, factory: ProgramFactory, programs: Programs[Program
     config = factory.config
     weights = StartingWeights.of(config, programs.manifest)
     with config.blame("model.init_from"):
-        if not weights.is_complete:
-            program = factory.compile(InitialisationSpec(factory.model))
+        if weights.lacking:
+            program = factory.compile(InitialisationSpec(factory.model, weights.lacking))
             seed = {names.SEED: np.array(config.train.seed, np.int64)}
             program.bind(state.model | seed, threads=threads_for(config, program)).run()
-        weights.read_into(state.model)
+        filled = weights.read_into(state.model)
+    if config.model.pretrained:  # unlike `init_from`, it is pinned
+        state.leave_unsaved(filled)
     weights.report_unused(observer)
     state.start_optimizer()

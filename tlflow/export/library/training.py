@@ -37,7 +37,7 @@ class TrainingFunction:
     def arrays(self, trained: TrainedModel) -> dict[str, g.Array]:
         """The whole state, as the checkpoint has it."""
         state, seed = State(trained.run.manifest, self.declared), trained.run.config.train.seed
-        state.restore(trained.checkpoint)
+        state.restore(trained.checkpoint, trained.run.config)
         counters = {_STEP: np.array(trained.checkpoint.progress.step, np.int64), names.SEED: np.array(seed, np.int64)}
         return state.model | state.optimizer | counters
 

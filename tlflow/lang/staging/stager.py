@@ -10,10 +10,11 @@ from tlflow.lang import limits
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import FunctionDef
 from tlflow.lang.diagnostics import TooLarge
-from tlflow.lang.staging import branches, comprehensions, loops, subscripts
+from tlflow.lang.semantics.tensors import as_tensor
+from tlflow.lang.staging import branches, comprehensions, loops, low_rank, subscripts
 from tlflow.lang.staging.calls import call_on_unknowns
 from tlflow.lang.staging.layers import Layer
-from tlflow.lang.staging.tensors import TensorStager
+from tlflow.lang.staging.tensors import DERIVED, TensorStager
 from tlflow.lang.values import SYMBOLIC, Span, Tensor, has_rows, tensors_by_path
 
 _CHANGE_THEIR_RECEIVER = {
@@ -49,6 +50,10 @@ class Stager(TensorStager):
             return result
         if builtin.name in _CHANGE_THEIR_RECEIVER:
             self.aliases.note_update(arguments[0])
+        is_product = builtin.name in low_rank.PRODUCTS and type(arguments[1]) is Tensor
+        if is_product and (matrix := self.adapted.get(arguments[1].value)):
+            factors = Tensor(matrix.left, DERIVED), Tensor(matrix.right, DERIVED)
+            return self.compute(matrix.product(builtin.name), as_tensor(arguments[0]), *factors)
         return super().call(builtin, *arguments)
 
     # Control

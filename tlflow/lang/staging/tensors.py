@@ -23,6 +23,7 @@ from tlflow.lang.semantics.tensors import as_tensor, from_numbers, is_tracked, w
 from tlflow.lang.staging.aliases import Aliases
 from tlflow.lang.staging.heap import Logs
 from tlflow.lang.staging.layers import Layer
+from tlflow.lang.staging.low_rank import LowRank
 from tlflow.lang.staging.operators import SymbolicEvaluator
 from tlflow.lang.staging.symbolic import node_of
 from tlflow.lang.values import SCALAR_CLASSES, SYMBOLIC, GradientLeaf, Rows, Tensor, by_path, has_rows
@@ -50,6 +51,7 @@ class TensorStager(SymbolicEvaluator):
         self.printed: list[str] = []
         self.paths: dict[int, str] = {}  # of the model's structs, by identity
         self.frozen: set[str] = set()  # the paths of the structs whose buffers are frozen
+        self.adapted: dict[g.Node, LowRank] = {}  # the parts of each weight that has an adapter
         self.layer = Layer("", "")
         self.aliases = Aliases()
         self.index_lengths: list[g.Dim] = []  # of the enclosing comprehensions, from the last axis to the first

@@ -49,7 +49,9 @@ def completed(config: Config) -> Config:
 def with_blueprint(model: ModelConfig, blueprint: Blueprint) -> ModelConfig:
     source = Location(str(resources.files("tlflow.models") / blueprint.source))
     args = {**blueprint.args, **model.args}
-    return replace(model, source=model.source or source, struct=model.struct or blueprint.struct, args=args)
+    skipped = tuple(dict.fromkeys([*model.init_skip, *blueprint.fresh]))
+    struct = model.struct or blueprint.struct
+    return replace(model, source=model.source or source, struct=struct, args=args, init_skip=skipped)
 
 
 def _with_defaults(section: T, unset: T, defaults: Mapping[str, Any]) -> T:

@@ -29,7 +29,7 @@ class _Entry(NamedTuple):
 
 
 class StartingWeights:
-    """The tensors that files supply. Unless it is skipped or fresh, each of the model's must be there."""
+    """The tensors that files supply. Unless it is skipped or an adapter, each of the model's must be there."""
 
     def __init__(
         self,
@@ -37,7 +37,6 @@ class StartingWeights:
         manifest: Manifest,
         files: Sequence[TensorFile],
         rename: Callable[[str], str | None] = str,
-        fresh: Sequence[str] = (),
     ) -> None:
         self._source = (config.pretrained or config.init_from or "").partition(CHECKSUM)[0]
         self._manifest, self._prefixes = manifest, config.init_rename
@@ -50,7 +49,8 @@ class StartingWeights:
         stored = {name: _Entry(file, key) for file in files for key in file.shapes if (name := rename(key))}
         known = {self._stored_name(path) for path in (*manifest.tensors, *manifest.ties)}
         self._unused = [name for name in sorted(stored) if name not in known and not name.endswith(_IGNORED)]
-        skipped = matching([*config.init_skip, *fresh], manifest.tensors, manifest.ties, "model.init_skip")
+        skipped = matching(config.init_skip, manifest.tensors, manifest.ties, "model.init_skip")
+        skipped |= {path for x in manifest.adapters for path in (x.down, x.up) if self._stored_name(path) not in stored}
         for path in manifest.tensors:
             if path not in skipped:
                 names = map(self._stored_name, manifest.names(path))
@@ -66,7 +66,7 @@ class StartingWeights:
             if model.pretrained:
                 repository = Repository(model.pretrained)
                 blueprint = blueprint_of(repository, config.data)
-                return cls(model, manifest, repository.weights, blueprint.rename, blueprint.fresh)
+                return cls(model, manifest, repository.weights, blueprint.rename)
             if model.init_from:
                 return cls(model, manifest, _files_at(model.init_from))
             for key in ("init_skip", "init_rename"):
@@ -93,21 +93,25 @@ class StartingWeights:
         return None
 
     @property
-    def is_complete(self) -> bool:
-        return len(self._entries) == len(self._manifest.tensors)
+    def lacking(self) -> tuple[str, ...]:
+        """The paths of the tensors that the files do not fill."""
+        return tuple(path for path in self._manifest.tensors if path not in self._entries)
 
     def report_unused(self, observer: Observer) -> None:
         if self._unused:
             observer.note("unused", f"in {self._source}: {', '.join(shortened(self._unused))}")
 
-    def read_into(self, state: Mapping[str, Array]) -> None:
-        for path, (first, *others) in self._entries.items():
-            target = state[self._manifest.state_name(path)]
+    def read_into(self, state: Mapping[str, Array]) -> set[str]:
+        """Fill those of the arrays that the files have. Returns their state names."""
+        entries = {name: x for path, x in self._entries.items() if (name := self._manifest.state_name(path)) in state}
+        for name, (first, *others) in entries.items():
+            target = state[name]
             first.file.read_into(first.key, target)
             for file, key in others:
                 file.read_into(key, copy := np.empty_like(target))
                 if not np.array_equal(copy, target, equal_nan=True):
                     raise TlflowError(f"the model ties `{key}` to `{first.key}`, but they differ in {file.path}")
+        return set(entries)
 
 
 def _files_at(location: str) -> list[TensorFile]:
