@@ -80,6 +80,10 @@ class Size:
         return other - other // self * self
 
     def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         """Python syntax, which a manifest can evaluate without this module."""
         text = ""
         for monomial, factor in sorted(self.terms, key=lambda term: term[1] < 0):

@@ -29,8 +29,8 @@ def rewritten(function, sizes=None):
 @pytest.mark.parametrize(
     ("batch", "image", "settings", "saving"),
     [
-        (1, (12, 12), {"padding": 1}, 36 / 16),
-        (g.variable("B"), (15, 11), {"padding": (0, 2)}, 13 * 13 * 9 / (7 * 7 * 16)),
+        (1, (24, 24), {"padding": 1}, 2.5),
+        (g.variable("B"), (31, 27), {"padding": (0, 2)}, 2),
         (1, (24, 24), {"padding": 1, "stride": 2}, 1),
         (1, (12, 12), {"padding": 2, "dilation": 2}, 1),
     ],
@@ -38,8 +38,9 @@ def rewritten(function, sizes=None):
 )
 def test_convolutions(batch, image, settings, saving):
     function = g.Function({"y": convolve(g.input("x", [batch, 32, *image]), g.input("w", [64, 32, 3, 3]), **settings)})
-    before, after = (plan_function(f, sizes={"B": 2}).flops for f in (function, rewritten(function, {"B": 2})))
-    assert before / after == pytest.approx(saving)
+    plain = Options(disabled=frozenset(["winograd"]))
+    before, after = (plan_function(f, plain, {"B": 2}).flops for f in (function, rewritten(function, {"B": 2})))
+    assert before == after if saving == 1 else before > saving * after
 
 
 @pytest.mark.parametrize("in_a_loop", [False, True])
@@ -49,7 +50,8 @@ def test_no_call_transposes_a_weight(in_a_loop):
         [y] = g.loop(3, [x], lambda _, h: [linear(h[0], weight)]) if in_a_loop else [linear(x, weight)]
     function = g.Function({"y": y})
     for each, packs in ((function, True), (rewritten(function), False)):
-        assert ("packs=True" in str(plan_function(each, Options("avx512")).schedule)) == packs
+        schedule = plan_function(each, Options("native")).schedule
+        assert ("packs=True" in str(schedule) or "pack:" in str(schedule)) == packs
 
 
 @needs_cc

@@ -124,6 +124,7 @@ class Builder:
         self.lines = ["entry:"]
         self._has_fma = has_fma
         self._block = "entry"
+        self._available: dict[str, Register] = {}  # pure instructions that have run on every path to here
 
     def text(self, header: str) -> str:
         return "\n".join([f"define {header} {{", *self.lines, "}"])
@@ -141,6 +142,16 @@ class Builder:
         name = f"%v{len(self.lines)}"
         self.lines.append(f"  {name} = {instruction}")
         return Register(self, type, name)
+
+    def _pure(self, type: IrType, instruction: str) -> Register:
+        """Emitted only once. Offsets repeat much of their arithmetic, and LLVM's time goes by the line."""
+        if instruction not in self._available:
+            self._available[instruction] = self.emit(type, instruction)
+        return self._available[instruction]
+
+    def _forget_since(self, count: int) -> None:
+        while len(self._available) > count:
+            self._available.popitem()
 
     def constant(self, value: float, type: IrType = I64) -> Register:
         if type.is_float:
@@ -186,7 +197,7 @@ class Builder:
         x, y = self.alike(a, b)
         if opcode == "add" and "0" in (x.name, y.name):
             return y if x.name == "0" else x
-        return self.emit(x.type, f"{_FLOAT_OPCODES.get(opcode, opcode) if x.type.is_float else opcode} {x}, {y.name}")
+        return self._pure(x.type, f"{_FLOAT_OPCODES.get(opcode, opcode) if x.type.is_float else opcode} {x}, {y.name}")
 
     def multiply_add(self, a: Operand, b: Operand, c: Operand) -> Register:
         """`a * b + c` of floats, rounded once if the target has an instruction for it."""
@@ -195,16 +206,18 @@ class Builder:
 
     def compare(self, predicate: str, a: Operand, b: Operand) -> Register:
         x, y = self.alike(a, b)
-        return self.emit(x.type.of("i1"), f"{'fcmp' if x.type.is_float else 'icmp'} {predicate} {x}, {y.name}")
+        return self._pure(x.type.of("i1"), f"{'fcmp' if x.type.is_float else 'icmp'} {predicate} {x}, {y.name}")
 
     def select(self, condition: Register, a: Operand, b: Operand) -> Register:
         x, y = self.alike(a, b, lanes=condition.type.lanes)
         return self.emit(x.type, f"select {condition}, {x}, {y}")
 
     def intrinsic(self, name: str, *operands: Operand) -> Register:
-        """One whose operands and result share a type."""
+        """A pure one whose operands and result share a type."""
         arguments = self.alike(*operands)
-        return self.call(arguments[0].type, f"llvm.{name}", *arguments)
+        if (key := " ".join(map(str, [name, *arguments]))) not in self._available:
+            self._available[key] = self.call(arguments[0].type, f"llvm.{name}", *arguments)
+        return self._available[key]
 
     def call(self, result: IrType, name: str, *arguments: Register | str) -> Register:
         return self.emit(result, f"call {result} @{name}({', '.join(map(str, arguments))})")
@@ -217,7 +230,7 @@ class Builder:
         (index,) = self.alike(offset)
         if index.name == "0":
             return pointer
-        return self.emit(index.type.of("ptr"), f"getelementptr {element}, {pointer}, {index}")
+        return self._pure(index.type.of("ptr"), f"getelementptr {element}, {pointer}, {index}")
 
     def load(self, type: IrType, address: Register, mask: Register | None = None) -> Register:
         """Through one address or a vector of them. Lanes that the mask leaves out read nothing and give zero."""
@@ -255,7 +268,7 @@ class Builder:
         name, before = f"loop{len(self.lines)}", self._block
         self.do(f"br {first < end}, label %{name}, label %{name}.end")
         self._enter(name)
-        position, initial = len(self.lines), [first, *carried]
+        position, available, initial = len(self.lines), len(self._available), [first, *carried]
         loop = Scope()
         loop.index, *loop.carried = phis = [self.emit(x.type, "") for x in initial]
         yield loop
@@ -264,22 +277,27 @@ class Builder:
         joins = [f"phi {x.type} [{x.name}, %{before}], [{y.name}, %{self._block}]" for x, y in zip(initial, following)]
         self.lines[position : position + len(phis)] = [f"  {phi.name} = {join}" for phi, join in zip(phis, joins)]
         self._enter(f"{name}.end")
+        self._forget_since(available)
         loop.carried = [self.emit(x.type, join) for x, join in zip(carried, joins[1:])]
 
     @contextmanager
     def when(self, condition: Register, carried: Sequence[Register] = ()) -> Iterator[Scope]:
         """Code that runs only on a condition. `carried` works as in a loop."""
+        inside, available = Scope(), len(self._available)
+        inside.carried = list(carried)
+        if condition.name == self.constant(1, I1).name:
+            yield inside
+            return
         name, before = f"when{len(self.lines)}", self._block
         self.do(f"br {condition}, label %{name}, label %{name}.end")
         self._enter(name)
-        inside = Scope()
-        inside.carried = list(carried)
         yield inside
         self.do(f"br label %{name}.end")
         joins = [
             f"phi {x.type} [{x.name}, %{before}], [{y.name}, %{self._block}]" for x, y in zip(carried, inside.carried)
         ]
         self._enter(f"{name}.end")
+        self._forget_since(available)
         inside.carried = [self.emit(x.type, join) for x, join in zip(carried, joins)]
 
     def leave_if(self, condition: Register, result: Register | str = "void") -> None:

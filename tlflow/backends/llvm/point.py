@@ -30,13 +30,14 @@ class Sizes:
 
     def size(self, size: Dim, element: str = "i64") -> Register:
         b = self.builder
-        total = b.constant(sum(factor for monomial, factor in terms(size) if not monomial), IrType(element))
+        constant = sum(factor for monomial, factor in terms(size) if not monomial)
         # Scalar terms come first, so that only the last sums are vector work.
         products = [([self._atom(atom, element) for atom in atoms], factor) for atoms, factor in terms(size) if atoms]
+        total = b.constant(0, IrType(element))
         for atoms, factor in sorted(products, key=lambda term: max(x.type.lanes for x in term[0])):
             product = reduce(operator.mul, atoms)
             total = total + (product if factor == 1 else product * factor)
-        return total
+        return total + constant  # last, so that neighbouring offsets share the rest
 
     def _atom(self, atom: Atom, element: str) -> Register:
         b = self.builder

@@ -29,7 +29,7 @@ _SQUARES_IN_A_BAND = 48  # at least, since each band reads all the weights
 _FEWEST_BANDS = 8
 
 # Costs, in multiplications of a large product.
-_TRANSFORMING_COST = 2  # of each multiplication, as the sums are so short
+_TRANSFORMING_COST = 1.5  # of each multiplication, as the sums are so short
 _WEIGHT_COST = 70  # of making a transformed weight, and of its way through memory
 _WORTHWHILE_SHARE = 0.85  # of the plain way's cost
 

@@ -54,7 +54,8 @@ def _panel_load(nest: Nest) -> Load | None:
     size = extent([*parts.outer, *nest.inner, nest.axes[-1]]) * load.dtype.bytes
     if not isinstance(size, int) or not 0 < size <= _MOST_BYTES:
         return None
-    is_scattered = nest.slope(load.sizes[0], nest.inner[-1].variable) != nest.tile.vectors * nest.lanes
+    step = nest.slope(load.sizes[0], nest.inner[-1].variable)
+    is_scattered = step is None or estimate(step) > 2 * nest.tile.vectors * nest.lanes
     return load if nest.tile.packs or (is_scattered and size > _LEAST_BYTES) else None
 
 

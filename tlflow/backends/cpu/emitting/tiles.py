@@ -298,7 +298,7 @@ class TiledProduct:
                 self.top + row,
                 self.roles.rows,
             )
-            with b.when(self._owns_row(point) | (row >= g.bounds(self.overhang)[1])):
+            with b.when(b.constant(1, I1) if row >= g.bounds(self.overhang)[1] else self._owns_row(point)):
                 for k in range(count):
                     here = point.across(spot.column + k * lanes, lanes)
                     here.values[self.roles.fold] = totals[row * count + k]
