@@ -96,6 +96,7 @@ def test_a_faulty_decode_is_named_at_its_line(project, decode, message):
         (Sampling(temperature=0.5), [1 / 46, 36 / 46, 0, 9 / 46]),
         (Sampling(temperature=1e-320), [0, 1, 0, 0]),
         (Sampling(top_p=0.7), [0, 2 / 3, 0, 1 / 3]),
+        (Sampling(top_k=2), [0, 2 / 3, 0, 1 / 3]),
         (Sampling(top_p=0), [0, 1, 0, 0]),
     ],
 )

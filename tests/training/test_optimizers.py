@@ -86,7 +86,7 @@ def last_tensors(project, run):
     checkpoint, tensors = Checkpoint.open(project.checkpoints(run)[-1]), {}
     for name, file in checkpoint.tensors.items():
         tensors[name] = np.zeros(file.shapes[name], file.storage(name))
-        checkpoint.read_into(name, tensors[name])
+        file.read_into(name, tensors[name])
     return tensors
 
 

@@ -73,6 +73,17 @@ def test_init_from_names_what_does_not_fit(project):
     assert "absent.safetensors" in project.refusal("train", "model.init_from=absent.safetensors")
 
 
+def test_init_rename_maps_the_models_prefixes_to_the_files(project):
+    project.normed()
+    start = {name: x + 1 for name, x in first_weights(project).items()}
+    save_file({name.removeprefix("body.").replace("head.", "fc."): x for name, x in start.items()}, "start.safetensors")
+    settings = ["train", "model.init_from=start.safetensors", "train.steps=0"]
+    assert "the file has `linear.weight`, which `model.init_rename` can map" in project.refusal(*settings)
+    assert "`bdy.*`, which matches nothing" in project.refusal(*settings, 'model.init_rename={bdy.: ""}')
+    project.ok(*settings, 'model.init_rename={body.: "", head.: fc.}')
+    assert all(np.array_equal(tensor, start[name]) for name, tensor in project.weights().items())
+
+
 def test_init_from_the_hub(project, monkeypatch):
     project.lin([1])
     Path("snapshot").mkdir()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -15,16 +14,19 @@ from tlflow.base.observer import Observer
 from tlflow.base.tensorfile import as_numbers
 from tlflow.infer.arrays import by_name
 from tlflow.infer.method import CompiledMethod
+from tlflow.infer.published import open_run
 from tlflow.infer.trained import TrainedModel
 from tlflow.model.metrics import Evaluation
-from tlflow.runs.folder import RunFolder
 
 
 def load(
     run: str | os.PathLike[str] | None = None, checkpoint: str | os.PathLike[str] | None = None, *, raw: bool = False
 ) -> Model:
-    """A run, by default the newest under ./runs, at `best`, `last` or a checkpoint file. `raw` is as `--raw`."""
-    opened = RunFolder.open(None if run is None else Path(run))
+    """A run, by default the newest under ./runs, at `best`, `last` or a checkpoint file. `raw` is as `--raw`.
+
+    `hf://owner/name`, or a pretrained checkpoint's folder, stands for a run.
+    """
+    opened = open_run(None if run is None else os.fspath(run))
     return Model(TrainedModel(opened, None if checkpoint is None else os.fspath(checkpoint), raw))
 
 

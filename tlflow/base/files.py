@@ -8,7 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from tlflow.base.errors import TlflowError
+from tlflow.base.errors import Place, TlflowError
+
+_LFS_POINTER = b"version https://git-lfs"
 
 PARTIAL = ".partial"
 
@@ -57,3 +59,11 @@ def explained(action: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise TlflowError(f"{action}: {error.strerror or error}") from None
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    """A clone that was made without Git LFS has a few lines of text in place of each large file."""
+    with explained(f"cannot read {path}"), path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            notes = ["run `git lfs install` and `git lfs pull` in its folder"]
+            raise TlflowError("this is a Git LFS pointer, and not the file itself", Place(str(path)), notes)

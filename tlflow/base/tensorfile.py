@@ -7,11 +7,13 @@ at random and cannot stream a checksum.
 from __future__ import annotations
 
 import json
+import mmap
 import os
 import threading
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
@@ -20,7 +22,7 @@ import numpy as np
 
 from tlflow.base.dtypes import Array, DType
 from tlflow.base.errors import Place, TlflowError
-from tlflow.base.files import explained, write_atomically
+from tlflow.base.files import explained, refuse_lfs_pointer, write_atomically
 
 CHECKSUM = "checksum"
 """The last tensor of a checksummed file: the CRC-32 of every byte before it, header included."""
@@ -41,6 +43,7 @@ _DTYPES = {
 }
 _CODES = {name: code for code, name in _DTYPES.items()}
 _BLOCK_BYTES = 1 << 22
+_CONVERTED_AT_ONCE = 1 << 16  # elements, whose temporaries stay in the processor's cache
 
 
 def write_tensors(
@@ -112,6 +115,7 @@ class TensorFile:
                 with safe_open(path, "numpy"):
                     pass
             except SafetensorError as error:
+                refuse_lfs_pointer(path)
                 notes = ["pickled files (.pt, .bin, .ckpt) are never read; convert them to safetensors"]
                 raise TlflowError(f"not a whole safetensors file ({error})", Place(str(path)), notes) from None
             self._entries: dict[str, Any] = json.loads(file.read(int.from_bytes(file.read(8), "little")))
@@ -139,19 +143,32 @@ class TensorFile:
             file.seek(self._start + self._entries[name]["data_offsets"][0])
             yield file
 
+    def mapped(self, name: str) -> Array:
+        """A tensor where it lies in the file, read-only. It outlasts the file's name, and may not be aligned."""
+        start = self._start + self._entries[name]["data_offsets"][0]
+        return np.ndarray(self.shapes[name], self.storage(name), self._map, start)
+
+    @cached_property
+    def _map(self) -> mmap.mmap:
+        with explained(f"cannot read {self.path}"), self.path.open("rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
     def read_into(self, name: str, target: Array) -> None:
         """Fill a C-contiguous array that the tensor `fits`, converting the elements if their types differ."""
-        target = _storable(target)
-        stored = target if target.dtype == self.storage(name) else np.empty(target.shape, self.storage(name))
+        target = _storable(target).reshape(-1)
         with self.opened(name) as file:
-            file.readinto(_bytes_of(stored).data)
-        if stored is not target:
-            is_bfloat16 = target.dtype == DType.bf16.storage
-            values = as_numbers(stored)
-            if not np.can_cast(values.dtype, np.float32 if is_bfloat16 else target.dtype, "same_kind"):
+            if target.dtype == self.storage(name):
+                file.readinto(_bytes_of(target).data)
+                return
+            is_bfloat16, piece = target.dtype == DType.bf16.storage, np.empty(_CONVERTED_AT_ONCE, self.storage(name))
+            if not np.can_cast(as_numbers(piece[:0]).dtype, np.float32 if is_bfloat16 else target.dtype, "same_kind"):
                 message = f"`{name}` holds {self.code(name)}, but the model keeps it as {_CODES[target.dtype.name]}"
                 raise TlflowError(message, Place(str(self.path)))
-            target[...] = DType.bf16.encode(values) if is_bfloat16 else values
+            for start in range(0, target.size, piece.size):
+                stored = piece[: target.size - start]
+                file.readinto(_bytes_of(stored).data)
+                values = as_numbers(stored)
+                target[start : start + piece.size] = DType.bf16.encode(values) if is_bfloat16 else values
 
 
 def as_numbers(stored: Array) -> Array:

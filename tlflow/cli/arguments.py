@@ -28,6 +28,13 @@ Overrides = Annotated[
 RunArgument = Annotated[
     Path | None, typer.Argument(metavar="RUN", help="A run folder. By default, the newest under ./runs.")
 ]
+ModelArgument = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="RUN",
+        help="A run folder, hf://owner/name, or a pretrained checkpoint's folder. By default, the newest under ./runs.",
+    ),
+]
 CheckpointOption = Annotated[
     str | None,
     typer.Option("--checkpoint", metavar="best|last|FILE", help="By default `best` where there is one, else `last`."),
@@ -86,22 +93,29 @@ def naming_set_option() -> Iterator[None]:
 
 
 def open_trained(
-    folder: Path | None, checkpoint: str | None, raw: bool = False, device: str = "cpu", settings: Sequence[str] = ()
+    location: str | None, checkpoint: str | None, raw: bool = False, device: str = "cpu", settings: Sequence[str] = ()
 ) -> TrainedModel:
     """Open a run at a checkpoint, and say which were chosen. `settings` are those of `--set`."""
-    from tlflow.config import load_config
+    from tlflow.infer.published import Published, open_run
     from tlflow.infer.trained import TrainedModel
-    from tlflow.runs.folder import RunFolder
 
-    if not all(setting.startswith("data.csv.") for setting in settings):
+    run = open_run(location, settings)
+    # A published language model has no training whose windows it must keep to.
+    allowed = ("data.csv.", "data.context=") if isinstance(run, Published) else "data.csv."
+    if not all(setting.startswith(allowed) for setting in settings):
         raise typer.BadParameter("only the keys under `data.csv` can differ from training", param_hint="--set")
-    run = RunFolder.open(folder)
-    note("run", str(run.folder))
-    run.config = load_config(run.folder, settings)
+    note("model" if isinstance(run, Published) else "run", run.name)
     model = TrainedModel(run, checkpoint, raw, device)
+    if model.checkpoint is None:
+        return model
     progress = model.checkpoint.progress
     remarks = [f"step {progress.step:,}"]
     remarks += [f"the best by {run.config.checkpoint.monitor}"] if progress.best_step == progress.step else []
     remarks += ["averaged weights"] if model.is_averaged else []
     note("checkpoint", f"{model.checkpoint.path} ({', '.join(remarks)})")
     return model
+
+
+def origin(model: TrainedModel) -> dict[str, str | None]:
+    """The keys by which a JSON result names its model."""
+    return {"run": model.run.name, "checkpoint": str(model.checkpoint.path) if model.checkpoint else None}

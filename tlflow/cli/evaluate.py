@@ -10,11 +10,12 @@ from tlflow.cli.arguments import (
     CheckpointOption,
     DeviceOption,
     JsonOption,
+    ModelArgument,
     RawOption,
-    RunArgument,
     SetOption,
     naming_set_option,
     open_trained,
+    origin,
 )
 from tlflow.cli.progress import PlainView
 from tlflow.cli.text import console, figure, fits, print_json, table
@@ -24,7 +25,7 @@ SplitName = Literal["train", "val", "test"]
 
 
 def evaluate(
-    run: RunArgument = None,
+    run: ModelArgument = None,
     data: Annotated[str | None, typer.Option(metavar="PATH", help="Evaluate on this file or folder.")] = None,
     split: Annotated[SplitName | None, typer.Option(help="By default `test` if there is one, else `val`.")] = None,
     settings: SetOption = None,
@@ -42,7 +43,7 @@ def evaluate(
         result = tlflow.Model(model).evaluate(data, split=name, observer=PlainView())
     if not as_json:
         return _show(result)
-    where = {"run": str(model.run.folder), "checkpoint": str(model.checkpoint.path), "split": name}
+    where = {**origin(model), "split": name}
     details = {"classes": [asdict(entry) for entry in result.classes], "confusion": result.confusion}
     print_json({**result.figures, "count": result.count, **where, **(details if result.classes else {})})
 

@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from tlflow.cli.arguments import CheckpointOption, JsonOption, RawOption, RunArgument, open_trained, output_file
+from tlflow.cli.arguments import (
+    CheckpointOption,
+    JsonOption,
+    ModelArgument,
+    RawOption,
+    open_trained,
+    origin,
+    output_file,
+)
 from tlflow.cli.text import note, print_json
 
 if TYPE_CHECKING:
@@ -39,7 +47,7 @@ CpuOption = Annotated[
 
 
 def export(
-    run: RunArgument = None,
+    run: ModelArgument = None,
     format: Annotated[
         Format | None, typer.Option(help="What to write. By default, what --output ends in, else safetensors.")
     ] = None,
@@ -76,13 +84,22 @@ def export(
         from tlflow.export.library import LibrarySettings
 
         settings = LibrarySettings(name, methods, trains, platform, cpu)
-        written = _write_library(model, Path(output or model.run.folder / "lib"), settings)
+        written = _write_library(model, Path(output or _run_folder(model) / "lib"), settings)
     else:
         stem = "model" if methods == ["forward"] else methods[0]
-        path = output_file(output or model.run.folder, f"{stem}.{format}")
+        path = output_file(output or _run_folder(model), f"{stem}.{format}")
         written = _write_file(model, path, format, methods[0], dtype)
     if as_json:
-        print_json({"run": str(model.run.folder), "checkpoint": str(model.checkpoint.path), **written})
+        print_json(origin(model) | written)
+
+
+def _run_folder(model: "TrainedModel") -> Path:
+    """A published model's folder is never written to: an export there could replace its weights."""
+    from tlflow.runs.folder import RunFolder
+
+    if not isinstance(model.run, RunFolder):
+        raise typer.BadParameter(f"it is needed, since {model.run.name} is not a run", param_hint="--output")
+    return model.run.folder
 
 
 def _format_of(output: str | None, stated: Format | None) -> Format:

@@ -7,7 +7,9 @@ from typing import Annotated
 
 import typer
 
-from tlflow.cli.arguments import CheckpointOption, RawOption, RunArgument, open_trained
+from tlflow.cli.arguments import CheckpointOption, JsonOption, ModelArgument, RawOption, open_trained, origin
+from tlflow.cli.text import note, print_json
+from tlflow.cli.waiting import waiting
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # all but tabs and newlines
 
@@ -18,15 +20,31 @@ def _a_number(value: float) -> float:
     return value
 
 
+def _not_empty(values: list[str] | None) -> list[str] | None:
+    if values and "" in values:
+        raise typer.BadParameter("it must not be empty")
+    return values
+
+
 def generate(
-    run: RunArgument = None,
+    run: ModelArgument = None,
     prompt: Annotated[
-        str, typer.Option(metavar="TEXT", help="The text to continue. By default, a newline.", show_default=False)
-    ] = "\n",
-    max_tokens: Annotated[int, typer.Option(min=0, max=10**9, help="How many tokens to draw.")] = 200,
+        str | None, typer.Option(metavar="TEXT", help="The text to continue. By default, a newline.")
+    ] = None,
+    chat: Annotated[
+        bool, typer.Option("--chat", help="The prompt is a user's message, and only the answer is printed.")
+    ] = False,
+    system: Annotated[str | None, typer.Option(metavar="TEXT", help="A system message. It implies --chat.")] = None,
+    max_tokens: Annotated[int, typer.Option(min=0, max=10**9, help="The most tokens to draw.")] = 200,
+    min_tokens: Annotated[int, typer.Option(min=0, help="Draw no end token before this many others.")] = 0,
+    stop: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", callback=_not_empty, help="End just before this text. It may be repeated."),
+    ] = None,
     temperature: Annotated[
         float, typer.Option(min=0, callback=_a_number, help="Divides the logits; 0 always takes the likeliest token.")
     ] = 1.0,
+    top_k: Annotated[int, typer.Option(min=0, help="Draw from this many of the likeliest tokens; 0 is all.")] = 0,
     top_p: Annotated[
         float,
         typer.Option(min=0, max=1, callback=_a_number, help="Draw from the likeliest tokens that hold this share."),
@@ -34,12 +52,32 @@ def generate(
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same text.")] = 0,
     checkpoint: CheckpointOption = None,
     raw: RawOption = False,
+    as_json: JsonOption = False,
 ) -> None:
-    """Continue a prompt with text that a language model samples."""
-    from tlflow.infer.generate import Sampling, continuation
+    """Continue a prompt, or answer it, with text that a language model samples."""
+    from tlflow.infer.generate import Continuation, Limits, Sampling
+    from tlflow.infer.prompts import Conventions
 
-    pieces = continuation(open_trained(run, checkpoint, raw), prompt, max_tokens, Sampling(temperature, top_p, seed))
-    _show(prompt)
+    chat = chat or system is not None
+    if chat and prompt is None:
+        raise typer.BadParameter("a chat needs the user's message", param_hint="--prompt")
+    if min_tokens > max_tokens:
+        raise typer.BadParameter(f"it is above --max-tokens, which is {max_tokens}", param_hint="--min-tokens")
+    prompt = "\n" if prompt is None else prompt
+    model = open_trained(run, checkpoint, raw)
+    conventions = Conventions(model)
+    ids = conventions.encode_chat(prompt, system) if chat else conventions.encode_text(prompt)
+    if chat and len(ids) > conventions.context:
+        note("warning", f"the chat has {len(ids):,} tokens, and the model sees only the last {conventions.context:,}")
+    sampling, limits = Sampling(temperature, top_p, seed, top_k), Limits(max_tokens, min_tokens, stop or ())
+    with waiting("compiling"):
+        pieces = Continuation(model, conventions, ids, sampling, limits)
+    if as_json:
+        text = "".join(pieces)
+        counts = {"prompt_tokens": len(ids), "tokens": pieces.tokens}
+        return print_json({"text": text, "stop_reason": pieces.stop_reason, **counts, **origin(model)})
+    if not chat:
+        _show(prompt)
     for piece in pieces:
         _show(piece)
     _show("\n")

@@ -9,8 +9,8 @@ import typer
 from tlflow.cli.arguments import (
     CheckpointOption,
     DeviceOption,
+    ModelArgument,
     RawOption,
-    RunArgument,
     SetOption,
     naming_set_option,
     open_trained,
@@ -23,7 +23,7 @@ _OTHER_FORMATS = (".tsv", ".json", ".xlsx", ".xls", ".npz", ".gz", ".zip")
 
 def predict(
     data: Annotated[str, typer.Option(metavar="PATH", help="The rows to predict, in the training data's form.")],
-    run: RunArgument = None,
+    run: ModelArgument = None,
     output: Annotated[
         str | None,
         typer.Option(

@@ -29,18 +29,17 @@ def load_config(path: Path, overrides: Iterable[str] = ()) -> Config:
         raise TlflowError(f"there is no config {path}" + "".join(f"; did you mean `{each}`?" for each in meant[:1]))
     if path.suffix == ".tl":
         raise TlflowError(f"{path} is a model; this needs a YAML config whose `model.source` names it")
-    merged = _read_with_bases(path, ())
+    return _converted(_read_with_bases(path, ()), path, overrides)
+
+
+def parse_config(text: str, path: Path, overrides: Iterable[str] = ()) -> Config:
+    """What `dump_config` gave, as if the file at `path` held it."""
+    return _converted(parse_document(text, path), path, overrides)
+
+
+def _converted(merged: Item, path: Path, overrides: Iterable[str]) -> Config:
     for override in overrides:
         merged = _merge(merged, _parse_override(override), Config)
-    return _converted(merged, path)
-
-
-def parse_config(text: str, path: Path) -> Config:
-    """What `dump_config` gave, as if the file at `path` held it."""
-    return _converted(parse_document(text, path), path)
-
-
-def _converted(merged: Item, path: Path) -> Config:
     converter = Converter()
     root = merged._replace(place=Place(str(path)))
     converter.places[""] = root.place

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,11 +12,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tlflow.base.errors import Place, TlflowError, install_advice
+from tlflow.data.cache import ArrayWriter, cached
 
 if TYPE_CHECKING:
     from huggingface_hub import HfUri
 
 SCHEME = "hf://"
+
+_COMMIT = re.compile(r"@[0-9a-f]{40}(/|$)")
+_SECONDS_REMEMBERED = 3600
+_CLIENT_SETTINGS = ("HF_ENDPOINT", "HF_HOME", "HF_HUB_CACHE")
 
 
 class Snapshot(NamedTuple):
@@ -31,7 +39,25 @@ def download_file(address: str, default_file: str) -> Path:
 
 
 def download_folder(address: str, patterns: Sequence[str]) -> Snapshot:
-    """Those files of a repository, or of a folder in one, that match a pattern."""
+    """Those files of a repository, or of a folder in one, that match a pattern.
+
+    To import the client and ask the Hub takes longer than the rest of a warm start, so the answer is remembered: for
+    good if the address names a commit, and else for at most an hour.
+    """
+
+    def ask(_: ArrayWriter) -> tuple[str, str, list[str]]:
+        folder, pinned = _download_folder(address, patterns)
+        return str(folder), pinned, [str(file) for pattern in patterns for file in folder.glob(pattern)]
+
+    period = None if _COMMIT.search(address) else time.time() // _SECONDS_REMEMBERED
+    settings = [os.environ.get(name) for name in _CLIENT_SETTINGS]
+    folder, pinned, files = cached(["hub", address, patterns, period, settings], ask).facts
+    if files and all(map(os.path.isfile, files)):
+        return Snapshot(Path(folder), pinned)
+    return _download_folder(address, patterns)
+
+
+def _download_folder(address: str, patterns: Sequence[str]) -> Snapshot:
     uri = _parsed(address)
     from huggingface_hub import snapshot_download
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,8 @@ import numpy as np
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError, install_advice
 from tlflow.data.cache import reading
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class UnknownCharacter(TlflowError):
@@ -94,6 +97,8 @@ class FileTokenizer(Tokenizer):
         return int(max(self._tokenizer.get_vocab().values())) + 1
 
     def encode(self, text: str) -> Array:
+        if not text.isascii() and _SURROGATE.search(text):
+            raise TlflowError("the text is not valid UTF-8, so this tokenizer cannot read it")
         encoding = self._tokenizer.encode(text, add_special_tokens=False)
         return np.array(encoding.ids, np.int32)
 

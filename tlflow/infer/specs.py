@@ -11,6 +11,18 @@ from tlflow.model.spec import ModelSpec
 
 
 @dataclass(frozen=True)
+class ManifestSpec:
+    """A program that does nothing. Its cache entry keeps the model's manifest, so that no later start stages `new`."""
+
+    model: ModelSpec
+
+    def build(self) -> Build:
+        from tlflow.graph import Function
+
+        return self.model.configured.build(Function({}))
+
+
+@dataclass(frozen=True)
 class PredictionSpec:
     """The answers for some rows of a split."""
 
@@ -57,7 +69,8 @@ class DecodingSpec:
     length: int | None  # of the new tokens, or None for any number
 
     def build(self) -> Build:
-        from tlflow.infer.staging.decoding import decoding_step, has_cache
+        from tlflow.infer.staging.decoding import cache_starts_at_zero, decoding_step, has_cache
 
         model, sizes = self.model.configured, {names.LENGTH: self.length} if self.length else {}
-        return model.build(decoding_step(model, self.context), sizes, has_cache=has_cache(model))
+        step = decoding_step(model, self.context)
+        return model.build(step, sizes, has_cache=has_cache(model), cache_starts_at_zero=cache_starts_at_zero(model))

@@ -1,4 +1,4 @@
-"""A run at one of its checkpoints: what `eval`, `predict`, `generate` and `export` start from."""
+"""A run at one of its checkpoints, or a published model: what `eval`, `predict`, `generate` and `export` start from."""
 
 from __future__ import annotations
 
@@ -10,13 +10,17 @@ from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
 from tlflow.compiler import backend_for, claim_device
 from tlflow.data import Split, load_split
+from tlflow.infer.published import Published
+from tlflow.model.arrays import StoredTensor, model_arrays
+from tlflow.model.manifest import Manifest
 from tlflow.model.metrics import Evaluation
+from tlflow.model.pretrained.weights import StartingWeights
+from tlflow.runs.checkpoints import Checkpoint
 from tlflow.runs.folder import RunFolder
 from tlflow.training.batches import Batches
 from tlflow.training.evaluator import Evaluator
 from tlflow.training.factory import ProgramFactory
 from tlflow.training.ranks import Ranks
-from tlflow.training.state import model_arrays, read_model
 
 SplitName = Literal["train", "val", "test"]
 
@@ -27,18 +31,24 @@ class TrainedModel:
     `arrays` fills the model's inputs in any program whose spec holds `factory.model`.
     """
 
-    def __init__(self, run: RunFolder, checkpoint: str | None = None, raw: bool = False, device: str = "cpu") -> None:
+    def __init__(
+        self, run: RunFolder | Published, checkpoint: str | None = None, raw: bool = False, device: str = "cpu"
+    ) -> None:
         self.run = run
         self._config = replace(run.config, device=claim_device(device))  # wherever it was trained
-        self.checkpoint = run.checkpoints.choose(checkpoint)
-        stored = self.checkpoint.tensors
-        self.is_averaged = not raw and any(name.startswith("average/") for name in stored)
-        self.arrays = model_arrays(run.manifest)  # read at once, since a run that is still training rotates its files
-        averages = {name: "average/" + name.removeprefix("weight/") for name in self.arrays if self.is_averaged}
-        by_stored_name = {
-            averages[name] if averages.get(name) in stored else name: x for name, x in self.arrays.items()
-        }
-        read_model(by_stored_name, self.checkpoint, run.config, run.manifest)
+        self.checkpoint: Checkpoint | None = None
+        self.is_averaged = False
+        if isinstance(run, Published):
+            if checkpoint is not None:
+                raise TlflowError(f"{run.name} is not a run, so it has no checkpoints to choose from")
+            stored = StartingWeights.of(run.config, run.manifest).stored()
+            assert len(stored) == len(run.manifest.tensors), "a family has fresh tensors only for fine-tuning"
+        else:
+            self.checkpoint = run.checkpoints.choose(checkpoint)
+            averages = {} if raw else _averages(self.checkpoint, run.manifest)
+            self.is_averaged = bool(averages)
+            stored = self.checkpoint.stored_model(run.config, run.manifest) | averages
+        self.arrays = model_arrays(run.manifest, stored)  # at once, since a run that is training rotates its files
         self._residency = backend_for(self._config.device).keep(self.arrays.values())
 
     @cached_property
@@ -49,14 +59,20 @@ class TrainedModel:
         return self.arrays[self.run.manifest.state_name(path)]
 
     @property
+    def _run_with_splits(self) -> RunFolder:
+        if isinstance(self.run, Published):
+            raise TlflowError(f"{self.run.name} is not a run, so it has no splits; use --data FILE")
+        return self.run
+
+    @property
     def default_split(self) -> SplitName:
-        data = self.run.config.data
+        data = self._run_with_splits.config.data
         if data.test is None and data.val is None:
             raise TlflowError("this run has no test or validation split; use --data FILE, or --split train")
         return "val" if data.test is None else "test"
 
     def split(self, name: SplitName) -> Split:
-        config = self.run.config
+        config = self._run_with_splits.config
         with config.blame(f"data.{name}"):
             if getattr(config.data, name) is None:
                 raise TlflowError(f"this run's config has no `data.{name}`; use --data FILE")
@@ -64,11 +80,13 @@ class TrainedModel:
 
     def read(self, source: str) -> Split:
         """Other rows, encoded as the training rows were."""
+        if isinstance(self.run, Published):
+            return self.run.read(source)
         return self.run.preprocessing.configured(self.run.config.data).read(source)
 
     def has_changed(self, name: SplitName, split: Split) -> bool:
         """Whether a split's file differs from the one that training read."""
-        return bool(self.run.record["data"].get(name, split.fingerprint) != split.fingerprint)
+        return bool(self._run_with_splits.record["data"].get(name, split.fingerprint) != split.fingerprint)
 
     def evaluate(self, split: Split) -> Evaluation:
         program = self.factory.compile(self.factory.evaluation(split))
@@ -78,3 +96,9 @@ class TrainedModel:
         evaluation = Evaluator(Batches(config, program, self.arrays, split, ranks), config.metric_names, ranks).run()
         assert evaluation is not None
         return evaluation
+
+
+def _averages(checkpoint: Checkpoint, manifest: Manifest) -> dict[str, StoredTensor]:
+    """By the names of the weights that they stand in for."""
+    specs, averages = manifest.specs, {manifest.state_name(path): f"average/{path}" for path in manifest.weights}
+    return {name: checkpoint.stored(x, specs[name]) for name, x in averages.items() if x in checkpoint.tensors}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -49,8 +49,13 @@ class ConfiguredModel:
         self.manifest = Manifest(model.name, sources, stored, dict(model.ties), model.inputs, model.adapters)
         state_name = self.manifest.state_name
         self.tensors = {path: g.input(state_name(path), x.shape, x.dtype) for path, x in model.tensors.items()}
-        initial = {state_name(path): x.initial for path, x in model.tensors.items()}
-        self.initialisation = g.Function({}, initial, stage.checks, stage.requirements)
+        self._construction = stage
+
+    def initialisation(self, loaded: Container[str] = ()) -> g.Function:
+        """Gives each tensor the value that `new` gives it, apart from those with these state names."""
+        initial = {self.manifest.state_name(path): x.initial for path, x in self.loaded.tensors.items()}
+        updates = {name: value for name, value in initial.items() if name not in loaded}
+        return g.Function({}, updates, self._construction.checks, self._construction.requirements)
 
     def build(self, function: g.Function, sizes: Mapping[str, int] | None = None, **facts: Any) -> Build:
         """A program of this model. Its metadata holds the facts, and the model's `manifest`."""

@@ -91,6 +91,7 @@ def _evaluation(run: RunFolder, checkpoint: str | None, warn: Callable[[str], No
         yield tag("p", f"Not available: {error.message}", class_="note")
         return
     rows = f"{split.rows:,} {'training' if run.config.data.val is None else 'validation'} rows"
+    assert model.checkpoint is not None
     yield tag("p", f"The checkpoint of step {model.checkpoint.progress.step:,}, on {rows}", class_="note")
     yield _figures(dict(result.figures))
     if result.classes:

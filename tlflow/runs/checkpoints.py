@@ -1,8 +1,8 @@
 """The `checkpoints` folder of a run: atomic, checksummed, versioned and rotated safetensors files.
 
 `step-N.safetensors` holds every tensor that training changes, and the progress as metadata. Tensors that never change
-are in `frozen-CRC.safetensors`, which is written once and named by each checkpoint that needs it. Those of
-`model.pretrained` are in neither, since the run's config pins them.
+are in `frozen-CRC.safetensors`, which is written once and named by each checkpoint that needs it. Those that
+`model.pretrained` gives are not saved at all.
 """
 
 from __future__ import annotations
@@ -20,6 +20,11 @@ from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.files import PARTIAL, explained
 from tlflow.base.tensorfile import CHECKSUM, TensorFile, as_numbers, checksum_holds, crc_of, write_tensors
+from tlflow.compiler import TensorSpec
+from tlflow.config import Config
+from tlflow.model.arrays import StoredTensor
+from tlflow.model.manifest import Manifest
+from tlflow.model.pretrained.weights import StartingWeights
 from tlflow.runs.progress import Progress
 
 FORMAT = 1
@@ -65,13 +70,21 @@ class Checkpoint:
         tensors = {name: file for file in files for name in file.shapes if name != CHECKSUM}
         return cls(path, Progress(**json.loads(metadata["progress"])), tensors)
 
-    def read_into(self, name: str, target: Array) -> None:
-        file = self.tensors.get(name)
-        if file is None or not file.fits(name, target.shape, target.dtype.name):
+    def stored(self, name: str, spec: TensorSpec) -> StoredTensor:
+        file, shape = self.tensors.get(name), spec.sized({})
+        if file is None or not file.fits(name, shape, spec.dtype.name):
             found = f"has the shape {list(file.shapes[name])} here" if file else "is not here"
-            message = f"the model needs `{name.partition('/')[2]}` of shape {list(target.shape)}, which {found}"
+            message = f"the model needs `{name.partition('/')[2]}` of shape {list(shape)}, which {found}"
             raise TlflowError(message, Place(str(self.path)))
-        file.read_into(name, target)
+        return StoredTensor(file, name)
+
+    def stored_model(self, config: Config, manifest: Manifest) -> dict[str, StoredTensor]:
+        """Every tensor of the model, by state name: here, or else in `model.pretrained`."""
+        specs, published = manifest.specs, {}
+        if config.model.pretrained and specs.keys() - self.tensors.keys():
+            published = StartingWeights.of(config, manifest).stored()
+        own = [name for name in specs if name in self.tensors or name not in published]
+        return published | {name: self.stored(name, specs[name]) for name in own}
 
 
 class Checkpoints:

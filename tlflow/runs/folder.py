@@ -34,10 +34,10 @@ _RECORD_TYPES = {"name": str, "status": str, "steps": int, "updated": float, "da
 
 
 class RunFolder:
-    """A run folder. It needs no file outside itself, except the data and the frozen weights of `model.pretrained`."""
+    """A run folder. It needs no file outside itself, except the data and the frozen part of `model.pretrained`."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.name = folder, str(folder)
         self.checkpoints = Checkpoints(folder / CHECKPOINTS)
         self.log_path = folder / LOG
 

@@ -127,7 +127,7 @@ class CheckpointManager:
         """A checkpoint names its best, so that is on the disk first."""
         if self._waiting_best and progress.best_step != progress.step:
             self._write(self._waiting_best)
-        self._write(_Snapshot(state.changing, state.frozen, progress))
+        self._write(_Snapshot(state.changing, state.saved_once, progress))
 
     def should_defer(self, state: State) -> bool:
         return not self._has_time_to_save and sum(x.nbytes for x in state.changing.values()) <= _MOST_WAITING_BYTES
@@ -135,7 +135,7 @@ class CheckpointManager:
     def defer_best(self, state: State, progress: Progress) -> None:
         """Copy a new best, to write it later. After a kill, the resume finds the same one again."""
         copies = {name: x.copy() for name, x in state.changing.items()}
-        self._waiting_best = _Snapshot(copies, state.frozen, deepcopy(progress))
+        self._waiting_best = _Snapshot(copies, state.saved_once, deepcopy(progress))
 
     def write_deferred(self) -> None:
         if self._waiting_best and self._has_time_to_save:

@@ -12,10 +12,10 @@ from tlflow.base.wording import size_text
 from tlflow.compiler import backend_for
 from tlflow.config import Config
 from tlflow.data import Dataset
+from tlflow.model.arrays import block_bytes
 from tlflow.training.factory import ProgramFactory
 from tlflow.training.programs import Programs
 from tlflow.training.ranks import Ranks
-from tlflow.training.state import block_bytes
 from tlflow.training.timeline import Timeline
 
 _INTERPOLATIONS = 8  # and then bisection, which is sure to end soon

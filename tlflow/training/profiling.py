@@ -19,7 +19,7 @@ from tlflow.training.programs import Programs
 from tlflow.training.ranks import Ranks
 from tlflow.training.stepper import Stepper
 from tlflow.training.timeline import Timeline
-from tlflow.training.trainer import initialise, read_dataset
+from tlflow.training.trainer import first_state, read_dataset
 
 
 @dataclass
@@ -53,8 +53,7 @@ def profile(config: Config, seconds: float, observer: Observer) -> Profile:
     programs = Programs.make(factory, dataset, timeline, factory.compile, ranks)
     memory = Memory.of(programs, config)
     require_room(memory, config, dataset, ranks)
-    state = programs.new_state()
-    initialise(state, factory, programs, observer)
+    state = first_state(factory, programs, observer)
     stepper = Stepper(config, programs, state, dataset.train, timeline, zeros(memory.activations, "uint8"), ranks)
 
     stepper.run(0, 1)

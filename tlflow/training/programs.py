@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import starmap
@@ -12,6 +12,7 @@ from tlflow.compiler import Descriptor, Spec
 from tlflow.config import Config
 from tlflow.data import Dataset
 from tlflow.model import names
+from tlflow.model.arrays import StoredTensor
 from tlflow.model.manifest import Manifest
 from tlflow.model.metrics import refuse_logged_metrics
 from tlflow.training.factory import ProgramFactory
@@ -82,8 +83,8 @@ class Programs(Generic[P]):
         """The buffers that a step in phases assigns. Every rank goes on with the leader's."""
         return self.step.updated.intersection(self.manifest.specs) if self.update else frozenset()
 
-    def new_state(self) -> State:
-        return State(self.manifest, self.state, self.shared_buffers)
+    def new_state(self, stored: Mapping[str, StoredTensor]) -> State:
+        return State(self.manifest, self.state, stored, self.shared_buffers)
 
     def arena_bytes(self, config: Config) -> int:
         """They run one at a time, so they share one arena."""

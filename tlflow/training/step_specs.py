@@ -6,7 +6,7 @@ imports `staging/`. A hit gets the program and its `metadata`: the facts that `b
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -23,12 +23,10 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class InitialisationSpec:
     model: ModelSpec
-    paths: tuple[str, ...]  # of the tensors that no file gives
+    loaded: frozenset[str]  # the state names of the tensors to leave alone
 
     def build(self) -> Build:
-        model = self.model.configured
-        updates = {name: model.initialisation.updates[name] for name in map(model.manifest.state_name, self.paths)}
-        return model.build(replace(model.initialisation, updates=updates))
+        return self.model.configured.build(self.model.configured.initialisation(self.loaded))
 
 
 @dataclass(frozen=True)

@@ -71,11 +71,11 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
         require_room(memory, config, dataset, ranks)
         _describe(config, programs, memory, ranks, observer)
 
-        state = programs.new_state()
         if manager and manager.checkpoint:
-            state.restore(manager.checkpoint, config)
-        elif manager:
-            initialise(state, factory, programs, observer)
+            state = programs.new_state(manager.checkpoint.stored_model(config, programs.manifest))
+            state.restore_optimizer(manager.checkpoint)
+        else:
+            state = first_state(factory, programs, observer) if manager else programs.new_state({})
         for block in state.blocks:
             ranks.copy_leaders(block)
         arena = programs.step.backend.new_arena(memory.activations)
@@ -122,16 +122,16 @@ def _describe(config: Config, programs: Programs[Program], memory: Memory, ranks
         observer.warn(f"the loss does not depend on {', '.join(shortened(idle))}; these keep their first values")
 
 
-def initialise(state: State, factory: ProgramFactory, programs: Programs[Program], observer: Observer) -> None:
-    config = factory.config
-    weights = StartingWeights.of(config, programs.manifest)
+def first_state(factory: ProgramFactory, programs: Programs[Program], observer: Observer) -> State:
+    """Only the tensors that no file gives are initialised."""
+    config, weights = factory.config, StartingWeights.of(factory.config, programs.manifest)
     with config.blame("model.init_from"):
-        if weights.lacking:
-            program = factory.compile(InitialisationSpec(factory.model, weights.lacking))
-            seed = {names.SEED: np.array(config.train.seed, np.int64)}
-            program.bind(state.model | seed, threads=threads_for(config, program)).run()
-        filled = weights.read_into(state.model)
-    if config.model.pretrained:  # unlike `init_from`, it is pinned
-        state.leave_unsaved(filled)
+        stored = weights.stored()
+        state = programs.new_state(stored)
+    if state.model.keys() - stored.keys():
+        program = factory.compile(InitialisationSpec(factory.model, frozenset(stored)))
+        seed = {names.SEED: np.array(config.train.seed, np.int64)}
+        program.bind(state.model | seed, threads=threads_for(config, program)).run()
     weights.report_unused(observer)
     state.start_optimizer()
+    return state

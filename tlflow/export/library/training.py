@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tlflow import graph as g
+from tlflow.base.errors import TlflowError
 from tlflow.data import Batch, Preprocessing
 from tlflow.export.library.routines import BATCH, LEARNING_RATE, MOST_ROWS, ArrayArgument, Routine, input_names
 from tlflow.infer.trained import TrainedModel
@@ -36,8 +37,14 @@ class TrainingFunction:
 
     def arrays(self, trained: TrainedModel) -> dict[str, g.Array]:
         """The whole state, as the checkpoint has it."""
-        state, seed = State(trained.run.manifest, self.declared), trained.run.config.train.seed
-        state.restore(trained.checkpoint, trained.run.config)
+        if trained.checkpoint is None:
+            raise TlflowError("a library's training step follows a run's config, so `--train` needs a run")
+        config, manifest = trained.run.config, trained.run.manifest
+        state, seed = (
+            State(manifest, self.declared, trained.checkpoint.stored_model(config, manifest)),
+            config.train.seed,
+        )
+        state.restore_optimizer(trained.checkpoint)
         counters = {_STEP: np.array(trained.checkpoint.progress.step, np.int64), names.SEED: np.array(seed, np.int64)}
         return state.model | state.optimizer | counters
 

@@ -21,6 +21,10 @@ def new_cache(model: ConfiguredModel) -> g.Function:
     return g.Function({names.CACHE + path: x for path, x in tensors.items()}, {}, stage.checks, stage.requirements)
 
 
+def cache_starts_at_zero(model: ConfiguredModel) -> bool:
+    return has_cache(model) and all(g.constant_value(x) == 0 for x in new_cache(model).outputs.values())
+
+
 def decoding_step(model: ConfiguredModel, context: int) -> g.Function:
     """The logits of the token after the ids. A cache is updated in place."""
     with g.staging() as stage:

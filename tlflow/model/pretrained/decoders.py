@@ -138,4 +138,6 @@ def _language_model(
     data: dict[str, Any] = {"context": min(_TRAINING_CONTEXT, args["context"])}
     if repository.has(TOKENIZER_FILE):
         data["tokenizer"] = str(repository.file(TOKENIZER_FILE))
-    return Blueprint(source=source, struct=struct, args=args, data=data, preprocessing=preprocessing, rename=rename)
+    return Blueprint(
+        source=source, struct=struct, args=args, data=data, preprocessing=preprocessing, batch_size=2, rename=rename
+    )

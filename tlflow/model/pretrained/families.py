@@ -7,7 +7,7 @@ from dataclasses import replace
 from importlib import resources
 from typing import Any, TypeVar
 
-from tlflow.config import Config, ModelConfig
+from tlflow.config import Config
 from tlflow.data import DataConfig, Location
 from tlflow.model.pretrained import decoders
 from tlflow.model.pretrained.blueprint import Blueprint, Family
@@ -41,17 +41,16 @@ def completed(config: Config) -> Config:
         return config
     with config.blame("model.pretrained"):
         repository = Repository(config.model.pretrained)
-        blueprint = blueprint_of(repository, config.data)
-        model = replace(with_blueprint(config.model, blueprint), pretrained=Location(repository.pinned))
+        config = with_blueprint(config, blueprint_of(repository, config.data))
+        return replace(config, model=replace(config.model, pretrained=Location(repository.pinned)))
+
+
+def with_blueprint(config: Config, blueprint: Blueprint) -> Config:
+    own = config.model
+    source = own.source or Location(str(resources.files("tlflow.models") / blueprint.source))
+    args, skipped = {**blueprint.args, **own.args}, tuple(dict.fromkeys([*own.init_skip, *blueprint.fresh]))
+    model = replace(own, source=source, struct=own.struct or blueprint.struct, args=args, init_skip=skipped)
     return replace(config, model=model, data=_with_defaults(config.data, DataConfig(config.data.train), blueprint.data))
-
-
-def with_blueprint(model: ModelConfig, blueprint: Blueprint) -> ModelConfig:
-    source = Location(str(resources.files("tlflow.models") / blueprint.source))
-    args = {**blueprint.args, **model.args}
-    skipped = tuple(dict.fromkeys([*model.init_skip, *blueprint.fresh]))
-    struct = model.struct or blueprint.struct
-    return replace(model, source=model.source or source, struct=struct, args=args, init_skip=skipped)
 
 
 def _with_defaults(section: T, unset: T, defaults: Mapping[str, Any]) -> T:

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tlflow.base.errors import Place, TlflowError
+from tlflow.base.files import refuse_lfs_pointer
 from tlflow.base.tensorfile import TensorFile
 from tlflow.data import hub
 from tlflow.data.cache import file_digest
@@ -57,11 +58,12 @@ class Repository:
     def file(self, name: str) -> Path:
         if not self.has(name):
             raise TlflowError(f"this checkpoint has no {name}", Place(self.name))
+        refuse_lfs_pointer(self.folder / name)
         return self.folder / name
 
     def settings(self, name: str) -> Settings:
         """One of its JSON files, which is empty if it is absent."""
-        return Settings(read_json(self.folder / name) if self.has(name) else {}, self.folder / name)
+        return Settings(read_json(self.file(name)) if self.has(name) else {}, self.folder / name)
 
     @property
     def pinned(self) -> str:

@@ -2,30 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.base.observer import Observer
-from tlflow.base.tensorfile import TensorFile
+from tlflow.base.tensorfile import TensorFile, as_numbers
 from tlflow.config import Config, ModelConfig
 from tlflow.data import SettingError, fetch, hub
 from tlflow.data.fetch import CHECKSUM
+from tlflow.model.arrays import StoredTensor
 from tlflow.model.manifest import Manifest, matching
 from tlflow.model.pretrained.families import blueprint_of
 from tlflow.model.pretrained.repository import Repository
 
 _MOST_LISTED = 8
 _IGNORED = "num_batches_tracked"
-
-
-class _Entry(NamedTuple):
-    file: TensorFile
-    key: str
 
 
 class StartingWeights:
@@ -40,13 +35,19 @@ class StartingWeights:
     ) -> None:
         self._source = (config.pretrained or config.init_from or "").partition(CHECKSUM)[0]
         self._manifest, self._prefixes = manifest, config.init_rename
-        self._entries: dict[str, list[_Entry]] = {}  # for each path that the files fill; several if it is tied
+        self._entries: dict[str, list[StoredTensor]] = {}  # for each path that the files fill; several if it is tied
         self._unused: list[str] = []
         if not files:
             return
         for prefix in self._prefixes:
             matching([f"{prefix}*"], manifest.tensors, manifest.ties, "model.init_rename")
-        stored = {name: _Entry(file, key) for file in files for key in file.shapes if (name := rename(key))}
+        is_published = config.pretrained is not None
+        stored = {
+            name: StoredTensor(file, key, is_published)
+            for file in files
+            for key in file.shapes
+            if (name := rename(key))
+        }
         known = {self._stored_name(path) for path in (*manifest.tensors, *manifest.ties)}
         self._unused = [name for name in sorted(stored) if name not in known and not name.endswith(_IGNORED)]
         skipped = matching(config.init_skip, manifest.tensors, manifest.ties, "model.init_skip")
@@ -87,31 +88,28 @@ class StartingWeights:
                 return f"`{name}` is missing; the file has `{prefixed[0]}`, which `model.init_rename` can map"
             return f"`{name}` is missing{did_you_mean(name, self._unused[:200])}"
         tensor = self._manifest.tensors[path]
-        for file, key in self._entries[path]:
+        for file, key, _ in self._entries[path]:
             if not file.fits(key, tensor.shape, tensor.dtype):
                 return f"`{key}` is {list(file.shapes[key])} in the file, and {list(tensor.shape)} in the model"
         return None
-
-    @property
-    def lacking(self) -> tuple[str, ...]:
-        """The paths of the tensors that the files do not fill."""
-        return tuple(path for path in self._manifest.tensors if path not in self._entries)
 
     def report_unused(self, observer: Observer) -> None:
         if self._unused:
             observer.note("unused", f"in {self._source}: {', '.join(shortened(self._unused))}")
 
-    def read_into(self, state: Mapping[str, Array]) -> set[str]:
-        """Fill those of the arrays that the files have. Returns their state names."""
-        entries = {name: x for path, x in self._entries.items() if (name := self._manifest.state_name(path)) in state}
-        for name, (first, *others) in entries.items():
-            target = state[name]
-            first.file.read_into(first.key, target)
-            for file, key in others:
-                file.read_into(key, copy := np.empty_like(target))
-                if not np.array_equal(copy, target, equal_nan=True):
-                    raise TlflowError(f"the model ties `{key}` to `{first.key}`, but they differ in {file.path}")
-        return set(entries)
+    def stored(self) -> dict[str, StoredTensor]:
+        """By state name. A tied tensor that the files hold twice must be the same both times."""
+        for first, *others in self._entries.values():
+            for other in others:
+                if not _are_equal(first.file.mapped(first.key), other.file.mapped(other.key)):
+                    message = f"the model ties `{other.key}` to `{first.key}`, but they differ in {other.file.path}"
+                    raise TlflowError(message)
+        return {self._manifest.state_name(path): entries[0] for path, entries in self._entries.items()}
+
+
+def _are_equal(a: Array, b: Array) -> bool:
+    """The first comparison is enough for nearly every file, and needs no converted copy."""
+    return np.array_equal(a, b) or np.array_equal(as_numbers(a), as_numbers(b), equal_nan=True)
 
 
 def _files_at(location: str) -> list[TensorFile]:
