@@ -29,7 +29,11 @@ class Snapshot(NamedTuple):
     address: str  # with the commit as its revision
 
 
-def download_file(address: str, default_file: str) -> Path:
+class NoSuchFile(TlflowError):
+    """The repository exists, and lacks this file."""
+
+
+def download_file(address: str, default_file: str = "") -> Path:
     uri = _parsed(address)
     from huggingface_hub import hf_hub_download
 
@@ -39,7 +43,7 @@ def download_file(address: str, default_file: str) -> Path:
 
 
 def download_folder(address: str, patterns: Sequence[str]) -> Snapshot:
-    """Those files of a repository, or of a folder in one, that match a pattern.
+    """Those small files of a repository, or of a folder in one, that match a pattern. No progress is shown.
 
     To import the client and ask the Hub takes longer than the rest of a warm start, so the answer is remembered: for
     good if the address names a commit, and else for at most an hour.
@@ -60,9 +64,10 @@ def download_folder(address: str, patterns: Sequence[str]) -> Snapshot:
 def _download_folder(address: str, patterns: Sequence[str]) -> Snapshot:
     uri = _parsed(address)
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     wanted = [str(Path(uri.path_in_repo, pattern)) for pattern in patterns]
-    with _explained(address, "this repository"):
+    with _explained(address, "this repository"), disable_progress_bars():
         root = Path(snapshot_download(uri.id, repo_type=uri.type, revision=uri.revision, allow_patterns=wanted))
     pinned = replace(uri, revision=root.name).to_uri()
     return Snapshot(root / uri.path_in_repo, pinned.replace(f"{SCHEME}models/", SCHEME))
@@ -95,6 +100,8 @@ def _explained(address: str, what: str) -> Iterator[None]:
         raise TlflowError("the Hub has no such repository", place, [f"if it is private, {log_in}"]) from error
     except errors.RevisionNotFoundError as error:
         raise TlflowError("the repository has no such branch, tag or commit", place) from error
+    except errors.RemoteEntryNotFoundError as error:
+        raise NoSuchFile(f"the repository has no {what}", place) from error
     except Exception as error:  # the client raises its HTTP library's errors, whichever library that is
         cause = str(error).strip().partition("\n")[0]
         raise TlflowError(f"cannot fetch {what}: {cause}", place) from error

@@ -31,6 +31,7 @@ class Published:
         plain = {
             "model": {"pretrained": location if location.startswith(hub.SCHEME) else os.path.abspath(location)},
             "data": {"train": "unused"},
+            "device": "cpu",
             "loss": _LOSSES[self.preprocessing.task],
             "train": {"batch_size": blueprint.batch_size},
         }
@@ -40,9 +41,12 @@ class Published:
         self.config: Config = replace(config, model=replace(config.model, freeze=("*",)))
 
     @cached_property
+    def factory(self) -> ProgramFactory:
+        return ProgramFactory(self.config, self.preprocessing)
+
+    @cached_property
     def manifest(self) -> Manifest:
-        factory = ProgramFactory(self.config, self.preprocessing)
-        return Manifest.from_json(factory.compile(ManifestSpec(factory.model)).metadata["manifest"])
+        return Manifest.from_json(self.factory.compile(ManifestSpec(self.factory.model)).metadata["manifest"])
 
     def read(self, source: str) -> Split:
         """Rows to evaluate on. A language model reads any file that it could be fine-tuned on."""

@@ -53,6 +53,8 @@ class TrainedModel:
 
     @cached_property
     def factory(self) -> ProgramFactory:
+        if isinstance(self.run, Published) and self.run.config == self._config:
+            return self.run.factory  # which may have staged `new` already
         return ProgramFactory(self._config, self.run.preprocessing)
 
     def tensor(self, path: str) -> Array:

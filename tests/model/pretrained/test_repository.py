@@ -16,6 +16,7 @@ from tlflow.model.pretrained.repository import Repository
 pytestmark = pytest.mark.usefixtures("project")
 
 COMMIT = "0123456789" * 4
+RESPONSE = SimpleNamespace(headers={}, request=None)
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 269060552\n"
 
 
@@ -86,13 +87,24 @@ def test_a_name_on_the_hub_is_pinned_and_remembered(hub):
     digest = hashlib.sha256(Path(COMMIT, "model.safetensors").read_bytes()).hexdigest()
     pinned = Repository("hf://owner/name@refs/pr/1").pinned
     assert pinned == f"hf://owner/name@{COMMIT}#sha256={digest}"
-    assert hub == ["refs/pr/1", COMMIT]
+    assert hub == ["refs/pr/1"]
     assert Repository(pinned).pinned == pinned
     hub.clear()
     assert Repository(pinned).pinned == pinned
     assert not hub
     with pytest.raises(TlflowError, match="the checksum does not match"):
         _ = Repository(pinned.replace(digest, "00")).weights
+
+
+def test_a_repository_without_safetensors_is_told_about_pickles(hub, monkeypatch):
+    def hf_hub_download(name, file, revision, **_):
+        assert (name, file, revision) == ("owner/old", "model.safetensors", COMMIT)
+        raise errors.RemoteEntryNotFoundError("absent", response=RESPONSE)
+
+    Path(COMMIT, "model.safetensors").unlink()
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", hf_hub_download)
+    with pytest.raises(TlflowError, match="pickled weights"):
+        _ = Repository("hf://owner/old").weights
 
 
 @pytest.mark.parametrize(
@@ -105,7 +117,7 @@ def test_a_name_on_the_hub_is_pinned_and_remembered(hub):
 )
 def test_the_hubs_refusals_are_explained(monkeypatch, error, message):
     def refuse(*_, **__):
-        raise error("refused", response=SimpleNamespace(headers={}, request=None))
+        raise error("refused", response=RESPONSE)
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
     with pytest.raises(TlflowError, match=message):

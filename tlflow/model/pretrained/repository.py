@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -77,8 +78,10 @@ class Repository:
         names = sorted({shards.get(key, str) for key in shards.values}) or [WEIGHTS]
         if outside := [name for name in names if Path(name).name != name]:
             raise TlflowError(f"the shard `{outside[0]}` is not a file of this folder", Place(str(shards.path)))
-        if self._is_remote:
-            hub.download_folder(self._address, names)
+        for name in names:
+            if self._is_remote and not self.has(name):
+                with suppress(hub.NoSuchFile):  # which is explained below
+                    hub.download_file(f"{self._address}/{name}")
         if names == [WEIGHTS] and not self.has(WEIGHTS):
             notes = [
                 "pickled weights (.bin, .pt) can run code, so they are never read",
