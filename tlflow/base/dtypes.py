@@ -17,11 +17,13 @@ class DType(enum.Enum):
 
     bool = "bool"
     u8 = "uint8"
+    i8 = "int8"
+    i16 = "int16"  # only inside kernels
     i32 = "int32"
     u32 = "uint32"
     i64 = "int64"
     f16 = "float16"
-    bf16 = "uint16"  # NumPy has no such float, so arrays hold its bits
+    bf16 = "uint16"  # arrays hold its bits, so that only converting it needs ml_dtypes
     f32 = "float32"
     f64 = "float64"
     c32 = "complex64"
@@ -74,14 +76,16 @@ class DType(enum.Enum):
         """The values as memory holds them."""
         if self is not DType.bf16:
             return self.convert(values)
-        wide = np.asarray(values, np.float32)
-        bits = wide.view(np.uint32)
-        with np.errstate(over="ignore"):  # only a NaN's bits can wrap around
-            rounded = (bits + (0x7FFF + (bits >> 16 & 1))) >> 16  # to the nearest, ties to even
-        return np.where(np.isnan(wide), 0x7FC0, rounded).astype(np.uint16)
+        from ml_dtypes import bfloat16
+
+        return np.asarray(values, np.float32).astype(bfloat16).view(self.storage)
 
     def decode(self, stored: Array) -> Array:
-        return np.asarray(stored.astype(np.uint32) << 16).view(np.float32) if self is DType.bf16 else stored
+        if self is not DType.bf16:
+            return stored
+        from ml_dtypes import bfloat16
+
+        return np.asarray(stored).view(bfloat16).astype(np.float32)
 
 
 _RANK = {dtype: rank for rank, dtype in enumerate(DType)}
@@ -94,7 +98,9 @@ def promote(a: DType, b: DType) -> DType:
         return promote(a.real, b.real).complex
     if a.is_half and b.is_half:
         return DType.f32
-    if {a, b} == {DType.i32, DType.u32}:
+    if {a, b} == {DType.u8, DType.i8}:
+        return DType.i32
+    if DType.u32 in (a, b) and {a, b} & {DType.i8, DType.i16, DType.i32}:
         return DType.i64
     return a if _RANK[a] > _RANK[b] else b
 

@@ -22,6 +22,7 @@ PASSES = (
     "wide-products",
     "winograd",
     "split-reductions",
+    "decoding",
     "common-subexpressions",
     "multiply-adds",
     "fusion",

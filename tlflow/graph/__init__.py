@@ -15,6 +15,7 @@ from tlflow.graph.node import (
     Operand,
     Primitive,
     concrete,
+    copied,
     next_serial,
     older_than,
     replay,

@@ -187,6 +187,14 @@ def replay(roots: Sequence[Node], replaced: Mapping[Node, Node], sizes: Mapping[
     return [new[root] for root in roots]
 
 
+def copied(root: Node, is_kept: Callable[[Node], bool]) -> Node:
+    """An expression made again, down to the nodes that are kept. In a loop's body, the copy is part of the body."""
+    new: dict[Node, Node] = {}
+    for node in topological([root], is_kept):
+        new[node] = node if is_kept(node) else node.op(*(new[x] for x in node.inputs))
+    return new[root]
+
+
 def concrete(shape: Sequence[Dim]) -> tuple[int, ...]:
     """A shape that is known to hold numbers."""
     numbers = tuple(size for size in shape if isinstance(size, int))

@@ -189,7 +189,4 @@ def _afresh(mask: Node) -> Node:
         )
         return not is_cheap or not g.is_nonnegative(node.count - g.product(mask.shape[-2:]))
 
-    new: dict[Node, Node] = {}
-    for node in g.topological([mask], is_passed):
-        new[node] = node if is_passed(node) else node.op(*(new[x] for x in node.inputs))
-    return new[mask]
+    return g.copied(mask, is_passed)

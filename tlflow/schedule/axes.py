@@ -82,7 +82,8 @@ def merge_neighbours(nest: Nest) -> Nest:
 def merge_columns(nest: Nest, operand: int) -> Nest | None:
     """The last axes as one, where only that operand of a contraction tells them apart. It is then gathered."""
     assert nest.factors
-    others = [size for k, x in enumerate(nest.body) if k != operand for size in x.sizes]
+    gathered = nest.expression(operand)
+    others = [size for x in nest.body if x not in gathered for size in x.sizes]
     others += [store.offset for store in nest.stores]
     own = nest.depends[operand] - nest.depends[sum(nest.factors[1:]) - operand]
     count = 0

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from tlflow import graph as g
 from tlflow.graph import Node
+from tlflow.graph.passes.decoding import DECODED
 from tlflow.schedule.commands import squeezed
 from tlflow.schedule.nest import estimate
 
@@ -165,10 +166,11 @@ def _stored_nodes(function: g.Function, enabled: bool) -> set[Node]:
     """
     cheap = _cheap_nodes(function)
     stored = set(function.roots)
+    decoding = set(g.topological(node for node in function.nodes if node.op is DECODED))
     uses: dict[Node, _Use] = {}
     for node in reversed(function.nodes):
         use = uses.get(node) or _Use(node)
-        if _is_stored(node, use, node in cheap, enabled):
+        if _is_stored(node, use, node in cheap, enabled) and (node not in decoding or _must_lie_in_memory(node, use)):
             stored.add(node)
         use = _Use(node) if node in stored else use._replace(depth=use.depth + 1)
         for k, x in enumerate(node.inputs):
@@ -190,8 +192,15 @@ def _is_stored(node: Node, use: _Use, is_cheap: bool, fuses: bool) -> bool:
     return not is_cheap and (use.is_repeated or use.site is None)
 
 
+def _must_lie_in_memory(node: Node, use: _Use) -> bool:
+    """Of a part of a narrow weight's decoding, which some other contraction may read without the mark."""
+    return isinstance(node.op, _IN_MEMORY) or (use.is_addressed and node.op is not DECODED)
+
+
 def _use_of_input(node: Node, position: int, use: _Use) -> _Use:
     """How a node that is itself used in that way reads one of its inputs."""
+    if node.op is DECODED:
+        return _Use(node)
     if isinstance(node.op, g.Contract):
         return _Use(None, is_repeated=True, is_addressed=True)
     if isinstance(node.op, g.View | g.Take | g.Scatter) and not keeps_position(node):

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from tlflow import graph as g
 from tlflow.graph import Dim, DType, Shape, Size
-from tlflow.graph.sizes import REMEMBERED_SIZES
+from tlflow.graph.passes.decoding import DECODED, SCALED
+from tlflow.graph.sizes import REMEMBERED_SIZES, Atom, from_terms, terms
 
 LONGEST_RUN = 32  # terms that one accumulator adds before they join a compensated total
 REMEMBERED_NESTS = 2048  # by each function of them that is cached; a large model has some hundred distinct ones
@@ -198,6 +199,19 @@ class Nest:
         parts = g.linear_in(size, index) if index in direct else (0, size)
         return parts[0] if parts else None
 
+    def lane_slope(self, size: Dim) -> Dim | None:
+        """The same from lane to lane. A vector starts at a multiple of its lanes, so a coarser quotient is constant."""
+        if self.along is None:
+            return 0
+        if (slope := self.slope(size, index := self.along.variable)) is not None or self.lanes == 1:
+            return slope
+
+        def is_same_in_all_lanes(atom: Atom) -> bool:
+            return atom.kind == "floor" and atom.operands[0] == index and atom.operands[1] % self.lanes == 0
+
+        varying = (term for term in terms(size) if not (term[0] and all(map(is_same_in_all_lanes, term[0]))))
+        return self.slope(from_terms(varying), index)
+
     @cached_property
     def accesses(self) -> tuple[tuple[int, Dim], ...]:
         """The slot and offset of each load, then of each store."""
@@ -215,16 +229,41 @@ class Nest:
 
     @cached_property
     def factors(self) -> tuple[int, int, int] | None:
-        """If this is a contraction: its fold, and the two loads that it multiplies."""
+        """If this is a contraction: its fold, and the two loads that it multiplies, of which one may be decoded."""
         if self.fold is None or self.stores_inside:
             return None
         term = self.body[self.body[self.fold].operands[0]]
         if not isinstance(term, Apply) or len(term.operands) != 2 or term.dtype not in (DType.f32, DType.f64):
             return None
         a, b = term.operands
-        plain = all(isinstance(self.body[k], Load) and len(self.body[k].sizes) == 1 for k in (a, b))
+        is_read = all(isinstance(self.body[k], Load) or self.is_decoded(k) for k in (a, b))
+        plain = is_read and all(len(load.sizes) == 1 for k in (a, b) for load in self.loads_of(k))
         indirect = any(looked_up(v) is not None for k in (a, b) for v in self.depends[k])
         return (self.fold, a, b) if plain and not indirect and self.body[a].dtype is term.dtype else None
+
+    @cached_property
+    def scaled_integers(self) -> tuple[int, int] | None:
+        """If this sums integers times a scale that is the same along its last inner axis: those two values."""
+        if self.fold is None or self.stores_inside:
+            return None
+        term = self.body[self.body[self.fold].operands[0]]
+        if not (isinstance(term, Apply) and term.op is SCALED):
+            return None
+        converted, scale = term.operands
+        return None if self.inner[-1].variable in self.depends[scale] else (self.body[converted].operands[0], scale)
+
+    def is_decoded(self, number: int) -> bool:
+        return isinstance(value := self.body[number], Apply) and value.op is DECODED
+
+    def expression(self, number: int) -> list[Value]:
+        """A value, and all that it rests on."""
+        needed = {number}
+        for k in range(number, -1, -1):
+            needed.update(self.body[k].sources if k in needed else ())
+        return [self.body[k] for k in sorted(needed)]
+
+    def loads_of(self, number: int) -> list[Load]:
+        return [value for value in self.expression(number) if isinstance(value, Load)]
 
     @cached_property
     def points(self) -> Dim:
@@ -249,14 +288,15 @@ class Nest:
         return tuple(sorted(axes, key=stride, reverse=True))
 
     def in_memory_order(self) -> Nest:
-        """With the axes in the order of the results, and the inner ones in that of the largest operand."""
+        """With the axes in the order of the results, and the inner ones in that of the largest operand that has all."""
 
-        def elements(offset: Dim) -> int:
-            return estimate(extent([a for a in self.axes + self.inner if a.variable in g.variables(offset)]))
+        def say(offset: Dim) -> tuple[bool, int]:
+            used = [a for a in self.axes + self.inner if a.variable in g.variables(offset)]
+            return set(self.inner) <= set(used), estimate(extent(used))
 
         inner, loads = self.inner, [value.sizes[0] for value in self.body if isinstance(value, Load)]
         if loads and not self.stores_inside:
-            inner = self.by_stride(inner, max(loads, key=elements))
+            inner = self.by_stride(inner, max(loads, key=say))
         return replace(self, axes=self.by_stride(self.axes, self.stores[-1].offset), inner=inner)
 
     def __str__(self) -> str:

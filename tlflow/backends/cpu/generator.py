@@ -18,6 +18,7 @@ from tlflow.backends.machine import usable_cores
 from tlflow.backends.protocol import Code
 from tlflow.base.errors import Place
 from tlflow.graph.passes.bf16_pairs import contract_pairs
+from tlflow.graph.passes.decoding import decode_in_place, integer_product
 from tlflow.graph.passes.rewriting import GraphPass, rewrite
 from tlflow.graph.passes.split_reductions import SPLITTING
 from tlflow.graph.passes.winograd import fast_convolution
@@ -38,10 +39,11 @@ class CpuGenerator:
 
     def graph_passes(self) -> list[GraphPass]:
         """Winograd's transforms would magnify the rounding of bf16."""
+        decoding = GraphPass("decoding", partial(rewrite, rules=[integer_product, decode_in_place]))
         splitting = GraphPass("split-reductions", partial(rewrite, rules=SPLITTING))
         if self.precision == "bf16" and self.cpu.target.pairs_bf16:
-            return [splitting, GraphPass("bf16-pairs", partial(rewrite, rules=[contract_pairs]))]
-        return [GraphPass("winograd", partial(rewrite, rules=[fast_convolution])), splitting]
+            return [splitting, GraphPass("bf16-pairs", partial(rewrite, rules=[contract_pairs])), decoding]
+        return [GraphPass("winograd", partial(rewrite, rules=[fast_convolution])), splitting, decoding]
 
     def arranger(self, function: g.Function) -> Arranger:
         sliding = sliding_axes(function)

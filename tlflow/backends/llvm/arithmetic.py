@@ -17,6 +17,7 @@ _OPCODES = {
     "add": "add",
     "subtract": "sub",
     "multiply": "mul",
+    "scaled": "mul",
     "divide": "fdiv",
     "bit_and": "and",
     "bit_or": "or",
@@ -60,6 +61,8 @@ def apply(op: g.Elementwise, dtype: DType, operands: Sequence[Register]) -> Regi
     if name in _LIBM:
         return _each_lane(name, x)
     match name:
+        case "decoded":
+            return x
         case "select":
             return b.select(*operands)
         case "multiply_add":
@@ -108,6 +111,13 @@ def add_pair_products(total: Register, x: Register, y: Register) -> Register:
     b, halves = total.builder, IrType("bfloat", 2 * total.type.lanes)
     operands = [b.emit(halves, f"bitcast {z} to {halves}") for z in (x, y)]
     return b.call(total.type, "llvm.x86.avx512bf16.dpbf16ps.512", total, *operands)
+
+
+def sums_of_four(x: Register) -> Register:
+    """Neighbours first. Where they are products of 16-bit integers, LLVM finds the processor's dot instruction."""
+    b, half = x.builder, x.type.lanes // 2
+    pairs = b.shuffle(x, x, range(0, 2 * half, 2)) + b.shuffle(x, x, range(1, 2 * half, 2))
+    return b.shuffle(pairs, pairs, range(half // 2)) + b.shuffle(pairs, pairs, range(half // 2, half))
 
 
 def _each_lane(name: str, x: Register) -> Register:

@@ -108,7 +108,7 @@ class Point(Sizes):
         return point.size(size, "i32" if fits_32_bits(size) else "i64")
 
     def _slope(self, size: Dim) -> Dim | None:
-        return self.nest.slope(size, self.nest.along.variable) if self.nest.along and self.lanes > 1 else 0
+        return self.nest.lane_slope(size) if self.lanes > 1 else 0
 
     def hoist(self) -> None:
         """Emit now whatever the loops still to come would not change."""
@@ -223,6 +223,9 @@ class Point(Sizes):
     def accumulate(self, number: int, total: Register) -> Register:
         """A fold's total with this point's term."""
         [term] = self.nest.body[number].operands
+        if total.type.lanes < self.lanes and self.nest.scaled_integers:
+            integers, scale = map(self.value, self.nest.scaled_integers)
+            return arithmetic.sums_of_four(integers).convert("sitofp", "float").multiply_add(scale, total)
         if self._is_sum_of_products(number):
             return self.multiply_add(number, total, *map(self.value, self.nest.body[term].operands))
         return self.combine(number, total, self.value(term))

@@ -13,6 +13,7 @@ from dataclasses import replace
 from tlflow import graph as g
 from tlflow.graph.function import Function
 from tlflow.graph.node import Node
+from tlflow.graph.passes.decoding import is_decoding
 from tlflow.graph.sizes import Size, ceil_div
 
 CHUNK_BYTES = 48 << 20  # of one wide tensor; a loss and its gradient keep two to four
@@ -205,6 +206,8 @@ class _Chunking:
                 raise _NeedsAllRows
             elif rest != letters:
                 x, letters = self._taken(g.transpose(x, [letters.index(k) for k in rows + rest])), rows[0] + rest
+            elif is_decoding(x):  # a loop would store all of it, expanded
+                x = g.copied(x, lambda part: isinstance(part.op, g.Input))
             operands.append(x)
             specs.append(letters)
         if sums_rows:

@@ -32,7 +32,7 @@ def _instructions(value: Value) -> int:
 
 def access_cycles(nest: Nest, offset: Dim, target: Target) -> float:
     """Of loading one vector."""
-    slope = nest.slope(offset, nest.along.variable) if nest.along else 0
+    slope = nest.lane_slope(offset)
     if slope in (0, 1):
         return _DENSE_VECTOR
     return (_GATHERED_ELEMENT if slope is None else _STRIDED_ELEMENT) * min(target.lanes, nest.lanes)

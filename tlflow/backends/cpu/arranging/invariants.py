@@ -49,8 +49,8 @@ def _panel_load(nest: Nest) -> Load | None:
     """The load of a tile's vectors, if they would be worth packing."""
     if not (nest.tile and (parts := roles(nest))) or estimate(extent(parts.rows)) > _MOST_ROWS:
         return None
-    load = nest.body[parts.columns]
-    assert isinstance(load, Load)
+    if not isinstance(load := nest.body[parts.columns], Load):
+        return None  # a copy would undo what a narrow weight saves
     size = extent([*parts.outer, *nest.inner, nest.axes[-1]]) * load.dtype.bytes
     if not isinstance(size, int) or not 0 < size <= _MOST_BYTES:
         return None

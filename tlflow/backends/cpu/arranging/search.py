@@ -36,6 +36,7 @@ _HIDDEN_FOLD = 16  # terms: a fold that is no longer overlaps with the next resu
 _LIGHT_FOLD_CYCLES, _LIGHT_FOLD_VECTORS = 6, 4
 _MODERATE_CYCLES, _MODERATE_VECTORS = 40, 2
 _PRODUCT_VECTORS = 8  # two multipliers, each with four sums in flight
+_INTEGER_LANES = 32
 _NEGLIGIBLE_TAIL = 16  # whole steps, beside which a last ragged one does not matter
 
 
@@ -83,6 +84,8 @@ def _vectorisations(nest: Nest, target: Target) -> Iterator[tuple[Nest, float]]:
 
 def _lanes(nest: Nest, along: Axis, target: Target) -> int:
     """The elements in one step along the vector axis, which may fill several registers."""
+    if sums_integers_first(nest, along):
+        return _INTEGER_LANES
     length, is_known = estimate(along.extent), isinstance(along.extent, int)
     if is_known and length < target.lanes:
         return power_of_two(length)
@@ -98,6 +101,11 @@ def _lanes(nest: Nest, along: Axis, target: Target) -> int:
     while lanes > target.lanes and length % lanes and length <= _NEGLIGIBLE_TAIL * lanes:
         lanes //= 2
     return lanes
+
+
+def sums_integers_first(nest: Nest, along: Axis | None) -> bool:
+    """Whether a vector of integer products is added up, four into one, before it is scaled."""
+    return nest.scaled_integers is not None and along == nest.inner[-1] and nest.inner[-1].extent % _INTEGER_LANES == 0
 
 
 def _is_dense(nest: Nest, along: Axis) -> bool:

@@ -52,6 +52,7 @@ _MC = 1024  # rows whose sums wait in scratch memory for the next KC block
 _KC = 512  # terms, so that a tile's scalars stay in any L1 cache; a long sum's rounding error is that of one block
 _KC_OF_STRIPS = 256  # fewer leave room for more panels, and so each strip is packed less often
 _CACHED_PANEL_BYTES = 16 << 10  # half of the smallest L1 cache
+_WIDEST_VECTOR = 16
 _FAR_STEP = 16  # elements from one term to the next, from which on each has a cache line of its own
 _COLLIDING_STEP = 512  # from this on, a tile's terms crowd into few sets of the caches
 _COLUMNS_WORTH_A_STRIP = 128
@@ -76,6 +77,8 @@ def roles(nest: Nest) -> Roles | None:
     if (along in nest.depends[a]) == (along in nest.depends[b]):
         return None
     scalars, columns = (b, a) if along in nest.depends[a] else (a, b)
+    if nest.is_decoded(scalars):
+        return None
     rows = tuple(x for x in nest.axes if x.variable not in nest.depends[columns])
     outer = tuple(x for x in nest.axes[:-1] if x not in rows)
     if _shortest_step(nest, scalars) >= _FAR_STEP:  # then the rows of a tile should share their cache lines
@@ -104,6 +107,7 @@ class _Product:
         self.parts, self.target = parts, target
         self.along, self.load = nest.axes[-1], nest.body[parts.columns]
         self.nest = replace(nest, along=self.along, lanes=target.vector_bytes // self.load.dtype.bytes)
+        self.is_decoded = nest.is_decoded(parts.columns)
         self.batch, self.m = estimate(extent(parts.outer)), estimate(extent(parts.rows))
         self.n, self.k = estimate(self.along.extent), estimate(extent(nest.inner))
         self.vectors = ceil_div(self.n, self.nest.lanes)
@@ -153,6 +157,8 @@ class _Product:
 
     def _packs(self) -> bool:
         """The operand serves as it lies if it has whole, dense vectors, and is either near or seldom read."""
+        if self.is_decoded:
+            return True
         nest, offset = self.nest, self.load.sizes[0]
         width = self.shape.vectors * nest.lanes
         is_ragged = self.along.extent % (nest.lanes if isinstance(self.along.extent, int) else width) != 0
@@ -165,11 +171,16 @@ class _Product:
         return is_scattered and is_large and self.m > _TILES_WORTH_PACKING * self.shape.rows
 
     def _is_packed_ahead(self) -> bool:
-        assert isinstance(self.load, Load)
-        return self.load.slot in self.nest.invariant and all(map(is_index, g.variables(*self.load.sizes)))
+        is_invariant = isinstance(self.load, Load) and self.load.slot in self.nest.invariant
+        return is_invariant and all(map(is_index, g.variables(*self.load.sizes)))
 
     def _packing_cycles(self) -> float:
         """For each vector of a panel."""
+        if self.is_decoded:
+            reading = by_terms(self.nest) or self.nest
+            loads = sum(access_cycles(reading, x.sizes[0], self.target) for x in reading.loads_of(self.parts.columns))
+            moving = _COPIED_VECTOR if reading is self.nest else _COPIED_VECTOR + _TRANSPOSED_VECTOR
+            return moving + loads + body_cycles(reading.expression(self.parts.columns))
         if dense := transposed_axes(self.nest, self.load):
             squares = estimate(ceil_div(extent(dense), self.nest.lanes))
             return _TRANSPOSED_VECTOR * squares * self.nest.lanes / estimate(extent(dense))
@@ -189,7 +200,8 @@ def _kc_block(inner: tuple[Axis, ...], most_terms: int) -> tuple[int, int]:
         if not isinstance(a.extent, int):
             return position, int(max(1, min(most, g.bounds(a.extent)[1])))
         if 2 * terms * a.extent > 3 * most_terms:
-            return position, _evenly(a.extent, most)
+            unit = _WIDEST_VECTOR if terms == 1 else 1  # so that packing finds whole vectors along the terms
+            return position, unit * _evenly(ceil_div(a.extent, unit), most // unit)
         terms *= a.extent
     return 0, estimate(inner[0].extent)
 
@@ -266,6 +278,19 @@ def transposed_axes(nest: Nest, load: Value) -> tuple[Axis, ...]:
     return dense if estimate(extent(dense)) >= nest.lanes // _LEAST_TRANSPOSED_SHARE else ()
 
 
+def by_terms(nest: Nest) -> Nest | None:
+    """The nest with vectors along its terms, if it decodes an operand that is dense along those and not its columns."""
+    parts = roles(nest)
+    if not (parts and nest.is_decoded(parts.columns)):
+        return None
+    turned = replace(nest, along=nest.inner[-1], tile=None)
+
+    def is_dense(form: Nest) -> bool:
+        return all(form.lane_slope(load.sizes[0]) in (0, 1) for load in form.loads_of(parts.columns))
+
+    return turned if is_dense(turned) and not is_dense(nest) else None
+
+
 def block_terms(nest: Nest) -> int:
     assert nest.tile
     return estimate(nest.tile.kc * extent(nest.inner[nest.tile.cut + 1 :]))
@@ -282,6 +307,7 @@ class Scratch(NamedTuple):
     panels: int = 0
     sums: int = 0
     strip: int = 0
+    decoded: int = 0  # a vector's columns, before they are transposed
 
 
 def scratch_bytes(nest: Nest) -> Scratch:
@@ -293,4 +319,5 @@ def scratch_bytes(nest: Nest) -> Scratch:
         panels=panel_rows(nest) * tile.panels * row_bytes if tile.packs else 0,
         sums=max(1, tile.mc * tile.panels) * tile.rows * row_bytes,
         strip=tile.strip * tile.rows * block_terms(nest) * element_bytes,
+        decoded=nest.lanes * panel_rows(nest) * element_bytes if by_terms(nest) else 0,
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tlflow import graph as g
+from tlflow.backends.cpu.arranging.search import sums_integers_first
 from tlflow.backends.cpu.arranging.tiling import MOST_UNROLLED
 from tlflow.backends.cpu.emitting.sharing import Range, Span, share
 from tlflow.backends.llvm.builder import Register
@@ -49,14 +50,9 @@ def sweep(
 
     if point.nest.tile is None:
         point.hoist()
-    is_whole = unrolls and (not spans or a not in spans)
-    if (
-        is_whole
-        and not axes[1:]
-        and a in point.nest.inner
-        and isinstance(a.extent, int)
-        and a.extent <= MOST_UNROLLED * step
-    ):
+    is_whole = unrolls and a in point.nest.inner and not any(x in (spans or ()) for x in axes)
+    steps = g.product(ceil_div(x.extent, _step(point, x)) for x in axes)
+    if is_whole and isinstance(a.extent, int) and isinstance(steps, int) and steps <= MOST_UNROLLED:
         for first in range(0, a.extent, step):
             carried = within(b.constant(first), carried, b.constant(a.extent) if first + step > a.extent else None)
         return carried
@@ -101,7 +97,7 @@ def _store_inside(point: Point, totals: list[Register]) -> list[Register]:
 def _fold(point: Point, fold: int) -> Register:
     """The total in each lane. A sum that may be long is added in runs, as `Point.end_run` explains."""
     nest, b = point.nest, point.builder
-    identity = point.identity(fold, nest.lanes)
+    identity = point.identity(fold, nest.lanes // 4 if sums_integers_first(nest, nest.along) else nest.lanes)
 
     def add_term(inside: Point, totals: list[Register]) -> list[Register]:
         total = inside.accumulate(fold, *totals)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tlflow.backends.cpu.arranging.tiling import block_terms, panel_rows, transposed_axes
+from tlflow.backends.cpu.arranging.tiling import block_terms, by_terms, panel_rows, scratch_bytes, transposed_axes
 from tlflow.backends.cpu.emitting.loops import sweep
 from tlflow.backends.cpu.emitting.sharing import Span
 from tlflow.backends.llvm import arithmetic
 from tlflow.backends.llvm.builder import POINTER, Builder, IrType, Register
 from tlflow.backends.llvm.point import Point
 from tlflow.graph import Dim
-from tlflow.schedule.nest import Axis, Load, Nest, extent, row_major
+from tlflow.schedule.nest import Axis, Nest, extent, row_major
 
 Sources = list[tuple[Register, Dim]]  # for each row of a tile, a pointer and an offset in the inner axes
 
@@ -30,11 +30,11 @@ class Panels:
     """Where a tile finds its vectors: in a block of panels, or in the operand itself if that serves as well."""
 
     def __init__(self, nest: Nest, number: int, scratch: Register) -> None:
-        load = nest.body[number]
-        assert nest.tile and nest.along and isinstance(load, Load)
-        self.nest, self.tile, self.along, self.number, self.load = nest, nest.tile, nest.along, number, load
+        assert nest.tile and nest.along
+        self.nest, self.tile, self.along, self.number = nest, nest.tile, nest.along, number
+        self.load = nest.loads_of(number)[0]  # the only one, unless it is decoded
         self.b, self.scratch = scratch.builder, scratch
-        self.vector = IrType(arithmetic.memory_element(load.dtype), nest.lanes)
+        self.vector = IrType(arithmetic.memory_element(nest.body[number].dtype), nest.lanes)
         self.width = self.tile.vectors * nest.lanes
 
     def row(self, point: Point, first: Register, column: Register, kc_block: dict[Axis, Span]) -> Register:
@@ -53,6 +53,8 @@ class Panels:
             self.nest.slope(offset, self.along.variable),
             transposed_axes(self.nest, self.load)[-len(inner) :],
         )
+        if self.nest.is_decoded(self.number):
+            across, dense = 1, ()
         edge = end if self.along.extent % lanes != 0 else None
 
         def copy_row(here: Point, _: list[Register]) -> list[Register]:
@@ -83,6 +85,9 @@ class Panels:
             b.run("tl.transpose", source, here.size(across), *sides, place(corner), self.width)
             return []
 
+        if turned := by_terms(self.nest):
+            self._decode_and_transpose(point, turned, columns, kc_block)
+            return
         if across == 1:
             sweep(point, inner, copy_row, [], kc_block, unrolls=False)
             return
@@ -92,6 +97,28 @@ class Panels:
                 sweep(corner, inner[: -len(dense)], transpose, [], kc_block, unrolls=False)
             else:
                 sweep(point.across(column.index, lanes, edge), inner, gather, [], kc_block, unrolls=False)
+
+    def _decode_and_transpose(self, point: Point, turned: Nest, columns: Span, kc_block: dict[Axis, Span]) -> None:
+        """Each column is decoded along its terms, where it is dense. A vector's worth of them is then transposed."""
+        b, element, lanes, terms = self.b, self.vector.element, self.nest.lanes, self.nest.inner[self.tile.cut :]
+        room, pitch = scratch_bytes(self.nest), panel_rows(self.nest)
+        decoded = b.at(self.scratch, "i8", sum(room) - room.decoded)
+        start, stop = kc_block.get(terms[0]) or (b.constant(0), point.size(terms[0].extent))
+
+        def decode(here: Point, _: list[Register]) -> list[Register]:
+            position = (column.index - first.index) * pitch + here.size(row_major(terms)) - skipped
+            b.store(b.splat(here.value(self.number), lanes), b.at(decoded, element, position))
+            return []
+
+        skipped, count = (x * point.size(extent(terms[1:])) for x in (start, stop - start))
+        with b.loop(*columns, lanes) as first:
+            end = b.intrinsic("smin", first.index + lanes, columns[1])
+            with b.loop(first.index, end) as column:
+                inside = Point(b, turned, point.buffers, {}).at({**point.known, self.along.variable: column.index})
+                sweep(inside, terms, decode, [], kc_block)
+            within = (first.index - columns[0]) % self.width
+            panel = b.at(self.scratch, element, (first.index - within - columns[0]) * pitch + within)
+            b.run("tl.transpose", decoded, pitch, end - first.index, count, panel, self.width)
 
 
 class Strip:
