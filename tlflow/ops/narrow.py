@@ -35,7 +35,8 @@ def decode(parts: Mapping[str, Node], format: str) -> Node:
     else:
         shape = (rows, groups // 2, 2, GROUP)
         pairs = g.broadcast(g.reshape(parts["codes"], (rows, groups // 2, GROUP)), shape, [0, 1, 3])
-        codes = g.cast(pairs, DType.i16) << g.Iota(shape, DType.i16, 8, (0, 0, 4, 0))() >> 12
+        masks, biases = (g.Iota(shape, DType.i16, start, (0, 0, step, 0))() for start, step in ((-16, 31), (0, 8)))
+        codes = (g.cast(pairs, DType.i16) & masks) - biases
     scales = g.broadcast(g.reshape(parts["scales"], (*codes.shape[:-1], 1)), codes.shape)
     return g.reshape(g.cast(codes, DType.f32) * g.cast(scales, DType.f32), (rows, groups * GROUP))
 
@@ -63,7 +64,8 @@ def _int8(groups: Node) -> dict[str, Node]:
 def _int4(groups: Node) -> dict[str, Node]:
     """Several roundings of each group are tried, each with the scale that fits its codes best, by least squares.
 
-    A byte holds the codes of two neighbouring groups, so that a vector of bytes gives a vector of each.
+    A byte holds the codes of two neighbouring groups, so that a vector of bytes gives a vector of each. They are cut
+    out by masks, which cost less than shifts: the high code stays 16 times too large, and the low one lies 8 too high.
     """
     rows, count, _ = groups.shape
     least, greatest = _over_group(g.MIN, groups), _over_group(g.MAX, groups)
@@ -77,9 +79,10 @@ def _int4(groups: Node) -> dict[str, Node]:
     best = argmax(fits * along, -1, keep=True)
     scales = _as_stored(g.take(fits, best, 2, batch=2))
     codes = g.reshape(_steps(groups, scales, -8, 7), (rows, count // 2, 2, GROUP))
-    high, low = (g.cast(g.narrow(codes, 2, half, 1), DType.i8) for half in (0, 1))
-    return {"codes": g.reshape(high << 4 | low & 15, (rows, count * GROUP // 2)), "scales": _for_each_group(scales)}
+    pairs = g.cast(16 * g.narrow(codes, 2, 0, 1) + g.narrow(codes, 2, 1, 1) + 8, DType.i8)
+    scales = g.reshape(scales, (rows, count // 2, 2)) * g.literal([1 / 16, 1], DType.f32)
+    return {"codes": g.reshape(pairs, (rows, count * GROUP // 2)), "scales": _for_each_group(scales)}
 
 
 def _for_each_group(x: Node) -> Node:
-    return g.cast(g.reshape(x, x.shape[:2]), DType.bf16)
+    return g.cast(g.reshape(x, (x.shape[0], g.product(x.shape[1:]))), DType.bf16)
