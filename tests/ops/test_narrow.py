@@ -5,7 +5,6 @@ import pytest
 
 from tests.compiler.engine import assert_close, random_arrays, run_compiled, with_gradients
 from tlflow import graph as g
-from tlflow.base.formats import parts_of
 from tlflow.compiler import plan_function
 from tlflow.graph.oracle import interpret
 from tlflow.ops import cross_entropy, linear, narrow
@@ -14,12 +13,14 @@ FORMATS = ["bf16", "int8", "int4"]
 
 
 def held(shape, format):
-    parts = {name: g.input(name, *spec) for name, spec in parts_of(shape, format).items()}
-    return narrow.decode(parts, format)
+    return narrow.held("w", shape, format)
 
 
 def encoded(matrix, format):
-    return run_compiled(g.Function(narrow.encode(g.input("w", matrix.shape), format)), {"w": matrix})
+    if format == "bf16":
+        return {"w/values": g.DType.bf16.convert(matrix)}
+    parts = run_compiled(g.Function(narrow.encode(g.input("w", matrix.shape), format)), {"w": matrix})
+    return {f"w/{part}": x for part, x in parts.items()}
 
 
 def plainly_rounded(matrix, bits):

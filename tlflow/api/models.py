@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tlflow.base.errors import TlflowError
+from tlflow.base.formats import Format
 from tlflow.base.observer import Observer
 from tlflow.base.tensorfile import as_numbers
 from tlflow.infer.arrays import by_name
@@ -20,14 +21,20 @@ from tlflow.model.metrics import Evaluation
 
 
 def load(
-    run: str | os.PathLike[str] | None = None, checkpoint: str | os.PathLike[str] | None = None, *, raw: bool = False
+    run: str | os.PathLike[str] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    *,
+    raw: bool = False,
+    weights: Format | None = None,
 ) -> Model:
     """A run, by default the newest under ./runs, at `best`, `last` or a checkpoint file. `raw` is as `--raw`.
 
-    `hf://owner/name`, or a pretrained checkpoint's folder, stands for a run.
+    `hf://owner/name`, or a pretrained checkpoint's folder, stands for a run. `weights` is as `--weights`.
     """
+    if weights not in (None, *get_args(Format)):
+        raise TlflowError(f"`weights` is one of {', '.join(get_args(Format))}, not {weights!r}")
     opened = open_run(None if run is None else os.fspath(run))
-    return Model(TrainedModel(opened, None if checkpoint is None else os.fspath(checkpoint), raw))
+    return Model(TrainedModel(opened, None if checkpoint is None else os.fspath(checkpoint), raw, weights=weights))
 
 
 class Model:

@@ -5,21 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from tlflow.base.dtypes import DType
-
 Format = Literal["f32", "bf16", "int8", "int4"]
 
 GROUP = 32
 
+_LEAST_ELEMENTS = 1 << 14  # a smaller matrix has nothing to gain
+_TABLE_ROWS_PER_COLUMN = 8
 
-def parts_of(shape: Sequence[int], format: str) -> dict[str, tuple[tuple[int, int], DType]]:
-    """Each part's shape and type. There are none if the format cannot hold such a matrix."""
+
+def format_for(shape: Sequence[int], wanted: str) -> str:
+    """How a frozen tensor of f32 is held. A vocabulary's table loses far more in int4 than other matrices do."""
+    if len(shape) != 2 or min(shape) < GROUP or shape[0] * shape[1] < _LEAST_ELEMENTS:
+        return "f32"
+    if wanted in ("int8", "int4") and shape[1] % (2 * GROUP):
+        return "bf16"
+    return "int8" if wanted == "int4" and shape[0] >= _TABLE_ROWS_PER_COLUMN * shape[1] else wanted
+
+
+def parts_of(shape: Sequence[int], format: str) -> dict[str, tuple[tuple[int, int], str]]:
+    """Each part's shape, and the name of its element type."""
     rows, columns = shape
-    for_each_group = (rows, columns // GROUP), DType.bf16
     if format == "bf16":
-        return {"values": ((rows, columns), DType.bf16)}
-    if format == "int8" and columns % GROUP == 0:
-        return {"codes": ((rows, columns), DType.i8), "scales": for_each_group}
-    if format == "int4" and columns % (2 * GROUP) == 0:
-        return {"codes": ((rows, columns // 2), DType.i8), "scales": for_each_group}
-    return {}
+        return {"values": ((rows, columns), "bf16")}
+    bytes_in_a_row = columns if format == "int8" else columns // 2
+    return {"codes": ((rows, bytes_in_a_row), "i8"), "scales": ((rows, columns // GROUP), "bf16")}

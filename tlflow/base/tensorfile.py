@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from io import BufferedReader
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -169,6 +169,17 @@ class TensorFile:
                 file.readinto(_bytes_of(stored).data)
                 values = as_numbers(stored)
                 target[start : start + piece.size] = DType.bf16.encode(values) if is_bfloat16 else values
+
+
+class StoredTensor(NamedTuple):
+    """Where a tensor's values are. Its shape has been checked."""
+
+    file: TensorFile
+    key: str
+    is_published: bool = False  # the file is `model.pretrained`'s, so a run need not save it while it is frozen
+
+    def read_into(self, target: Array) -> None:
+        self.file.read_into(self.key, target)
 
 
 def as_numbers(stored: Array) -> Array:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tlflow.base.errors import TlflowError
+from tlflow.base.formats import Format
 from tlflow.cli.text import note
 
 if TYPE_CHECKING:
@@ -40,6 +41,9 @@ CheckpointOption = Annotated[
     typer.Option("--checkpoint", metavar="best|last|FILE", help="By default `best` where there is one, else `last`."),
 ]
 RawOption = Annotated[bool, typer.Option("--raw", help="Use the weights themselves, not their `train.ema` average.")]
+WeightsOption = Annotated[
+    Format | None, typer.Option("--weights", help="Hold the large matrices in this format. Narrow ones are faster.")
+]
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="data.csv.KEY=VALUE", help="Read this table otherwise than the training one."),
@@ -93,7 +97,12 @@ def naming_set_option() -> Iterator[None]:
 
 
 def open_trained(
-    location: str | None, checkpoint: str | None, raw: bool = False, device: str = "cpu", settings: Sequence[str] = ()
+    location: str | None,
+    checkpoint: str | None,
+    raw: bool = False,
+    device: str = "cpu",
+    settings: Sequence[str] = (),
+    weights: Format | None = None,
 ) -> TrainedModel:
     """Open a run at a checkpoint, and say which were chosen. `settings` are those of `--set`."""
     from tlflow.infer.published import Published, open_run
@@ -105,7 +114,7 @@ def open_trained(
     if not all(setting.startswith(allowed) for setting in settings):
         raise typer.BadParameter("only the keys under `data.csv` can differ from training", param_hint="--set")
     note("model" if isinstance(run, Published) else "run", run.name)
-    model = TrainedModel(run, checkpoint, raw, device)
+    model = TrainedModel(run, checkpoint, raw, device, weights)
     if model.checkpoint is None:
         return model
     progress = model.checkpoint.progress

@@ -13,6 +13,7 @@ from tlflow.cli.arguments import (
     ModelArgument,
     RawOption,
     SetOption,
+    WeightsOption,
     naming_set_option,
     open_trained,
     origin,
@@ -31,13 +32,14 @@ def evaluate(
     settings: SetOption = None,
     checkpoint: CheckpointOption = None,
     raw: RawOption = False,
+    weights: WeightsOption = None,
     device: DeviceOption = "cpu",
     as_json: JsonOption = False,
 ) -> None:
     """Measure a trained model on a whole split."""
     if data is not None and split is not None:
         raise typer.BadParameter("give it or --split, not both", param_hint="--data")
-    model = open_trained(run, checkpoint, raw, device, settings or ())
+    model = open_trained(run, checkpoint, raw, device, settings or (), weights=weights)
     name = None if data is not None else split or model.default_split
     with naming_set_option():
         result = tlflow.Model(model).evaluate(data, split=name, observer=PlainView())

@@ -79,7 +79,7 @@ def export(
         raise typer.BadParameter(
             "an ONNX file holds one method; export each to a file of its own", param_hint="--method"
         )
-    model = open_trained(run, checkpoint, raw)
+    model = open_trained(run, checkpoint, raw, weights="f32")
     if format == "lib":
         from tlflow.export.library import LibrarySettings
 

@@ -7,7 +7,15 @@ from typing import Annotated
 
 import typer
 
-from tlflow.cli.arguments import CheckpointOption, JsonOption, ModelArgument, RawOption, open_trained, origin
+from tlflow.cli.arguments import (
+    CheckpointOption,
+    JsonOption,
+    ModelArgument,
+    RawOption,
+    WeightsOption,
+    open_trained,
+    origin,
+)
 from tlflow.cli.text import note, print_json
 from tlflow.cli.waiting import waiting
 
@@ -52,6 +60,7 @@ def generate(
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same text.")] = 0,
     checkpoint: CheckpointOption = None,
     raw: RawOption = False,
+    weights: WeightsOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Continue a prompt, or answer it, with text that a language model samples."""
@@ -64,7 +73,7 @@ def generate(
     if min_tokens > max_tokens:
         raise typer.BadParameter(f"it is above --max-tokens, which is {max_tokens}", param_hint="--min-tokens")
     prompt = "\n" if prompt is None else prompt
-    model = open_trained(run, checkpoint, raw)
+    model = open_trained(run, checkpoint, raw, weights=weights)
     conventions = Conventions(model)
     ids = conventions.encode_chat(prompt, system) if chat else conventions.encode_text(prompt)
     if chat and len(ids) > conventions.context:

@@ -12,6 +12,7 @@ from tlflow.cli.arguments import (
     ModelArgument,
     RawOption,
     SetOption,
+    WeightsOption,
     naming_set_option,
     open_trained,
     output_file,
@@ -37,6 +38,7 @@ def predict(
     settings: SetOption = None,
     checkpoint: CheckpointOption = None,
     raw: RawOption = False,
+    weights: WeightsOption = None,
     device: DeviceOption = "cpu",
 ) -> None:
     """Write a row for each row of the data: its ids, the prediction, and each class's probability."""
@@ -51,7 +53,7 @@ def predict(
         raise typer.BadParameter(message, param_hint="--output")
     if path and path.exists() and os.path.exists(data) and path.samefile(data):
         raise typer.BadParameter("this would overwrite the data", param_hint="--output")
-    model = open_trained(run, checkpoint, raw, device, settings or ())
+    model = open_trained(run, checkpoint, raw, device, settings or (), weights=weights)
     with naming_set_option():
         predictions = Predictions(model, data, method)
     for warning in predictions.warnings:

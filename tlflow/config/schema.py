@@ -16,6 +16,7 @@ from typing import Any, Literal
 
 from tlflow.backends.devices import device_problem
 from tlflow.base.errors import Place, TlflowError, did_you_mean
+from tlflow.base.formats import Format
 from tlflow.config.places import Places
 from tlflow.data.config import DataConfig, Location, SettingError
 
@@ -81,6 +82,7 @@ class ModelConfig:
     freeze: tuple[str, ...] = _key((), "Patterns of tensors that never change. `*` crosses dots.", excludes="trainable")
     trainable: tuple[str, ...] | None = _key(None, "Patterns of the only tensors that change.", excludes="freeze")
     lora: LoraConfig | None = _key(None, "Low-rank adapters, which are trained in place of the weights.")
+    weights: Format = _key("f32", "How frozen matrices are held.")
 
     def __post_init__(self) -> None:
         if self.source is None and self.pretrained is None:

@@ -8,10 +8,12 @@ from typing import Literal
 
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
+from tlflow.base.formats import Format
+from tlflow.base.tensorfile import StoredTensor, as_numbers
 from tlflow.compiler import backend_for, claim_device
 from tlflow.data import Split, load_split
 from tlflow.infer.published import Published
-from tlflow.model.arrays import StoredTensor, model_arrays
+from tlflow.model.arrays import model_arrays
 from tlflow.model.manifest import Manifest
 from tlflow.model.metrics import Evaluation
 from tlflow.model.pretrained.weights import StartingWeights
@@ -28,14 +30,27 @@ SplitName = Literal["train", "val", "test"]
 class TrainedModel:
     """Where the run kept a moving average, that stands in for each weight, unless `raw`.
 
-    `arrays` fills the model's inputs in any program whose spec holds `factory.model`.
+    `arrays` fills the model's inputs in any program whose spec holds `factory.model`. With `weights`, all large
+    matrices are held in that format; otherwise the frozen ones are held as in training.
     """
 
     def __init__(
-        self, run: RunFolder | Published, checkpoint: str | None = None, raw: bool = False, device: str = "cpu"
+        self,
+        run: RunFolder | Published,
+        checkpoint: str | None = None,
+        raw: bool = False,
+        device: str = "cpu",
+        weights: Format | None = None,
     ) -> None:
         self.run = run
         self._config = replace(run.config, device=claim_device(device))  # wherever it was trained
+        self._manifest = replace(run.manifest, format=weights or run.config.model.weights)
+        if weights:
+            self._config = replace(self._config, model=replace(run.config.model, weights=weights))
+        if weights not in (None, "f32"):
+            self._config = replace(self._config, model=replace(self._config.model, freeze=("*",), trainable=None))
+            frozen = {path: x._replace(frozen=True) for path, x in run.manifest.tensors.items()}
+            self._manifest = replace(self._manifest, tensors=frozen)
         self.checkpoint: Checkpoint | None = None
         self.is_averaged = False
         if isinstance(run, Published):
@@ -48,7 +63,8 @@ class TrainedModel:
             averages = {} if raw else _averages(self.checkpoint, run.manifest)
             self.is_averaged = bool(averages)
             stored = self.checkpoint.stored_model(run.config, run.manifest) | averages
-        self.arrays = model_arrays(run.manifest, stored)  # at once, since a run that is training rotates its files
+        self._stored = stored
+        self.arrays = model_arrays(self._manifest, stored)  # at once, since a run that is training rotates its files
         self._residency = backend_for(self._config.device).keep(self.arrays.values())
 
     @cached_property
@@ -58,7 +74,10 @@ class TrainedModel:
         return ProgramFactory(self._config, self.run.preprocessing)
 
     def tensor(self, path: str) -> Array:
-        return self.arrays[self.run.manifest.state_name(path)]
+        """As its file has it, however it is held."""
+        if (name := self._manifest.state_name(path)) in self._manifest.narrow:
+            return as_numbers(self._stored[name].file.mapped(self._stored[name].key)).astype("float32")
+        return self.arrays[name]
 
     @property
     def _run_with_splits(self) -> RunFolder:

@@ -4,40 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
 from tlflow.base.dtypes import Array
-from tlflow.base.tensorfile import TensorFile
+from tlflow.base.tensorfile import StoredTensor
 from tlflow.compiler import TensorSpec, zeros
 from tlflow.model.manifest import Manifest
+from tlflow.model.narrowing import encoded
 
 _CACHE_LINE = 64
 
 
-class StoredTensor(NamedTuple):
-    """Where a tensor's values are. Its shape has been checked."""
-
-    file: TensorFile
-    key: str
-    is_published: bool = False  # the file is `model.pretrained`'s, so a run need not save it while it is frozen
-
-    def read_into(self, target: Array) -> None:
-        self.file.read_into(self.key, target)
-
-
 def frozen_arrays(manifest: Manifest, stored: Mapping[str, StoredTensor]) -> dict[str, Array]:
-    """Every frozen tensor, by its state name. One that is not stored is zero, for the caller to fill.
+    """The arrays of all frozen tensors. One that is not stored is zero, for the caller to fill.
 
     A tensor that its file holds as the programs read it is a read-only map of that file.
     """
-    all_specs = manifest.specs
-    specs = {name: all_specs[name] for name in map(manifest.state_name, manifest.frozen)}
+    changing, stored, ready = changing_specs(manifest), dict(stored), {}
+    for format in sorted(set(manifest.narrow.values())):
+        tensors = {name: stored[name] for name, own in manifest.narrow.items() if own == format and name in stored}
+        if format == "bf16":
+            stored |= {f"{name}/values": tensor for name, tensor in tensors.items()}
+        elif tensors:
+            ready |= {
+                f"{name}/{part}": x for name, parts in encoded(tensors, format).items() for part, x in parts.items()
+            }
+    specs = {name: spec for name, spec in manifest.held.items() if name not in changing and name not in ready}
     maps = {name: stored[name].file.mapped(stored[name].key) for name in specs if name in stored}
     usable = {name: x for name, x in maps.items() if x.dtype == specs[name].dtype and x.flags.aligned}
     _, copies = one_block({name: spec for name, spec in specs.items() if name not in usable}, stored)
-    return usable | copies
+    return ready | usable | copies
 
 
 def changing_specs(manifest: Manifest) -> dict[str, TensorSpec]:

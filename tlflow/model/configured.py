@@ -17,6 +17,7 @@ from tlflow.lang.model import CallContext, Staged, load_model
 from tlflow.model import names
 from tlflow.model.lora import LoraSpec
 from tlflow.model.manifest import Manifest, Stored, matching
+from tlflow.ops import narrow
 
 
 class ConfiguredModel:
@@ -29,6 +30,7 @@ class ConfiguredModel:
         trainable: Sequence[str] | None,
         places: Places,
         lora: LoraSpec | None,
+        format: str,
     ) -> None:
         self.places = places
         self.freezing_key = "model.freeze" if trainable is None else "model.trainable"
@@ -46,10 +48,16 @@ class ConfiguredModel:
             for path, x in model.tensors.items()
         }
         sources = [str(path) for path in model.user_files]
-        self.manifest = Manifest(model.name, sources, stored, dict(model.ties), model.inputs, model.adapters)
-        state_name = self.manifest.state_name
-        self.tensors = {path: g.input(state_name(path), x.shape, x.dtype) for path, x in model.tensors.items()}
+        self.manifest = Manifest(model.name, sources, stored, dict(model.ties), model.inputs, model.adapters, format)
+        with g.staging():
+            self.tensors = {path: self._held(path, x.shape, x.dtype) for path, x in model.tensors.items()}
         self._construction = stage
+
+    def _held(self, path: str, shape: Sequence[int], dtype: g.DType) -> g.Node:
+        name = self.manifest.state_name(path)
+        if (format := self.manifest.narrow.get(name)) is None:
+            return g.input(name, shape, dtype)
+        return narrow.held(name, shape, format)
 
     def initialisation(self, loaded: Container[str] = ()) -> g.Function:
         """Gives each tensor the value that `new` gives it, apart from those with these state names."""

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tlflow.base.adapters import Adapter
+from tlflow.base.dtypes import DType
 from tlflow.base.errors import did_you_mean
+from tlflow.base.formats import format_for, parts_of
 from tlflow.compiler import TensorSpec
 from tlflow.data.config import SettingError
 
@@ -33,6 +36,7 @@ class Manifest:
     ties: dict[str, str]  # from each further path of a tied tensor to its first
     inputs: Sequence[str] = ()  # the files that `new` reads, by the names that it gives
     adapters: Sequence[Adapter] = ()
+    format: str = "f32"  # of the frozen matrices
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -41,7 +45,8 @@ class Manifest:
     def from_json(cls, plain: Mapping[str, Any]) -> Manifest:
         tensors = {path: Stored(*fields) for path, fields in plain["tensors"].items()}
         adapters = [Adapter(*fields) for fields in plain.get("adapters", ())]
-        return cls(plain["struct"], plain["sources"], tensors, plain["ties"], plain.get("inputs", ()), adapters)
+        inputs, format = plain.get("inputs", ()), plain.get("format", "f32")
+        return cls(plain["struct"], plain["sources"], tensors, plain["ties"], inputs, adapters, format)
 
     def state_name(self, path: str) -> str:
         """What programs and checkpoints call a tensor. The optimiser's are named alike, as in `average/PATH`."""
@@ -49,10 +54,30 @@ class Manifest:
 
     @property
     def specs(self) -> dict[str, TensorSpec]:
-        """Every tensor, by its state name."""
+        """Every tensor as files have it, by its state name."""
         return {
             self.state_name(path): TensorSpec(tuple(x.shape), np.dtype(x.dtype)) for path, x in self.tensors.items()
         }
+
+    @cached_property
+    def narrow(self) -> dict[str, str]:
+        """The format of each matrix that is not held as f32, by its state name."""
+        adapters = {path for adapter in self.adapters for path in (adapter.down, adapter.up)}
+        formats = {
+            self.state_name(path): format_for(x.shape, self.format)
+            for path, x in self.tensors.items()
+            if x.frozen and (x.role, x.dtype) == ("weight", "float32") and path not in adapters
+        }
+        return {name: format for name, format in formats.items() if format != "f32"}
+
+    @property
+    def held(self) -> dict[str, TensorSpec]:
+        """The arrays that programs read. A narrow matrix is some parts, each named `STATE_NAME/PART`."""
+        specs = self.specs
+        for name, format in self.narrow.items():
+            for part, (shape, dtype) in parts_of(specs.pop(name).sized({}), format).items():
+                specs[f"{name}/{part}"] = TensorSpec(shape, DType[dtype].storage)
+        return specs
 
     @property
     def weights(self) -> list[str]:

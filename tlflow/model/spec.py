@@ -22,6 +22,7 @@ class ModelSpec:
     trainable: tuple[str, ...] | None
     places: Places = field(compare=False, repr=False)  # for errors, which are never cached
     lora: LoraSpec | None = None
+    format: str = "f32"
 
     @cached_property
     def configured(self) -> ConfiguredModel:
@@ -29,5 +30,5 @@ class ModelSpec:
         from tlflow.model.configured import ConfiguredModel
 
         return ConfiguredModel(
-            self.source, self.struct, self.arguments, self.freeze, self.trainable, self.places, self.lora
+            self.source, self.struct, self.arguments, self.freeze, self.trainable, self.places, self.lora, self.format
         )

@@ -6,10 +6,10 @@ In the integer formats, each group of 32 neighbours in a row has its own scale.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from tlflow import graph as g
-from tlflow.base.formats import GROUP
+from tlflow.base.formats import GROUP, parts_of
 from tlflow.graph import DType, Node
 from tlflow.ops.reductions import argmax
 
@@ -18,15 +18,15 @@ _EXTREMES = (-9.0, -8.5, -8.25, -8.0, -7.75, -7.5, -7.0, 7.0, 7.5)
 
 
 def encode(matrix: Node, format: str) -> dict[str, Node]:
-    """The parts that `base/formats.py` lists."""
-    if format == "bf16":
-        return {"values": g.cast(matrix, DType.bf16)}
+    """The parts of an integer format, as `base/formats.py` lists them."""
     rows, columns = matrix.shape
     groups = g.reshape(g.cast(matrix, DType.f32), (rows, columns // GROUP, GROUP))
     return _int8(groups) if format == "int8" else _int4(groups)
 
 
-def decode(parts: Mapping[str, Node], format: str) -> Node:
+def held(name: str, shape: Sequence[int], format: str) -> Node:
+    """A matrix of f32, decoded from the inputs that hold its parts."""
+    parts = {part: g.input(f"{name}/{part}", own, DType[x]) for part, (own, x) in parts_of(shape, format).items()}
     if format == "bf16":
         return g.cast(parts["values"], DType.f32)
     rows, groups = parts["scales"].shape

@@ -19,10 +19,9 @@ import numpy as np
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.files import PARTIAL, explained
-from tlflow.base.tensorfile import CHECKSUM, TensorFile, as_numbers, checksum_holds, crc_of, write_tensors
+from tlflow.base.tensorfile import CHECKSUM, StoredTensor, TensorFile, as_numbers, checksum_holds, crc_of, write_tensors
 from tlflow.compiler import TensorSpec
 from tlflow.config import Config
-from tlflow.model.arrays import StoredTensor
 from tlflow.model.manifest import Manifest
 from tlflow.model.pretrained.weights import StartingWeights
 from tlflow.runs.progress import Progress

@@ -27,7 +27,7 @@ class ProgramFactory:
         arguments = arguments_of(config, preprocessing)
         lora = LoraSpec(model.lora, model.init_skip) if model.lora else None
         self.model = ModelSpec(
-            model.source, model.struct, arguments, model.freeze, model.trainable, config.places, lora
+            model.source, model.struct, arguments, model.freeze, model.trainable, config.places, lora, model.weights
         )
         self.objective = ObjectiveSpec(config.loss, _class_weights(config, preprocessing), config.train.batch_size)
         self.optimizer = OptimizerSpec(

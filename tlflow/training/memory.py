@@ -30,7 +30,7 @@ class Memory(NamedTuple):
     @classmethod
     def of(cls, programs: Programs[Any], config: Config) -> Memory:
         return cls(
-            block_bytes(programs.manifest.specs.values()),
+            block_bytes(programs.manifest.held.values()),
             block_bytes(x.spec for x in programs.state if not x.is_sum),
             block_bytes(x.spec for x in programs.state if x.is_sum),
             programs.arena_bytes(config),

@@ -8,11 +8,11 @@ from functools import cached_property
 from itertools import starmap
 from typing import Generic, TypeVar
 
+from tlflow.base.tensorfile import StoredTensor
 from tlflow.compiler import Descriptor, Spec
 from tlflow.config import Config
 from tlflow.data import Dataset
 from tlflow.model import names
-from tlflow.model.arrays import StoredTensor
 from tlflow.model.manifest import Manifest
 from tlflow.model.metrics import refuse_logged_metrics
 from tlflow.training.factory import ProgramFactory

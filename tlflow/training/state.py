@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tlflow.base.dtypes import Array
-from tlflow.base.tensorfile import as_numbers
+from tlflow.base.tensorfile import StoredTensor, as_numbers
 from tlflow.compiler import TensorSpec
 from tlflow.model import names
-from tlflow.model.arrays import StoredTensor, block_bytes, changing_specs, frozen_arrays, one_block
+from tlflow.model.arrays import block_bytes, changing_specs, frozen_arrays, one_block
 from tlflow.model.manifest import Manifest
 from tlflow.runs.checkpoints import Checkpoint
 
@@ -55,7 +55,7 @@ class State:
         sum_block, self.sums = one_block({x.name: x.spec for x in declared if x.is_sum}, {})
         frozen = frozen_arrays(manifest, stored)
         tensors = trained | frozen
-        self.model = {name: tensors[name] for name in buffers | manifest.specs}
+        self.model = {name: tensors[name] for name in buffers | manifest.held}
         self.blocks = (
             model_block,
             optimizer_block,
@@ -64,7 +64,9 @@ class State:
         self.buffer_block = model_block[: block_bytes(buffers.values())]
         self.sum_block = sum_block.view(self.sums[names.FAILURES].dtype) if self.sums else sum_block
         self.changing = trained | self.optimizer
-        self.saved_once = {name: x for name, x in frozen.items() if not (name in stored and stored[name].is_published)}
+        whole = {name: frozen[name] for name in manifest.specs if name in frozen}
+        whole |= {name: stored[name].file.mapped(stored[name].key) for name in manifest.narrow if name in stored}
+        self.saved_once = {name: x for name, x in whole.items() if not (name in stored and stored[name].is_published)}
 
     @property
     def evaluated(self) -> dict[str, Array]:

@@ -117,6 +117,8 @@ def _describe(config: Config, programs: Programs[Program], memory: Memory, ranks
     each = f" on each of {ranks.count} ranks" if ranks.count > 1 else ""
     observer.note("device", f"{config.device}, {programs.step.backend.workers(threads)}{each}")
     describe_host_work(programs.step.host_operations, observer)
+    if manifest.format != "f32" and not manifest.narrow:
+        observer.warn("`model.weights` changes nothing, since the model has no large matrix that is frozen")
     learning = set(programs.step.metadata["learning"])
     if idle := [path for path in manifest.trained if path not in learning]:
         observer.warn(f"the loss does not depend on {', '.join(shortened(idle))}; these keep their first values")
@@ -128,7 +130,10 @@ def first_state(factory: ProgramFactory, programs: Programs[Program], observer: 
     with config.blame("model.init_from"):
         stored = weights.stored()
         state = programs.new_state(stored)
-    if state.model.keys() - stored.keys():
+    if programs.manifest.narrow.keys() - stored.keys():
+        message = "`model.weights` needs the frozen matrices to come from `model.pretrained` or `model.init_from`"
+        raise TlflowError(message, config.place("model.weights"))
+    if programs.manifest.specs.keys() - stored.keys():
         program = factory.compile(InitialisationSpec(factory.model, frozenset(stored)))
         seed = {names.SEED: np.array(config.train.seed, np.int64)}
         program.bind(state.model | seed, threads=threads_for(config, program)).run()

@@ -10,11 +10,10 @@ import numpy as np
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.base.observer import Observer
-from tlflow.base.tensorfile import TensorFile, as_numbers
+from tlflow.base.tensorfile import StoredTensor, TensorFile, as_numbers
 from tlflow.config import Config, ModelConfig
 from tlflow.data import SettingError, fetch, hub
 from tlflow.data.fetch import CHECKSUM
-from tlflow.model.arrays import StoredTensor
 from tlflow.model.manifest import Manifest, matching
 from tlflow.model.pretrained.families import blueprint_of
 from tlflow.model.pretrained.repository import Repository
