@@ -23,7 +23,7 @@ class DType(enum.Enum):
     u32 = "uint32"
     i64 = "int64"
     f16 = "float16"
-    bf16 = "uint16"  # arrays hold its bits, so that only converting it needs ml_dtypes
+    bf16 = "uint16"  # NumPy has no such float, so arrays hold its bits; importing ml_dtypes can take a second
     f32 = "float32"
     f64 = "float64"
     c32 = "complex64"
@@ -76,16 +76,14 @@ class DType(enum.Enum):
         """The values as memory holds them."""
         if self is not DType.bf16:
             return self.convert(values)
-        from ml_dtypes import bfloat16
-
-        return np.asarray(values, np.float32).astype(bfloat16).view(self.storage)
+        wide = np.asarray(values, np.float32)
+        bits = wide.view(np.uint32)
+        with np.errstate(over="ignore"):  # only a NaN's bits can wrap around
+            rounded = (bits + (0x7FFF + (bits >> 16 & 1))) >> 16  # to the nearest, ties to even
+        return np.where(np.isnan(wide), 0x7FC0, rounded).astype(np.uint16)
 
     def decode(self, stored: Array) -> Array:
-        if self is not DType.bf16:
-            return stored
-        from ml_dtypes import bfloat16
-
-        return np.asarray(stored).view(bfloat16).astype(np.float32)
+        return np.asarray(stored.astype(np.uint32) << 16).view(np.float32) if self is DType.bf16 else stored
 
 
 _RANK = {dtype: rank for rank, dtype in enumerate(DType)}

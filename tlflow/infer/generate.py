@@ -13,7 +13,7 @@ import numpy as np
 
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
-from tlflow.compiler import Program, TensorSpec, zeros
+from tlflow.compiler import BoundProgram, Program, TensorSpec, zeros
 from tlflow.data.tokenizers import Tokenizer
 from tlflow.infer.prompts import Conventions
 from tlflow.infer.specs import DecodingSpec, NewCacheSpec
@@ -122,6 +122,7 @@ class Decoder:
         self._model, self._factory = model, model.factory
         self._arrays = dict(model.arrays)
         self._arena = zeros(0, np.uint8)
+        self._next_token: BoundProgram | None = None
         self._many_tokens = self._factory.compile(DecodingSpec(self._factory.model, context, length=None))
         self.has_cache: bool = self._many_tokens.metadata["has_cache"]
         self._one_token = self._many_tokens
@@ -133,14 +134,22 @@ class Decoder:
         start = known if self.has_cache else 0
         if self.has_cache and start == 0:
             self._arrays |= self._empty_cache()
-        self._arrays[names.IDS] = ids = np.array([window[start:]], np.int64)
-        program = self._one_token if ids.size == 1 else self._many_tokens
-        sizes, threads = {names.START: start, names.LENGTH: ids.size}, threads_for(self._factory.config, program)
+            self._next_token = None
+        if not self.has_cache or len(window) - start > 1:
+            call = self._bound(self._many_tokens, window[start:], start)
+        else:  # binding takes as long as a small model does, so it is done once, with room for the last position
+            call = self._next_token = self._next_token or self._bound(self._one_token, [0], self.context - 1)
+            call.inputs[names.IDS][...] = window[-1]
+            if names.START in call.sizes:
+                call.resize(names.START, start)
+        call.run()
+        return call.outputs[names.LOGITS].copy()
+
+    def _bound(self, program: Program, ids: Sequence[int], start: int) -> BoundProgram:
+        sizes, threads = {names.START: start, names.LENGTH: len(ids)}, threads_for(self._factory.config, program)
         if (needed := program.arena_bytes(sizes, threads)) > self._arena.size:
             self._arena = zeros(2 * needed, np.uint8)
-        call = program.bind(self._arrays, threads, self._arena, sizes)
-        call.run()
-        return call.outputs[names.LOGITS]
+        return program.bind(self._arrays | {names.IDS: np.array([ids], np.int64)}, threads, self._arena, sizes)
 
     def _empty_cache(self) -> dict[str, Array]:
         if not self._many_tokens.metadata["cache_starts_at_zero"]:

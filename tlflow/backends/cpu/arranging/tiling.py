@@ -125,8 +125,9 @@ class _Product:
         terms = max(1, estimate(kc * extent(self.nest.inner[cut + 1 :])))
         is_one_block = cut == 0 and kc == self.nest.inner[0].extent
         # Half of the L2 cache is for the panels, and an eighth for a strip. The rest is for what streams through.
-        panels = _evenly(ceil_div(self.vectors, self.shape.vectors), l2_bytes // 2 // (terms * self.panel_row_bytes))
-        row_tiles = ceil_div(self.m, rows)
+        across = ceil_div(self.along.extent, self.shape.vectors * self.nest.lanes)
+        panels = _evenly(across, l2_bytes // 2 // (terms * self.panel_row_bytes))
+        row_tiles = ceil_div(extent(self.parts.rows), rows)
         strip = _evenly(row_tiles, l2_bytes // 8 // (terms * rows * self.load.dtype.bytes))
         results_streamed = self.m * self.n * len(streams(self.nest))
         can_hide = kc >= _TERMS_TO_HIDE_A_ROW * rows
@@ -198,7 +199,7 @@ def _kc_block(inner: tuple[Axis, ...], most_terms: int) -> tuple[int, int]:
     for position, a in reversed(list(enumerate(inner))):
         most = max(1, most_terms // terms)
         if not isinstance(a.extent, int):
-            return position, int(max(1, min(most, g.bounds(a.extent)[1])))
+            return position, _evenly(a.extent, most)
         if 2 * terms * a.extent > 3 * most_terms:
             unit = _WIDEST_VECTOR if terms == 1 else 1  # so that packing finds whole vectors along the terms
             return position, unit * _evenly(ceil_div(a.extent, unit), most // unit)
@@ -206,8 +207,10 @@ def _kc_block(inner: tuple[Axis, ...], most_terms: int) -> tuple[int, int]:
     return 0, estimate(inner[0].extent)
 
 
-def _evenly(count: int, most: int) -> int:
-    """The size of the fewest equal blocks that cover a count."""
+def _evenly(count: Dim, most: int) -> int:
+    """The size of the fewest equal blocks that cover a count. A run-time count gets the largest blocks."""
+    if not isinstance(count, int):
+        return int(max(1, min(most, g.bounds(count)[1])))
     return ceil_div(count, ceil_div(count, max(1, most)))
 
 

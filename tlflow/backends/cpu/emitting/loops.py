@@ -11,7 +11,11 @@ from tlflow.backends.cpu.emitting.sharing import Range, Span, share
 from tlflow.backends.llvm.builder import Register
 from tlflow.backends.llvm.point import Point
 from tlflow.graph.sizes import ceil_div
-from tlflow.schedule.nest import LONGEST_RUN, Axis, estimate
+from tlflow.schedule.nest import LONGEST_RUN, Axis, Load, Nest, estimate
+
+CACHE_LINE = 64
+_PREFETCH_BYTES = 2048
+_FAR_POINTS = 1 << 16
 
 Visit = Callable[[Point, list[Register]], list[Register]]
 
@@ -99,7 +103,13 @@ def _fold(point: Point, fold: int) -> Register:
     nest, b = point.nest, point.builder
     identity = point.identity(fold, nest.lanes // 4 if sums_integers_first(nest, nest.along) else nest.lanes)
 
+    streamed = _streamed_matrices(nest)
+
     def add_term(inside: Point, totals: list[Register]) -> list[Register]:
+        for load in streamed:
+            ahead = b.at(inside.address(load.slot, load.dtype, load.sizes[0]), "i8", _PREFETCH_BYTES)
+            for line in range(0, nest.lanes * load.dtype.bytes, CACHE_LINE):
+                b.prefetch(b.at(ahead, "i8", line))
         total = inside.accumulate(fold, *totals)
         return [b.select(inside.mask, total, *totals) if nest.along in nest.inner and inside.mask else total]
 
@@ -119,6 +129,19 @@ def _fold(point: Point, fold: int) -> Register:
         return loop.carried
 
     return sweep(point, nest.inner[:position], add_runs, [identity, identity], unrolls=False)[0]
+
+
+def _streamed_matrices(nest: Nest) -> list[Load]:
+    """That of a large matrix-vector product. It is asked for ahead, since a processor stops doing so at each page."""
+    if (
+        not (nest.factors or nest.scaled_integers)
+        or nest.along not in nest.inner
+        or estimate(nest.points) < _FAR_POINTS
+    ):
+        return []
+    axes = {a.variable for a in nest.axes}
+    loads = [x for x in nest.body if isinstance(x, Load) and axes <= g.variables(x.sizes[0])]
+    return [load for load in loads if nest.lane_slope(load.sizes[0]) == 1]
 
 
 def _cut_into_runs(point: Point) -> tuple[int, int] | None:

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from tlflow import graph as g
 from tlflow.backends.cpu.arranging.costs import body_cycles
 from tlflow.backends.cpu.arranging.tiling import roles, scratch_bytes, streams
-from tlflow.backends.cpu.emitting.loops import sweep
+from tlflow.backends.cpu.emitting.loops import CACHE_LINE, sweep
 from tlflow.backends.cpu.emitting.packing import Panels, Sources, Strip
 from tlflow.backends.cpu.emitting.sharing import Range, Span, share
 from tlflow.backends.llvm.builder import I1, IrType, Register
@@ -30,7 +30,6 @@ from tlflow.schedule.axes import unravel
 from tlflow.schedule.nest import Axis, Load, extent
 
 _UNROLLED_EPILOGUE_CYCLES = 4
-_CACHE_LINE = 64
 _PIECE = g.variable("$piece", 0)  # which block it is along the axis that is cut
 # What a thread pays for the operand that it does not split: packing a panel, in row tiles, and reading rows, in panels.
 _ROW_TILES_IN_A_PACKING, _PANELS_IN_A_READING = 3, 1
@@ -211,7 +210,7 @@ class TiledProduct:
                 offsets = [row * self.width + k * lanes for row in range(self.tile.rows) for k in range(count)]
                 cells = [b.at(sums, self.vector.element, offset) for offset in offsets]
                 totals = [block.point.identity(self.roles.fold, lanes)] * len(cells)
-                for cell in cells[:: _CACHE_LINE * 8 // (self.vector.bits * lanes)] if block.kc_block else ():
+                for cell in cells[:: CACHE_LINE * 8 // (self.vector.bits * lanes)] if block.kc_block else ():
                     b.prefetch(cell)
                 totals = self._multiply(block, spot, last, scalars, totals)
                 if block.kc_block:  # each block is summed from zero, so that a long sum does not drift
@@ -264,7 +263,7 @@ class TiledProduct:
     def _prefetch(self, point: Point, vectors: int) -> None:
         for slot, offset, dtype in streams(self.nest):
             address = point.address(slot, dtype, offset)
-            for line in range(0, vectors * self.nest.lanes * dtype.bytes, _CACHE_LINE):
+            for line in range(0, vectors * self.nest.lanes * dtype.bytes, CACHE_LINE):
                 self.b.prefetch(self.b.at(address, "i8", line))
 
     def _at_row(self, block: _Block, spot: _Spot, row: Register) -> Point:
