@@ -10,6 +10,7 @@ from tlflow.cli.arguments import (
     JsonOption,
     ModelArgument,
     RawOption,
+    WeightsOption,
     open_trained,
     origin,
     output_file,
@@ -58,6 +59,7 @@ def export(
     checkpoint: CheckpointOption = None,
     dtype: Annotated[Narrow | None, typer.Option(help="Store the floats of a safetensors file in this type.")] = None,
     raw: RawOption = False,
+    weights: WeightsOption = None,
     methods: MethodOption = None,
     trains: TrainOption = False,
     name: NameOption = None,
@@ -79,7 +81,11 @@ def export(
         raise typer.BadParameter(
             "an ONNX file holds one method; export each to a file of its own", param_hint="--method"
         )
-    model = open_trained(run, checkpoint, raw, weights="f32")
+    if weights not in (None, "f32") and (format != "lib" or trains):
+        raise typer.BadParameter(
+            "applies only to --format lib without --train; files take --dtype", param_hint="--weights"
+        )
+    model = open_trained(run, checkpoint, raw, weights=weights or "f32")
     if format == "lib":
         from tlflow.export.library import LibrarySettings
 

@@ -61,7 +61,7 @@ class TypeParameter:
 INTEGERS = ("u8", "u32", "i32", "i64")
 FLOATS = ("f32", "f64")
 NUMBERS = INTEGERS + FLOATS
-ELEMENTS = (*NUMBERS, "bool", "bf16", "f16", "c32", "c64")
+ELEMENTS = (*NUMBERS, "bool", "i8", "bf16", "f16", "c32", "c64")
 INTEGER_RANGES = {
     "u8": range(2**8),
     "u32": range(2**32),

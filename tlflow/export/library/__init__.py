@@ -12,7 +12,9 @@ from tlflow.backends.cpu.emitting.linking import Assembler
 from tlflow.backends.cpu.targets import Target
 from tlflow.base.errors import TlflowError
 from tlflow.base.files import explained, write_atomically
+from tlflow.data.text import Text
 from tlflow.export.library import c_text
+from tlflow.export.library.decoding import decoding_routine, generating_example
 from tlflow.export.library.example import example
 from tlflow.export.library.header import Header, class_names
 from tlflow.export.library.image import Image
@@ -23,6 +25,8 @@ from tlflow.export.library.platforms import PlatformLinker, find_platform
 from tlflow.export.library.routines import Routine, method_routine
 from tlflow.export.library.training import TrainingFunction
 from tlflow.export.library.winograd import with_fast_convolutions
+from tlflow.infer.prompts import Conventions
+from tlflow.infer.staging.decoding import has_cache
 from tlflow.infer.trained import TrainedModel
 from tlflow.model.method import ModelMethod
 
@@ -57,19 +61,25 @@ def build_library(trained: TrainedModel, settings: LibrarySettings) -> Library:
     cpu, linker = platform.cpu(settings.cpu), PlatformLinker(platform)
     name = _checked_name(settings.name, trained.run.manifest.struct)
     factory, preprocessing = trained.factory, trained.run.preprocessing
-    methods = [
-        ModelMethod(factory.model.configured, preprocessing, name) for name in _checked_methods(settings.methods)
-    ]
+    model, wanted = factory.model.configured, _checked_methods(settings.methods)
+    generates = "decode" in wanted and isinstance(preprocessing, Text) and has_cache(model)
+    methods = [ModelMethod(model, preprocessing, name) for name in wanted if not (generates and name == "decode")]
     if settings.trains:
+        if generates:
+            raise TlflowError("a library cannot both train and `decode` with a cache; export one for each")
         training = TrainingFunction(factory, preprocessing)
         tensors = training.evaluated() if trained.is_averaged else None  # as `tlflow predict` does
         routines = [*(method_routine(method, tensors) for method in methods), training.routine]
         arrays = training.arrays(trained)
     else:
-        routines, arrays = _constant(trained, methods, cpu.target)
+        routines = [method_routine(method) for method in methods]
+        if generates:
+            conventions = Conventions(trained)
+            routines.insert(0, decoding_routine(model, conventions.context))
+        routines, arrays = _constant(trained, routines, cpu.target)
 
     image, kernels = Image(arrays), Kernels(replace(factory.options, target=cpu.target.name, device="cpu"))
-    interface = Interface(name, cpu, image, factory.model.configured.manifest.sources)
+    interface = Interface(name, cpu, image, model.manifest.sources)
     header = Header(name, preprocessing)
     if settings.trains:
         names = _public_names(trained, arrays)
@@ -86,7 +96,9 @@ def build_library(trained: TrainedModel, settings: LibrarySettings) -> Library:
     file = platform.library_file(name)
     texts = {
         f"{name}.h": header.text(library=file, platform=platform, cpu=cpu.target.name),
-        "example.c": example(name, routines[0], len(class_names(preprocessing)), platform),
+        "example.c": generating_example(name, conventions.vocab, conventions.end_tokens, platform)
+        if generates
+        else example(name, routines[0], len(class_names(preprocessing)), platform),
         _THREADS_HEADER: runtime_text(_THREADS_HEADER),
     }
     files = {file: linker.shared_library(objects, file)} | {key: text.encode() for key, text in texts.items()}
@@ -94,9 +106,8 @@ def build_library(trained: TrainedModel, settings: LibrarySettings) -> Library:
 
 
 def _constant(
-    trained: TrainedModel, methods: Sequence[ModelMethod], target: Target
+    trained: TrainedModel, routines: Sequence[Routine], target: Target
 ) -> tuple[list[Routine], dict[str, g.Array]]:
-    routines = [method_routine(method) for method in methods]
     weights = dict(trained.arrays)
     functions = [with_fast_convolutions(routine.passes[0], weights) for routine in routines]
     functions, arrays = relaid(functions, weights, target)

@@ -15,6 +15,7 @@ IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 TYPES = {
     g.DType.bool: "uint8_t",
     g.DType.u8: "uint8_t",
+    g.DType.i8: "int8_t",
     g.DType.i32: "int32_t",
     g.DType.u32: "uint32_t",
     g.DType.i64: "int64_t",

@@ -46,7 +46,7 @@ def example(name: str, routine: Routine, named_classes: int, platform: Platform)
     return Template(runtime_text("example.c")).substitute(
         name=name,
         library=platform.library_file(name),
-        origin="@loader_path" if platform.is_apple else "'$ORIGIN'",
+        origin=platform.origin,
         function=f"{name}_{routine.name}",
         sizes=", ".join(f"{extent.name} = {extent.usual}" for extent in routine.sizes),
         size_names=sizes,

@@ -163,7 +163,9 @@ class Interface:
         for (name, _, low, high, _), value in zip(routine.sizes, given.values()):
             message = f"`{name}` must be from {low} to {high}, and is %lld"
             b.fail_if((value < low) | (value > high), ReturnCode.BAD_SIZE, message, value)
-        addresses |= {x.key: b.pointer(f"array{k}", x.name) for k, x in enumerate(routine.arguments)}
+        for k, argument in enumerate(routine.arguments):
+            array = b.pointer(f"array{k}", argument.name)
+            addresses |= {name: b.at(array, "i8", start) for name, start in argument.holds or [(argument.key, 0)]}
         if routine.trains:
             addresses[LEARNING_RATE] = b.vector([b.parameter("rate", IrType("float"))])
         threads = b.check_workspace(symbol, [*given.values()])

@@ -52,6 +52,11 @@ class Platform(NamedTuple):
             raise TlflowError(f"`{name}` is not a CPU of {self}", notes=[f"known: {known}"])
         return cpu
 
+    @property
+    def origin(self) -> str:
+        """What a shell passes to the linker for a program's own folder."""
+        return "@loader_path" if self.is_apple else "'$ORIGIN'"
+
     def library_file(self, name: str) -> str:
         return f"lib{name}.{'dylib' if self.is_apple else 'so'}"
 

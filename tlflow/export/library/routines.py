@@ -41,6 +41,7 @@ class ArrayArgument(NamedTuple):
     about: str
     is_output: bool = False
     meaning: Meaning = "plain"
+    holds: tuple[tuple[str, int], ...] = ()  # the graphs' tensors that lie in it, with their first bytes, if not `key`
 
     @property
     def key(self) -> str:

@@ -120,7 +120,7 @@ def accumulating_type(monoid: Monoid, dtype: DType) -> DType:
 
 
 def reduce(monoid: Monoid, x: Node, axes: Sequence[int] | None = None, keep: bool = False) -> Node:
-    """Over some axes, by default all. With `keep` they stay, with size 1. Sums of `bool` and `u8` are `i64`."""
+    """Over some axes, by default all. With `keep` they stay, with size 1. Sums of bytes are `i64`."""
     chosen = tuple(range(x.rank) if axes is None else sorted(g.normal_axis(axis, x.rank) for axis in axes))
     if len(set(chosen)) < len(chosen):
         raise current_stage().error(f"an axis appears twice in {list(axes or ())}", [x])
