@@ -93,6 +93,18 @@ def test_each_row_counts_once_and_a_rank_without_rows_adds_zeros(project, ranks)
 
 @needs_mpi
 @pytest.mark.slow
+def test_frozen_weights_that_the_leader_maps_reach_every_rank(project):
+    project.normed()
+    project.train("output=start")
+    project.ok("export", "start", "-o", "start.safetensors")
+    settings = ["model.init_from=start.safetensors", "model.freeze=body.*"]
+    train(2, *settings)
+    project.train(*settings, "output=alone")
+    assert_same_weights(project, "runs/c", "alone")
+
+
+@needs_mpi
+@pytest.mark.slow
 def test_batch_norm_keeps_the_leaders_statistics(project):
     project.normed()
     settings = ["optimizer.lr=0", "train={steps: 1, shuffle: false}", "data.val=train.npz"]

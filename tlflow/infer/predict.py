@@ -39,7 +39,7 @@ class Predictions:
     def _of_data(self) -> tuple[int, Sequence[ModelOutput], Iterator[dict[str, Array]]]:
         preprocessing, factory = self._preprocessing, self._model.factory
         if preprocessing.kind in ("text", "chat"):
-            raise TlflowError("this run models a text, which has no rows to predict; use `tlflow generate`")
+            raise TlflowError("this is a language model, which has no rows to predict; use `tlflow generate`")
         split = preprocessing.read(self._source, labelled=False)
         program = factory.compile(
             PredictionSpec(factory.model, self._method, split.spec, factory.config.train.batch_size)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from tlflow.base.errors import TlflowError
 from tlflow.config import Config, dump_config, load_config, parse_config
 from tlflow.data import Location, Split, hub, load_dataset
 from tlflow.data.fetch import CHECKSUM
@@ -18,6 +20,7 @@ from tlflow.model.pretrained.repository import CONFIG, Repository
 from tlflow.runs.folder import RunFolder
 from tlflow.training.factory import ProgramFactory
 
+_REPOSITORY = re.compile(r"(?!runs/)[\w-]+/[\w.-]+")
 _LOSSES = {"classes": "cross_entropy", "binary": "binary_cross_entropy", "numbers": "mse", "any": "model"}
 
 
@@ -50,15 +53,22 @@ class Published:
 
     def read(self, source: str) -> Split:
         """Rows to evaluate on. A language model reads any file that it could be fine-tuned on."""
-        if self.preprocessing.kind == "text":
+        if self.preprocessing.kind != "text":
+            return self.preprocessing.configured(self.config.data).read(source)
+        try:
             return load_dataset(replace(self.config.data, train=Location(source)), self.preprocessing.task).train
-        return self.preprocessing.configured(self.config.data).read(source)
+        except TlflowError as error:
+            if "`data.context`" in error.message:
+                error.notes.append("here, that is set as `--set data.context=N`")
+            raise
 
 
 def open_run(location: str | None, overrides: Sequence[str] = ()) -> RunFolder | Published:
     """A run folder, by default the newest. An address on the Hub, or a checkpoint's folder, stands for one."""
     if location is not None and _is_published(location):
         return Published(location, overrides)
+    if location is not None and _REPOSITORY.fullmatch(location) and not os.path.exists(Path(location).parent):
+        raise TlflowError(f"{location} is not a run folder", notes=[f"a model on the Hub is written hf://{location}"])
     run = RunFolder.open(None if location is None else Path(location))
     run.config = load_config(run.folder, overrides)
     return run

@@ -53,6 +53,8 @@ def test_a_checkpoint_is_called_evaluated_and_exported_without_a_run(project):
     assert all(np.array_equal(exported[key], x) for key, x in alphabet_weights().items())
     assert "is not a run" in project.refusal("eval", "abc")
     assert "is not a run" in project.refusal("generate", "abc", "--checkpoint", "best")
+    assert "--set data.context=N" in project.refusal("eval", "abc", "--data", "a.txt")
+    assert "hf://owner/name" in project.refusal("generate", "owner/name")
     assert project("export", "abc").code == 2
 
 

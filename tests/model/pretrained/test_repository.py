@@ -59,6 +59,12 @@ def test_a_setting_is_refused_by_name(settings, message):
         blueprint_of(Repository("abc"), None)
 
 
+@pytest.mark.parametrize(("settings", "windows"), [({}, (4096,)), ({"sliding_window": None}, None)])
+def test_a_window_that_is_left_out_differs_from_a_null_one(settings, windows):
+    write_checkpoint(model_type="mistral", **settings)
+    assert blueprint_of(Repository("abc"), None).args.get("windows") == windows
+
+
 def test_shards_are_read_and_must_lie_in_the_folder():
     write_checkpoint(shards=3)
     assert sorted(key for file in Repository("abc").weights for key in file.shapes) == sorted(alphabet_weights())

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.base.errors import TlflowError
 from tlflow.data import Batch, Preprocessing
 from tlflow.export.library.routines import BATCH, LEARNING_RATE, MOST_ROWS, ArrayArgument, Routine, input_names
 from tlflow.infer.trained import TrainedModel
@@ -37,8 +36,7 @@ class TrainingFunction:
 
     def arrays(self, trained: TrainedModel) -> dict[str, g.Array]:
         """The whole state, as the checkpoint has it."""
-        if trained.checkpoint is None:
-            raise TlflowError("a library's training step follows a run's config, so `--train` needs a run")
+        assert trained.checkpoint is not None, "a published model is frozen, so it has no step"
         config, manifest = trained.run.config, trained.run.manifest
         state, seed = (
             State(manifest, self.declared, trained.checkpoint.stored_model(config, manifest)),

@@ -28,8 +28,7 @@ def llama(repository: Repository, _: DataConfig | None) -> Blueprint:
 def mistral(repository: Repository, _: DataConfig | None) -> Blueprint:
     config = repository.config
     config.require("layer_types")
-    windows = (config.size("sliding_window"),) * config.size("num_hidden_layers") if "sliding_window" in config else ()
-    return _llama(repository, "Mistral", windows)
+    return _llama(repository, "Mistral", [_window(config)] * config.size("num_hidden_layers"))
 
 
 def qwen2(repository: Repository, _: DataConfig | None) -> Blueprint:
@@ -85,11 +84,16 @@ def _rotation(config: Settings) -> dict[str, Any]:
     return args
 
 
+def _window(config: Settings) -> int:
+    """Null means no window, which is 0 here, but a key that is left out has a default."""
+    return 0 if "sliding_window" in config.nulls else config.size("sliding_window", 4096)
+
+
 def _qwen_windows(config: Settings) -> list[int]:
     """The sliding window of each layer, or 0."""
-    if not config.get("use_sliding_window", bool, False) or "sliding_window" not in config:
+    if not config.get("use_sliding_window", bool, False):
         return []
-    window, layers = config.size("sliding_window"), config.size("num_hidden_layers")
+    window, layers = _window(config), config.size("num_hidden_layers")
     if not (types := config.several("layer_types", str)):
         return [window if layer >= config.get("max_window_layers", int, 28) else 0 for layer in range(layers)]
     if unknown := [name for name in types if name not in _LAYER_TYPES]:

@@ -30,6 +30,7 @@ class Settings:
             what = f"`{prefix.rstrip('.')}`" if prefix else "this file"
             raise TlflowError(f"{what} must hold a JSON object", Place(str(path)))
         self.values: Mapping[str, Any] = {key: value for key, value in values.items() if value is not None}
+        self.nulls = values.keys() - self.values.keys()
 
     def __contains__(self, key: str) -> bool:
         return key in self.values
