@@ -103,6 +103,7 @@ def open_trained(
     device: str = "cpu",
     settings: Sequence[str] = (),
     weights: Format | None = None,
+    merge: bool = False,
 ) -> TrainedModel:
     """Open a run at a checkpoint, and say which were chosen. `settings` are those of `--set`."""
     from tlflow.infer.published import Published, open_run
@@ -114,7 +115,7 @@ def open_trained(
     if not all(setting.startswith(allowed) for setting in settings):
         raise typer.BadParameter("only the keys under `data.csv` can differ from training", param_hint="--set")
     note("model" if isinstance(run, Published) else "run", run.name)
-    model = TrainedModel(run, checkpoint, raw, device, weights)
+    model = TrainedModel(run, checkpoint, raw, device, weights, merge)
     if model.checkpoint is None:
         return model
     progress = model.checkpoint.progress

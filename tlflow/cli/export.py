@@ -21,10 +21,11 @@ if TYPE_CHECKING:
     from tlflow.export.library import LibrarySettings
     from tlflow.infer.trained import TrainedModel
 
-Format = Literal["safetensors", "lib", "onnx"]
-Narrow = Literal["f16", "bf16"]
+Format = Literal["safetensors", "lib", "onnx", "hf", "peft", "gguf"]
+Precision = Literal["f16", "bf16", "q8_0", "q4_0"]
 
-_SUFFIXES: dict[str, Format] = {".onnx": "onnx", ".safetensors": "safetensors"}
+_SUFFIXES: dict[str, Format] = {".onnx": "onnx", ".safetensors": "safetensors", ".gguf": "gguf"}
+_COMPILED = ("lib", "onnx")
 
 
 def _of_library(flag: str, help: str, metavar: str | None = None) -> Any:
@@ -57,7 +58,13 @@ def export(
         typer.Option("-o", "--output", metavar="PATH", help="Where to write. By default, into the run folder."),
     ] = None,
     checkpoint: CheckpointOption = None,
-    dtype: Annotated[Narrow | None, typer.Option(help="Store the floats of a safetensors file in this type.")] = None,
+    dtype: Annotated[
+        Precision | None,
+        typer.Option(case_sensitive=False, help="Store floats in this type. GGUF has all four, and is f16 by default."),
+    ] = None,
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Add LoRA's adapters into the weights, as hf and gguf always do.")
+    ] = False,
     raw: RawOption = False,
     weights: WeightsOption = None,
     methods: MethodOption = None,
@@ -69,12 +76,16 @@ def export(
 ) -> None:
     """Write a trained model for use elsewhere."""
     format = _format_of(output, format)
-    if dtype and format != "safetensors":
-        raise typer.BadParameter("applies only to --format safetensors", param_hint="--dtype")
+    if dtype in ("q8_0", "q4_0") and format != "gguf":
+        raise typer.BadParameter(f"{dtype} applies only to --format gguf", param_hint="--dtype")
+    if dtype and format in _COMPILED:
+        raise typer.BadParameter("applies only to --format safetensors, hf, peft or gguf", param_hint="--dtype")
+    if merge and (format == "peft" or trains):
+        raise typer.BadParameter("--format peft and --train need the adapters apart", param_hint="--merge")
     of_library = {"--train": trains, "--name": name, "--platform": platform, "--cpu": cpu}
     if format != "lib" and (given := [flag for flag, value in of_library.items() if value]):
         raise typer.BadParameter("applies only to --format lib", param_hint=given[0])
-    if methods and format == "safetensors":
+    if methods and format not in _COMPILED:
         raise typer.BadParameter("applies only to --format lib or onnx", param_hint="--method")
     methods = methods or ["forward"]
     if len(methods) > 1 and format == "onnx":
@@ -85,18 +96,28 @@ def export(
         raise typer.BadParameter(
             "applies only to --format lib without --train; files take --dtype", param_hint="--weights"
         )
-    model = open_trained(run, checkpoint, raw, weights=weights or "f32")
+    model = open_trained(run, checkpoint, raw, weights=weights or "f32", merge=merge or format in ("hf", "gguf"))
+    if merge and not model.run.config.model.lora:
+        raise typer.BadParameter("this model has no adapters of `model.lora`", param_hint="--merge")
     if format == "lib":
         from tlflow.export.library import LibrarySettings
 
         settings = LibrarySettings(name, methods, trains, platform, cpu)
         written = _write_library(model, Path(output or _run_folder(model) / "lib"), settings)
     else:
-        stem = "model" if methods == ["forward"] else methods[0]
-        path = output_file(output or _run_folder(model), f"{stem}.{format}")
-        written = _write_file(model, path, format, methods[0], dtype)
+        path = _destination(model, output, format, methods[0])
+        _write(model, path, format, methods[0], dtype)
+        note("wrote", str(path))
+        written = {"output": str(path)}
     if as_json:
         print_json(origin(model) | written)
+
+
+def _destination(model: "TrainedModel", output: str | None, format: Format, method: str) -> Path:
+    if format in ("hf", "peft"):
+        return Path(output or _run_folder(model) / format)
+    stem = "model" if method == "forward" else method
+    return output_file(output or _run_folder(model), f"{stem}.{format}")
 
 
 def _run_folder(model: "TrainedModel") -> Path:
@@ -115,17 +136,21 @@ def _format_of(output: str | None, stated: Format | None) -> Format:
     return stated or named or "safetensors"
 
 
-def _write_file(model: "TrainedModel", path: Path, format: Format, method: str, dtype: Narrow | None) -> dict[str, str]:
+def _write(model: "TrainedModel", path: Path, format: Format, method: str, dtype: Precision | None) -> None:
     if format == "onnx":
         from tlflow.export.onnx import export_onnx
 
-        export_onnx(model, path, method)
-    else:
-        from tlflow.export.safetensors import export_safetensors
+        return export_onnx(model, path, method)
+    if format == "gguf":
+        from tlflow.export.gguf import export_gguf
 
-        export_safetensors(model, path, dtype)
-    note("wrote", str(path))
-    return {"output": str(path)}
+        return export_gguf(model, path, dtype or "f16")
+    from tlflow.export.hf import export_hf
+    from tlflow.export.peft import export_peft
+    from tlflow.export.safetensors import export_safetensors
+
+    assert dtype != "q8_0" and dtype != "q4_0"
+    {"hf": export_hf, "peft": export_peft, "safetensors": export_safetensors}[format](model, path, dtype)
 
 
 def _write_library(model: "TrainedModel", folder: Path, settings: "LibrarySettings") -> dict[str, str]:

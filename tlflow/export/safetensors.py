@@ -22,12 +22,10 @@ Narrow = Literal["f16", "bf16"]
 
 def export_safetensors(model: TrainedModel, path: Path, dtype: Narrow | None = None) -> None:
     """A tied tensor is written under each of its names, as `load_state_dict` expects, and listed in `ties`."""
-    run, manifest = model.run, model.run.manifest
+    run, manifest = model.run, model.manifest
     tensors: dict[str, Array] = {}
     for first_path in manifest.tensors:
-        tensor = model.tensor(first_path)
-        if dtype is not None and (numbers := as_numbers(tensor)).dtype.kind == "f":
-            tensor = _narrowed(first_path, numbers, dtype)
+        tensor = narrowed(first_path, model.tensor(first_path), dtype)
         tensors |= dict.fromkeys(manifest.names(first_path), tensor)
     metadata = {
         "format": "pt",  # the layouts are PyTorch's, and Hugging Face's loaders look for this
@@ -40,7 +38,10 @@ def export_safetensors(model: TrainedModel, path: Path, dtype: Narrow | None = N
     write_tensors(path, tensors, metadata)
 
 
-def _narrowed(path: str, tensor: Array, dtype: Narrow) -> Array:
+def narrowed(path: str, stored: Array, dtype: Narrow | None) -> Array:
+    """A tensor of floats in a 16-bit type, if one is given. Any other stays as it is."""
+    if dtype is None or (tensor := as_numbers(stored)).dtype.kind != "f":
+        return stored
     if dtype == "bf16":
         return DType.bf16.encode(tensor)
     with np.errstate(over="ignore"):

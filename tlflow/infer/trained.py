@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Literal
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
 
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
@@ -12,6 +14,7 @@ from tlflow.base.formats import Format
 from tlflow.base.tensorfile import StoredTensor, as_numbers
 from tlflow.compiler import backend_for, claim_device
 from tlflow.data import Split, load_split
+from tlflow.infer.merging import with_merged_weights
 from tlflow.infer.published import Published
 from tlflow.model.arrays import model_arrays
 from tlflow.model.manifest import Manifest
@@ -31,7 +34,8 @@ class TrainedModel:
     """Where the run kept a moving average, that stands in for each weight, unless `raw`.
 
     `arrays` fills the model's inputs in any program whose spec holds `factory.model`. With `weights`, all large
-    matrices are held in that format; otherwise the frozen ones are held as in training.
+    matrices are held in that format; otherwise the frozen ones are held as in training. With `merge`, LoRA's
+    adapters are added into the weights, and `manifest` lacks them.
     """
 
     def __init__(
@@ -41,16 +45,9 @@ class TrainedModel:
         raw: bool = False,
         device: str = "cpu",
         weights: Format | None = None,
+        merge: bool = False,
     ) -> None:
         self.run = run
-        self._config = replace(run.config, device=claim_device(device))  # wherever it was trained
-        self._manifest = replace(run.manifest, format=weights or run.config.model.weights)
-        if weights:
-            self._config = replace(self._config, model=replace(run.config.model, weights=weights))
-        if weights not in (None, "f32"):
-            self._config = replace(self._config, model=replace(self._config.model, freeze=("*",), trainable=None))
-            frozen = {path: x._replace(frozen=True) for path, x in run.manifest.tensors.items()}
-            self._manifest = replace(self._manifest, tensors=frozen)
         self.checkpoint: Checkpoint | None = None
         self.is_averaged = False
         if isinstance(run, Published):
@@ -63,9 +60,25 @@ class TrainedModel:
             averages = {} if raw else _averages(self.checkpoint, run.manifest)
             self.is_averaged = bool(averages)
             stored = self.checkpoint.stored_model(run.config, run.manifest) | averages
+        self._config = replace(run.config, device=claim_device(device))  # wherever it was trained
+        self.manifest = replace(run.manifest, format=weights or run.config.model.weights)
+        if merge and run.manifest.adapters:
+            self._scratch = TemporaryDirectory()
+            stored = with_merged_weights(stored, run.manifest, Path(self._scratch.name, "merged.safetensors"))
+            self.manifest = self.manifest.without_adapters()
+            self._change_model(lora=None, freeze=(), trainable=None)
+        if weights:
+            self._change_model(weights=weights)
+        if weights not in (None, "f32"):
+            self._change_model(freeze=("*",), trainable=None)
+            frozen = {path: x._replace(frozen=True) for path, x in self.manifest.tensors.items()}
+            self.manifest = replace(self.manifest, tensors=frozen)
         self._stored = stored
-        self.arrays = model_arrays(self._manifest, stored)  # at once, since a run that is training rotates its files
+        self.arrays = model_arrays(self.manifest, stored)  # at once, since a run that is training rotates its files
         self._residency = backend_for(self._config.device).keep(self.arrays.values())
+
+    def _change_model(self, **keys: Any) -> None:
+        self._config = replace(self._config, model=replace(self._config.model, **keys))
 
     @cached_property
     def factory(self) -> ProgramFactory:
@@ -75,7 +88,7 @@ class TrainedModel:
 
     def tensor(self, path: str) -> Array:
         """As its file has it, however it is held."""
-        if (name := self._manifest.state_name(path)) in self._manifest.narrow:
+        if (name := self.manifest.state_name(path)) in self.manifest.narrow:
             return as_numbers(self._stored[name].file.mapped(self._stored[name].key)).astype("float32")
         return self.arrays[name]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from math import prod
@@ -62,7 +62,7 @@ class Manifest:
     @cached_property
     def narrow(self) -> dict[str, str]:
         """The format of each matrix that is not held as f32, by its state name."""
-        adapters = {path for adapter in self.adapters for path in (adapter.down, adapter.up)}
+        adapters = set(self.factors)
         formats = {
             self.state_name(path): format_for(x.shape, self.format)
             for path, x in self.tensors.items()
@@ -90,6 +90,15 @@ class Manifest:
     @property
     def frozen(self) -> list[str]:
         return [path for path, tensor in self.tensors.items() if tensor.frozen]
+
+    @property
+    def factors(self) -> list[str]:
+        """The adapters' tensors."""
+        return [path for adapter in self.adapters for path in (adapter.down, adapter.up)]
+
+    def without_adapters(self) -> Manifest:
+        factors = set(self.factors)
+        return replace(self, tensors={path: x for path, x in self.tensors.items() if path not in factors}, adapters=())
 
     def count(self, paths: Iterable[str]) -> int:
         return sum(prod(self.tensors[path].shape) for path in paths)

@@ -53,6 +53,11 @@ class Repository:
     def config(self) -> Settings:
         return Settings(read_json(self.file(CONFIG)), self.file(CONFIG))
 
+    @property
+    def small_files(self) -> list[str]:
+        """The names of those files that tlflow knows, apart from the weights."""
+        return [str(file.relative_to(self.folder)) for pattern in _SMALL_FILES for file in self.folder.glob(pattern)]
+
     def has(self, name: str) -> bool:
         return (self.folder / name).is_file()
 

@@ -50,7 +50,7 @@ class StartingWeights:
         known = {self._stored_name(path) for path in (*manifest.tensors, *manifest.ties)}
         self._unused = [name for name in sorted(stored) if name not in known and not name.endswith(_IGNORED)]
         skipped = matching(config.init_skip, manifest.tensors, manifest.ties, "model.init_skip")
-        skipped |= {path for x in manifest.adapters for path in (x.down, x.up) if self._stored_name(path) not in stored}
+        skipped |= {path for path in manifest.factors if self._stored_name(path) not in stored}
         for path in manifest.tensors:
             if path not in skipped:
                 names = map(self._stored_name, manifest.names(path))
