@@ -41,7 +41,8 @@ def test_each_template_is_whole(project, template):
 
     written = project.ok("init", template, "new").err
     assert written.splitlines()[-1].endswith(f"tlflow train new/configs/{template}.yaml")
-    assert Path(load_config(Path(f"new/configs/{template}.yaml")).model.source).is_file()
+    config = load_config(Path(f"new/configs/{template}.yaml"))
+    assert Path(config.model.source or config.data.train).is_file()
     assert template in project.ok("init", "--list").out
 
 
