@@ -33,7 +33,7 @@ def load(
     """
     if weights not in (None, *get_args(Format)):
         raise TlflowError(f"`weights` is one of {', '.join(get_args(Format))}, not {weights!r}")
-    opened = open_run(None if run is None else os.fspath(run))
+    opened = open_run(None if run is None else os.fspath(run), weights=weights)
     return Model(TrainedModel(opened, None if checkpoint is None else os.fspath(checkpoint), raw, weights=weights))
 
 

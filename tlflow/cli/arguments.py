@@ -109,7 +109,7 @@ def open_trained(
     from tlflow.infer.published import Published, open_run
     from tlflow.infer.trained import TrainedModel
 
-    run = open_run(location, settings)
+    run = open_run(location, settings, weights)
     # A published language model has no training whose windows it must keep to.
     allowed = ("data.csv.", "data.context=") if isinstance(run, Published) else "data.csv."
     if not all(setting.startswith(allowed) for setting in settings):

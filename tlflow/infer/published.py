@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tlflow.base.errors import TlflowError
+from tlflow.base.formats import Format
 from tlflow.config import Config, dump_config, load_config, parse_config
 from tlflow.data import Location, Split, hub, load_dataset
 from tlflow.data.fetch import CHECKSUM
@@ -63,10 +64,12 @@ class Published:
             raise
 
 
-def open_run(location: str | None, overrides: Sequence[str] = ()) -> RunFolder | Published:
+def open_run(
+    location: str | None, overrides: Sequence[str] = (), weights: Format | None = None
+) -> RunFolder | Published:
     """A run folder, by default the newest. An address on the Hub, or a checkpoint's folder, stands for one."""
     if location is not None and _is_published(location):
-        return Published(location, overrides)
+        return Published(location, [*overrides, f"model.weights={weights or 'f32'}"])  # so that it is staged once
     if location is not None and _REPOSITORY.fullmatch(location) and not os.path.exists(Path(location).parent):
         raise TlflowError(f"{location} is not a run folder", notes=[f"a model on the Hub is written hf://{location}"])
     run = RunFolder.open(None if location is None else Path(location))
