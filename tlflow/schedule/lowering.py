@@ -13,7 +13,7 @@ from tlflow.schedule.buffers import Buffers, temporary
 from tlflow.schedule.commands import Assertion, Buffer, Command, ExternalCall, Kernel, Repeat, Stage, squeezed
 from tlflow.schedule.expressions import Body, axes_over, offset
 from tlflow.schedule.fusion import Group
-from tlflow.schedule.nest import Arrangement, Axis, Nest, OpenResults, Store
+from tlflow.schedule.nest import Arrangement, Axis, Nest, OpenResults, Store, estimate
 from tlflow.schedule.regions import Port, Region
 
 
@@ -84,9 +84,23 @@ class _Lowering:
 
     def _concat(self, node: Node, concat: g.Concat) -> None:
         buffer = self.buffers.dense_buffer(node)
+        if buffer.kind == "temporary" and node not in self.region.destinations:
+            buffer.strides = self._strides_like(node.inputs[0], node) or buffer.strides
         for part, start in zip(node.inputs, concat.starts(node)):
             self._copy(part, buffer, node, start)
         self.buffers.place(node, buffer)
+
+    def _strides_like(self, part: Node, whole: Node) -> Shape | None:
+        """The axes of a whole in the order that the back end would give a copy of one part."""
+        body, sizes = Body(self.buffers.of), squeezed(whole.shape)
+        axes, index = axes_over(part.shape, "i")
+        if len(axes) != len(sizes) or len(axes) < 2 or part.count == 0:
+            return None
+        value = body.read(part, index)
+        strides = self.arrange(Nest(axes, (), body.values, ()), ((len(body.slots), value),), whole).strides
+        order = sorted(range(len(axes)), key=lambda axis: -estimate(strides[axis]))
+        laid_out = dict(zip(order, g.row_major_strides([sizes[axis] for axis in order])))
+        return tuple(laid_out[axis] for axis in range(len(axes)))
 
     def _copy(self, node: Node, buffer: Buffer, whole: Node, start: Shape | None = None) -> None:
         """Write a node to its part of the buffer of `whole`."""

@@ -64,9 +64,12 @@ def split_contraction(node: Node, op: g.Contract, users: Counter[Node]) -> Node 
     terms = g.product(extents[letter] for letter in op.summed)
     first = next((letter for letter in op.summed if extents[letter] != 1), None)
     is_batched = any(c in op.left and c in op.right and op.left.index(c) == 0 for c in op.out)
-    if first is None or is_batched or g.bounds(terms)[0] < 4096 or not _is_long(node.count, terms, 8):
+    # A tile needs long parts. Without one, as in a depthwise filter's gradient, short ones keep the terms in the cache.
+    has_tile = not any(set(own) <= set(other) for own, other in ((op.left, op.right), (op.right, op.left)))
+    shortest = 512 if has_tile else 32
+    if first is None or is_batched or g.bounds(terms)[0] < 8 * shortest or not _is_long(node.count, terms, 8):
         return None
-    if (parts := _parts(extents[first], terms, 512)) == 1:
+    if (parts := _parts(extents[first], terms, shortest)) == 1:
         return None
     part = next(letter for letter in string.ascii_letters if letter not in extents)
     a, b = (_divided(x, own.index(first), parts) for x, own in zip(node.inputs, (op.left, op.right)))

@@ -26,9 +26,11 @@ from tlflow.schedule.schedule import Schedule
 _MOST_STAGES = 64
 _FEWEST_ROWS = 8  # fewer would leave threads idle that can share each kernel alone
 _ENOUGH_ROWS = 32  # for any number of threads to get nearly equal parts
-_CYCLES_IN_A_ROW = 8000  # beside which calling its stages costs little, while it still fits the cache
+_CYCLES_IN_A_ROW = 8000  # such a row still fits the cache
+_FEWEST_CYCLES_IN_A_ROW = 2000  # beside which calling its stages costs little
 _LEAST_PRODUCT_ROWS = 24  # of a contraction whose other operand is read again for each row of the loop
-_MINOR_SHARE = 0.1  # of the cycles: such a stage may get short vectors
+_MINOR_SHARE = 0.1  # of the cycles: such a stage may get short vectors, unless it folds
+_VECTORS_THAT_HIDE_A_TAIL = 8
 _LEAST_COMMON_BYTES = 64 << 10
 _MOST_PRIVATE_BYTES = 8 << 20  # of one buffer, since every thread gets its own
 
@@ -62,7 +64,7 @@ def _best_rows(run: Run, fewest: int) -> Dim | None:
     cycles = sum(stage.cycles * estimate(times) for stage, times in stages_of(run.commands))
     if cycles <= WORTH_SHARING_CYCLES:
         return None
-    wanted = max(_ENOUGH_ROWS, cycles / _CYCLES_IN_A_ROW)
+    wanted = max(min(_ENOUGH_ROWS, cycles / _FEWEST_CYCLES_IN_A_ROW), cycles / _CYCLES_IN_A_ROW)
     limits = [count for buffer in run.passed for count in run.parts(buffer)]
     limits += [extent(stage.nest.axes) for stage in run.stages]
     most = min(limits, key=lambda count: (estimate(count), str(count)))
@@ -84,7 +86,8 @@ def _stays_fast(nest: Nest, rows: Dim, is_minor: bool) -> bool:
     position, steps = cut_for(nest.axes, rows) or (0, 0)
     cut, left = nest.axes[: position + 1], nest.axes[position + 1 :]
     if not (nest.tile and (parts := roles(nest))):
-        return nest.along not in cut or is_minor or estimate(steps) >= nest.lanes
+        has_whole_vectors = steps % nest.lanes == 0 or estimate(steps) >= _VECTORS_THAT_HIDE_A_TAIL * nest.lanes
+        return nest.along not in cut or has_whole_vectors or (is_minor and not nest.inner)
     if all(a in parts.outer for a in cut):
         return True
     # One large matrix product is best blocked as a whole. A batch of small ones may lose rows.
