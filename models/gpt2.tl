@@ -33,7 +33,9 @@ impl Block {
         }
     }
 
-    fn forward(self, x: Tensor<f32, [B, T, D]>, cache: Option<KvCache>, mask: Option<Tensor> = None) -> Tensor<f32, [B, T, D]> {
+    fn forward(
+        self, x: Tensor<f32, [B, T, D]>, cache: Option<KvCache> = None, mask: Option<Tensor> = None,
+    ) -> Tensor<f32, [B, T, D]> {
         let qkv = self.attn.c_attn.forward(self.ln_1.forward(x));
         let x = x + self.attn.c_proj.forward(self_attention(qkv, self.attn.heads, true, cache, mask));
         x + self.mlp.c_proj.forward(self.mlp.c_fc.forward(self.ln_2.forward(x)).gelu())

@@ -25,6 +25,7 @@ Format = Literal["safetensors", "lib", "onnx", "hf", "peft", "gguf"]
 Precision = Literal["f16", "bf16", "q8_0", "q4_0"]
 
 _SUFFIXES: dict[str, Format] = {".onnx": "onnx", ".safetensors": "safetensors", ".gguf": "gguf"}
+_AS_DTYPE: dict[str | None, Precision] = {"bf16": "bf16", "int8": "q8_0", "int4": "q4_0"}
 _COMPILED = ("lib", "onnx")
 
 
@@ -76,6 +77,11 @@ def export(
 ) -> None:
     """Write a trained model for use elsewhere."""
     format = _format_of(output, format)
+    if weights not in (None, "f32") and (format != "lib" or trains):
+        if dtype or format in _COMPILED or (weights != "bf16" and format != "gguf"):
+            message = "applies only to --format lib without --train, and in place of --dtype for gguf"
+            raise typer.BadParameter(message, param_hint="--weights")
+        dtype, weights = _AS_DTYPE[weights], None
     if dtype in ("q8_0", "q4_0") and format != "gguf":
         raise typer.BadParameter(f"{dtype} applies only to --format gguf", param_hint="--dtype")
     if dtype and format in _COMPILED:
@@ -91,10 +97,6 @@ def export(
     if len(methods) > 1 and format == "onnx":
         raise typer.BadParameter(
             "an ONNX file holds one method; export each to a file of its own", param_hint="--method"
-        )
-    if weights not in (None, "f32") and (format != "lib" or trains):
-        raise typer.BadParameter(
-            "applies only to --format lib without --train; files take --dtype", param_hint="--weights"
         )
     model = open_trained(run, checkpoint, raw, weights=weights or "f32", merge=merge or format in ("hf", "gguf"))
     if merge and not model.run.config.model.lora:
