@@ -110,8 +110,9 @@ def open_trained(
     from tlflow.infer.trained import TrainedModel
 
     run = open_run(location, settings, weights)
-    # A published language model has no training whose windows it must keep to.
-    allowed = ("data.csv.", "data.context=") if isinstance(run, Published) else "data.csv."
+    # A published model has no training whose windows and columns it must keep to.
+    published = ("data.csv.", "data.context=", "data.columns", "data.target=")
+    allowed = published if isinstance(run, Published) else "data.csv."
     if not all(setting.startswith(allowed) for setting in settings):
         raise typer.BadParameter("only the keys under `data.csv` can differ from training", param_hint="--set")
     note("model" if isinstance(run, Published) else "run", run.name)

@@ -14,4 +14,4 @@ from tlflow.data.config import AugmentConfig, CsvConfig, DataConfig, ImageConfig
 from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, SplitSpec, Task
 from tlflow.data.fetch import fetch
 from tlflow.data.load import load_dataset, load_preprocessing, load_split
-from tlflow.data.order import row_order
+from tlflow.data.order import bucketed_order, row_order

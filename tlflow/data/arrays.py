@@ -177,7 +177,7 @@ class Arrays(Preprocessing):
         parts: dict[str, Any] = {
             "inputs": {name: Field(**field) for name, field in fields["inputs"].items()},
             "target": fields["target"] and Field(**fields["target"]),
-            "image": ImageConfig(image["size"], image["channels"], tuple(image["mean"]), tuple(image["std"])),
+            "image": ImageConfig(**image | {"mean": tuple(image["mean"]), "std": tuple(image["std"])}),
             "augment": AugmentConfig(**fields["augment"]),
         }
         return cls(**fields | parts)

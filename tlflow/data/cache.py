@@ -44,6 +44,10 @@ class ArrayWriter:
             file.write(np.ascontiguousarray(block).data)
         layout["shape"][0] += len(block)
 
+    def rows(self, name: str) -> int:
+        """Of an array, so far."""
+        return int(self.layouts[name]["shape"][0]) if name in self.layouts else 0
+
     def finish(self, facts: Any) -> None:
         (self.folder / _MANIFEST).write_text(json.dumps({"arrays": self.layouts, "facts": facts}), encoding="utf-8")
 

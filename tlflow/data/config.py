@@ -15,7 +15,7 @@ T = TypeVar("T")
 Location = NewType("Location", str)  # a URL, or a path that the config's loader has made absolute
 
 Source: TypeAlias = str | Mapping[str, str]  # one file or folder, or a file for each named array
-ColumnKind: TypeAlias = Literal["number", "category", "date", "id", "ignore"]
+ColumnKind: TypeAlias = Literal["number", "category", "date", "text", "id", "ignore"]
 
 # What a run's preprocessing is fitted under, so that a resumed run cannot change it.
 _FITTED = ("target", "columns", "max_categories", "context", "time", "horizon", "group", "tokenizer", "pack", "image")
@@ -55,12 +55,17 @@ class CsvConfig:
 class ImageConfig:
     """The size and scaling of images."""
 
-    size: int | None = _setting(
-        None, "Resize an image folder's files, then crop to a square of this side.", min=1, max=8192
-    )
+    size: int | None = _setting(None, "Resize an image folder's files to a square of this side.", min=1, max=8192)
     channels: int | None = _setting(
         None, "1 for grey or 3 for RGB. Default: grey only if every training image is.", min=1
     )
+    resize: Literal["middle", "stretch", "timm", "transformers"] = _setting(
+        "middle",
+        "How a file gets that size: its `middle` square, a `stretch` of all of it, or a crop that is rounded to "
+        "whole pixels as in `timm` or `transformers`.",
+    )
+    crop: float = _setting(1.0, "The share of the shorter side that `timm` and `transformers` keep.", min=0.1, max=1)
+    filter: Literal["nearest", "bilinear", "bicubic", "lanczos"] = _setting("bicubic", "The filter that resizes.")
     mean: tuple[float, ...] = _setting((0.0,), "Subtracted from each channel, once pixels are scaled to 0..1.")
     std: tuple[float, ...] = _setting((1.0,), "Divides each channel after that.", above=0)
 
@@ -99,7 +104,9 @@ class DataConfig:
     columns: dict[str, ColumnKind] = _section(dict, "The kind of a table's column, by name. The rest are inferred.")
     max_categories: int = _setting(100, "The most values of one column that get a slot of their own.", min=1)
     csv: CsvConfig = _section(CsvConfig, "How a table's text is read.")
-    context: int | None = _setting(None, "The positions in a window of text or of a series.", min=1)
+    context: int | None = _setting(
+        None, "The positions in a window of text or of a series, or the most tokens of a text in a table.", min=1
+    )
     time: str | None = _setting(None, "The column that orders a table, and makes it a series.")
     horizon: int = _setting(1, "The positions after a window of a series that are predicted.", min=1)
     group: str | None = _setting(None, "The column that tells several series in one table apart.")

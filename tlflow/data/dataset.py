@@ -7,6 +7,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
@@ -16,7 +17,7 @@ from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.files import write_atomically
 from tlflow.data.config import DataConfig, Source
-from tlflow.data.order import Holdout
+from tlflow.data.order import PADDED_LENGTH, Holdout
 
 if TYPE_CHECKING:
     from tlflow.graph import Node
@@ -160,7 +161,7 @@ class Split:
     """Rows to train or evaluate on.
 
     The arrays are C-contiguous, and may be read-only memory maps. Their first sizes need not be `rows`, or agree.
-    An array named `index` gives each row's position in the others.
+    An array named `index` gives each row's position in the others. Where rows differ in length, `lengths` has those.
     """
 
     preprocessing: Preprocessing
@@ -180,6 +181,24 @@ class Split:
     def spec(self) -> SplitSpec:
         rows = {name: RawInput(array.shape[1:], array.dtype.name) for name, array in self.arrays.items()}
         return SplitSpec(self.preprocessing.without_counts(), rows)
+
+    @cached_property
+    def lengths(self) -> Array | None:
+        """Of each row, if they differ."""
+        lengths = self.arrays.get("lengths")
+        return lengths[self.arrays["index"]] if lengths is not None and "index" in self.arrays else lengths
+
+    def sizes(self, rows: Array | slice = slice(None)) -> dict[str, int]:
+        """The run-time sizes that a batch of these rows needs, apart from their number."""
+        return {} if self.lengths is None else {PADDED_LENGTH: int(self.lengths[rows].max())}
+
+    def by_length(self) -> Split:
+        """With the shortest rows first, so that a pass in order pads its batches very little."""
+        if self.lengths is None:
+            return self
+        order = np.argsort(self.lengths, kind="stable").astype(np.int32)
+        index = self.arrays["index"][order] if "index" in self.arrays else order
+        return replace(self, arrays=self.arrays | {"index": index})
 
     def position(self, row: int) -> int:
         """Where a row is in the arrays; for array files, that is its index in the user's file."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tlflow import graph as g
 from tlflow.data.config import AugmentConfig, ImageConfig
+from tlflow.data.order import PADDED_LENGTH
 from tlflow.graph import DType, Node
 
 
@@ -19,6 +20,13 @@ def widen(stored: Node) -> Node:
 def windows(array: Node, starts: Node, length: int, offset: int = 0) -> Node:
     """`length` consecutive rows from each start, as a new second axis."""
     return g.take(array, _column(g.cast(starts, DType.i64)) + (g.iota([length]) + offset))
+
+
+def padded(tokens: Node, starts: Node, lengths: Node, longest: int, padding: int) -> Node:
+    """Runs of tokens as rows of `PADDED_LENGTH`, which the caller sets to the greatest of their lengths."""
+    offsets = g.iota([g.variable(PADDED_LENGTH, 1, longest)])
+    ids = widen(g.take(tokens, _column(starts) + offsets))
+    return g.select(offsets < _column(widen(lengths)), ids, padding)
 
 
 def text_starts(tokens: Node, rows: Node, context: int, key: Node | None) -> Node:

@@ -18,7 +18,7 @@ from tlflow.base.errors import Place, TlflowError, did_you_mean, install_advice
 from tlflow.base.wording import counted
 from tlflow.data.arrays import Arrays, Field, Loaded
 from tlflow.data.cache import ArrayWriter, announce, cached, digest_of, file_identity, reading
-from tlflow.data.config import DataConfig, SettingError, Source
+from tlflow.data.config import DataConfig, ImageConfig, SettingError, Source
 from tlflow.data.dataset import Dataset, Task
 from tlflow.data.fetch import fetch_one
 from tlflow.data.order import Holdout
@@ -31,6 +31,7 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", "
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 _GREY_MODES = ("1", "L", "LA", "I;16", "I;16B")
 _DECODED_AT_ONCE = 64
+_MOST_ELONGATED = 500
 _HIDDEN = (".", "__MACOSX", "@eaDir")  # the last holds a Synology server's thumbnails
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
@@ -57,12 +58,12 @@ class Images(Arrays):
             need = "two subfolders" if task == "binary" else "a subfolder for each class, and two or more"
             raise TlflowError(f"the images need {need}, but there are {len(classes)}", Place(str(folder.path)))
         channels = config.image.channels or (3 if len(config.image.mean) == 3 else folder.channels())
-        loaded = folder.load(config.image.size, channels, classes, task)
+        loaded = folder.load(config.image, channels, classes, task)
         return cls.fit_loaded(loaded, config, task, holdout, classes)
 
     def _load(self, source: Source, labelled: bool) -> Loaded:
         folder = _Folder(fetch_one(source, "an image folder"))
-        return folder.load(self.image.size, self.inputs["x"].shape[0], self.classes if labelled else [], self.task)
+        return folder.load(self.image, self.inputs["x"].shape[0], self.classes if labelled else [], self.task)
 
     def identify(self, source: Source) -> Iterator[Sequence[str]]:
         yield ["file"]
@@ -93,12 +94,11 @@ class _Folder:
 
         return int(cached(["channels", self._identity], lambda _: 1 if all(map(is_grey, self.files)) else 3).facts)
 
-    def load(self, size: int | None, channels: int, classes: list[str], task: Task) -> Loaded:
+    def load(self, config: ImageConfig, channels: int, classes: list[str], task: Task) -> Loaded:
         """The pixels, and the labels if there are `classes`."""
         labels = self._labels(classes) if classes else None
-        arrays, digest = cached(
-            ["pixels", self._identity, size, channels], lambda out: self._decode(out, size, channels)
-        )
+        key = ["pixels", self._identity, config.size, config.resize, config.crop, config.filter, channels]
+        arrays, digest = cached(key, lambda out: self._decode(out, config, channels))
         fields = {"x": Field("pixels", list(arrays["x"].shape[1:]))}
         if labels is not None:
             arrays["y"] = labels.astype(np.float32)[:, None] if task == "binary" else labels
@@ -126,16 +126,16 @@ class _Folder:
                 raise TlflowError(message, Place(str(self.path / label)))
         return np.array([numbers[self._label(file)] for file in self.files], np.int32)
 
-    def _decode(self, writer: ArrayWriter, size: int | None, channels: int) -> str:
+    def _decode(self, writer: ArrayWriter, config: ImageConfig, channels: int) -> str:
         from concurrent.futures import ThreadPoolExecutor
 
         announce("Decoding", self.path, sum(file.stat().st_size for file in self.files))
         digest = hashlib.sha256()
-        shape = _pixels(self.files[0], size, channels).shape
+        shape = _pixels(self.files[0], config, channels).shape
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             for first in range(0, len(self.files), _DECODED_AT_ONCE):
                 files = self.files[first : first + _DECODED_AT_ONCE]
-                for file, pixels in zip(files, pool.map(lambda file: _pixels(file, size, channels), files)):
+                for file, pixels in zip(files, pool.map(lambda file: _pixels(file, config, channels), files)):
                     if pixels.shape != shape:
                         found, usual = (f"{width} by {height}" for _, height, width in (pixels.shape, shape))
                         message = f"this image is {found}, but {self.files[0].name} is {usual}; set `data.image.size`"
@@ -173,8 +173,8 @@ def _open(file: Path) -> Image:
     return image
 
 
-def _pixels(file: Path, size: int | None, channels: int) -> Array:
-    """Upright and channels first; with a `size`, the largest square about the middle, resized."""
+def _pixels(file: Path, config: ImageConfig, channels: int) -> Array:
+    """Upright, resized and channels first."""
     pillow = _pillow()
     with _open(file) as opened, reading(file, ValueError, SyntaxError, EOFError, what="this image"):
         image = pillow.ImageOps.exif_transpose(opened)
@@ -185,6 +185,24 @@ def _pixels(file: Path, size: int | None, channels: int) -> Array:
         if image.has_transparency_data:  # as a viewer shows it; the colour under a clear pixel is arbitrary
             image = pillow.Image.alpha_composite(pillow.Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         image = image.convert("L" if channels == 1 else "RGB")
-        if size:
-            image = pillow.ImageOps.fit(image, (size, size), pillow.Image.Resampling.BICUBIC)
+        if config.size:
+            image = _square(image, config.size, config)
         return np.ascontiguousarray(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1))
+
+
+def _square(image: Image, size: int, config: ImageConfig) -> Image:
+    pillow = _pillow()
+    resampling = pillow.Image.Resampling[config.filter.upper()]
+    if config.resize == "stretch":
+        return image.resize((size, size), resampling)
+    if config.resize == "middle":
+        middle: Image = pillow.ImageOps.fit(image, (size, size), resampling)
+        return middle
+    if max(image.size) > _MOST_ELONGATED * min(image.size):  # all of it is resized, which could fill the memory
+        raise ValueError(f"one side is over {_MOST_ELONGATED} times as long as the other")
+    width, height = (int(size / config.crop) * side // min(image.size) for side in image.size)
+    # The libraries round an odd margin differently, and a shift of one pixel shows in a model's scores.
+    left, top = (
+        round(margin / 2) if config.resize == "timm" else margin // 2 for margin in (width - size, height - size)
+    )
+    return image.resize((width, height), resampling).crop((left, top, left + size, top + size))

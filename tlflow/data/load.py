@@ -24,6 +24,7 @@ _KINDS = {
     "chat": ("chat", "Chat"),
     "table": ("tables.table", "Table"),
     "series": ("tables.series", "Series"),
+    "sentences": ("tables.sentences", "Sentences"),
 }
 _SUFFIXES = {
     "arrays": (".npz", ".safetensors", ".npy"),
@@ -88,6 +89,8 @@ def _kind_of(source: Source, config: DataConfig) -> str:
         and not (config.target or config.time)
     ):
         return "chat"
+    if config.target and config.tokenizer not in (None, "chars", "bytes") and kind != "text":
+        return "sentences"
     if config.tokenizer:
         return "text"
     if kind == "table" or config.target:

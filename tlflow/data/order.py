@@ -1,4 +1,4 @@
-"""Seeded orders and splits. Each is a pure function of a row's position, so none needs memory for the whole data."""
+"""Seeded orders and splits. Each is a pure function of a row's position, so a run can resume anywhere."""
 
 from __future__ import annotations
 
@@ -10,10 +10,14 @@ from numpy.typing import NDArray
 
 from tlflow.data.config import SettingError
 
+PADDED_LENGTH = "T"  # the run-time size of a batch whose rows differ in length: that of its longest
+
 _ROUNDS = 6
 _BLOCK = 1 << 15  # positions shuffled at once, so that the temporaries stay in the processor's cache
 _SHORT_BITS = 12  # an epoch whose row numbers fit in these bits is sorted whole
 _ORDER, _SPLIT = 1, 2  # keep the two uses of one seed unrelated
+_MOST_POOLED_STEPS = 50  # sorted together by length, as in transformers' `group_by_length`
+_LEAST_POOLS = 4  # in an epoch, so that a row meets other rows in the next one
 
 
 def row_order(rows: int, seed: int, start: int, stop: int, shuffle: bool = True) -> NDArray[np.int32]:
@@ -35,6 +39,23 @@ def row_order(rows: int, seed: int, start: int, stop: int, shuffle: bool = True)
         )
         position += count
     return order
+
+
+def bucketed_order(lengths: NDArray[np.integer], step_rows: int, seed: int, start: int, stop: int) -> NDArray[np.int32]:
+    """As a shuffled `row_order`, but the rows of a step are of nearly one length, so that little of it is padding.
+
+    Pools of random rows are sorted by length and cut into steps, and then the epoch's whole steps are shuffled.
+    """
+    rows = len(lengths)
+    steps = rows // step_rows
+    pool_rows = step_rows * min(_MOST_POOLED_STEPS, -(-steps // _LEAST_POOLS))
+    pools = np.arange(steps * step_rows) // pool_rows
+    first, last = start // rows, -(-stop // rows)
+    epochs = row_order(rows, seed, first * rows, last * rows).reshape(-1, rows)
+    for epoch, order in enumerate(epochs[:, : len(pools)], first):
+        buckets = order[np.lexsort((lengths[order], pools))].reshape(steps, step_rows)
+        order[:] = buckets[row_order(steps, seed + 1, epoch * steps, (epoch + 1) * steps)].ravel()
+    return epochs.ravel()[start - first * rows : stop - first * rows]
 
 
 def _short_epochs(rows: int, keys: NDArray[np.uint32]) -> NDArray[np.int32]:

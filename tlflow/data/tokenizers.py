@@ -7,13 +7,13 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError, install_advice
-from tlflow.data.cache import reading
+from tlflow.data.cache import cached, file_digest, reading
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -22,6 +22,15 @@ class UnknownCharacter(TlflowError):
     def __init__(self, character: str, position: int) -> None:
         super().__init__(f"the character {character!r} is not in the training text, so it has no token")
         self.position = position
+
+
+class Marks(NamedTuple):
+    """The ids that an encoder wants around a text and after it, and how many ids there are."""
+
+    first: int
+    last: int
+    padding: int
+    vocab: int
 
 
 class Tokenizer(ABC):
@@ -110,6 +119,19 @@ class FileTokenizer(Tokenizer):
         marked: list[int] = list(self._tokenizer.encode("a", add_special_tokens=True).ids)
         plain = self.encode("a")
         return marked[: marked.index(plain[0])] if plain.size else []
+
+    def marks(self) -> Marks:
+        around = self._tokenizer.encode("", add_special_tokens=True).ids
+        padding = [found for token in ("[PAD]", "<pad>") if (found := self._tokenizer.token_to_id(token)) is not None]
+        if len(around) != 2 or not padding:
+            message = "an encoder's tokenizer must put a token at each end of a text, and have [PAD] or <pad>"
+            raise TlflowError(message, Place(str(self._path)))
+        return Marks(int(around[0]), int(around[1]), padding[0], self.size)
+
+
+def marks_of(file: Path) -> Marks:
+    """From the cache, since a large tokenizer takes a second to load."""
+    return Marks(*cached(["marks", file_digest(file)], lambda _: FileTokenizer(file).marks()).facts)
 
 
 def code_points(text: str) -> Array:

@@ -40,7 +40,7 @@ class Predictions:
         preprocessing, factory = self._preprocessing, self._model.factory
         if preprocessing.kind in ("text", "chat"):
             raise TlflowError("this is a language model, which has no rows to predict; use `tlflow generate`")
-        split = preprocessing.read(self._source, labelled=False)
+        split = preprocessing.read(self._source, labelled=False).by_length()
         program = factory.compile(
             PredictionSpec(factory.model, self._method, split.spec, factory.config.train.batch_size)
         )

@@ -53,7 +53,7 @@ class TrainedModel:
         if isinstance(run, Published):
             if checkpoint is not None:
                 raise TlflowError(f"{run.name} is not a run, so it has no checkpoints to choose from")
-            stored = StartingWeights.of(run.config, run.manifest).stored()
+            stored = StartingWeights.of(run.config, run.manifest, is_tuned=False).stored()
             assert len(stored) == len(run.manifest.tensors), "a family has fresh tensors only for fine-tuning"
         else:
             self.checkpoint = run.checkpoints.choose(checkpoint)
@@ -127,7 +127,8 @@ class TrainedModel:
         if logits := program.metadata["logits"]:
             split.check_labels(logits)
         config, ranks = self.run.config, Ranks()
-        evaluation = Evaluator(Batches(config, program, self.arrays, split, ranks), config.metric_names, ranks).run()
+        batches = Batches(config, program, self.arrays, split.by_length(), ranks)
+        evaluation = Evaluator(batches, config.metric_names, ranks).run()
         assert evaluation is not None
         return evaluation
 

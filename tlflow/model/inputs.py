@@ -94,7 +94,7 @@ def with_open_sizes(
         inputs = RawInputs(preprocessing, batch, _LARGEST_SIZE if any_length else context, fixed)
         return inputs, *stage(inputs)
 
-    fixed = {} if any_length or preprocessing.kind in ("text", "chat") else {_LENGTH: context}
+    fixed = {} if any_length or preprocessing.kind in ("text", "chat", "sentences") else {_LENGTH: context}
     try:
         inputs, function, result = attempt(fixed)
     except TlflowError:

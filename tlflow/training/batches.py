@@ -8,7 +8,7 @@ import numpy as np
 
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import CheckFailed, TlflowError
-from tlflow.compiler import Program
+from tlflow.compiler import BoundProgram, Program
 from tlflow.config import Config
 from tlflow.data import Split
 from tlflow.model import names
@@ -17,7 +17,10 @@ from tlflow.training.ranks import Ranks
 
 
 class Batches:
-    """This rank's share of a split's rows, in order. The program takes the batch that starts at `names.FIRST_ROW`."""
+    """This rank's share of a split's rows, in order. The program takes the batch that starts at `names.FIRST_ROW`.
+
+    Each batch is as long as its longest row, so a split should come `by_length`.
+    """
 
     def __init__(
         self,
@@ -32,11 +35,11 @@ class Batches:
         self._size = size = ranks.largest_share(min(config.train.batch_size, split.rows))
         threads = threads_for(config, program)
         if arena is None:
-            arena = program.backend.new_arena(program.arena_bytes({names.BATCH: size}, threads))
+            arena = program.backend.new_arena(program.arena_bytes({names.BATCH: size, **split.sizes()}, threads))
         self._first_row = np.zeros((), np.int64)
         arrays = {**model, **data_arrays(split), names.FIRST_ROW: self._first_row}
         self._calls = {
-            rows: program.bind(arrays, threads, arena, {names.BATCH: rows})
+            rows: program.bind(arrays, threads, arena, {names.BATCH: rows, **split.sizes()})
             for rows in {size, len(self._share) % size or size}
         }
         self._residency = program.backend.keep(split.arrays.values())
@@ -46,11 +49,18 @@ class Batches:
         for first in self._share[:: self._size]:
             self._first_row[...] = first
             rows = min(self._size, self._share.stop - first)
+            resize(self._calls[rows], self.split.sizes(slice(first, first + rows)))
             try:
                 self._calls[rows].run()
             except CheckFailed as error:
                 raise in_data_terms(error, self.split, first + np.arange(rows), when) from None
             yield self._calls[rows].outputs
+
+
+def resize(call: BoundProgram, sizes: Mapping[str, int]) -> None:
+    """Set those of a batch's sizes that the program has."""
+    for name in sizes.keys() & call.sizes.keys():
+        call.resize(name, sizes[name])
 
 
 def data_arrays(split: Split) -> dict[str, Array]:

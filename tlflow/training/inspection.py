@@ -12,7 +12,6 @@ from tlflow.compiler.pipeline import Plan, listing
 from tlflow.config import Config
 from tlflow.data import Dataset
 from tlflow.lang.staging.layers import Layer
-from tlflow.model import names
 from tlflow.model.manifest import Manifest
 from tlflow.model.pretrained.families import completed
 from tlflow.model.pretrained.weights import StartingWeights
@@ -76,7 +75,7 @@ class Inspection:
     @property
     def flops_per_step(self) -> int:
         programs = self.programs
-        batches = evaluate(programs.step.flops, {}) * self.timeline.step_rows // programs.batch_rows
+        batches = evaluate(programs.step.flops, programs.sizes) * self.timeline.step_rows // programs.batch_rows
         return batches + (evaluate(programs.update.flops, {}) if programs.update else 0)
 
     @property
@@ -91,22 +90,22 @@ class Inspection:
     @property
     def layers(self) -> LayerSummary:
         root = self.programs.graph.staged.result.objective.staged.layers
-        return _summary(root, self.programs.manifest, self.programs.batch_rows)
+        return _summary(root, self.programs.manifest, self.programs.batch_sizes)
 
 
-def _summary(layer: Layer, manifest: Manifest, rows: int) -> LayerSummary:
+def _summary(layer: Layer, manifest: Manifest, sizes: dict[str, int]) -> LayerSummary:
     prefix = f"{layer.path}." if layer.path else ""
     own = [path for path in manifest.weights if any(name.startswith(prefix) for name in manifest.names(path))]
-    flops = sum(_flops(node, rows) for node in layer.nodes())
-    children = [_summary(child, manifest, rows) for child in layer.children]
+    flops = sum(_flops(node, sizes) for node in layer.nodes())
+    children = [_summary(child, manifest, sizes) for child in layer.children]
     shapes = [g.format_shape(output.shape) for output in layer.outputs]
     return LayerSummary(layer.path, layer.struct, shapes, manifest.count(own), flops, children)
 
 
-def _flops(node: g.Node, rows: int) -> int:
+def _flops(node: g.Node, sizes: dict[str, int]) -> int:
     if not isinstance(node.op, g.Contract):
         return 0
     left, right = node.inputs
     terms = g.product(dict(zip(node.op.left + node.op.right, left.shape + right.shape)).values())
-    at_batch = g.substitute(terms, g.bind(g.variables(terms), {names.BATCH: rows}))
+    at_batch = g.substitute(terms, g.bind(g.variables(terms), sizes))
     return 2 * at_batch if isinstance(at_batch, int) else 0

@@ -39,6 +39,8 @@ class Programs(Generic[P]):
     batch_rows: int  # on one rank, as are the next two
     short_rows: frozenset[int]  # of the batches that are not whole
     evaluation_rows: int
+    sizes: dict[str, int]  # the largest that a batch needs, apart from its rows
+    evaluation_sizes: dict[str, int]
 
     @classmethod
     def make(
@@ -63,6 +65,8 @@ class Programs(Generic[P]):
             batch_rows=rows,
             short_rows=short_rows,
             evaluation_rows=ranks.largest_share(min(factory.config.train.batch_size, val.rows)) if val else 0,
+            sizes=train.sizes(),
+            evaluation_sizes=val.sizes() if val else {},
         )
 
     @cached_property
@@ -79,6 +83,11 @@ class Programs(Generic[P]):
         return list(declared.values())
 
     @property
+    def batch_sizes(self) -> dict[str, int]:
+        """Of the largest batch."""
+        return self.sizes | {names.BATCH: self.batch_rows}
+
+    @property
     def shared_buffers(self) -> frozenset[str]:
         """The buffers that a step in phases assigns. Every rank goes on with the leader's."""
         return self.step.updated.intersection(self.manifest.specs) if self.update else frozenset()
@@ -88,6 +97,7 @@ class Programs(Generic[P]):
 
     def arena_bytes(self, config: Config) -> int:
         """They run one at a time, so they share one arena."""
-        uses = [(self.step, self.batch_rows), (self.update, self.batch_rows), (self.evaluation, self.evaluation_rows)]
-        uses += [(self.short_step, rows) for rows in self.short_rows]
-        return max(use.arena_bytes({names.BATCH: rows}, threads_for(config, use)) for use, rows in uses if use)
+        uses = [(self.step, self.batch_sizes), (self.update, self.batch_sizes)]
+        uses += [(self.short_step, self.sizes | {names.BATCH: rows}) for rows in self.short_rows]
+        uses += [(self.evaluation, self.evaluation_sizes | {names.BATCH: self.evaluation_rows})]
+        return max(use.arena_bytes(sizes, threads_for(config, use)) for use, sizes in uses if use)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from tlflow.base.dtypes import Array
 from tlflow.base.errors import CheckFailed, Place
 from tlflow.compiler import BoundProgram, Program, zeros
 from tlflow.config import Config
-from tlflow.data import Split, row_order
+from tlflow.data import Split, bucketed_order, row_order
 from tlflow.model import names
-from tlflow.training.batches import data_arrays, in_data_terms
+from tlflow.training.batches import data_arrays, in_data_terms, resize
 from tlflow.training.hyperparameters import hyperparameters, peak_rates
 from tlflow.training.programs import Programs, threads_for
 from tlflow.training.ranks import Ranks
@@ -37,7 +37,7 @@ class Stepper:
         """Binds the programs to their arrays, once. `model/names.py` says what each input holds."""
         self._timeline, self._split, self._state, self._ranks = timeline, split, state, ranks
         self._batch_rows = programs.batch_rows
-        self._order = _Order(config, timeline)
+        self._order = _Order(config, timeline, split.lengths)
         self._peaks = np.array(peak_rates(config))
         precision = (programs.update or programs.step).inputs[names.HYPERPARAMETERS].dtype
         table = np.array(hyperparameters(config), precision)
@@ -61,7 +61,8 @@ class Stepper:
         self.calls: list[BoundProgram] = []
 
         def bound(program: Program, rows: int) -> Callable[[int], None]:
-            self.calls.append(program.bind(arrays, threads_for(config, program), arena, {names.BATCH: rows}))
+            sizes = {names.BATCH: rows, **split.sizes()}
+            self.calls.append(program.bind(arrays, threads_for(config, program), arena, sizes))
             return self.calls[-1].run
 
         self._batches = {programs.batch_rows: bound(programs.step, programs.batch_rows)}
@@ -81,17 +82,26 @@ class Stepper:
         counters[names.FIRST_STEP][...], counters[names.CURSOR][...] = start, 0
         counters[names.POSITION][...] = timeline.position(start) - order.first_position
         step = start
-        for rows, steps in timeline.equal_steps(start, stop):
+        for rows, steps in self._equal_steps(start, stop):
             try:
                 self._run_equal_steps(rows, steps)
             except CheckFailed as error:
                 step += error.repeat
                 if not np.isfinite(self._history["train_loss"][: step - start]).all():
                     break  # the real fault came earlier, and the history shows it
-                first = timeline.position(step) - order.first_position
-                raise in_data_terms(error, self._split, order.rows[first : first + rows], f"step {step + 1}") from None
+                raise in_data_terms(error, self._split, order.of_step(step), f"step {step + 1}") from None
             step += steps
         return {name: history[: step - start] for name, history in self._history.items()}
+
+    def _equal_steps(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """As the timeline's. Where rows differ in length, each step comes alone, with the programs sized for it."""
+        if self._split.lengths is None:
+            yield from self._timeline.equal_steps(start, stop)
+            return
+        for rows in map(self._order.of_step, range(start, stop)):
+            for call in self.calls:
+                resize(call, self._split.sizes(rows))
+            yield len(rows), 1
 
     def _run_equal_steps(self, rows: int, steps: int) -> None:
         if self._update is None:
@@ -125,8 +135,8 @@ class Stepper:
 class _Order:
     """A window onto the endless order of rows. Another thread shuffles the next one while this one is trained on."""
 
-    def __init__(self, config: Config, timeline: Timeline) -> None:
-        self._train, self._timeline = config.train, timeline
+    def __init__(self, config: Config, timeline: Timeline, lengths: Array | None) -> None:
+        self._train, self._timeline, self._lengths = config.train, timeline, lengths
         self.rows = zeros((max(_ORDER_ROWS, timeline.step_rows),), "int32")
         self.first_position = 0
         self.last_step = -1
@@ -149,10 +159,18 @@ class _Order:
             self._shuffling = threading.Thread(target=self._shuffle, args=[self.last_step])
             self._shuffling.start()
 
+    def of_step(self, step: int) -> Array:
+        start, stop = (self._timeline.position(each) - self.first_position for each in (step, step + 1))
+        return self.rows[start:stop]
+
     def _window_end(self, step: int) -> int:
         timeline = self._timeline
         return min(timeline.step_at(timeline.position(step) + len(self.rows)), timeline.steps)
 
     def _shuffle(self, step: int) -> None:
-        start, stop = map(self._timeline.position, (step, self._window_end(step)))
-        self._upcoming = row_order(self._timeline.rows, self._train.seed, start, stop, self._train.shuffle)
+        timeline, train = self._timeline, self._train
+        start, stop = map(timeline.position, (step, self._window_end(step)))
+        if train.shuffle and self._lengths is not None:
+            self._upcoming = bucketed_order(self._lengths, timeline.step_rows, train.seed, start, stop)
+        else:
+            self._upcoming = row_order(timeline.rows, train.seed, start, stop, train.shuffle)

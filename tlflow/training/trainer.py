@@ -84,7 +84,7 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
             observer.warn(f"{size_text(spilled)} of data does not fit on the GPU, and is read from the host's memory")
         evaluator = None
         if programs.evaluation and dataset.val:
-            batches = Batches(config, programs.evaluation, state.evaluated, dataset.val, ranks, arena)
+            batches = Batches(config, programs.evaluation, state.evaluated, dataset.val.by_length(), ranks, arena)
             evaluator = Evaluator(batches, config.metric_names, ranks)
 
         folder = manager.begin(programs.manifest, dataset, progress, timeline.steps) if manager else Path()

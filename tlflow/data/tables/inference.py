@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tlflow.base.errors import TlflowError, did_you_mean
+from tlflow.base.wording import first_few
 from tlflow.data.config import ColumnKind, DataConfig, SettingError
 from tlflow.data.dataset import Task
 from tlflow.data.tables import spelling
@@ -39,24 +40,22 @@ def infer_schema(values: Values, config: DataConfig, task: Task) -> Schema:
     targets = [cells.position(name, " (`data.target`)") for name in config.targets]
     if len(set(targets)) < len(targets):
         raise SettingError("data.target", "names a column twice")
-    declared: dict[int, ColumnKind] = {}
-    for name, stated in config.columns.items():
-        if (position := cells.find(name)) is None:
-            raise SettingError(f"data.columns.{name}", f"is not in {cells.path.name}{did_you_mean(name, cells.names)}")
-        declared[position] = stated
+    declared = _declared(cells, config)
 
     schema = Schema([], [], [], [], [])
     for position, (name, sample) in enumerate(zip(cells.names, values.samples)):
         if position in targets:
             continue
         kind = declared.get(position) or _infer(name, sample, config, schema.warnings)
+        if kind == "text":
+            raise SettingError(f"data.columns.{name}", "is `text`, which needs an encoder as `model.pretrained`")
         if kind == "id":
             schema.ids.append(name)
         elif kind != "ignore":
             schema.inputs.append(Column(name, kind))
     for position in targets:
         name, sample = cells.names[position], values.samples[position]
-        if declared.get(position) in ("id", "ignore", "date"):
+        if declared.get(position) in ("id", "ignore", "date", "text"):
             raise SettingError(f"data.columns.{name}", f"is `{declared[position]}`, but the column is a target")
         if not cells.distinct(position, 1):
             raise TlflowError(f"the target column `{name}` is empty", cells.header_place)
@@ -72,6 +71,44 @@ def infer_schema(values: Values, config: DataConfig, task: Task) -> Schema:
                 "data.target", f"names `{name}`, which holds text; for classes, set `loss: cross_entropy`"
             )
     return schema
+
+
+def text_roles(values: Values, config: DataConfig) -> dict[str, ColumnKind]:
+    """For an encoder, which reads one column: `text`, `id` or `ignore` for each column that is not a target."""
+    cells = values.cells
+    stated = {cells.names[position]: kind for position, kind in _declared(cells, config).items()}
+    targets = [cells.names[cells.position(name, " (`data.target`)")] for name in config.targets]
+    samples = {name: sample for name, sample in zip(cells.names, values.samples) if name and name not in targets}
+    roles = {name: stated.get(name) or ("id" if _ID_NAME.search(name) else "ignore") for name in samples}
+    for name, role in roles.items():
+        if role not in ("text", "id", "ignore"):
+            raise SettingError(f"data.columns.{name}", f"is `{role}`, but an encoder reads only one column, of text")
+    texts = [name for name, role in roles.items() if role == "text"]
+    if len(texts) > 1:
+        raise SettingError("data.columns", f"has {len(texts)} columns of `text`, but an encoder reads one")
+    if not texts:
+        open_names = [name for name in samples if name not in stated and roles[name] != "id" and samples[name]]
+        words = [name for name in open_names if _kind(samples[name], config) == "category"]
+        texts = [name for name in words if _is_prose(samples[name])] or words
+    if len(texts) != 1:
+        found = f"{first_few([f'`{name}`' for name in texts], 4)} all hold text" if texts else "no column holds text"
+        advice = f"name the one that the model should read: `data.columns: {{{texts[0] if texts else 'NAME'}: text}}`"
+        raise TlflowError(found, cells.header_place, [advice])
+    return roles | {texts[0]: "text"}
+
+
+def _is_prose(sample: Counter[str]) -> bool:
+    """Whether most values are different, and have several words."""
+    return 2 * sum(" " in text for text in sample) > sample.total()
+
+
+def _declared(cells: Cells, config: DataConfig) -> dict[int, ColumnKind]:
+    declared = {}
+    for name, stated in config.columns.items():
+        if (position := cells.find(name)) is None:
+            raise SettingError(f"data.columns.{name}", f"is not in {cells.path.name}{did_you_mean(name, cells.names)}")
+        declared[position] = stated
+    return declared
 
 
 def _kind(sample: Counter[str], config: DataConfig) -> ColumnKind:

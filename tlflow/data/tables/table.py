@@ -43,8 +43,12 @@ class Table(Preprocessing):
 
     @classmethod
     def fit(cls, source: Source, config: DataConfig, task: Task, holdout: Holdout | None) -> Dataset:
-        path = _table_file(source)
+        fitted, warnings = cls._fitted(_table_file(source), config, task, holdout)
+        dataset = fitted.divide(source, holdout)
+        return replace(dataset, train=replace(dataset.train, warnings=(*warnings, *dataset.train.warnings)))
 
+    @classmethod
+    def _fitted(cls, path: Path, config: DataConfig, task: Task, holdout: Holdout | None) -> tuple[Self, list[str]]:
         def convert(_: ArrayWriter) -> dict[str, Any]:
             announce("Fitting on", path, path.stat().st_size)
             with _open(path, config.csv, [*config.targets, *config.columns]) as values:
@@ -54,8 +58,7 @@ class Table(Preprocessing):
 
         settings = {name: value for name, value in asdict(config).items() if name in cls.settings}
         facts = cached(["fit", cls.kind, file_digest(path), suffix_of(path), settings, task, holdout], convert).facts
-        dataset = cls.from_fields(facts["fields"], path).divide(source, holdout)
-        return replace(dataset, train=replace(dataset.train, warnings=(*facts["warnings"], *dataset.train.warnings)))
+        return cls.from_fields(facts["fields"], path), facts["warnings"]
 
     @classmethod
     def _draft(cls, values: Values, config: DataConfig, task: Task) -> tuple[Self, list[str]]:
@@ -79,7 +82,7 @@ class Table(Preprocessing):
                 counts += np.bincount(targets[training, 0].astype(np.int64), minlength=len(counts))
         fitted = {name: draft._finish(name, tally, config) for name, tally in tallies.items()}
         inputs = [fitted[column.name] for column in draft.columns if fitted[column.name].raw_names]
-        if not inputs:
+        if not inputs and cls.kind != "sentences":
             raise TlflowError("no column is left for the model to read", values.cells.header_place, warnings)
         from tlflow.data.tables.spelling import lookalikes
 
@@ -126,17 +129,21 @@ class Table(Preprocessing):
         return Dataset(split("train"), split("val") if holdout else None)
 
     def open(self, path: Path) -> contextlib.AbstractContextManager[Values]:
-        return _open(path, self.csv, [column.name for column in (*self.columns, *self.targets)])
+        return _open(path, self.csv, self._column_names())
+
+    def _column_names(self) -> list[str]:
+        return [column.name for column in (*self.columns, *self.targets)]
 
     def _convert(self, values: Values, writer: ArrayWriter, holdout: Holdout | None, labelled: bool) -> list[str]:
-        readers = readers_of(values, [*self.columns, *(self.targets if labelled else ())])
+        readers = self._input_readers(values) | readers_of(values, self.targets if labelled else [])
         unseen: Counter[str] = Counter()
         unlabelled = values.cells.rows
         for chunk, targets, *parts in self._scan(values, readers, holdout, labelled):
-            raw = self._encode(chunk, readers, unseen, parts[0] | parts[1])
+            inputs = self._stored(chunk, readers, unseen, parts[0] | parts[1], writer)
             for name, rows in zip(("train", "val"), parts):
                 unlabelled -= int(np.count_nonzero(rows))
-                writer.append(f"{name}.x", raw[rows])
+                for key, array in inputs.items():
+                    writer.append(f"{name}.{key}", array[rows])
                 if targets.shape[1] and self._predicts_class_numbers:
                     writer.append(f"{name}.y", targets[rows, 0].astype(np.int32))
                 elif targets.shape[1]:
@@ -145,6 +152,15 @@ class Table(Preprocessing):
         if unlabelled:
             warnings.append(f"leaving out {counted(unlabelled, 'row')} with no target")
         return warnings
+
+    def _input_readers(self, values: Values) -> dict[str, Reader]:
+        return readers_of(values, self.columns)
+
+    def _stored(
+        self, chunk: Chunk, readers: dict[str, Reader], unseen: Counter[str], used: Array, writer: ArrayWriter
+    ) -> dict[str, Array]:
+        """The arrays that have a row for each of the chunk's. What the splits share goes to the writer."""
+        return {"x": self._encode(chunk, readers, unseen, used)}
 
     def _unseen_warnings(self, unseen: Counter[str]) -> list[str]:
         return [
@@ -274,8 +290,13 @@ class Table(Preprocessing):
     def gather(self, arrays: Mapping[str, Node], rows: Node, key: Node | None) -> Batch:
         from tlflow.data import graphs
 
-        target = self.scale_target(graphs.widen(graphs.take_rows(arrays["y"], rows))) if "y" in arrays else None
+        target = self._gather_target(arrays, rows)
         return Batch(self.scale({"x": graphs.take_rows(arrays["x"], rows)}), target)
+
+    def _gather_target(self, arrays: Mapping[str, Node], rows: Node) -> Node | None:
+        from tlflow.data import graphs
+
+        return self.scale_target(graphs.widen(graphs.take_rows(arrays["y"], rows))) if "y" in arrays else None
 
     def identify(self, source: Source) -> Iterator[Sequence[str]]:
         with self.open(fetch_one(source, "a table")) as values:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from tlflow.config import Config
 from tlflow.data import DataConfig, Location
-from tlflow.model.pretrained import decoders
+from tlflow.model.pretrained import decoders, encoders, vision
 from tlflow.model.pretrained.blueprint import Blueprint, Family
 from tlflow.model.pretrained.repository import Repository
 
@@ -22,6 +22,13 @@ FAMILIES: dict[str, Family] = {
     "mistral": decoders.mistral,
     "qwen2": decoders.qwen2,
     "qwen3": decoders.qwen3,
+    "bert": encoders.bert,
+    "distilbert": encoders.distilbert,
+    "roberta": encoders.roberta,
+    "xlm-roberta": encoders.roberta,
+    "vit": vision.vit,
+    "resnet": vision.resnet,
+    **dict.fromkeys(vision.TIMM_RESNETS, vision.timm_resnet),
 }
 
 

@@ -30,7 +30,10 @@ _SMALL_FILES = (
     "special_tokens_map.json",
     "chat_template.jinja",
     "preprocessor_config.json",
+    "vocab.txt",
+    "added_tokens.json",
     "modules.json",
+    "config_sentence_transformers.json",
     "sentence_bert_config.json",
     "*_Pooling/config.json",
 )

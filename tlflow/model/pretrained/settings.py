@@ -45,6 +45,12 @@ class Settings:
             raise self.error(key, f"must be at least 1, not {value}")
         return value
 
+    def divisor(self, key: str, of: str) -> int:
+        """A size that divides the size at another key, as the heads do the width."""
+        if self.size(of) % (value := self.size(key)):
+            raise self.error(key, f"must divide `{of}`, which is {self.size(of)}")
+        return value
+
     def several(self, key: str, kind: type[T]) -> list[T]:
         """A list, which may be absent, or be written as its only element."""
         found = self.values.get(key, [])

@@ -60,12 +60,13 @@ class StartingWeights:
             raise TlflowError(f"{self._source} does not fit the model", notes=notes)
 
     @classmethod
-    def of(cls, config: Config, manifest: Manifest) -> StartingWeights:
+    def of(cls, config: Config, manifest: Manifest, is_tuned: bool = True) -> StartingWeights:
+        """Unless `is_tuned`, the checkpoint is used as it was published, with its own head."""
         model = config.model
         with config.blame("model.pretrained" if model.pretrained else "model.init_from"):
             if model.pretrained:
                 repository = Repository(model.pretrained)
-                blueprint = blueprint_of(repository, config.data)
+                blueprint = blueprint_of(repository, config.data if is_tuned else None)
                 return cls(model, manifest, repository.weights, blueprint.rename)
             if model.init_from:
                 return cls(model, manifest, _files_at(model.init_from))

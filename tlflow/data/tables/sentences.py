@@ -1,0 +1,219 @@
+"""A table with a column of text, for an encoder. Each text is tokenized once, and padded only in its batch."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from tlflow.base.dtypes import Array
+from tlflow.base.errors import Place, TlflowError
+from tlflow.base.files import write_atomically
+from tlflow.base.wording import counted, first_few
+from tlflow.data.cache import ArrayWriter, cached, file_digest
+from tlflow.data.config import ColumnKind, DataConfig, Location, SettingError, Source
+from tlflow.data.dataset import Batch, Dataset, RawInput, Split, Task
+from tlflow.data.fetch import fetch, fetch_one, suffix_of
+from tlflow.data.order import Holdout
+from tlflow.data.tables.columns import Column
+from tlflow.data.tables.csv_file import name_key, open_text
+from tlflow.data.tables.table import Table
+from tlflow.data.text import TOKENIZER_FILE
+from tlflow.data.tokenizers import FileTokenizer, Marks, marks_of
+
+if TYPE_CHECKING:
+    from tlflow.data.tables.cells import Chunk
+    from tlflow.data.tables.values import Reader, Values
+    from tlflow.graph import Node
+
+_SHORTEST_CONTEXT = 3  # a token between the first mark and the last
+_BETWEEN_CELLS = re.compile(r'[,;\t|"]')
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sentences(Table):
+    """The splits share the array `tokens`. A row has its start there as `x`, and its length."""
+
+    kind = "sentences"
+    settings = ("target", "columns", "csv", "context", "tokenizer")
+
+    text: str = ""  # the column; where nothing was trained, each file shows its own
+    stated: dict[str, ColumnKind] = field(default_factory=dict)  # `data.columns`, which helps to find it
+    context: int = 0
+    marks: Marks = Marks(0, 0, 0, 0)  # noqa: RUF009 (it is a tuple)
+    file_digest: str = ""
+    file: Path | None = field(default=None, compare=False)  # not stored: a run has its own copy
+
+    def with_tokenizer(self, file: Path, context: int) -> Self:
+        return replace(self, context=context, marks=marks_of(file), file_digest=file_digest(file), file=file)
+
+    def configured(self, config: DataConfig) -> Self:
+        """A model that was not trained here is fitted to nothing, so the config may also say what to read."""
+        chosen = super().configured(config)
+        if self.text:
+            return chosen
+        if self.classes:
+            chosen = replace(chosen, targets=[Column(name, "category") for name in config.targets[:1]])
+        return replace(chosen, stated=config.columns, context=_context(config))
+
+    @classmethod
+    def _fitted(cls, path: Path, config: DataConfig, task: Task, holdout: Holdout | None) -> tuple[Self, list[str]]:
+        assert config.tokenizer is not None
+        file, context = fetch(config.tokenizer, TOKENIZER_FILE), _context(config)
+        fitted, warnings = super()._fitted(path, config, task, holdout)
+        return fitted.with_tokenizer(file, context), warnings
+
+    @classmethod
+    def _draft(cls, values: Values, config: DataConfig, task: Task) -> tuple[Self, list[str]]:
+        from tlflow.data.tables.inference import text_roles
+
+        roles = text_roles(values, config)
+        [text] = [name for name, role in roles.items() if role == "text"]
+        draft, warnings = super()._draft(
+            values, replace(config, columns=config.columns | roles | {text: "ignore"}), task
+        )
+        stated = set(map(name_key, config.columns))
+        if others := [f"`{name}`" for name, role in roles.items() if role == "ignore" and name_key(name) not in stated]:
+            warnings.append(f"the model reads only `{text}`, and not {first_few(others, 6)}")
+        return replace(draft, text=text), warnings
+
+    def divide(self, source: Source, holdout: Holdout | None, labelled: bool = True) -> Dataset:
+        path = fetch_one(source, "a table")
+        if labelled and not self.text and not self.targets:
+            if self.classes:
+                raise TlflowError("name the column that holds the classes, with `--set data.target=COLUMN`")
+            raise TlflowError("this model predicts no classes, so there is nothing to evaluate; use `tlflow predict`")
+        if not labelled and self._holds_lines(path):
+            return Dataset(self._read_lines(path), None)
+        return Table.divide(self._for_table(path, labelled), source, holdout, labelled)
+
+    def _for_table(self, path: Path, labelled: bool) -> Self:
+        """With a column of text, which a model that was not trained here has to find."""
+        if self.text:
+            return self
+        from tlflow.data.tables.inference import text_roles
+
+        targets = tuple(self.output_names()) if labelled else ()
+        with self.open(path) as values:
+            roles = text_roles(
+                values, DataConfig(Location(str(path)), target=targets, columns=self.stated, csv=self.csv)
+            )
+        [text] = [name for name, role in roles.items() if role == "text"]
+        return replace(self, text=text, ids=[name for name, role in roles.items() if role == "id"])
+
+    def _holds_lines(self, path: Path) -> bool:
+        """Whether a file has a text on each line. A table may end in .txt too, but then its header names the column."""
+        if suffix_of(path) != ".txt":
+            return False
+        with open_text(path, self.csv.encoding) as file:
+            return not self.text or name_key(self.text) not in map(name_key, _BETWEEN_CELLS.split(file.readline()))
+
+    def _lines(self, path: Path) -> list[str]:
+        with open_text(path, self.csv.encoding) as file:
+            return [line.strip() for line in file]
+
+    def _read_lines(self, path: Path) -> Split:
+        def convert(writer: ArrayWriter) -> list[str]:
+            if not any(lines := self._lines(path)):
+                raise TlflowError("the file holds no text", Place(str(path)))
+            faults: Counter[str] = Counter()
+            for name, array in self._tokenize(lines, faults, writer).items():
+                writer.append(name, array)
+            return [f"{path.name}: {warning}" for warning in self._unseen_warnings(faults)]
+
+        digest = file_digest(path)
+        arrays, warnings = cached(["lines", self.to_json(), digest], convert)
+        return Split(self, arrays, len(arrays["x"]), str(path), digest, tuple(warnings))
+
+    def _column_names(self) -> list[str]:
+        return [name for name in (self.text, *self.stated, *self.output_names()) if name]
+
+    def _input_readers(self, values: Values) -> dict[str, Reader]:
+        return {self.text: values.reader(self.text, "text")}
+
+    def _stored(
+        self, chunk: Chunk, readers: dict[str, Reader], unseen: Counter[str], used: Array, writer: ArrayWriter
+    ) -> dict[str, Array]:
+        cells = chunk.values[readers[self.text].cell].tolist()
+        return self._tokenize([(cell or "") if is_used else None for cell, is_used in zip(cells, used)], unseen, writer)
+
+    @functools.cached_property
+    def _tokenizer(self) -> FileTokenizer:
+        assert self.file is not None
+        return FileTokenizer(self.file)
+
+    def _tokenize(self, texts: Sequence[str | None], faults: Counter[str], writer: ArrayWriter) -> dict[str, Array]:
+        """Writes the tokens, and gives each text's start and length. `None` stands for a row that is left out."""
+        room, first = self.context - 2, writer.rows("tokens")
+        lengths = np.zeros(len(texts), np.int32)
+        runs = [np.empty(0, np.int32)]
+        for row, text in enumerate(texts):
+            if text is not None:
+                ids = self._tokenizer.encode(text)
+                faults.update(cut=int(len(ids) > room), empty=int(not text))
+                runs.append(np.concatenate([[self.marks.first], ids[:room], [self.marks.last]], dtype=np.int32))
+                lengths[row] = len(runs[-1])
+        writer.append("tokens", np.concatenate(runs))
+        return {"x": first + np.cumsum(lengths, dtype=np.int64) - lengths, "lengths": lengths}
+
+    def _unseen_warnings(self, unseen: Counter[str]) -> list[str]:
+        warnings = []
+        if unseen["cut"]:
+            warnings.append(f"cutting {counted(unseen['cut'], 'text')} to the {self.context} tokens of `data.context`")
+        if unseen["empty"]:
+            warnings.append(f"the model gets {counted(unseen['empty'], 'empty text')}")
+        return warnings
+
+    def variables(self) -> dict[str, int]:
+        of_targets = {name: count for name, count in super().variables().items() if name != "features"}
+        return of_targets | {"vocab": self.marks.vocab, "context": self.context}
+
+    def summary(self) -> list[tuple[str, str]]:
+        return [(self.text, f"text, of at most {self.context:,} tokens"), *super().summary()]
+
+    def raw_inputs(self) -> dict[str, RawInput]:
+        return {"x": RawInput((self.context,), "int64")}
+
+    def scale(self, raw: Mapping[str, Node]) -> dict[str, Node]:
+        return dict(raw)
+
+    def gather(self, arrays: Mapping[str, Node], rows: Node, key: Node | None) -> Batch:
+        from tlflow.data import graphs
+
+        starts, lengths = (graphs.take_rows(arrays[name], rows) for name in ("x", "lengths"))
+        ids = graphs.padded(arrays["tokens"], starts, lengths, self.context, self.marks.padding)
+        return Batch({"x": ids}, self._gather_target(arrays, rows))
+
+    def identify(self, source: Source) -> Iterator[Sequence[str]]:
+        path = fetch_one(source, "a table")
+        if self._holds_lines(path):
+            return iter([()] * (1 + len(self._lines(path))))
+        return Table.identify(self._for_table(path, labelled=False), source)
+
+    def origins(self, split: Split) -> Array | None:
+        return split.arrays.get("index")
+
+    def save(self, folder: Path) -> None:
+        assert self.file is not None
+        write_atomically(folder / TOKENIZER_FILE, [self.file.read_bytes()])
+        super().save(folder)
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in super().to_json().items() if name != "file"}
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any], folder: Path) -> Self:
+        return super().from_fields(fields | {"marks": Marks(*fields["marks"]), "file": folder / TOKENIZER_FILE}, folder)
+
+
+def _context(config: DataConfig) -> int:
+    if config.context is None or config.context < _SHORTEST_CONTEXT:
+        message = f"must give the most tokens of a text, such as 128, and at least {_SHORTEST_CONTEXT}"
+        raise SettingError("data.context", message)
+    return config.context
