@@ -11,7 +11,8 @@ import pytest
 from safetensors.numpy import load_file
 
 import tlflow
-from tests.chat_model import SIZES, VOCAB, configure_chat, write_llama, write_tokenizer
+from tests.chat_model import SIZES, SPECIAL, VOCAB, configure_chat, write_llama, write_tokenizer
+from tlflow.export.gguf.vocabulary import _SPLITTERS
 
 IDS = np.random.default_rng(0).integers(3, VOCAB, (1, 12))
 SCALED = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 32}
@@ -134,3 +135,33 @@ def test_llama_cpp_gives_the_tuned_logits(project, family):
     subprocess.run(command, check=True, capture_output=True)
     ids = np.fromfile("llamacpp-m-tokens.bin", np.int32)
     assert np.abs(np.fromfile("llamacpp-m.bin", np.float32) - model(ids[None].astype(np.int64))[0, -1]).max() < 0.02
+
+
+@pytest.mark.peers
+@pytest.mark.skipif(not shutil.which("llama-tokenize"), reason="needs llama.cpp")
+@pytest.mark.parametrize("kind", [*_SPLITTERS.values(), "sentencepiece"])
+def test_llama_cpp_finds_the_same_tokens(project, kind):
+    from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
+
+    text = "It's 12345 roses, HTTPServer they'RE  café:\n\n  a/b (2.50)!"
+    steps = {"ByteLevel": pre_tokenizers.ByteLevel(False), "each digit": pre_tokenizers.Digits(True)}
+    tokenizer = Tokenizer(models.BPE(byte_fallback=kind == "sentencepiece"))
+    if kind == "sentencepiece":
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    else:
+        [names] = [names for names, name in _SPLITTERS.items() if name == kind]
+        split = [pre_tokenizers.Split(Regex(names[0]), "isolated"), pre_tokenizers.ByteLevel(False, use_regex=False)]
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([steps[x] for x in names] if names[0] in steps else split)
+    # Merges that were learnt with no splitting at all cross every border that a wrong splitter would miss.
+    splitter = tokenizer.pre_tokenizer
+    if kind != "sentencepiece":
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(False, use_regex=False)
+    pairs = [text[start : start + 3] for start in range(len(text))]
+    trainer = trainers.BpeTrainer(vocab_size=90, special_tokens=[*SPECIAL, "<0x0A>"], show_progress=False)
+    tokenizer.train_from_iterator(pairs, trainer)
+    tokenizer.pre_tokenizer = splitter
+    write_llama()
+    tokenizer.save("base/tokenizer.json")
+    project.ok("export", "base", "-o", "m.gguf")
+    found = subprocess.run(["llama-tokenize", "-m", "m.gguf", "-p", text, "--ids"], check=True, capture_output=True)
+    assert json.loads(found.stdout) == tokenizer.encode(text).ids

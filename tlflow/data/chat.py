@@ -64,7 +64,7 @@ class Chat(Text):
         path = fetch_one(source, "a chat file")
         digest = file_digest(path)
         key = ["examples", digest, self.to_json()]
-        examples = cached(key, functools.partial(self._convert, path))
+        examples = cached(key, functools.partial(self._tokenize, path))
         warnings = self._describe_cuts(path, **examples.facts)
         if "lines" not in examples.arrays:
             raise TlflowError("there are no examples to use", Place(str(path)), warnings)
@@ -79,7 +79,7 @@ class Chat(Text):
         held = StratifiedPicker(np.array([len(lines)]), holdout).held(np.zeros(len(lines), np.int64))[line_of]
         return Dataset(split("train", ~held), split("val", held))
 
-    def _convert(self, path: Path, writer: ArrayWriter) -> dict[str, Any]:
+    def _tokenize(self, path: Path, writer: ArrayWriter) -> dict[str, Any]:
         """Writes the examples end to end, with each one's length and line."""
         announce("Tokenizing", path, path.stat().st_size)
         block: dict[str, list[int]] = {"tokens": [], "targets": [], "lengths": [], "lines": []}

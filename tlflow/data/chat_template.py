@@ -111,8 +111,9 @@ def _compile(source: str) -> jinja2.Template:
 def _sandbox() -> jinja2.Environment:
     """A template comes with a download, so it may reach nothing but its arguments, and change none of them."""
     try:
+        from jinja2.exceptions import SecurityError
         from jinja2.ext import Extension, loopcontrols
-        from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+        from jinja2.sandbox import ImmutableSandboxedEnvironment
         from jinja2.utils import Namespace
     except ImportError:
         raise TlflowError(f"a chat template needs the jinja2 package; {install_advice('text')}") from None

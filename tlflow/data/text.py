@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -34,7 +34,7 @@ _UP_TO_LAST_WORD = re.compile(r".*\S(?=\s)", re.DOTALL)
 @dataclass(frozen=True, kw_only=True)
 class Text(Preprocessing):
     kind = "text"
-    settings = ("context", "tokenizer")
+    settings: ClassVar[tuple[str, ...]] = ("context", "tokenizer")
 
     context: int
     vocab: int

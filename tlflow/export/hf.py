@@ -12,6 +12,7 @@ from tlflow.base.errors import TlflowError
 from tlflow.base.files import explained, write_atomically
 from tlflow.base.tensorfile import write_tensors
 from tlflow.export.folders import make_folder, write_json
+from tlflow.export.heads import head_settings
 from tlflow.export.origin import Origin, origin_of
 from tlflow.export.peft import ADAPTER_CONFIG
 from tlflow.export.safetensors import Narrow, narrowed
@@ -28,6 +29,11 @@ def export_hf(model: TrainedModel, folder: Path, dtype: Narrow | None = None) ->
     repository = origin.repository
     if folder.exists() and folder.samefile(repository.folder):
         raise TlflowError(f"{folder} holds the weights that this model started from; export into another folder")
+    # transformers loads the type that this names, and the published bf16 would round a small change away.
+    settings = read_json(repository.file(CONFIG)) | dict.fromkeys(("dtype", "torch_dtype"), _TORCH_NAMES[dtype])
+    if origin.blueprint.fresh:
+        settings.pop("num_labels", None)
+        settings |= head_settings(repository.config, model.run.preprocessing)
     make_folder(folder, rivals=(INDEX, ADAPTER_CONFIG))
     tensors = {key: narrowed(key, tensor, dtype) for key, tensor in _by_published_key(model, origin)}
     write_tensors(folder / WEIGHTS, tensors, {"format": "pt"})
@@ -36,13 +42,11 @@ def export_hf(model: TrainedModel, folder: Path, dtype: Narrow | None = None) ->
             with explained(f"cannot copy {name}"):
                 (folder / name).parent.mkdir(exist_ok=True)
                 write_atomically(folder / name, [repository.file(name).read_bytes()])
-    # transformers loads the type that this names, and the published bf16 would round a small change away.
-    settings = read_json(repository.file(CONFIG)) | dict.fromkeys(("dtype", "torch_dtype"), _TORCH_NAMES[dtype])
     write_json(folder / CONFIG, settings)
 
 
 def _by_published_key(model: TrainedModel, origin: Origin) -> Iterator[tuple[str, Array]]:
-    """What the model has no use for, such as a pooler, is passed on as it was."""
+    """What the model has no use for, such as a batch norm's count, is passed on as it was."""
     manifest = model.manifest
     unpublished = dict.fromkeys(manifest.tensors)
     for file in origin.repository.weights:
@@ -51,8 +55,10 @@ def _by_published_key(model: TrainedModel, origin: Origin) -> Iterator[tuple[str
                 continue
             if (path := manifest.ties.get(name, name)) in manifest.tensors:
                 unpublished.pop(path, None)
-                yield key, model.tensor(path)
+                yield name if name.endswith(f".{key}") else key, model.tensor(path)  # a bare model's keys lack a prefix
             else:
                 file.read_into(key, tensor := np.empty(shape, file.storage(key)))
                 yield key, tensor
-    yield from ((path, model.tensor(path)) for path in unpublished)
+    is_resnet = origin.repository.config.get("model_type", str, "") == "resnet"  # whose TL has timm's names
+    for path in unpublished:
+        yield path.replace("fc.", "classifier.1.") if is_resnet else path, model.tensor(path)

@@ -10,6 +10,7 @@ from tlflow.data import hub
 from tlflow.data.fetch import CHECKSUM
 from tlflow.data.text import Text
 from tlflow.export.folders import make_folder, write_json
+from tlflow.export.heads import refuse_standardised
 from tlflow.export.safetensors import Narrow, narrowed
 from tlflow.infer.trained import TrainedModel
 from tlflow.model.manifest import Manifest
@@ -24,6 +25,10 @@ def export_peft(model: TrainedModel, folder: Path, dtype: Narrow | None = None) 
     config, manifest = model.run.config.model, model.run.manifest
     if config.lora is None or not manifest.adapters:
         raise TlflowError("`--format peft` needs a run with `model.lora`", notes=["`--format hf` writes a whole model"])
+    if config.pretrained and config.struct == "Vit":
+        message = "PEFT finds layers by name, and a ViT's differ between its files and transformers' classes"
+        raise TlflowError(message, notes=["`--format hf` writes the whole model"])
+    refuse_standardised(model.run.preprocessing)
     whole = _layers_trained_whole(manifest)
     paths = [*manifest.factors, *(path for path in manifest.tensors if _layer_of(path) in whole)]
     base, revision = _base_model(config.pretrained)

@@ -17,6 +17,7 @@ from tlflow.infer.trained import TrainedModel
 
 try:
     import gguf
+    from gguf import GGMLQuantizationType as ElementType
 except ImportError:
     raise TlflowError(f"`--format gguf` needs the gguf package; {install_advice('gguf')}") from None
 
@@ -24,8 +25,6 @@ from tlflow.export.gguf.architectures import Entry, architecture_of
 from tlflow.export.gguf.vocabulary import add_vocabulary
 
 Precision = Literal["f16", "bf16", "q8_0", "q4_0"]
-
-_Type = gguf.GGMLQuantizationType
 
 
 def export_gguf(model: TrainedModel, path: Path, precision: Precision = "f16") -> None:
@@ -39,7 +38,8 @@ def export_gguf(model: TrainedModel, path: Path, precision: Precision = "f16") -
     architecture.describe(writer)
     add_vocabulary(writer, repository, blueprint.args["vocab"])
     entries = architecture.entries(model)
-    types = [_type_of(entry, precision, has_head="output.weight" in {x.name for x in entries}) for entry in entries]
+    has_head = any(entry.name == "output.weight" for entry in entries)
+    types = [_type_of(entry, precision, has_head) for entry in entries]
     for entry, kind in zip(entries, types):
         stored = gguf.quant_shape_to_byte_shape(entry.shape, kind)
         writer.add_tensor_info(entry.name, stored, np.dtype(np.uint8), prod(stored), kind)
@@ -56,17 +56,17 @@ def export_gguf(model: TrainedModel, path: Path, precision: Precision = "f16") -
             writer.close()
 
 
-def _type_of(entry: Entry, precision: Precision, has_head: bool) -> gguf.GGMLQuantizationType:
+def _type_of(entry: Entry, precision: Precision, has_head: bool) -> ElementType:
     """As llama.cpp's own tools do, this keeps vectors whole, and gives the logits' matrix more than four bits."""
     if len(entry.shape) == 1 or entry.name == "position_embd.weight":
-        return _Type.F32
-    kind = _Type[precision.upper()]
-    if kind is _Type.Q4_0 and entry.name == ("output.weight" if has_head else "token_embd.weight"):
-        kind = _Type.Q8_0
+        return ElementType.F32
+    kind = ElementType[precision.upper()]
+    if kind is ElementType.Q4_0 and entry.name == ("output.weight" if has_head else "token_embd.weight"):
+        kind = ElementType.Q8_0
     block, _ = gguf.GGML_QUANT_SIZES[kind]
-    return _Type.F16 if entry.shape[-1] % block else kind
+    return ElementType.F16 if entry.shape[-1] % block else kind
 
 
-def _converted(entry: Entry, kind: gguf.GGMLQuantizationType) -> Array:
+def _converted(entry: Entry, kind: ElementType) -> Array:
     values = np.ascontiguousarray(entry.values(), np.float32)
-    return narrowed(entry.name, values, "f16") if kind is _Type.F16 else gguf.quantize(values, kind)
+    return narrowed(entry.name, values, "f16") if kind is ElementType.F16 else gguf.quantize(values, kind)

@@ -61,8 +61,8 @@ def _splitting_steps(step: Mapping[str, Any] | None) -> tuple[str, ...]:
     match step:
         case {"type": "Sequence", "pretokenizers": steps}:
             return tuple(name for inner in steps for name in _splitting_steps(inner))
-        case {"type": "ByteLevel", "add_prefix_space": False}:
-            return ("ByteLevel",) if step.get("use_regex", True) else ()
+        case {"type": "ByteLevel", "add_prefix_space": False, **others}:
+            return ("ByteLevel",) if others.get("use_regex", True) else ()
         case {"type": "Digits", "individual_digits": True}:
             return ("each digit",)
         case {"type": "Split", "pattern": {"Regex": str(pattern)}}:
