@@ -1,42 +1,43 @@
-"""A new head as transformers and timm describe it."""
+"""The head that fine-tuning gave an encoder or an image model, as transformers and timm describe one."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from tlflow.base.errors import TlflowError
+from tlflow.base.dtypes import Array
 from tlflow.data import Preprocessing
-from tlflow.model.pretrained.settings import Settings
-
-# By the `model_type` of config.json.
-_CLASSIFIERS = {
-    "bert": "BertForSequenceClassification",
-    "distilbert": "DistilBertForSequenceClassification",
-    "roberta": "RobertaForSequenceClassification",
-    "resnet": "ResNetForImageClassification",
-    "vit": "ViTForImageClassification",
-}
+from tlflow.data.tables.table import Table
+from tlflow.infer.trained import TrainedModel
+from tlflow.model.pretrained.blueprint import NewHead
 
 
-def head_settings(config: Settings, preprocessing: Preprocessing) -> dict[str, Any]:
-    """The keys of config.json that change with the head."""
-    refuse_standardised(preprocessing)
-    is_binary = preprocessing.task == "binary"
-    labels = preprocessing.classes or preprocessing.output_names()
-    labels = labels or [str(number) for number in range(preprocessing.variables()["outputs"])]
-    if is_binary and preprocessing.classes:
-        labels = labels[1:]  # one logit speaks for the second class
-    if "model_type" not in config:
-        return {"num_classes": len(labels), "label_names": labels, "label_descriptions": None}
+def head_settings(head: NewHead, preprocessing: Preprocessing) -> dict[str, Any]:
+    """The keys of config.json that change."""
+    classes = preprocessing.classes
+    outputs = preprocessing.output_names() or [str(number) for number in range(preprocessing.variables()["outputs"])]
+    if preprocessing.task == "binary":  # a lone output scores the second class
+        labels, problem = classes[1:] or outputs, "multi_label_classification"
+    elif preprocessing.class_counts:
+        labels, problem = classes or outputs, "single_label_classification"
+    else:
+        labels, problem = outputs, "regression"
+    if head.architecture is None:
+        return {"num_classes": len(labels), "label_names": labels, "model_args": {}, "label_descriptions": None}
     return {
-        "architectures": [_CLASSIFIERS[config.get("model_type", str)]],
+        "architectures": [head.architecture],
+        "problem_type": problem,
+        "num_labels": len(labels),
         "id2label": dict(enumerate(labels)),
         "label2id": {label: number for number, label in enumerate(labels)},
-        "problem_type": "multi_label_classification" if is_binary else "single_label_classification",
     }
 
 
-def refuse_standardised(preprocessing: Preprocessing) -> None:
-    if preprocessing.kind in ("table", "series", "sentences") and preprocessing.task == "numbers":
-        notes = ["`--format onnx` and `--format lib` give the data's own units"]
-        raise TlflowError("this model predicts standardised numbers, and this format cannot undo that", notes=notes)
+def in_data_units(model: TrainedModel, head: NewHead | None, path: str) -> Array:
+    """A tensor of the model. Other programs know nothing of standardised targets, so the last layer undoes that."""
+    tensor, table = model.tensor(path), model.run.preprocessing
+    if head is None or not isinstance(table, Table) or path not in (f"{head.layer}.weight", f"{head.layer}.bias"):
+        return tensor
+    tensor = tensor.copy()
+    for row, target in enumerate(table.standardised_targets):
+        tensor[row] = tensor[row] * target.spread + (target.centre if tensor.ndim == 1 else 0)
+    return tensor

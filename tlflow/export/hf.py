@@ -12,7 +12,7 @@ from tlflow.base.errors import TlflowError
 from tlflow.base.files import explained, write_atomically
 from tlflow.base.tensorfile import write_tensors
 from tlflow.export.folders import make_folder, write_json
-from tlflow.export.heads import head_settings
+from tlflow.export.heads import head_settings, in_data_units
 from tlflow.export.origin import Origin, origin_of
 from tlflow.export.peft import ADAPTER_CONFIG
 from tlflow.export.safetensors import Narrow, narrowed
@@ -29,11 +29,6 @@ def export_hf(model: TrainedModel, folder: Path, dtype: Narrow | None = None) ->
     repository = origin.repository
     if folder.exists() and folder.samefile(repository.folder):
         raise TlflowError(f"{folder} holds the weights that this model started from; export into another folder")
-    # transformers loads the type that this names, and the published bf16 would round a small change away.
-    settings = read_json(repository.file(CONFIG)) | dict.fromkeys(("dtype", "torch_dtype"), _TORCH_NAMES[dtype])
-    if origin.blueprint.fresh:
-        settings.pop("num_labels", None)
-        settings |= head_settings(repository.config, model.run.preprocessing)
     make_folder(folder, rivals=(INDEX, ADAPTER_CONFIG))
     tensors = {key: narrowed(key, tensor, dtype) for key, tensor in _by_published_key(model, origin)}
     write_tensors(folder / WEIGHTS, tensors, {"format": "pt"})
@@ -42,12 +37,19 @@ def export_hf(model: TrainedModel, folder: Path, dtype: Narrow | None = None) ->
             with explained(f"cannot copy {name}"):
                 (folder / name).parent.mkdir(exist_ok=True)
                 write_atomically(folder / name, [repository.file(name).read_bytes()])
+    # transformers loads the type that this names, and the published bf16 would round a small change away.
+    settings = read_json(repository.file(CONFIG)) | dict.fromkeys(("dtype", "torch_dtype"), _TORCH_NAMES[dtype])
+    if head := origin.blueprint.head:
+        settings |= head_settings(head, model.run.preprocessing)
     write_json(folder / CONFIG, settings)
 
 
 def _by_published_key(model: TrainedModel, origin: Origin) -> Iterator[tuple[str, Array]]:
-    """What the model has no use for, such as a batch norm's count, is passed on as it was."""
+    """What the model has no use for, such as a pooler, is passed on as it was, unless a new head has replaced it."""
     manifest = model.manifest
+    if head := origin.blueprint.head:
+        yield from ((head.key(path), in_data_units(model, head, path)) for path in manifest.tensors)
+        return
     unpublished = dict.fromkeys(manifest.tensors)
     for file in origin.repository.weights:
         for key, shape in file.shapes.items():
@@ -55,10 +57,8 @@ def _by_published_key(model: TrainedModel, origin: Origin) -> Iterator[tuple[str
                 continue
             if (path := manifest.ties.get(name, name)) in manifest.tensors:
                 unpublished.pop(path, None)
-                yield name if name.endswith(f".{key}") else key, model.tensor(path)  # a bare model's keys lack a prefix
+                yield key, model.tensor(path)
             else:
                 file.read_into(key, tensor := np.empty(shape, file.storage(key)))
                 yield key, tensor
-    is_resnet = origin.repository.config.get("model_type", str, "") == "resnet"  # whose TL has timm's names
-    for path in unpublished:
-        yield path.replace("fc.", "classifier.1.") if is_resnet else path, model.tensor(path)
+    yield from ((path, model.tensor(path)) for path in unpublished)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tlflow.base.errors import TlflowError
 from tlflow.data.cache import file_digest
+from tlflow.data.tables.sentences import Sentences
 from tlflow.data.text import TOKENIZER_FILE, Text
 from tlflow.infer.trained import TrainedModel
 from tlflow.model.pretrained.blueprint import Blueprint
@@ -13,7 +14,7 @@ from tlflow.model.pretrained.families import blueprint_of
 from tlflow.model.pretrained.repository import Repository
 from tlflow.runs.folder import RunFolder
 
-_TRAINING_ONLY = ("dropout", "recompute")
+_TRAINING_ONLY = ("dropout", "head_dropout", "recompute")
 
 
 class Origin(NamedTuple):
@@ -39,6 +40,11 @@ def origin_of(model: TrainedModel, format: str) -> Origin:
         changed.append("model.struct")
     if _has_another_tokenizer(model, repository):
         changed.append("data.tokenizer")
+    changed += [
+        f"data.image.{key}"
+        for key, x in blueprint.data.get("image", {}).items()
+        if getattr(config.data.image, key) != x
+    ]
     if changed:
         message = f"`{changed[0]}` departs from the published model, so `--format {format}` cannot describe this one"
         raise TlflowError(message, config.place(changed[0]))
@@ -47,6 +53,6 @@ def origin_of(model: TrainedModel, format: str) -> Origin:
 
 def _has_another_tokenizer(model: TrainedModel, repository: Repository) -> bool:
     text = model.run.preprocessing
-    if not isinstance(text, Text) or not repository.has(TOKENIZER_FILE):
+    if not isinstance(text, Text | Sentences) or not repository.has(TOKENIZER_FILE):
         return False
     return text.file_digest != file_digest(repository.file(TOKENIZER_FILE))

@@ -10,11 +10,12 @@ from tlflow.data import hub
 from tlflow.data.fetch import CHECKSUM
 from tlflow.data.text import Text
 from tlflow.export.folders import make_folder, write_json
-from tlflow.export.heads import refuse_standardised
+from tlflow.export.heads import in_data_units
 from tlflow.export.safetensors import Narrow, narrowed
 from tlflow.infer.trained import TrainedModel
 from tlflow.model.manifest import Manifest
-from tlflow.model.pretrained.repository import CONFIG
+from tlflow.model.pretrained.families import blueprint_of
+from tlflow.model.pretrained.repository import CONFIG, Repository
 
 ADAPTER_CONFIG = "adapter_config.json"
 
@@ -28,7 +29,7 @@ def export_peft(model: TrainedModel, folder: Path, dtype: Narrow | None = None) 
     if config.pretrained and config.struct == "Vit":
         message = "PEFT finds layers by name, and a ViT's differ between its files and transformers' classes"
         raise TlflowError(message, notes=["`--format hf` writes the whole model"])
-    refuse_standardised(model.run.preprocessing)
+    head = blueprint_of(Repository(config.pretrained), model.run.config.data).head if config.pretrained else None
     whole = _layers_trained_whole(manifest)
     paths = [*manifest.factors, *(path for path in manifest.tensors if _layer_of(path) in whole)]
     base, revision = _base_model(config.pretrained)
@@ -47,7 +48,7 @@ def export_peft(model: TrainedModel, folder: Path, dtype: Narrow | None = None) 
         "inference_mode": True,
     }
     make_folder(folder, rivals=(CONFIG,))
-    tensors = {_PREFIX + path: narrowed(path, model.tensor(path), dtype) for path in paths}
+    tensors = {_PREFIX + path: narrowed(path, in_data_units(model, head, path), dtype) for path in paths}
     write_tensors(folder / "adapter_model.safetensors", tensors, {"format": "pt"})
     write_json(folder / ADAPTER_CONFIG, settings)
 

@@ -54,7 +54,7 @@ class TrainedModel:
             if checkpoint is not None:
                 raise TlflowError(f"{run.name} is not a run, so it has no checkpoints to choose from")
             stored = StartingWeights.of(run.config, run.manifest, is_tuned=False).stored()
-            assert len(stored) == len(run.manifest.tensors), "a family has fresh tensors only for fine-tuning"
+            assert len(stored) == len(run.manifest.tensors), "a family has a new head only for fine-tuning"
         else:
             self.checkpoint = run.checkpoints.choose(checkpoint)
             averages = {} if raw else _averages(self.checkpoint, run.manifest)

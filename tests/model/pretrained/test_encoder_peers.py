@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.model.pretrained.small_bert import PIECES, pooling_files, write_files
+from tests.model.pretrained.small_bert import PIECES, pooling_files, write_bert, write_files
 from tests.models.helpers import CONFIGS, write_digit_folder
 
 TEXTS = ["The film was very, very good.", "bad", "Good films", "the naïve film " * 100 + "ends", "very [MASK] 映画"]
@@ -50,6 +50,18 @@ def small_encoder(family):
     model.save_pretrained(family)
     write_files(family, {"vocab.txt": "\n".join(PIECES), "tokenizer_config.json": {"model_max_length": 15}})
     return model, transformers.BertTokenizer.from_pretrained(family)
+
+
+def small_image_model(family):
+    import transformers
+
+    name, size, sizes = SMALL_IMAGE_MODELS[family]
+    config = transformers.AutoConfig.for_model(family, num_labels=3, **sizes)
+    model = randomised(transformers.AutoModelForImageClassification.from_config(config))
+    processor = getattr(transformers, name)(size=size, image_mean=[0.4, 0.5, 0.6])
+    model.save_pretrained(family)
+    processor.save_pretrained(family)
+    return model, processor
 
 
 def predicted(project, checkpoint, data, method="forward"):
@@ -146,14 +158,7 @@ def test_a_small_encoder_learns_numbers_as_in_transformers(project):
 @pytest.mark.peers
 @pytest.mark.parametrize("family", SMALL_IMAGE_MODELS)
 def test_a_small_image_model(project, photos, difference, family):
-    import transformers
-
-    name, size, sizes = SMALL_IMAGE_MODELS[family]
-    config = transformers.AutoConfig.for_model(family, num_labels=3, **sizes)
-    model = randomised(transformers.AutoModelForImageClassification.from_config(config))
-    processor = getattr(transformers, name)(size=size, image_mean=[0.4, 0.5, 0.6])
-    model.save_pretrained(family)
-    processor.save_pretrained(family)
+    model, processor = small_image_model(family)
     expected = model(**processor(photos, return_tensors="pt")).logits.softmax(1)
     assert difference(predicted(project, family, "photos"), expected) < 1e-5
 
@@ -164,6 +169,40 @@ def test_a_random_resnet_of_timm(project, photos, difference):
     model = randomised(timm.create_model("resnet18", num_classes=3, pretrained_cfg_overlay={"input_size": (3, 32, 32)}))
     timm.models._hub.save_for_hf(model, "resnet", safe_serialization=True)
     assert difference(predicted(project, "resnet", "photos"), timm_outputs(model, photos).softmax(1)) < 1e-5
+
+
+@pytest.mark.peers
+def test_a_tuned_encoder_gives_the_datas_units_in_transformers_and_peft(project, texts, difference):
+    import peft
+    import transformers
+
+    Path("a.csv").write_text("text,stars\ngood,50\nvery bad,10\n")
+    model = {"pretrained": write_bert(), "lora": {"rank": 2, "match": ["*.query"]}}
+    sections = {"loss": "mse", "optimizer": {"lr": 0.1}, "train": {"steps": 3}}
+    project.configure(None, model=model, data={"train": "a.csv", "target": "stars"}, **sections)
+    found = predicted(project, project.train()["run"], "texts.txt")
+    for format in ("hf", "peft"):
+        project.ok("export", "--format", format, "-o", format)
+    load = transformers.AutoModelForSequenceClassification.from_pretrained
+    batch = texts(transformers.AutoTokenizer.from_pretrained("hf"), max_length=12)
+    assert difference(found, load("hf")(**batch).logits) < 1e-3
+    assert difference(found, peft.PeftModel.from_pretrained(load("bert", num_labels=1), "peft")(**batch).logits) < 1e-3
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("family", SMALL_IMAGE_MODELS)
+def test_a_tuned_image_model_loads_in_transformers(project, photos, difference, family):
+    import transformers
+
+    _, processor = small_image_model(family)
+    write_digit_folder("digits", 4, labels=[3, 7])
+    model = {"pretrained": family, "trainable": ["classifier.*" if family == "vit" else "fc.*"]}
+    project.configure(None, model=model, data={"train": "digits"}, optimizer={"lr": 0.01}, train={"steps": 2})
+    found = predicted(project, project.train()["run"], "photos")
+    project.ok("export", "--format", "hf", "-o", "hf")
+    model = transformers.AutoModelForImageClassification.from_pretrained("hf")
+    assert model.config.id2label == {0: "3", 1: "7"}
+    assert difference(found, model(**processor(photos, return_tensors="pt")).logits.softmax(1)) < 1e-5
 
 
 @pytest.mark.downloads

@@ -65,6 +65,16 @@ def test_an_embedding_does_not_depend_on_the_other_texts(project):
     assert np.allclose(together[[1, 3]], [embed(["bad"])[0], embed(["good films"])[0]], atol=1e-6)
 
 
+@pytest.mark.slow
+def test_an_exported_classifier_is_a_checkpoint_that_can_be_evaluated(project, reviews):
+    project.train()
+    project.ok("export", "--format", "hf", "-o", "tuned")
+    assert "--set data.target" in project.refusal("eval", "tuned", "--data", "reviews.csv")
+    published = project.json("eval", "tuned", "--data", "reviews.csv", "--set", "data.target=mood")
+    assert published["accuracy"] == 1
+    assert published["loss"] == pytest.approx(project.json("eval", "--data", "reviews.csv")["loss"], rel=1e-4)
+
+
 def test_texts_are_marked_cut_and_counted(project):
     dataset = read("note,y,stars\nGood films,a,1\nthe film was very bad,b,2\n,a,3\nbad,,4\n", context=5)
     split = dataset.train

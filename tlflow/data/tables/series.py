@@ -169,9 +169,9 @@ class Series(Table):
         return _Timeline(order, place, remaining, has_targets[order], is_held, uneven)
 
     @property
-    def _standardised_targets(self) -> list[Feature]:
+    def standardised_targets(self) -> list[Feature]:
         """For each step of the horizon, each target."""
-        once = super()._standardised_targets
+        once = super().standardised_targets
         return [target._replace(source=source) for source, target in enumerate(once * self.horizon)]
 
     def variables(self) -> dict[str, int]:

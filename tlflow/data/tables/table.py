@@ -227,7 +227,7 @@ class Table(Preprocessing):
         return bool(self.classes) and self.task != "binary"
 
     @property
-    def _standardised_targets(self) -> list[Feature]:
+    def standardised_targets(self) -> list[Feature]:
         is_regression = not self.classes and self.task != "binary"
         return [column.features(source)[0] for source, column in enumerate(self.targets)] if is_regression else []
 
@@ -278,13 +278,13 @@ class Table(Preprocessing):
     def scale_target(self, raw: Node) -> Node:
         from tlflow.data.tables import scaling
 
-        targets = self._standardised_targets
+        targets = self.standardised_targets
         return scaling.table_features(raw, targets) if targets else raw
 
     def unscale(self, values: Node) -> Node:
         from tlflow.data.tables import scaling
 
-        targets = self._standardised_targets
+        targets = self.standardised_targets
         return scaling.restore_units(values, targets) if targets else values
 
     def gather(self, arrays: Mapping[str, Node], rows: Node, key: Node | None) -> Batch:

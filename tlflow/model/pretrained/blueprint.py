@@ -10,6 +10,19 @@ from tlflow.data import DataConfig, Preprocessing
 from tlflow.model.pretrained.repository import Repository
 
 
+@dataclass(frozen=True)
+class NewHead:
+    layer: str  # the path of its last layer, which is always new
+    architecture: str | None  # transformers' class for the model with this head, or None in timm
+    hidden: str | None = None  # the path of a layer before that, if the checkpoint lacks it
+    key: Callable[[str], str] = str  # from a path in the model to the key that this class reads
+
+    @property
+    def patterns(self) -> list[str]:
+        """Of the tensors that the files do not give."""
+        return [f"{path}.*" for path in (self.hidden, self.layer) if path]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Blueprint:
     source: str  # a file in `models/`
@@ -19,7 +32,7 @@ class Blueprint:
     preprocessing: Callable[[], Preprocessing]  # of its inputs and outputs, where it is used without a run
     batch_size: int = 32  # of its calls there
     rename: Callable[[str], str | None] = str  # from a key in the files to a path in the model, or None to pass it over
-    fresh: tuple[str, ...] = ()  # patterns of the tensors that the files do not give, such as a new head's
+    head: NewHead | None = None  # where it is fine-tuned to predict the data's classes or numbers
 
 
 Family: TypeAlias = Callable[[Repository, DataConfig | None], Blueprint]

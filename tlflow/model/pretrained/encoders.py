@@ -12,30 +12,27 @@ from tlflow.data.tables.sentences import Sentences
 from tlflow.data.text import TOKENIZER_FILE
 from tlflow.data.tokenizers import marks_of
 from tlflow.model.pretrained import heads, word_pieces
-from tlflow.model.pretrained.blueprint import Blueprint
+from tlflow.model.pretrained.blueprint import Blueprint, NewHead
 from tlflow.model.pretrained.repository import Repository
 from tlflow.model.pretrained.settings import Settings, read_json
 
 ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu")
 
 _BODY = ("embeddings.", "encoder.", "transformer.", "pooler.")  # a bare model's keys lack the family's prefix
-_PRETRAINING_HEADS = ("cls.", "lm_head.", "vocab_")
 _OLD_NAMES = {"gamma": "weight", "beta": "bias"}
 _POOLING_FLAGS = {"pooling_mode_cls_token": "cls", "pooling_mode_mean_tokens": "mean", "pooling_mode_max_tokens": "max"}
 
 
 def bert(repository: Repository, data: DataConfig | None) -> Blueprint:
     args = _bert_arguments(repository.config)
-    return _encoder(repository, data, "Bert", args, args["positions"], ("bert.pooler.*", "classifier.*"))
+    return _encoder(repository, data, "Bert", args, args["positions"], ("bert.pooler", "classifier"))
 
 
 def roberta(repository: Repository, data: DataConfig | None) -> Blueprint:
     config = repository.config
     args, pad = _bert_arguments(config), config.get("pad_token_id", int, 1)
     longest = args["positions"] - pad - 1
-    blueprint = _encoder(
-        repository, data, "Roberta", args, longest, ("classifier.dense.*", "classifier.out_proj.*"), pad
-    )
+    blueprint = _encoder(repository, data, "Roberta", args, longest, ("classifier.dense", "classifier.out_proj"), pad)
     if blueprint.args["pad"] != pad:
         raise config.error("pad_token_id", f"is {pad}, but the tokenizer pads with {blueprint.args['pad']}")
     return blueprint
@@ -55,7 +52,7 @@ def distilbert(repository: Repository, data: DataConfig | None) -> Blueprint:
         "dropout": config.get("dropout", float, 0.1),
         "head_dropout": config.get("seq_classif_dropout", float, 0.2),
     }
-    return _encoder(repository, data, "DistilBert", args, args["positions"], ("pre_classifier.*", "classifier.*"))
+    return _encoder(repository, data, "DistilBert", args, args["positions"], ("pre_classifier", "classifier"))
 
 
 def _bert_arguments(config: Settings) -> dict[str, Any]:
@@ -88,7 +85,7 @@ def _encoder(
     head: tuple[str, str],
     usual_pad: int = 0,
 ) -> Blueprint:
-    """`head` has the patterns of the head's hidden layer and of its last."""
+    """`head` has the paths of the head's hidden layer and of its last."""
     config, family = repository.config, struct.lower()
     config.require("auto_map")  # the checkpoint's own code
     config.require("pruned_heads", {})
@@ -97,16 +94,18 @@ def _encoder(
     if data and (data.context or 0) > longest:
         raise SettingError("data.context", f"is {data.context}, but this model has {longest} positions")
     labels = [] if data else heads.labels(config, "ForSequenceClassification")
-    has_head = bool(data or labels)
     context, tokenizer = _context(repository, longest), _tokenizer(repository, data)
     pad = marks_of(tokenizer).padding if tokenizer else config.get("pad_token_id", int, usual_pad)
 
     def rename(key: str) -> str | None:
         owner, _, name = (f"{family}.{key}" if key.startswith(_BODY) else key).rpartition(".")
-        is_idle_pooler = ".pooler." in owner and not (has_head and family == "bert")
-        if key.startswith(_PRETRAINING_HEADS) or name == "position_ids" or is_idle_pooler:
-            return None
-        return f"{owner}.{_OLD_NAMES.get(name, name)}"
+        return None if name == "position_ids" else f"{owner}.{_OLD_NAMES.get(name, name)}"
+
+    def new_head() -> NewHead:
+        hidden, last = head
+        paths = {rename(key) for file in repository.weights for key in file.shapes}
+        name = "XLMRoberta" if config.get("model_type", str) == "xlm-roberta" else struct
+        return NewHead(last, f"{name}ForSequenceClassification", None if f"{hidden}.weight" in paths else hidden)
 
     def preprocessing() -> Preprocessing:
         return _published(config, labels).with_tokenizer(tokenizer or repository.file(TOKENIZER_FILE), context)
@@ -120,7 +119,7 @@ def _encoder(
         data={"context": context, "tokenizer": str(tokenizer)} if tokenizer else {},
         preprocessing=preprocessing,
         rename=rename,
-        fresh=heads.fresh(repository, rename, *head) if data else (),
+        head=new_head() if data else None,
     )
 
 

@@ -55,7 +55,8 @@ def completed(config: Config) -> Config:
 def with_blueprint(config: Config, blueprint: Blueprint) -> Config:
     own = config.model
     source = own.source or Location(str(resources.files("tlflow.models") / blueprint.source))
-    args, skipped = {**blueprint.args, **own.args}, tuple(dict.fromkeys([*own.init_skip, *blueprint.fresh]))
+    new = blueprint.head.patterns if blueprint.head else []
+    args, skipped = {**blueprint.args, **own.args}, tuple(dict.fromkeys([*own.init_skip, *new]))
     model = replace(own, source=source, struct=own.struct or blueprint.struct, args=args, init_skip=skipped)
     return replace(config, model=model, data=_with_defaults(config.data, DataConfig(config.data.train), blueprint.data))
 

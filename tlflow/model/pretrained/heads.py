@@ -1,12 +1,10 @@
-"""A classifier's head: what the published one predicts, and what is new in one that is fine-tuned."""
+"""What the head of a published classifier predicts."""
 
 from __future__ import annotations
 
-import fnmatch
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from tlflow.model.pretrained.repository import Repository
 from tlflow.model.pretrained.settings import Settings
 
 _HEADLESS = ("Model", "ForMaskedLM", "ForPreTraining")  # the heads of pretraining are left out
@@ -29,9 +27,3 @@ def distinct(names: Sequence[str]) -> list[str]:
     """ImageNet has two classes that are called `crane`. Such a name gets its number."""
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} ({number})" for number, name in enumerate(names)]
-
-
-def fresh(repository: Repository, rename: Callable[[str], str | None], hidden: str, last: str) -> tuple[str, ...]:
-    """The patterns of a new head. Its last layer is always new, and its hidden one where the checkpoint has none."""
-    paths = [path for file in repository.weights for key in file.shapes if (path := rename(key))]
-    return (last,) if fnmatch.filter(paths, hidden) else (hidden, last)

@@ -10,7 +10,7 @@ from tlflow.data import AugmentConfig, DataConfig, ImageConfig, Preprocessing, S
 from tlflow.data.arrays import Field
 from tlflow.data.images import Images
 from tlflow.model.pretrained import heads
-from tlflow.model.pretrained.blueprint import Blueprint
+from tlflow.model.pretrained.blueprint import Blueprint, NewHead
 from tlflow.model.pretrained.encoders import ACTIVATIONS
 from tlflow.model.pretrained.repository import Repository
 from tlflow.model.pretrained.settings import Settings
@@ -54,13 +54,12 @@ def vit(repository: Repository, data: DataConfig | None) -> Blueprint:
     if image["size"] != args["size"]:
         raise config.error("image_size", f"is {args['size']}, but {_PROCESSOR} resizes to {image['size']}")
     labels = [] if data else heads.labels(config, "ForImageClassification")
-    return _image_model("Vit", args, image, labels, _vit_path, ("classifier.*",) if data else ())
+    head = NewHead("classifier", "ViTForImageClassification") if data else None
+    return _image_model("Vit", args, image, labels, _vit_path, head)
 
 
-def _vit_path(key: str) -> str | None:
-    if key.startswith("classifier."):
-        return key
-    return None if "pooler." in key else "vit." + key.removeprefix("vit.")
+def _vit_path(key: str) -> str:
+    return key if key.startswith("classifier.") else "vit." + key.removeprefix("vit.")
 
 
 def resnet(repository: Repository, data: DataConfig | None) -> Blueprint:
@@ -81,8 +80,16 @@ def resnet(repository: Repository, data: DataConfig | None) -> Blueprint:
         "channels": _channels(config),
     }
     labels = [] if data else heads.labels(config, "ForImageClassification")
-    image = _processing(repository, "ConvNext")
-    return _image_model("ResNet", args, image, labels, _resnet_path, ("fc.*",) if data else ())
+    head = _resnet_head(repository) if data else None
+    return _image_model("ResNet", args, _processing(repository, "ConvNext"), labels, _resnet_path, head)
+
+
+def _resnet_head(repository: Repository) -> NewHead:
+    keys = {
+        _resnet_path(key): "resnet." + key.removeprefix("resnet.") for file in repository.weights for key in file.shapes
+    }
+    keys |= {f"fc.{name}": f"classifier.1.{name}" for name in ("weight", "bias")}
+    return NewHead("fc", "ResNetForImageClassification", key=keys.__getitem__)
 
 
 def _resnet_path(key: str) -> str:
@@ -124,7 +131,7 @@ def timm_resnet(repository: Repository, data: DataConfig | None) -> Blueprint:
     widths = (256, 512, 1024, 2048) if bottleneck else (64, 128, 256, 512)
     args = {"depths": depths, "widths": widths, "bottleneck": bottleneck, "channels": 3}
     labels = heads.distinct(config.several("label_names", str)) or [str(number) for number in range(count)]
-    return _image_model("ResNet", args, image, labels, str, ("fc.*",) if data else ())
+    return _image_model("ResNet", args, image, labels, str, NewHead("fc", None) if data else None)
 
 
 def _channels(config: Settings) -> int:
@@ -187,7 +194,7 @@ def _image_model(
     image: dict[str, Any],
     labels: list[str],
     rename: Callable[[str], str | None],
-    new_head: tuple[str, ...],
+    head: NewHead | None,
 ) -> Blueprint:
     image = image | {"channels": args["channels"]}
 
@@ -206,10 +213,10 @@ def _image_model(
     return Blueprint(
         source=f"{struct.lower()}.tl",
         struct=struct,
-        args=args | {"outputs": "$outputs" if new_head else len(labels)},
+        args=args | {"outputs": "$outputs" if head else len(labels)},
         data={"image": image},
         preprocessing=preprocessing,
         batch_size=8,
         rename=rename,
-        fresh=new_head,
+        head=head,
     )
