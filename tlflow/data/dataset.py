@@ -85,6 +85,10 @@ class Preprocessing(ABC):
         """With the number of classes but not their sizes, so that more rows are no reason to compile."""
         return replace(self, class_counts=[0] * len(self.class_counts))
 
+    def for_lengths(self, longest: int) -> Self:
+        """For the programs of a split whose rows differ in length, and are at most this long."""
+        return self
+
     def read(self, source: Source, labelled: bool = True) -> Split:
         """Another file's rows, in order. Targets are required if `labelled` and training had them, else left out."""
         return self.divide(source, None, labelled).train
@@ -180,7 +184,8 @@ class Split:
     @property
     def spec(self) -> SplitSpec:
         rows = {name: RawInput(array.shape[1:], array.dtype.name) for name, array in self.arrays.items()}
-        return SplitSpec(self.preprocessing.without_counts(), rows)
+        known = self.preprocessing.without_counts()
+        return SplitSpec(known if self.lengths is None else known.for_lengths(int(self.lengths.max())), rows)
 
     @cached_property
     def lengths(self) -> Array | None:

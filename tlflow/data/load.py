@@ -89,7 +89,7 @@ def _kind_of(source: Source, config: DataConfig) -> str:
         and not (config.target or config.time)
     ):
         return "chat"
-    if config.target and config.tokenizer not in (None, "chars", "bytes") and kind != "text":
+    if config.target and config.tokenizer not in (None, "chars", "bytes"):
         return "sentences"
     if config.tokenizer:
         return "text"

@@ -164,11 +164,19 @@ def test_a_small_image_model(project, photos, difference, family):
 
 
 @pytest.mark.peers
-def test_a_random_resnet_of_timm(project, photos, difference):
+def test_a_random_resnet_of_timm_before_and_after_tuning(project, photos, difference):
     timm = pytest.importorskip("timm")
     model = randomised(timm.create_model("resnet18", num_classes=3, pretrained_cfg_overlay={"input_size": (3, 32, 32)}))
     timm.models._hub.save_for_hf(model, "resnet", safe_serialization=True)
     assert difference(predicted(project, "resnet", "photos"), timm_outputs(model, photos).softmax(1)) < 1e-5
+
+    write_digit_folder("digits", 4, labels=[3, 7])
+    model = {"pretrained": "resnet", "trainable": ["fc.*"]}
+    project.configure(None, model=model, data={"train": "digits"}, optimizer={"lr": 0.01}, train={"steps": 2})
+    found = predicted(project, project.train()["run"], "photos")
+    project.ok("export", "--format", "hf", "-o", "hf")
+    tuned = timm.create_model("local-dir:hf", pretrained=True)
+    assert difference(found, timm_outputs(tuned, photos).softmax(1)) < 1e-5
 
 
 @pytest.mark.peers
@@ -187,22 +195,6 @@ def test_a_tuned_encoder_gives_the_datas_units_in_transformers_and_peft(project,
     batch = texts(transformers.AutoTokenizer.from_pretrained("hf"), max_length=12)
     assert difference(found, load("hf")(**batch).logits) < 1e-3
     assert difference(found, peft.PeftModel.from_pretrained(load("bert", num_labels=1), "peft")(**batch).logits) < 1e-3
-
-
-@pytest.mark.peers
-@pytest.mark.parametrize("family", SMALL_IMAGE_MODELS)
-def test_a_tuned_image_model_loads_in_transformers(project, photos, difference, family):
-    import transformers
-
-    _, processor = small_image_model(family)
-    write_digit_folder("digits", 4, labels=[3, 7])
-    model = {"pretrained": family, "trainable": ["classifier.*" if family == "vit" else "fc.*"]}
-    project.configure(None, model=model, data={"train": "digits"}, optimizer={"lr": 0.01}, train={"steps": 2})
-    found = predicted(project, project.train()["run"], "photos")
-    project.ok("export", "--format", "hf", "-o", "hf")
-    model = transformers.AutoModelForImageClassification.from_pretrained("hf")
-    assert model.config.id2label == {0: "3", 1: "7"}
-    assert difference(found, model(**processor(photos, return_tensors="pt")).logits.softmax(1)) < 1e-5
 
 
 @pytest.mark.downloads

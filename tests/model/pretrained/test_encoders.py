@@ -126,6 +126,7 @@ def test_what_is_not_implemented_is_refused_by_name(project, files, settings, me
 def test_an_encoder_needs_a_target_and_has_only_so_many_positions(project, reviews):
     assert "`data.target` must name" in project.refusal("train", "c.yaml", "data.target=null")
     assert "this model has 12 positions" in project.refusal("train", "c.yaml", "data.context=13")
+    assert "has 12 positions" in project.refusal("predict", "bert", "--data", "reviews.csv", "--set", "data.context=13")
 
 
 def test_buckets_hold_every_row_once_an_epoch_and_little_padding():

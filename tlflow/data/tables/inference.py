@@ -98,8 +98,8 @@ def text_roles(values: Values, config: DataConfig) -> dict[str, ColumnKind]:
 
 
 def _is_prose(sample: Counter[str]) -> bool:
-    """Whether most values are different, and have several words."""
-    return 2 * sum(" " in text for text in sample) > sample.total()
+    """Whether most cells have several words, or a script that may put no spaces between them."""
+    return 2 * sum(count for text, count in sample.items() if " " in text or not text.isascii()) > sample.total()
 
 
 def _declared(cells: Cells, config: DataConfig) -> dict[int, ColumnKind]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from tlflow.graph import Node
 
 _SHORTEST_CONTEXT = 3  # a token between the first mark and the last
+_SHORT_CONTEXT = 256  # a program for longer texts takes attention in tiles, which slows short ones
 _BETWEEN_CELLS = re.compile(r'[,;\t|"]')
 
 
@@ -45,6 +46,7 @@ class Sentences(Table):
 
     text: str = ""  # the column; where nothing was trained, each file shows its own
     stated: dict[str, ColumnKind] = field(default_factory=dict)  # `data.columns`, which helps to find it
+    positions: int = 0  # such a model's limit for the context
     context: int = 0
     marks: Marks = Marks(0, 0, 0, 0)  # noqa: RUF009 (it is a tuple)
     file_digest: str = ""
@@ -58,6 +60,8 @@ class Sentences(Table):
         chosen = super().configured(config)
         if self.text:
             return chosen
+        if _context(config) > self.positions:
+            raise SettingError("data.context", f"is {config.context}, but this model has {self.positions} positions")
         if self.classes:
             chosen = replace(chosen, targets=[Column(name, "category") for name in config.targets[:1]])
         return replace(chosen, stated=config.columns, context=_context(config))
@@ -78,10 +82,10 @@ class Sentences(Table):
         draft, warnings = super()._draft(
             values, replace(config, columns=config.columns | roles | {text: "ignore"}), task
         )
-        stated = set(map(name_key, config.columns))
-        if others := [f"`{name}`" for name, role in roles.items() if role == "ignore" and name_key(name) not in stated]:
-            warnings.append(f"the model reads only `{text}`, and not {first_few(others, 6)}")
-        return replace(draft, text=text), warnings
+        return replace(draft, text=text), warnings + _unread(text, roles, config.columns)
+
+    def for_lengths(self, longest: int) -> Self:
+        return replace(self, context=min(self.context, _SHORT_CONTEXT)) if longest <= _SHORT_CONTEXT else self
 
     def divide(self, source: Source, holdout: Holdout | None, labelled: bool = True) -> Dataset:
         path = fetch_one(source, "a table")
@@ -91,12 +95,14 @@ class Sentences(Table):
             raise TlflowError("this model predicts no classes, so there is nothing to evaluate; use `tlflow predict`")
         if not labelled and self._holds_lines(path):
             return Dataset(self._read_lines(path), None)
-        return Table.divide(self._for_table(path, labelled), source, holdout, labelled)
+        table, warnings = self._for_table(path, labelled)
+        dataset = Table.divide(table, source, holdout, labelled)
+        return replace(dataset, train=replace(dataset.train, warnings=(*warnings, *dataset.train.warnings)))
 
-    def _for_table(self, path: Path, labelled: bool) -> Self:
-        """With a column of text, which a model that was not trained here has to find."""
+    def _for_table(self, path: Path, labelled: bool) -> tuple[Self, list[str]]:
+        """With a column of text, which a model that was not trained here has to find; and warnings."""
         if self.text:
-            return self
+            return self, []
         from tlflow.data.tables.inference import text_roles
 
         targets = tuple(self.output_names()) if labelled else ()
@@ -105,7 +111,8 @@ class Sentences(Table):
                 values, DataConfig(Location(str(path)), target=targets, columns=self.stated, csv=self.csv)
             )
         [text] = [name for name, role in roles.items() if role == "text"]
-        return replace(self, text=text, ids=[name for name, role in roles.items() if role == "id"])
+        ids = [name for name, role in roles.items() if role == "id"]
+        return replace(self, text=text, ids=ids), _unread(text, roles, self.stated)
 
     def _holds_lines(self, path: Path) -> bool:
         """Whether a file has a text on each line. A table may end in .txt too, but then its header names the column."""
@@ -116,11 +123,14 @@ class Sentences(Table):
 
     def _lines(self, path: Path) -> list[str]:
         with open_text(path, self.csv.encoding) as file:
-            return [line.strip() for line in file]
+            lines = [line.strip() for line in file]
+        while lines and not lines[-1]:  # any other blank line keeps its row
+            lines.pop()
+        return lines
 
     def _read_lines(self, path: Path) -> Split:
         def convert(writer: ArrayWriter) -> list[str]:
-            if not any(lines := self._lines(path)):
+            if not (lines := self._lines(path)):
                 raise TlflowError("the file holds no text", Place(str(path)))
             faults: Counter[str] = Counter()
             for name, array in self._tokenize(lines, faults, writer).items():
@@ -194,7 +204,8 @@ class Sentences(Table):
         path = fetch_one(source, "a table")
         if self._holds_lines(path):
             return iter([()] * (1 + len(self._lines(path))))
-        return Table.identify(self._for_table(path, labelled=False), source)
+        table, _ = self._for_table(path, labelled=False)
+        return Table.identify(table, source)
 
     def origins(self, split: Split) -> Array | None:
         return split.arrays.get("index")
@@ -217,3 +228,10 @@ def _context(config: DataConfig) -> int:
         message = f"must give the most tokens of a text, such as 128, and at least {_SHORTEST_CONTEXT}"
         raise SettingError("data.context", message)
     return config.context
+
+
+def _unread(text: str, roles: Mapping[str, ColumnKind], stated: Collection[str]) -> list[str]:
+    """A warning of the columns that are left out, unless the config has left them out."""
+    keys = set(map(name_key, stated))
+    others = [f"`{name}`" for name, role in roles.items() if role == "ignore" and name_key(name) not in keys]
+    return [f"the model reads only `{text}`, and not {first_few(others, 6)}"] if others else []

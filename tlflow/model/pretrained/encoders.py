@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -108,7 +109,8 @@ def _encoder(
         return NewHead(last, f"{name}ForSequenceClassification", None if f"{hidden}.weight" in paths else hidden)
 
     def preprocessing() -> Preprocessing:
-        return _published(config, labels).with_tokenizer(tokenizer or repository.file(TOKENIZER_FILE), context)
+        published = replace(_published(config, labels), positions=longest)
+        return published.with_tokenizer(tokenizer or repository.file(TOKENIZER_FILE), context)
 
     if data and not tokenizer:
         raise TlflowError(f"this checkpoint has no {TOKENIZER_FILE}; set `data.tokenizer`", Place(repository.name))
