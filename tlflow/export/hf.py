@@ -45,20 +45,18 @@ def export_hf(model: TrainedModel, folder: Path, dtype: Narrow | None = None) ->
 
 
 def _by_published_key(model: TrainedModel, origin: Origin) -> Iterator[tuple[str, Array]]:
-    """What the model has no use for, such as a pooler, is passed on as it was, unless a new head has replaced it."""
-    manifest = model.manifest
-    if head := origin.blueprint.head:
-        yield from ((head.key(path), in_data_units(model, head, path)) for path in manifest.tensors)
-        return
+    """What the model has no use for is passed on as it was. With a new head, only the batch norms' counts are."""
+    manifest, head = model.manifest, origin.blueprint.head
     unpublished = dict.fromkeys(manifest.tensors)
     for file in origin.repository.weights:
         for key, shape in file.shapes.items():
             if (name := origin.blueprint.rename(key)) is None:
                 continue
+            written = head.key(name) if head else key
             if (path := manifest.ties.get(name, name)) in manifest.tensors:
                 unpublished.pop(path, None)
-                yield key, model.tensor(path)
-            else:
+                yield written, in_data_units(model, head, path)
+            elif not head or name.endswith(".num_batches_tracked"):
                 file.read_into(key, tensor := np.empty(shape, file.storage(key)))
-                yield key, tensor
-    yield from ((path, model.tensor(path)) for path in unpublished)
+                yield written, tensor
+    yield from ((head.key(path) if head else path, in_data_units(model, head, path)) for path in unpublished)
