@@ -10,7 +10,7 @@ from tlflow.backends.cpu.emitting.sharing import Span
 from tlflow.backends.llvm import arithmetic
 from tlflow.backends.llvm.builder import POINTER, Builder, IrType, Register
 from tlflow.backends.llvm.point import Point
-from tlflow.graph import Dim
+from tlflow.graph import Dim, Size
 from tlflow.schedule.nest import Axis, Nest, extent, row_major
 
 Sources = list[tuple[Register, Dim]]  # for each row of a tile, a pointer and an offset in the inner axes
@@ -114,7 +114,8 @@ class Panels:
         with b.loop(*columns, lanes) as first:
             end = b.intrinsic("smin", first.index + lanes, columns[1])
             with b.loop(first.index, end) as column:
-                inside = Point(b, turned, point.buffers, {}).at({**point.known, self.along.variable: column.index})
+                inside = point.at({self.along.variable: column.index})
+                inside.nest = turned
                 sweep(inside, terms, decode, [], kc_block)
             within = (first.index - columns[0]) % self.width
             panel = b.at(self.scratch, element, (first.index - within - columns[0]) * pitch + within)
@@ -124,8 +125,9 @@ class Panels:
 class Strip:
     """The scalars of some row tiles: tile by tile, then term by term, then row by row."""
 
-    def __init__(self, nest: Nest, element: str, scratch: Register) -> None:
+    def __init__(self, nest: Nest, element: str, scratch: Register, row_tile: Size) -> None:
         assert nest.tile
+        self.row_tile = row_tile
         self.nest, self.tile, self.element, self.scratch, self.b = nest, nest.tile, element, scratch, scratch.builder
 
     def scalars(self, point: Point, number: Register, kc_block: dict[Axis, Span]) -> Register:
@@ -134,16 +136,16 @@ class Strip:
         return self.b.at(self.scratch, self.element, position * self.tile.rows)
 
     def pack(
-        self, point: Point, row_tiles: Span, kc_block: dict[Axis, Span], sources_of: Callable[[Register], Sources]
+        self, point: Point, row_tiles: Span, kc_block: dict[Axis, Span], sources_of: Callable[[Point], Sources]
     ) -> None:
         b, (*others, last) = self.b, self.nest.inner[self.tile.cut :]
 
         def copy_terms(outside: Point, _: list[Register]) -> list[Register]:
             start, stop = kc_block.get(last) or (b.constant(0), outside.size(last.extent))
             with b.loop(start, stop, _TERMS_AT_ONCE) as some, b.loop(*row_tiles) as row_tile:
-                sources = sources_of(row_tile.index)
+                sources = sources_of(inside := outside.at({self.row_tile: row_tile.index}))
                 with b.loop(some.index, b.intrinsic("smin", some.index + _TERMS_AT_ONCE, stop)) as term:
-                    here, ahead = (outside.at({last.variable: term.index + k}) for k in (0, _TERMS_AT_ONCE))
+                    here, ahead = (inside.at({last.variable: term.index + k}) for k in (0, _TERMS_AT_ONCE))
                     b.prefetch(b.at(sources[-1][0], self.element, ahead.size(sources[-1][1])))
                     self._copy(here, sources, self.scalars(here, row_tile.index - row_tiles[0], kc_block))
             return []

@@ -73,10 +73,10 @@ class TiledProduct:
         self.vector, self.width = self.panels.vector, self.panels.width
         self.terms, room = nest.inner[self.tile.cut :], scratch_bytes(nest)
         self.sums = b.at(scratch, "i8", room.panels)
-        self.strip = Strip(nest, self.vector.element, b.at(self.sums, "i8", room.sums))
         rows, count = self.tile.rows, extent(parts.rows)
         self.row_tiles = ceil_div(count, rows)
         self.row_tile, self.row = g.variable("$tile", 0, self.row_tiles - 1), g.variable("$row", 0, rows - 1)
+        self.strip = Strip(nest, self.vector.element, b.at(self.sums, "i8", room.sums), self.row_tile)
         # A last tile that hangs over the edge moves up to fit, or else repeats the last row.
         self.overhang = -count % rows
         self.top = self.row_tile * rows
@@ -153,17 +153,13 @@ class TiledProduct:
     def _scalars(self, block: _Block, row_tile: Register) -> _Scalars:
         """The first tile of a strip packs the whole of it."""
         b, element = self.b, self.vector.element
-
-        def sources_of(number: Register) -> Sources:
-            return self._sources(block.point.at({self.row_tile: number}))
-
         if not self.tile.strip:
-            sources = sources_of(row_tile)
+            sources = self._sources(block.point.at({self.row_tile: row_tile}))
             return lambda here: [b.at(base, element, here.size(offset)) for base, offset in sources]
         within = (row_tile - block.row_tiles[0]) % self.tile.strip
         with b.when(within.equals(0)):
             row_tiles = row_tile, b.intrinsic("smin", row_tile + self.tile.strip, block.row_tiles[1])
-            self.strip.pack(block.point, row_tiles, block.kc_block, sources_of)
+            self.strip.pack(block.point, row_tiles, block.kc_block, self._sources)
 
         def packed(here: Point) -> list[Register]:
             first = self.strip.scalars(here, within, block.kc_block)
