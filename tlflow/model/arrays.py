@@ -21,7 +21,8 @@ def frozen_arrays(manifest: Manifest, stored: Mapping[str, StoredTensor]) -> dic
 
     A tensor that its file holds as the programs read it is a read-only map of that file.
     """
-    changing, stored, ready = changing_specs(manifest), dict(stored), {}
+    changing, stored = changing_specs(manifest), dict(stored)
+    ready: dict[str, Array] = {}
     for format in sorted(set(manifest.narrow.values())):
         tensors = {name: stored[name] for name, own in manifest.narrow.items() if own == format and name in stored}
         if format == "bf16":

@@ -33,9 +33,9 @@ def held(name: str, shape: Sequence[int], format: str) -> Node:
     if format == "int8":
         codes = g.reshape(parts["codes"], (rows, groups, GROUP))
     else:
-        shape = (rows, groups // 2, 2, GROUP)
-        pairs = g.broadcast(g.reshape(parts["codes"], (rows, groups // 2, GROUP)), shape, [0, 1, 3])
-        masks, biases = (g.Iota(shape, DType.i16, start, (0, 0, step, 0))() for start, step in ((-16, 31), (0, 8)))
+        halves = (rows, groups // 2, 2, GROUP)
+        pairs = g.broadcast(g.reshape(parts["codes"], (rows, groups // 2, GROUP)), halves, [0, 1, 3])
+        masks, biases = (g.Iota(halves, DType.i16, start, (0, 0, step, 0))() for start, step in ((-16, 31), (0, 8)))
         codes = (g.cast(pairs, DType.i16) & masks) - biases
     scales = g.broadcast(g.reshape(parts["scales"], (*codes.shape[:-1], 1)), codes.shape)
     return g.reshape(g.cast(codes, DType.f32) * g.cast(scales, DType.f32), (rows, groups * GROUP))

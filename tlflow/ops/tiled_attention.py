@@ -45,7 +45,7 @@ def tile_attention(function: g.Function, side: int) -> g.Function:
                 case "attention", (causal,), (q, *others) if is_long(q):
                     return tiled(causal, q, *others).forward[0]
                 case "attention_gradient", (causal, number), (grad, _, q, *others) if is_long(q):
-                    return gradients(tiled(causal, q, *others), grad)[number]
+                    return gradients(tiled(causal, q, *others), grad)[int(number)]
         return node
 
     return transform(function, visit, partial(tile_attention, side=side))
