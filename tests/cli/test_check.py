@@ -10,7 +10,8 @@ import pytest
 import tlflow
 from tests.project import SMALL
 from tlflow.backends.cpu import backend
-from tlflow.training import memory, state
+from tlflow.model import arrays
+from tlflow.training import memory
 
 
 def test_the_layer_tree_and_the_counts(project):
@@ -67,11 +68,11 @@ def test_memory_bytes_is_what_training_allocates(project, monkeypatch, overrides
     project.cls()
     planned, allocated = project.json("check", *overrides), []
 
-    def counted(*arguments, zeros=state.zeros):
+    def counted(*arguments, zeros=arrays.zeros):
         allocated.append(zeros(*arguments))
         return allocated[-1]
 
-    for module in (state, backend):
+    for module in (arrays, backend):
         monkeypatch.setattr(module, "zeros", counted)
     project.train(*overrides)
     assert planned["memory_bytes"] == sum(array.nbytes for array in allocated)

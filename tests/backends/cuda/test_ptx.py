@@ -12,6 +12,16 @@ from tests.project import ROOT
 TEXT = ["data.train=a.txt", "data.tokenizer=chars", "data.val=0.1"]
 IMAGES = ["data.root=.", "data.train=images.npz", "data.test=null"]
 FROM_SCRATCH = ["model.init_from=null", "model.init_skip=[]", "model.trainable=null"]
+ENCODER = "vocab: 200, positions: 64, width: 32, heads: 2, layers: 1, hidden: 48, outputs: 10"
+
+
+def family(name, arguments, *data):
+    return ["mlp", f"model.source={ROOT}/models/{name}.tl", "model.args=null", f"model.args={{{arguments}}}", *data]
+
+
+def arrays(name):
+    return [f"data.train={name}.npz", "data.target=null", "data.val=null"]
+
 
 # A config for each model, with stand-ins for what it would download.
 MODELS = {
@@ -25,6 +35,24 @@ MODELS = {
     "mps": ["mps"],
     "resnet18": ["resnet18", *FROM_SCRATCH, "data.train=photos"],
     "vae": ["vae", *IMAGES],
+    "bert": family("bert", ENCODER, *arrays("ids")),
+    "distilbert": family("distilbert", ENCODER, *arrays("ids")),
+    "roberta": family("roberta", ENCODER, *arrays("ids")),
+    "llama": family(
+        "llama",
+        "vocab: 200, context: 16, width: 32, hidden: 48, layers: 1, heads: 4, kv_heads: 2, head_width: 8",
+        *arrays("tokens"),
+    ),
+    "resnet": family(
+        "resnet",
+        "depths: [1, 1, 1, 1], widths: [8, 8, 16, 16], bottleneck: true, outputs: 10, stem: 8, channels: 1",
+        *arrays("images"),
+    ),
+    "vit": family(
+        "vit",
+        "size: 28, patch: 7, width: 32, heads: 2, layers: 1, hidden: 48, outputs: 10, channels: 1",
+        *arrays("images"),
+    ),
 }
 
 
@@ -41,6 +69,9 @@ def emitted(project, model, stage):
 
     Path("a.txt").write_text("the quick brown fox jumps over the lazy dog\n" * 99)
     np.savez("images.npz", x=np.zeros((128, 1, 28, 28), np.uint8), y=np.arange(128) % 10)
+    ids = np.arange(128 * 16).reshape(128, 16) % 200
+    np.savez("ids.npz", x=ids, y=np.arange(128) % 10)
+    np.savez("tokens.npz", x=ids, y=ids)
     for k in range(10):
         Path(f"photos/{k % 2}").mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (8, 8), k).save(f"photos/{k % 2}/{k}.png")

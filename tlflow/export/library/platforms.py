@@ -47,7 +47,7 @@ class Platform(NamedTuple):
     def cpu(self, name: str | None) -> Cpu:
         if name == "native" and self.architecture != host_architecture():
             raise TlflowError(f"`--cpu native` means this machine's processor, which does not run {self}")
-        if (cpu := find_cpu(name or _PORTABLE[self.architecture])) not in self._cpus:
+        if (cpu := find_cpu(name or _PORTABLE[self.architecture])).architecture != self.architecture:
             known = ", ".join(cpu.target.name for cpu in self._cpus)
             raise TlflowError(f"`{name}` is not a CPU of {self}", notes=[f"known: {known}"])
         return cpu
