@@ -75,7 +75,8 @@ class Winograd:
         half = g.contract("pi,bspxqo->bisxqo", self._powers(self.side), squares)
         products = g.contract("qj,bisxqo->bijsxo", self._powers(self.side), half)
         found = g.contract("ijuv,oijc->ocuv", self._of_weights, g.contract("bijsxo,bijsxc->oijc", products, images))
-        return g.After()(found, found)  # as an epilogue here, the update would step through its tensors nine at a time
+        # In any layout but the weight's own, the update would step through its tensors nine elements at a time.
+        return g.reshape(g.stored(g.reshape(found, [found.count])), found.shape)
 
     def _of_images(self, padded: Node, after: Node | None = None) -> Node:
         """By band, point down, point across, row of squares, square and channel."""

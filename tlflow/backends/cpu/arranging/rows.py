@@ -91,7 +91,7 @@ def _stays_fast(nest: Nest, rows: Dim, is_minor: bool) -> bool:
     if all(a in parts.outer for a in cut):
         return True
     # One large matrix product is best blocked as a whole. A batch of small ones may lose rows.
-    is_batch = any(a in parts.outer for a in left)
+    is_batch = any(a in parts.outer and a.variable in nest.depends[parts.scalars] for a in left)
     rows_left = extent([a for a in left if a in parts.rows]) * (steps if cut[-1] in parts.rows else 1)
     return is_batch and estimate(rows_left) >= _LEAST_PRODUCT_ROWS
 

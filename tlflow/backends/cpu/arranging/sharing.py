@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tlflow.backends.cpu.arranging.tiling import scratch_bytes
 from tlflow.schedule.commands import Command, Kernel, ParallelLoop, Repeat, stages_of
 from tlflow.schedule.memory import Arena, aligned
-from tlflow.schedule.nest import estimate
+from tlflow.schedule.nest import Nest, estimate, extent
 from tlflow.schedule.rows import Run
 from tlflow.schedule.schedule import Schedule
 
@@ -19,6 +19,7 @@ _MOST_BETWEEN_BARRIERS = 16  # commands, which keeps the search for conflicts li
 # Long work is cut into more parts than there are threads, so that a thread that is early takes more.
 _PART_CYCLES = 250_000
 _PRODUCT_PART_CYCLES = 4_000_000  # each part packs its own panels
+_RESULTS_IN_A_PART = 192 * 256
 _FEWEST_CLAIMED_PARTS = 4  # two threads with two parts each
 
 
@@ -44,10 +45,15 @@ def _share(commands: Sequence[Command]) -> float:
         nest = command.stages[0].nest if isinstance(command, Kernel) else None
         command.is_parallel = cycles > WORTH_SHARING_CYCLES and bool(nest.axes) if nest else cycles > 0
         if command.is_parallel:
-            parts = int(cycles / (_PRODUCT_PART_CYCLES if nest and nest.tile else _PART_CYCLES))
+            parts = _product_parts(nest, cycles) if nest and nest.tile else int(cycles / _PART_CYCLES)
             command.spare_parts = parts if parts >= _FEWEST_CLAIMED_PARTS else 0
             shared += cycles
     return shared
+
+
+def _product_parts(nest: Nest, cycles: float) -> int:
+    """Each part reads whole rows and columns of the operands, so a part with few results is bound by memory."""
+    return min(int(cycles / _PRODUCT_PART_CYCLES), estimate(extent(nest.axes)) // _RESULTS_IN_A_PART)
 
 
 def postpone_small_kernels(schedule: Schedule) -> None:
