@@ -89,6 +89,7 @@ def test_init_from_the_hub(project, monkeypatch):
     Path("snapshot").mkdir()
     save_file({"w": np.float16([2])}, "snapshot/model.safetensors")
     files = {"owner/name": "snapshot"}
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda name, file, **_: f"{files[name]}/{file}")
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: files[name])
     project.train("model.init_from=hf://owner/name")
     assert project.w() == pytest.approx(1.8)

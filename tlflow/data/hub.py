@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -63,12 +63,17 @@ def download_folder(address: str, patterns: Sequence[str]) -> Snapshot:
 
 def _download_folder(address: str, patterns: Sequence[str]) -> Snapshot:
     uri = _parsed(address)
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import errors, hf_hub_download, snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     wanted = [str(Path(uri.path_in_repo, pattern)) for pattern in patterns]
     with _explained(address, "this repository"), disable_progress_bars():
-        root = Path(snapshot_download(uri.id, repo_type=uri.type, revision=uri.revision, allow_patterns=wanted))
+        # A file settles the commit, since a mirror's API may name a later one than it has the files of.
+        revision = uri.revision
+        with suppress(errors.EntryNotFoundError):
+            first = Path(hf_hub_download(uri.id, wanted[0], repo_type=uri.type, revision=revision))
+            revision = first.parents[wanted[0].count("/")].name
+        root = Path(snapshot_download(uri.id, repo_type=uri.type, revision=revision, allow_patterns=wanted))
     pinned = replace(uri, revision=root.name).to_uri()
     return Snapshot(root / uri.path_in_repo, pinned.replace(f"{SCHEME}models/", SCHEME))
 

@@ -25,11 +25,18 @@ def hub(monkeypatch, tmp_path):
     """Stands in for the client, and lists the revisions that it is asked for."""
     snapshot, asked = write_checkpoint(tmp_path / COMMIT), []
 
-    def snapshot_download(name, revision, **_):
+    def hf_hub_download(name, file, revision, **_):
         asked.append(revision)
+        if not (snapshot / file).exists():
+            raise errors.RemoteEntryNotFoundError("absent", response=RESPONSE)
+        return str(snapshot / file)
+
+    def snapshot_download(name, revision, **_):
+        assert revision == COMMIT
         return str(snapshot)
 
     monkeypatch.setenv("HF_HOME", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", hf_hub_download)
     monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
     return asked
 
@@ -102,13 +109,8 @@ def test_a_name_on_the_hub_is_pinned_and_remembered(hub):
         _ = Repository(pinned.replace(digest, "00")).weights
 
 
-def test_a_repository_without_safetensors_is_told_about_pickles(hub, monkeypatch):
-    def hf_hub_download(name, file, revision, **_):
-        assert (name, file, revision) == ("owner/old", "model.safetensors", COMMIT)
-        raise errors.RemoteEntryNotFoundError("absent", response=RESPONSE)
-
+def test_a_repository_without_safetensors_is_told_about_pickles(hub):
     Path(COMMIT, "model.safetensors").unlink()
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", hf_hub_download)
     with pytest.raises(TlflowError, match="pickled weights"):
         _ = Repository("hf://owner/old").weights
 
@@ -125,6 +127,6 @@ def test_the_hubs_refusals_are_explained(monkeypatch, error, message):
     def refuse(*_, **__):
         raise error("refused", response=RESPONSE)
 
-    monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     with pytest.raises(TlflowError, match=message):
         Repository("hf://owner/closed")
