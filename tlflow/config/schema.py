@@ -73,7 +73,9 @@ class ModelConfig:
         ),
     )
     init_from: Location | None = _key(
-        None, "A safetensors file, a folder or `hf://owner/name`, with the starting weights.", excludes="pretrained"
+        None,
+        "A safetensors file, a run, a folder or `hf://owner/name`, with the starting weights.",
+        excludes="pretrained",
     )
     init_skip: tuple[str, ...] = _key((), "Patterns of tensors that the starting weights leave as initialised.")
     init_rename: dict[str, str] = field(

@@ -13,5 +13,6 @@ Importing this package loads NumPy and nothing heavier.
 from tlflow.data.config import AugmentConfig, CsvConfig, DataConfig, ImageConfig, Location, SettingError, Source
 from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, SplitSpec, Task
 from tlflow.data.fetch import fetch
-from tlflow.data.load import load_dataset, load_preprocessing, load_split
+from tlflow.data.inheritance import Inheritance
+from tlflow.data.load import load_dataset, load_preprocessing, load_split, parse_preprocessing
 from tlflow.data.order import bucketed_order, row_order

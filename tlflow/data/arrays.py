@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -110,6 +110,21 @@ class Arrays(Preprocessing):
                 raise TlflowError(message, Place(loaded.source))
         loaded = replace(loaded, arrays={name: loaded.arrays[name] for name in wanted})
         return self._dataset(loaded, _hold_out(loaded, self.task, holdout))
+
+    def defaults_for(self, config: DataConfig) -> DataConfig:
+        if all(field.role != "pixels" for field in self.inputs.values()):
+            return config
+        default = asdict(ImageConfig())
+        stated = {name: value for name, value in asdict(config.image).items() if value != default[name]}
+        inherited = ImageConfig(mean=self.image.mean, std=self.image.std)
+        if self.kind == "images" and isinstance(config.train, str) and Path(config.train).is_dir():
+            inherited = replace(self.image, channels=self.inputs["x"].shape[0])
+        return replace(config, image=replace(inherited, **stated))
+
+    def with_inputs_of(self, earlier: Self, warnings: list[str]) -> Self:
+        if (self.image.mean, self.image.std) != (earlier.image.mean, earlier.image.std):
+            warnings.append("`data.image` scales the pixels otherwise than they were scaled for `model.init_from`")
+        return replace(self, vocab=max(self.vocab, earlier.vocab) if self.vocab else 0)
 
     def _load(self, source: Source, labelled: bool) -> Loaded:
         return _load(fetch_all(source), self.task, labelled)

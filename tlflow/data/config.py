@@ -18,7 +18,19 @@ Source: TypeAlias = str | Mapping[str, str]  # one file or folder, or a file for
 ColumnKind: TypeAlias = Literal["number", "category", "date", "text", "id", "ignore"]
 
 # What a run's preprocessing is fitted under, so that a resumed run cannot change it.
-_FITTED = ("target", "columns", "max_categories", "context", "time", "horizon", "group", "tokenizer", "pack", "image")
+_FITTED = (
+    "target",
+    "columns",
+    "max_categories",
+    "context",
+    "time",
+    "horizon",
+    "group",
+    "tokenizer",
+    "pack",
+    "image",
+    "refit",
+)
 FITTED_SETTINGS = tuple(f"data.{key}" for key in _FITTED)
 
 
@@ -100,6 +112,7 @@ class DataConfig:
     )
     test: Location | dict[str, Location] | None = _setting(None, "The test data, for `tlflow eval`.", under="root")
     root: Location | None = _setting(None, "The folder or URL that `train`, `val` and `test` are relative to.")
+    checksums: dict[str, str] = _section(dict, "The SHA-256 of each file that is downloaded, by the file's name.")
     target: str | tuple[str, ...] | None = _setting(None, "The column or columns of a table to predict.")
     columns: dict[str, ColumnKind] = _section(dict, "The kind of a table's column, by name. The rest are inferred.")
     max_categories: int = _setting(100, "The most values of one column that get a slot of their own.", min=1)
@@ -116,6 +129,7 @@ class DataConfig:
     pack: bool = _setting(True, "Let several examples of a chat file share a row. The model must take `positions`.")
     image: ImageConfig = _section(ImageConfig, "The size and scaling of images.")
     augment: AugmentConfig = _section(AugmentConfig, "Random changes to training images.")
+    refit: bool = _setting(False, "Fit the preprocessing afresh, although `model.init_from` brings its own.")
 
     @property
     def targets(self) -> tuple[str, ...]:

@@ -16,7 +16,10 @@ import numpy as np
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.files import write_atomically
+from tlflow.base.wording import first_few
+from tlflow.data.cache import digest_of
 from tlflow.data.config import DataConfig, Source
+from tlflow.data.matching import find_values
 from tlflow.data.order import PADDED_LENGTH, Holdout
 
 if TYPE_CHECKING:
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
 # f32 numbers (regression), or whatever the data holds, which may be nothing (a model's own loss).
 Task: TypeAlias = Literal["classes", "binary", "numbers", "any"]
 
-FORMAT = 1
+FORMAT = 2  # which added the checksum
 MOST_ROWS = 2**31 - 1
 PREPROCESSING_FILE = "preprocessing.json"
 POSITIONS = "x/positions"  # a further input where a row holds several examples: each token's place in its own
@@ -81,6 +84,28 @@ class Preprocessing(ABC):
         chosen: dict[str, Any] = {name: getattr(config, name) for name in ("csv", "augment") if name in self.settings}
         return replace(self, **chosen)
 
+    def defaults_for(self, config: DataConfig) -> DataConfig:
+        """The config of a run that starts from this one's weights, with this one's settings where it has none."""
+        return config
+
+    def with_inputs_of(self, earlier: Self, warnings: list[str]) -> Self:
+        """Preparing its inputs as an earlier model's were."""
+        return self
+
+    def with_targets_of(self, earlier: Self, warnings: list[str]) -> Self:
+        """Giving each output the meaning that it had in an earlier model, if these targets are among that one's."""
+        slots = find_values(self.classes, earlier.classes) if self.classes else range(len(self.class_counts))
+        if self.classes and earlier.classes and None in slots:
+            warnings.append(
+                f"the outputs of `model.init_from` stood for {first_few(earlier.classes, 6)}, "
+                f"and now stand for {first_few(self.classes, 6)}; `model.init_skip` can start its head afresh"
+            )
+        if None in slots or not 0 < len(slots) <= len(earlier.class_counts):
+            return self
+        counts = dict(zip(slots, self.class_counts))
+        class_counts = [counts.get(slot, 0) for slot in range(len(earlier.class_counts))]
+        return replace(self, classes=earlier.classes if self.classes else [], class_counts=class_counts)
+
     def without_counts(self) -> Self:
         """With the number of classes but not their sizes, so that more rows are no reason to compile."""
         return replace(self, class_counts=[0] * len(self.class_counts))
@@ -130,7 +155,12 @@ class Preprocessing(ABC):
         return []
 
     def save(self, folder: Path) -> None:
-        write_atomically(folder / PREPROCESSING_FILE, [json.dumps(self.to_json(), indent=1).encode()])
+        write_atomically(folder / PREPROCESSING_FILE, [self.to_text().encode()])
+
+    def to_text(self) -> str:
+        """The checksum is of the values, so it holds whatever an editor does to the spaces and line ends."""
+        fields = self.to_json()
+        return json.dumps(fields | {"checksum": digest_of(fields)}, indent=1)
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, "kind": self.kind, **asdict(self)}

@@ -8,10 +8,11 @@ import json
 from pathlib import Path
 
 from tlflow.base.errors import Place, TlflowError
-from tlflow.data.cache import reading
+from tlflow.data.cache import digest_of, reading
 from tlflow.data.config import DataConfig, SettingError, Source
 from tlflow.data.dataset import FORMAT, PREPROCESSING_FILE, Dataset, Preprocessing, Split, Task
-from tlflow.data.fetch import fetch, suffix_of
+from tlflow.data.fetch import CHECKSUM, fetch, suffix_of
+from tlflow.data.inheritance import Inheritance
 from tlflow.data.order import Holdout
 
 SPLITS = ("train", "val", "test")
@@ -34,11 +35,20 @@ _SUFFIXES = {
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
-def load_dataset(config: DataConfig, task: Task, seed: int = 0, fitted: Preprocessing | None = None) -> Dataset:
+def load_dataset(
+    config: DataConfig,
+    task: Task,
+    seed: int = 0,
+    fitted: Preprocessing | None = None,
+    inheritance: Inheritance | None = None,
+) -> Dataset:
     """The training and validation splits. The preprocessing is fitted on the training rows, unless it is given."""
     source, holdout = _source(config, "train"), _holdout(config, seed)
     if fitted is None:
-        dataset = _kind(_kind_of(source, config)).fit(source, config, task, holdout)
+        settings = inheritance.settings(config) if inheritance else config
+        dataset = _kind(_kind_of(source, settings)).fit(source, settings, task, holdout)
+        if inheritance:
+            dataset = inheritance.applied(dataset, lambda inherited: inherited.divide(source, holdout))
     elif task != fitted.task and "any" not in (task, fitted.task):
         raise SettingError("loss", "needs other targets than those that this run's data was prepared with")
     else:
@@ -61,11 +71,20 @@ def load_split(config: DataConfig, name: str, seed: int, fitted: Preprocessing) 
 def load_preprocessing(folder: Path) -> Preprocessing:
     """What `Preprocessing.save` wrote into a folder."""
     path = folder / PREPROCESSING_FILE
+    with reading(path, what="the run's preprocessing"):
+        return parse_preprocessing(path.read_bytes(), path)
+
+
+def parse_preprocessing(text: str | bytes, path: Path) -> Preprocessing:
+    """The inverse of `Preprocessing.to_text`, for a text from this file."""
     with reading(path, ValueError, TypeError, LookupError, AttributeError, what="the run's preprocessing"):
-        fields = json.loads(path.read_bytes())
-        if (version := fields.pop("format")) > FORMAT:
+        fields = json.loads(text)
+        if (version := fields["format"]) > FORMAT:
             raise TlflowError(f"this has format {version}, from a newer tlflow; upgrade to read it", Place(str(path)))
-        return _kind(fields.pop("kind")).from_fields(fields, folder)
+        if (version > 1 or "checksum" in fields) and fields.pop("checksum", None) != digest_of(fields):
+            raise TlflowError("the preprocessing is damaged or edited: its checksum does not match", Place(str(path)))
+        del fields["format"]
+        return _kind(fields.pop("kind")).from_fields(fields, path.parent)
 
 
 def _kind(name: str) -> type[Preprocessing]:
@@ -109,7 +128,13 @@ def _source(config: DataConfig, split: str) -> Source:
     source: Source | None = getattr(config, split)
     if not source:
         raise SettingError(f"data.{split}", "is not set")
-    return source
+
+    def checked(location: str) -> str:
+        """A copy on this machine is not held to `checksums`, since it may have been compressed again."""
+        checksum = config.checksums.get(location.rpartition("/")[2])
+        return f"{location}{CHECKSUM}{checksum}" if checksum and "://" in location else location
+
+    return checked(source) if isinstance(source, str) else {name: checked(file) for name, file in source.items()}
 
 
 def _holdout(config: DataConfig, seed: int) -> Holdout | None:
@@ -121,6 +146,6 @@ def _unused_settings(config: DataConfig, fitted: Preprocessing) -> list[str]:
     return [
         f"`data.{field.name}` has no effect on this kind of data ({fitted.kind})"
         for field in dataclasses.fields(config)
-        if field.name not in (*SPLITS, "root", *fitted.settings)
+        if field.name not in (*SPLITS, "root", "checksums", "refit", *fitted.settings)
         and getattr(config, field.name) != getattr(default, field.name)
     ]

@@ -6,7 +6,7 @@ import functools
 import re
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -16,7 +16,7 @@ from tlflow.base.errors import Place, TlflowError
 from tlflow.base.files import write_atomically
 from tlflow.data.cache import ArrayWriter, announce, cached, file_digest, reading
 from tlflow.data.chat_lines import is_example
-from tlflow.data.config import DataConfig, SettingError, Source
+from tlflow.data.config import DataConfig, Location, SettingError, Source
 from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task
 from tlflow.data.fetch import fetch, fetch_one, open_unzipped
 from tlflow.data.order import Holdout
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tlflow.graph import Node
 
 TOKENIZER_FILE = "tokenizer.json"
+OTHER_TOKENIZER = "`data.tokenizer` is not the one that `model.init_from` was trained with"
 
 _BLOCK = 1 << 20
 _UP_TO_LAST_WORD = re.compile(r".*\S(?=\s)", re.DOTALL)
@@ -72,6 +73,20 @@ class Text(Preprocessing):
             vocab = cached(["vocab", digest], lambda _: FileTokenizer(file).size).facts
             fitted = cls(task=task, context=config.context, vocab=vocab, tokens="file", file_digest=digest, file=file)
         return fitted
+
+    def defaults_for(self, config: DataConfig) -> DataConfig:
+        if config.tokenizer or config.target:
+            return config
+        if self.file and self.file.is_file() and file_digest(self.file) == self.file_digest:
+            return replace(config, tokenizer=Location(str(self.file)))
+        return replace(config, tokenizer="bytes") if self.tokens == "bytes" else config
+
+    def with_inputs_of(self, earlier: Self, warnings: list[str]) -> Self:
+        if self.tokens == earlier.tokens == "chars":
+            return replace(self, alphabet=earlier.alphabet, vocab=earlier.vocab)
+        if (self.tokens, self.file_digest) != (earlier.tokens, earlier.file_digest):
+            warnings.append(OTHER_TOKENIZER)
+        return self
 
     def divide(self, source: Source, holdout: Holdout | None, labelled: bool = True) -> Dataset:
         path = fetch_one(source, "a text")

@@ -13,6 +13,7 @@ from tlflow.base.errors import TlflowError
 from tlflow.base.tensorfile import as_numbers, write_tensors
 from tlflow.config import as_plain
 from tlflow.infer.trained import TrainedModel
+from tlflow.runs.predecessor import PREPROCESSING_KEY
 from tlflow.training.factory import arguments_of
 
 FORMAT = 1
@@ -33,6 +34,7 @@ def export_safetensors(model: TrainedModel, path: Path, dtype: Narrow | None = N
         "struct": manifest.struct,
         "args": json.dumps(as_plain(arguments_of(run.config, run.preprocessing)), sort_keys=True),
         "classes": json.dumps(run.preprocessing.classes),
+        PREPROCESSING_KEY: run.preprocessing.to_text(),
         "ties": json.dumps(manifest.ties, sort_keys=True),
     }
     write_tensors(path, tensors, metadata)

@@ -11,13 +11,12 @@ from typing import Any, Literal
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
 from tlflow.base.formats import Format
-from tlflow.base.tensorfile import StoredTensor, as_numbers
+from tlflow.base.tensorfile import as_numbers
 from tlflow.compiler import backend_for, claim_device
 from tlflow.data import Split, load_split
 from tlflow.infer.merging import with_merged_weights
 from tlflow.infer.published import Published
 from tlflow.model.arrays import model_arrays
-from tlflow.model.manifest import Manifest
 from tlflow.model.metrics import Evaluation
 from tlflow.model.pretrained.weights import StartingWeights
 from tlflow.runs.checkpoints import Checkpoint
@@ -57,7 +56,7 @@ class TrainedModel:
             assert len(stored) == len(run.manifest.tensors), "a family has a new head only for fine-tuning"
         else:
             self.checkpoint = run.checkpoints.choose(checkpoint)
-            averages = {} if raw else _averages(self.checkpoint, run.manifest)
+            averages = {} if raw else self.checkpoint.averages(run.manifest)
             self.is_averaged = bool(averages)
             stored = self.checkpoint.stored_model(run.config, run.manifest) | averages
         self._config = replace(run.config, device=claim_device(device))  # wherever it was trained
@@ -131,9 +130,3 @@ class TrainedModel:
         evaluation = Evaluator(batches, config.metric_names, ranks).run()
         assert evaluation is not None
         return evaluation
-
-
-def _averages(checkpoint: Checkpoint, manifest: Manifest) -> dict[str, StoredTensor]:
-    """By the names of the weights that they stand in for."""
-    specs, averages = manifest.specs, {manifest.state_name(path): f"average/{path}" for path in manifest.weights}
-    return {name: checkpoint.stored(x, specs[name]) for name, x in averages.items() if x in checkpoint.tensors}

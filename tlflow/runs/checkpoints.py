@@ -85,6 +85,11 @@ class Checkpoint:
         own = [name for name in specs if name in self.tensors or name not in published]
         return published | {name: self.stored(name, specs[name]) for name in own}
 
+    def averages(self, manifest: Manifest) -> dict[str, StoredTensor]:
+        """The moving averages, by the state names of the weights that they stand in for."""
+        specs, averages = manifest.specs, {manifest.state_name(path): f"average/{path}" for path in manifest.weights}
+        return {name: self.stored(x, specs[name]) for name, x in averages.items() if x in self.tensors}
+
 
 class Checkpoints:
     def __init__(self, folder: Path) -> None:

@@ -26,6 +26,7 @@ _FREE = (
     "train.steps",
     "data.test",
     "data.root",
+    "data.checksums",
     "model.source",
 )
 _FILES = ("data.train", "data.val", "data.tokenizer", "model.init_from")

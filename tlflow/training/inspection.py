@@ -14,7 +14,7 @@ from tlflow.data import Dataset
 from tlflow.lang.staging.layers import Layer
 from tlflow.model.manifest import Manifest
 from tlflow.model.pretrained.families import completed
-from tlflow.model.pretrained.weights import StartingWeights
+from tlflow.runs.predecessor import starting_weights
 from tlflow.training.factory import ProgramFactory
 from tlflow.training.memory import Memory, require_room
 from tlflow.training.programs import Programs, threads_for
@@ -53,7 +53,7 @@ class Inspection:
         """The data, and the starting weights, whose names and shapes are checked here."""
         describe_data(self.factory.config, self.dataset, observer)
         describe_host_work(self.programs.step.host_operations, observer)
-        StartingWeights.of(self.factory.config, self.programs.manifest).report_unused(observer)
+        starting_weights(self.factory.config, self.programs.manifest).report_unused(observer)
 
     def emit(self, form: str) -> str:
         return listing(self.plans, form)

@@ -18,7 +18,8 @@ from tlflow.config import Config
 from tlflow.data import Dataset, Preprocessing, Task, load_dataset
 from tlflow.model import names
 from tlflow.model.pretrained.families import completed
-from tlflow.model.pretrained.weights import StartingWeights, shortened
+from tlflow.model.pretrained.weights import shortened
+from tlflow.runs.predecessor import inheritance_of, starting_weights
 from tlflow.runs.progress import Progress
 from tlflow.training.batches import Batches
 from tlflow.training.checkpoint_manager import CheckpointManager
@@ -44,9 +45,11 @@ class Outcome(NamedTuple):
     stop_signal: int | None
 
 
-def read_dataset(config: Config, fitted: Preprocessing | None = None) -> Dataset:
+def read_dataset(config: Config, fitted: Preprocessing | None = None, ranks: Ranks | None = None) -> Dataset:
+    ranks, task = ranks or Ranks(), _TASKS.get(config.loss.name, "numbers")
+    inheritance = ranks.from_leader(inheritance_of(config) if ranks.is_leader and fitted is None else None)
     with config.blame("data.train"):
-        return load_dataset(config.data, _TASKS.get(config.loss.name, "numbers"), config.train.seed, fitted)
+        return load_dataset(config.data, task, config.train.seed, fitted, inheritance)
 
 
 def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept_changes: bool) -> Outcome:
@@ -56,7 +59,7 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
         with config.blame("device"):
             config = replace(config, device=claim_device(config.device, ranks.rank_on_host))
         fitted = ranks.from_leader(manager.claim(resume) if manager else None)  # the preprocessing of a resumed run
-        dataset = read_dataset(config, fitted)
+        dataset = read_dataset(config, fitted, ranks)
         if any(theirs != dataset.fingerprints for theirs in ranks.from_all(dataset.fingerprints)):
             raise TlflowError("the ranks read different data; give each the same files", config.place("data.train"))
         describe_data(config, dataset, observer)
@@ -126,7 +129,7 @@ def _describe(config: Config, programs: Programs[Program], memory: Memory, ranks
 
 def first_state(factory: ProgramFactory, programs: Programs[Program], observer: Observer) -> State:
     """Only the tensors that no file gives are initialised."""
-    config, weights = factory.config, StartingWeights.of(factory.config, programs.manifest)
+    config, weights = factory.config, starting_weights(factory.config, programs.manifest)
     with config.blame("model.init_from"):
         stored = weights.stored()
         state = programs.new_state(stored)

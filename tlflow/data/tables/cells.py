@@ -24,7 +24,8 @@ from tlflow.compiler import cache_folder
 from tlflow.data.cache import reading
 from tlflow.data.config import CsvConfig
 from tlflow.data.fetch import suffix_of
-from tlflow.data.tables.csv_file import MOST_LINE_CHARACTERS, CsvFile, name_key, open_text
+from tlflow.data.matching import name_key
+from tlflow.data.tables.csv_file import MOST_LINE_CHARACTERS, CsvFile, open_text
 
 MOST_COLUMNS = 20_000
 

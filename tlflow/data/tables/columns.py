@@ -10,6 +10,7 @@ import numpy as np
 
 from tlflow.base.dtypes import Array
 from tlflow.base.wording import counted, first_few
+from tlflow.data.matching import find_values
 
 if TYPE_CHECKING:
     from tlflow.data.tables.cells import Chunk
@@ -61,8 +62,6 @@ class Column:
 
     def encode(self, reader: Reader, chunk: Chunk, unseen: Counter[str], used: Array) -> list[Array]:
         """A vector for each raw name. `unseen` counts the categories or gaps in `used` rows that training lacked."""
-        from tlflow.data.tables.spelling import find_values
-
         if self.kind != "category":
             measures = reader.measures(chunk)
             if not any(scale.gaps for scale in self.scales.values()):

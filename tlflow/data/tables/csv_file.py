@@ -6,8 +6,6 @@ import codecs
 import contextlib
 import csv
 import itertools
-import re
-import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,16 +17,12 @@ from tlflow.base.wording import counted
 from tlflow.data.cache import reading
 from tlflow.data.config import CsvConfig, SettingError
 from tlflow.data.fetch import open_unzipped
+from tlflow.data.matching import name_key
 
 MOST_LINE_CHARACTERS = 1 << 24
 
 _DELIMITERS = ("\t", ";", "|", ",")  # a tie goes to the first: commas are the likeliest to be part of a cell
 _SAMPLE_LINES = 200
-
-
-def name_key(name: str) -> str:
-    """What two spellings of one column's name share."""
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.base.wording import first_few
 from tlflow.data.config import ColumnKind, DataConfig, SettingError
 from tlflow.data.dataset import Task
+from tlflow.data.matching import canonical
 from tlflow.data.tables import spelling
 from tlflow.data.tables.cells import Cells
 from tlflow.data.tables.columns import Column
@@ -183,7 +184,7 @@ def _counts_rows(sample: Counter[str]) -> bool:
 
 def _classes(cells: Cells, position: int, task: Task, is_declared: bool, warnings: list[str]) -> list[str]:
     name = cells.names[position]
-    labels = sorted(set(map(spelling.canonical, cells.distinct(position, MOST_CLASSES + 1))) - {""})
+    labels = sorted(set(map(canonical, cells.distinct(position, MOST_CLASSES + 1))) - {""})
     numbers = [spelling.parse_number(label, "," if "," in label else ".") for label in labels]
     is_numeric = None not in numbers
     has_fractions = any(number % 1 for number in numbers if number)

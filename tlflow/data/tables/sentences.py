@@ -20,11 +20,12 @@ from tlflow.data.cache import ArrayWriter, cached, file_digest
 from tlflow.data.config import ColumnKind, DataConfig, Location, SettingError, Source
 from tlflow.data.dataset import Batch, Dataset, RawInput, Split, Task
 from tlflow.data.fetch import fetch, fetch_one, suffix_of
+from tlflow.data.matching import name_key
 from tlflow.data.order import Holdout
 from tlflow.data.tables.columns import Column
-from tlflow.data.tables.csv_file import name_key, open_text
+from tlflow.data.tables.csv_file import open_text
 from tlflow.data.tables.table import Table
-from tlflow.data.text import TOKENIZER_FILE
+from tlflow.data.text import OTHER_TOKENIZER, TOKENIZER_FILE
 from tlflow.data.tokenizers import FileTokenizer, Marks, marks_of
 
 if TYPE_CHECKING:
@@ -83,6 +84,11 @@ class Sentences(Table):
             values, replace(config, columns=config.columns | roles | {text: "ignore"}), task
         )
         return replace(draft, text=text), warnings + _unread(text, roles, config.columns)
+
+    def with_inputs_of(self, earlier: Self, warnings: list[str]) -> Self:
+        if earlier.file_digest != self.file_digest:
+            warnings.append(OTHER_TOKENIZER)
+        return self
 
     def for_lengths(self, longest: int) -> Self:
         return replace(self, context=min(self.context, _SHORT_CONTEXT)) if longest <= _SHORT_CONTEXT else self

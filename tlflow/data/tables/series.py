@@ -16,6 +16,7 @@ from tlflow.base.wording import counted
 from tlflow.data.cache import ArrayWriter
 from tlflow.data.config import DataConfig, SettingError
 from tlflow.data.dataset import Batch, RawInput, Split, Task
+from tlflow.data.matching import name_key
 from tlflow.data.order import Holdout
 from tlflow.data.tables.columns import Column, Feature, Tally
 from tlflow.data.tables.table import Table, readers_of
@@ -90,6 +91,15 @@ class Series(Table):
             return column
         seen_twice = {part: scale for part, scale in column.scales.items() if tally.span() >= 2 * DATE_PARTS[part]}
         return replace(column, scales=seen_twice)
+
+    def with_inputs_of(self, earlier: Self, warnings: list[str]) -> Self:
+        """The targets are the first inputs, so they cannot change apart from those."""
+        if {name_key(x.name) for x in self.targets} != {name_key(x.name) for x in earlier.targets}:
+            raise SettingError("data.target", "must name the columns that `model.init_from` forecasts")
+        return replace(super().with_inputs_of(earlier, warnings), targets=earlier.targets)
+
+    def with_targets_of(self, earlier: Self, warnings: list[str]) -> Self:
+        return self
 
     def _scan(
         self, values: Values, readers: dict[str, Reader], holdout: Holdout | None, labelled: bool

@@ -58,30 +58,6 @@ def is_missing(text: str) -> bool:
     return text.strip().lower() in _MISSING
 
 
-def canonical(text: str) -> str:
-    """A category as it is compared and stored."""
-    return unicodedata.normalize("NFC", text.strip().replace("\r\n", "\n"))
-
-
-def likeness(text: str) -> str:
-    """What spellings share that a person would take for one value: `Pro` and `pro.`, or `1` and `1.0`."""
-    return re.sub(r"\.0*$", "", " ".join(unicodedata.normalize("NFKC", text).casefold().split()))
-
-
-def find_values(texts: Sequence[str], known: Sequence[str]) -> list[int | None]:
-    """Each text's index among the known values: as it is spelt, or else that of the only one like it."""
-    exact = {value: index for index, value in enumerate(known)}
-    alike: dict[str, int | None] = {}
-    for value, index in exact.items():
-        alike[likeness(value)] = None if likeness(value) in alike else index
-    return [exact[text] if text in exact else alike.get(likeness(text)) for text in texts]
-
-
-def lookalikes(values: Sequence[str]) -> list[tuple[str, str]]:
-    first: dict[str, str] = {}
-    return [(twin, value) for value in values if (twin := first.setdefault(likeness(value), value)) != value]
-
-
 def parse_number(text: str, decimal: str, units: Sequence[str] = ()) -> float | None:
     text = unicodedata.normalize("NFKC", text).replace("−", "-").strip()
     text = _ACCOUNTANTS_NEGATIVE.sub(r"-\1\2\3", text) if "(" in text else text

@@ -15,9 +15,10 @@ from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.wording import counted, first_few
 from tlflow.data.cache import ArrayWriter, announce, cached, file_digest
-from tlflow.data.config import CsvConfig, DataConfig, Source
+from tlflow.data.config import CsvConfig, DataConfig, SettingError, Source
 from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task, describe_classes
 from tlflow.data.fetch import fetch_one, suffix_of
+from tlflow.data.matching import find_values, lookalikes, name_key
 from tlflow.data.order import Holdout, StratifiedPicker
 from tlflow.data.tables.columns import Column, Feature, Tally
 
@@ -84,7 +85,6 @@ class Table(Preprocessing):
         inputs = [fitted[column.name] for column in draft.columns if fitted[column.name].raw_names]
         if not inputs and cls.kind != "sentences":
             raise TlflowError("no column is left for the model to read", values.cells.header_place, warnings)
-        from tlflow.data.tables.spelling import lookalikes
 
         spelt = [
             (column.name, column.values or draft.classes) for column in fitted.values() if column.kind == "category"
@@ -106,6 +106,24 @@ class Table(Preprocessing):
 
     def _finish(self, name: str, tally: Tally, config: DataConfig) -> Column:
         return tally.fitted(config.max_categories)
+
+    def with_inputs_of(self, earlier: Self, warnings: list[str]) -> Self:
+        known = {name_key(column.name) for column in earlier.columns}
+        if new := [f"`{column.name}`" for column in self.columns if name_key(column.name) not in known]:
+            warnings.append(f"leaving out {first_few(new, 6)}, which `model.init_from` was not trained on")
+        if leaked := [name for name in Table.output_names(self) if name_key(name) in known and self.kind != "series"]:
+            raise SettingError("data.target", f"names `{leaked[0]}`, which is an input column of `model.init_from`")
+        return replace(self, columns=earlier.columns, ids=[name for name in self.ids if name_key(name) not in known])
+
+    def with_targets_of(self, earlier: Self, warnings: list[str]) -> Self:
+        if self.classes or earlier.classes:
+            return super().with_targets_of(earlier, warnings)
+        ours, theirs = (sorted(name_key(column.name) for column in table.targets) for table in (self, earlier))
+        if ours == theirs:
+            return replace(self, targets=earlier.targets)
+        if ours and theirs:
+            warnings.append(f"`model.init_from` predicted {first_few(earlier.output_names(), 6)}, not these targets")
+        return self
 
     def divide(self, source: Source, holdout: Holdout | None, labelled: bool = True) -> Dataset:
         path = _table_file(source)
@@ -211,8 +229,6 @@ class Table(Preprocessing):
                 message = f"column `{reader.name}` holds {numbers[outside][0]:g}, but binary targets are from 0 to 1"
                 raise reader.cells.error(chunk.first + int(np.argmax(outside)), message)
             return numbers
-        from tlflow.data.tables.spelling import find_values
-
         texts, indices = reader.distinct(chunk)
         labels = find_values(texts, self.classes)
         for index, (text, label) in enumerate(zip(texts, labels)):

@@ -12,6 +12,7 @@ import numpy as np
 
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
+from tlflow.data.matching import canonical
 from tlflow.data.tables import spelling, summaries
 from tlflow.data.tables.cells import Cells, Chunk
 
@@ -124,7 +125,7 @@ class Reader:
         texts = chunk.values[expression or self.cell].tolist()
         numbering = {text: index for index, text in enumerate(dict.fromkeys(texts))}
         indices = np.fromiter(map(numbering.__getitem__, texts), np.int32, len(texts))
-        return [spelling.canonical(text or "") for text in numbering], indices
+        return [canonical(text or "") for text in numbering], indices
 
     def measures(self, chunk: Chunk) -> dict[str, Array]:
         """The f64 values of each part of the column, NaN where missing. A category has none."""

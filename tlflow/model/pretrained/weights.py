@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,28 +25,15 @@ _IGNORED = "num_batches_tracked"
 class StartingWeights:
     """The tensors that files supply. Unless it is skipped or an adapter, each of the model's must be there."""
 
-    def __init__(
-        self,
-        config: ModelConfig,
-        manifest: Manifest,
-        files: Sequence[TensorFile],
-        rename: Callable[[str], str | None] = str,
-    ) -> None:
+    def __init__(self, config: ModelConfig, manifest: Manifest, stored: Mapping[str, StoredTensor] | None) -> None:
         self._source = (config.pretrained or config.init_from or "").partition(CHECKSUM)[0]
         self._manifest, self._prefixes = manifest, config.init_rename
         self._entries: dict[str, list[StoredTensor]] = {}  # for each path that the files fill; several if it is tied
         self._unused: list[str] = []
-        if not files:
+        if stored is None:
             return
         for prefix in self._prefixes:
             matching([f"{prefix}*"], manifest.tensors, manifest.ties, "model.init_rename")
-        is_published = config.pretrained is not None
-        stored = {
-            name: StoredTensor(file, key, is_published)
-            for file in files
-            for key in file.shapes
-            if (name := rename(key))
-        }
         known = {self._stored_name(path) for path in (*manifest.tensors, *manifest.ties)}
         self._unused = [name for name in sorted(stored) if name not in known and not name.endswith(_IGNORED)]
         skipped = matching(config.init_skip, manifest.tensors, manifest.ties, "model.init_skip")
@@ -67,13 +54,13 @@ class StartingWeights:
             if model.pretrained:
                 repository = Repository(model.pretrained)
                 blueprint = blueprint_of(repository, config.data if is_tuned else None)
-                return cls(model, manifest, repository.weights, blueprint.rename)
+                return cls(model, manifest, _tensors_in(repository.weights, blueprint.rename, is_published=True))
             if model.init_from:
-                return cls(model, manifest, _files_at(model.init_from))
+                return cls(model, manifest, _tensors_in(files_at(model.init_from)))
             for key in ("init_skip", "init_rename"):
                 if getattr(model, key):
                     raise SettingError(f"model.{key}", "needs `model.init_from` or `model.pretrained`")
-            return cls(model, manifest, [])
+            return cls(model, manifest, None)
 
     def _stored_name(self, path: str) -> str:
         """Of several prefixes that fit, the longest counts."""
@@ -112,7 +99,15 @@ def _are_equal(a: Array, b: Array) -> bool:
     return np.array_equal(a, b) or np.array_equal(as_numbers(a), as_numbers(b), equal_nan=True)
 
 
-def _files_at(location: str) -> list[TensorFile]:
+def _tensors_in(
+    files: Sequence[TensorFile], rename: Callable[[str], str | None] = str, is_published: bool = False
+) -> dict[str, StoredTensor]:
+    return {
+        name: StoredTensor(file, key, is_published) for file in files for key in file.shapes if (name := rename(key))
+    }
+
+
+def files_at(location: str) -> list[TensorFile]:
     address = location.partition(CHECKSUM)[0]
     if Path(address).is_dir() or (address.startswith(hub.SCHEME) and not address.endswith(".safetensors")):
         return Repository(location).weights
