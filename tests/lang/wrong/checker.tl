@@ -108,3 +108,20 @@ Param::checkpoint(double([1.0]));
 //^ expected a function
 Param::checkpoint(double, "text");
 //^ expected Tensor, found String
+
+//== slices
+let mut x = Tensor::zeros([3, 4]);
+let v: Vec<i64> = [1, 2];
+let (a, b) = (1, 2);
+v[1:];
+//^ only a tensor can be sliced, not Vec<i64>
+x[0.5:];
+//^ expected i64 for the start of a slice, found f32
+x[..., 0, ...];
+//^ only one subscript may be `...`
+x[a::b + 1, :];
+//^ part the colons: `a: :b`
+x[0, :][1] = 2.0;
+//^ this slice is a copy
+x[0, :] = "a";
+//^ found String

@@ -176,3 +176,25 @@ length(1.5);
 //== loading from a name with a null character
 Tensor::load("a\0b");
 //^ a file's name cannot hold the character
+
+//== too many ranges
+Tensor::zeros([3])[:, 1:];
+//^ a tensor of shape [3] takes at most 1 subscripts, not 2
+
+//== a step of zero
+Tensor::zeros([3])[::0];
+//^ a slice's step must not be 0
+
+//== an index outside, beside a range
+Tensor::zeros([3, 2])[3, :];
+//^ do not fit axis 0 of [3, 2]
+
+//== values that do not fit a slice
+let mut x = Tensor::zeros([3]);
+x[1:] = [1.0, 2.0, 3.0];
+//^ cannot broadcast [3] to [2]
+
+//== floats into a slice of integers
+let mut x = [1, 2];
+x[1:] = 0.5;
+//^ a slice of a tensor of i64 cannot take values of f32

@@ -56,3 +56,7 @@ use nm::*;
 //== import cycle
 mod wrong;
 //^ these modules import each other: wrong.tl -> wrong.tl
+
+//== a mistake beside a slice
+let y = x[:-1] +;
+//^ expected an expression

@@ -163,9 +163,11 @@ def slice_bound(bound: Dim, size: Dim) -> Dim:
 
 
 def slice_axis(x: Node, axis: int, start: Dim, end: Dim, step: int = 1) -> Node:
-    """As Python slices, with a positive step."""
-    if step < 1:
-        raise current_stage().error(f"a slice's step must be positive, but is {step}", [x])
+    """As Python slices."""
+    if step == 0:
+        raise current_stage().error("a slice's step must not be 0", [x])
+    if step < 0:
+        return slice_axis(flip(x, axis), axis, -1 - start, -1 - end, -step)
     size = x.shape[normal_axis(axis, x.rank)]
     first = slice_bound(start, size)
     length = (slice_bound(end, size) - first + step - 1) // step

@@ -7,6 +7,7 @@ from tlflow.lang.checker.constraints import make_constraints
 from tlflow.lang.checker.context import Context, callable_type, rule
 from tlflow.lang.checker.declarations import ALIASES
 from tlflow.lang.checker.paths import find_path, instantiate, methods_of
+from tlflow.lang.checker.slices import as_slice, check_slicing
 from tlflow.lang.definitions import OPTION, RESULT, FunctionDef, Record
 from tlflow.lang.scalars import COMPARISONS
 from tlflow.lang.syntax import tree
@@ -207,6 +208,9 @@ def _member(context: Context, member: tree.Member, expected: Type | None) -> Typ
 @rule(tree.Index)
 def _index(context: Context, index: tree.Index, expected: Type | None) -> Type:
     owner = context.infer(index.owner)
+    index.subscripts = [as_slice(context, subscript) or subscript for subscript in index.subscripts]
+    if index.is_slicing:
+        return check_slicing(context, index, owner)
     if owner.name in ("Vec", "Array", "HashMap") and len(index.subscripts) == 1:
         context.check(index.subscripts[0], owner.arguments[0] if owner.name == "HashMap" else I64, "a subscript")
         return owner.arguments[-1]

@@ -35,7 +35,7 @@ def _comprehension(context: Context, node: tree.Comprehension, expected: Type | 
     subscripts = [
         (subscript, part.owner, axis)
         for part in parts
-        if isinstance(part, tree.Index)
+        if isinstance(part, tree.Index) and not part.is_slicing
         for axis, subscript in enumerate(part.subscripts)
         if isinstance(subscript, tree.Path) and len(subscript.segments) == 1
     ]

@@ -66,8 +66,20 @@ def find_path(context: Context, path: tree.Path, calling: bool = False) -> Meani
     if name in _OUT_OF_SCOPE:
         context.report(f"{_OUT_OF_SCOPE[name]} are outside what tlflow runs", path.place)
         return Meaning(None)
+    if starts_at_variable(context, path):
+        hint = f"in a slice, part the colons: `{name}: :{last.name}`"
+        context.report(f"`{name}` is a variable, so `::` cannot follow it here", path.place, hint)
+        return Meaning(None)
     spaces = [known.partition("::")[0] for known in builtins if "::" in known]
     return _unknown(context, prefix, [*context.module.visible(), *PRELUDE, *spaces])
+
+
+def starts_at_variable(context: Context, path: tree.Path) -> bool:
+    """Whether the first name is a variable's, and that of no module or type."""
+    first = path.segments[0]
+    is_type = first.name in BUILTIN_TYPES or first.name in ALIASES or first.name in context.type_names
+    is_item = context.loader.find(tree.Path(first.place, [first]), context.module)
+    return not (is_type or is_item) and context.variable(first.name) is not None
 
 
 def _unknown(context: Context, path: tree.Path, known: list[str]) -> Meaning:

@@ -68,6 +68,8 @@ def _assign(context: Context, assign: tree.Assign, expected: Type | None) -> Typ
     kind = context.infer(target)
     while isinstance(root, tree.Member | tree.Index):
         root = root.owner
+        if isinstance(root, tree.Index) and root.is_slicing:
+            context.report("this slice is a copy; assign with one pair of brackets, as in `x[0, 1:] = v`", root.place)
     variable = root.meaning if isinstance(root, tree.Path) else None
     if isinstance(variable, Variable):
         _check_mutable(context, variable, root, rebinds=_rebinds(target))
@@ -76,7 +78,8 @@ def _assign(context: Context, assign: tree.Assign, expected: Type | None) -> Typ
     if isinstance(target, tree.Member) and target.owner.type.known().name == "()" and not _is_place(target.owner):
         context.report("only a variable, a field or an element can be assigned", target.place)
     if not assign.operator:
-        context.check(assign.value, kind)
+        is_slicing = isinstance(target, tree.Index) and target.is_slicing
+        context.check(assign.value, Type("Operand") if is_slicing else kind)
         return UNIT
     found = context.infer(assign.value, kind if kind.name in ("f32", "f64") else None)
     if not fits(result := operation_type(context, assign.operator, kind, found, assign), kind):

@@ -11,6 +11,7 @@ from tlflow.lang.builtins import builtin_table, receiver_families
 from tlflow.lang.builtins.signatures import match_arguments
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import OPTION, CheckedProgram, FunctionDef, Parameter, StructValue, Variant
+from tlflow.lang.evaluation import slices
 from tlflow.lang.evaluation.constraints import ConstraintChecker
 from tlflow.lang.evaluation.tensor_calls import call_tensor_builtin
 from tlflow.lang.semantics.evaluator import ValueEvaluator
@@ -106,6 +107,12 @@ class ProgramEvaluator(ValueEvaluator):
 
     def set_member(self, new: Any, owner: Any, name: str) -> None:
         owner[_position(owner, name)] = new
+
+    def sliced(self, owner: Any, *subscripts: Any) -> Any:
+        return slices.read(self, self.call, owner, subscripts)
+
+    def store_slice(self, new: Any, owner: Any, *subscripts: Any) -> None:
+        slices.write(self, self.call, owner, subscripts, new)
 
     def method_table(self, name: str) -> MethodTable:
         return MethodTable(self, name)

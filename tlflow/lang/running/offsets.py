@@ -60,8 +60,10 @@ def _slice_rows(runner: ValueEvaluator, x: Tensor, start: int, length: int) -> A
 
 
 def _slice_range(runner: ValueEvaluator, x: Tensor, axis: int, start: int, end: int, step: int) -> Any:
-    if (size := _size(x, axis, start)) is None or step < 1:
+    if (size := _size(x, axis, start)) is None or step == 0:
         return None
+    if step < 0:
+        return _slice_range(runner, runner.compute(g.flip, x, int(axis)), axis, -1 - start, -1 - end, -step)
     positions = range(size)[start:end:step]
     return _part(runner, x, axis, size, positions.start, len(positions), step)
 

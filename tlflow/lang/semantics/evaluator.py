@@ -230,7 +230,7 @@ class ValueEvaluator(ABC):
         if len(subscripts) != len(tensor.shape):
             if not tensor.shape and subscripts == (0,):  # as `len()` is 1
                 return ()
-            shape, hint = g.format_shape(tensor.shape), "`select(dim, i)` gives a part of a tensor"
+            shape, hint = g.format_shape(tensor.shape), "`t[i, :]` or `select(dim, i)` gives a part of a tensor"
             message = f"a tensor of shape {shape} takes {len(tensor.shape)} subscripts, not {len(subscripts)}"
             raise TlflowError(message, notes=[hint] if len(subscripts) < len(tensor.shape) else [])
         return subscripts

@@ -249,6 +249,15 @@ class TreeBuilder:
     def index(self, parts: Parts) -> tree.Index:
         return tree.Index(parts[1].place, parts[0], parts[2])
 
+    def bound(self, parts: Parts) -> Any:
+        return parts[0] if parts else None
+
+    def slice(self, parts: Parts) -> tree.Slice:
+        return tree.Slice(parts[1].place, *parts[::2])
+
+    def ellipsis(self, parts: Parts) -> tree.OtherAxes:
+        return tree.OtherAxes(parts[0].place)
+
     def member(self, parts: Parts) -> tree.Member:
         owner, _, name = parts
         return tree.Member(name.place, owner, name.text if isinstance(name, Token) else name.name)

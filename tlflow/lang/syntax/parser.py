@@ -19,6 +19,7 @@ from tlflow.lang.syntax.builder import TreeBuilder
 from tlflow.lang.syntax.tokens import Token, tokenize
 
 _DATALOG = re.compile(r":-|^\s*(relation\s+\w+\(|\?\w+\(|\w+\(.*\)\s*\.\s*$)|\?\w+\(")
+_COMMENT_OR_SUBSCRIPTS = re.compile(r"//.*|\[.*\]")  # the `:-` of `x[:-1]` is no rule's
 _ASYNC = re.compile(r"\basync\b|\.await\b")
 _WORDS = {"NAME": "a name", "OPEN_BODY": "`{`", "_CLOSE_TYPES": "`>`"}
 
@@ -88,8 +89,8 @@ def _table_file() -> str | bool:
 
 
 def _explain(token: Token, before: Token, expected: set[str]) -> TlflowError:
-    line = token.place.text.partition("//")[0]
-    if _DATALOG.search(line) or _DATALOG.search(before.place.text.partition("//")[0]):
+    line, earlier = (_COMMENT_OR_SUBSCRIPTS.sub("", one.place.text) for one in (token, before))
+    if _DATALOG.search(line) or _DATALOG.search(earlier):
         return TlflowError("Datalog facts, rules and queries are outside what tlflow runs", before.place)
     if _ASYNC.search(line):
         return TlflowError("`async` and `await` are outside what tlflow runs", token.place)

@@ -18,7 +18,7 @@ _TOKEN = re.compile(
     | (?P<INT>      [0-9]\w* )
     | (?P<STRING>   " (?: [^"\\] | \\. )* " )
     | (?P<CHAR>     ' (?: [^'\\\n] | \\[^\n][^'\n]* ) ' )
-    | (?P<mark>     \.\.=? | :: | -> | => | && | \|\| | << | >> | [-+*/%=!<>]= | /(?!\*) | [-+*%=!<>&|^?.,;:(){}\[\]] )
+    | (?P<mark>     \.\.[.=]? | :: | -> | => | && | \|\| | << | >> | [-+*/%=!<>]= | /(?!\*) | [-+*%=!<>&|^?.,;:(){}\[\]] )
     | (?P<stray>    . )
     """,
     re.VERBOSE | re.DOTALL,
@@ -37,7 +37,7 @@ class Token:
 
 
 def tokenize(text: str, file: str, keywords: Collection[str]) -> list[Token]:
-    tokens = list(_scan(text, file))
+    tokens = _split_slice_colons(list(_scan(text, file)))
     for before, token, after in zip([None, *tokens], tokens, [*tokens[1:], None]):
         if token.kind != "NAME" or (before and before.kind in (".", "::")):
             continue
@@ -97,6 +97,28 @@ def _partners(tokens: list[Token]) -> dict[int, int]:
     if opened:
         raise TlflowError(f"this `{tokens[opened[-1]].text}` is never closed", tokens[opened[-1]].place)
     return partners
+
+
+def _split_slice_colons(tokens: list[Token]) -> list[Token]:
+    """Make two colons of each `::` directly inside square brackets that cannot be part of a path, as in `x[1::2]`."""
+    split: list[Token] = []
+    opened: list[str] = []
+    for at, token in enumerate(tokens):
+        if token.kind in _CLOSER:
+            opened.append(token.kind)
+        elif token.kind in _CLOSER.values():
+            del opened[-1:]
+        if token.kind == "::" and opened[-1:] == ["["] and not _continues_a_path(tokens, at):
+            split += [Token(":", ":", token.place), Token(":", ":", token.place)]
+        else:
+            split.append(token)
+    return split
+
+
+def _continues_a_path(tokens: list[Token], at: int) -> bool:
+    after = tokens[at + 1].kind if at + 1 < len(tokens) else ""
+    follows_a_segment = tokens[at - 1].kind in ("NAME", ">", ">>") and tokens[at - 2].kind != "."
+    return after == "<" or (after == "NAME" and follows_a_segment)
 
 
 def _mark_type_arguments(tokens: list[Token]) -> list[Token]:

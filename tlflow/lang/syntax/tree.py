@@ -116,9 +116,26 @@ class Call(Expression):
     type_arguments: dict[str, Type] = field(init=False, default_factory=dict)
 
 
+class Slice(Expression):
+    """The subscript `start:stop:step`."""
+
+    start: Expression | None
+    stop: Expression | None
+    step: Expression | None = None
+
+
+class OtherAxes(Expression):
+    """The subscript `...`."""
+
+
 class Index(Expression):
     owner: Expression
     subscripts: list[Expression]
+
+    @property
+    def is_slicing(self) -> bool:
+        """Whether it gives a part of a tensor, and not one element."""
+        return any(isinstance(subscript, Slice | OtherAxes) for subscript in self.subscripts)
 
 
 class Propagate(Expression):

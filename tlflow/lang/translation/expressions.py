@@ -89,11 +89,30 @@ def _field(writer: PythonWriter, member: tree.Member, owner: ast.expr) -> ast.ex
     return writer.py("rt.member(OWNER, NAME)", OWNER=owner, NAME=writer.constant(member.name))
 
 
+@rule(tree.Slice)
+def _slice(writer: PythonWriter, span: tree.Slice) -> ast.expr:
+    parts = span.start, span.stop, span.step
+    given = iter(writer.values([part for part in parts if part], writer.operand))
+    bounds = [next(given) if part else writer.constant(None) for part in parts]
+    return writer.py("SLICE(BOUNDS)", SLICE=writer.constant(slice), BOUNDS=bounds)
+
+
+@rule(tree.OtherAxes)
+def _other_axes(writer: PythonWriter, subscript: tree.OtherAxes) -> ast.expr:
+    return writer.constant(...)
+
+
+def _is_slicing(node: tree.Expression) -> bool:
+    return isinstance(node, tree.Index) and node.is_slicing
+
+
 def _is_plain_list(writer: PythonWriter, index: tree.Index) -> bool:
     return not writer.staged and kind_of(index.owner) in ("Vec", "Array")
 
 
 def _element(writer: PythonWriter, index: tree.Index, owner: ast.expr, subscripts: list[ast.expr]) -> ast.expr:
+    if index.is_slicing:
+        return writer.py("rt.sliced(OWNER, SUBSCRIPTS)", OWNER=owner, SUBSCRIPTS=subscripts)
     if not _is_plain_list(writer, index):
         return writer.py("rt.index(OWNER, SUBSCRIPTS)", OWNER=owner, SUBSCRIPTS=subscripts)
     (first, vec), (second, at) = writer.named(owner), writer.named(subscripts[0])
@@ -105,7 +124,8 @@ def _element(writer: PythonWriter, index: tree.Index, owner: ast.expr, subscript
 
 def _route(writer: PythonWriter, node: tree.Member | tree.Index) -> list[ast.expr]:
     """The owner, and then any subscripts."""
-    return writer.values([node.owner, *(node.subscripts if isinstance(node, tree.Index) else ())])
+    parts = [node.owner, *(node.subscripts if isinstance(node, tree.Index) else ())]
+    return writer.values(parts, writer.operand if _is_slicing(node) else writer.value)
 
 
 def _part(writer: PythonWriter, node: tree.Member | tree.Index, route: list[ast.expr]) -> ast.expr:
@@ -155,7 +175,9 @@ def _store(
     writer: PythonWriter, target: tree.Member | tree.Index, parts: list[ast.expr], old: ast.expr, new: ast.expr
 ) -> None:
     with writer.at(target.place):
-        if isinstance(target, tree.Index) and not isinstance(old, ast.Subscript):
+        if _is_slicing(target):
+            writer.emit("rt.store_slice(NEW, OWNER, SUBSCRIPTS)", NEW=new, OWNER=parts[0], SUBSCRIPTS=parts[1:])
+        elif isinstance(target, tree.Index) and not isinstance(old, ast.Subscript):
             writer.emit("rt.store(NEW, OWNER, SUBSCRIPTS)", NEW=new, OWNER=parts[0], SUBSCRIPTS=parts[1:])
         elif isinstance(target, tree.Member) and kind_of(target.owner) == "()":
             # A tuple is a value, so whatever holds it gets a new one.
