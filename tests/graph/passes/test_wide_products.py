@@ -59,3 +59,11 @@ def test_what_needs_all_rows_keeps_them(small_chunks):
     assert not has_a_loop(head((300,), 6, 53, lambda x, labels: g.sqrt(cross_entropy(x, labels).mean)))
     assert not has_a_loop(head((300,), 6, 53, lambda x, labels: log_softmax(x)))
     assert not has_a_loop(head((300,), 6, 53, lambda x, labels: total(g.sin(log_softmax(x, 0)))))
+
+
+def test_a_wide_hidden_layer_whose_gradient_comes_back_through_the_next(small_chunks):
+    with g.staging():
+        x, up, down = g.input("x", [300, 6]), g.input("up", [53, 6]), g.input("down", [3, 53])
+        function = with_gradients(total(g.sin(linear(g.tanh(linear(x, up)), down))), [up, down])
+    arrays = random_arrays(function)
+    assert_close(run_compiled(function, arrays), interpret(function, arrays))

@@ -174,7 +174,7 @@ class _Chunking:
             return tuple(axis - lead + 1 for axis in axes if axis >= lead)
 
         match op:
-            case g.Contract() if node in self.later:
+            case g.Contract() if not self.wide.isdisjoint((node, *node.inputs)):
                 return self._contracted(node, op, sums_rows=False)
             case g.Constant():
                 return replace(op, shape=shape)()
