@@ -53,6 +53,14 @@ def test_products_and_their_gradients_never_store_the_matrix(format, rows, shape
     assert_close(run_compiled(function, arrays, threads=2), interpret(function, arrays, {"B": 9}), rounding)
 
 
+def test_the_gradient_through_an_int4_matrix_that_is_one_panel_wide():
+    with g.staging():
+        x = g.input("x", [70, 64])
+        function = with_gradients(linear(x, held((257, 64), "int4")), [x])
+    arrays = random_arrays(function) | encoded(np.random.default_rng(1).standard_normal((257, 64), np.float32), "int4")
+    assert_close(run_compiled(function, arrays), interpret(function, arrays))
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_tied_table_is_never_stored_either(format):
     with g.staging() as stage:

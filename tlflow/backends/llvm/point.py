@@ -39,6 +39,16 @@ class Sizes:
             total = total + (product if factor == 1 else product * factor)
         return total + constant  # last, so that neighbouring offsets share the rest
 
+    def advanced(self, pointer: Register, element: str, offset: Dim) -> Register:
+        """The address so many elements on.
+
+        An offset with a quotient is counted in bytes. LLVM 22 would fold the element's size into the division, and
+        aborts if that leaves a constant.
+        """
+        if isinstance(offset, Size) and any(atom.kind == "floor" for atom in offset.atoms):
+            return self.builder.at(pointer, "i8", self.size(offset * (IrType(element).bits // 8)))
+        return self.builder.at(pointer, element, self.size(offset))
+
     def _atom(self, atom: Atom, element: str) -> Register:
         b = self.builder
         if atom.kind == "variable":
@@ -168,15 +178,17 @@ class Point(Sizes):
 
     def address(self, slot: int, dtype: DType, offset: Dim) -> Register:
         """Of the first lane where the lanes are neighbours in memory, else of each."""
-        index = self.size(offset) if self._slope(offset) in (0, 1) else self.index(offset)
-        return self.builder.at(self.buffers[slot], arithmetic.memory_element(dtype), index)
+        buffer, element = self.buffers[slot], arithmetic.memory_element(dtype)
+        if self._slope(offset) in (0, 1):
+            return self.advanced(buffer, element, offset)
+        return self.builder.at(buffer, element, self.index(offset))
 
     def _strided(self, slot: int, dtype: DType, offset: Dim, guards: Sequence[Dim] = ()) -> list[Register]:
         """Each lane's address, where all are a constant apart: plain moves are faster than a gather or a scatter."""
         slope, element = self._slope(offset), arithmetic.memory_element(dtype)
         if self.mask or guards or not isinstance(slope, int) or slope in (0, 1):
             return []
-        first = self.builder.at(self.buffers[slot], element, self.size(offset))
+        first = self.advanced(self.buffers[slot], element, offset)
         return [self.builder.at(first, element, lane * slope) for lane in range(self.lanes)]
 
     def _load(self, load: Load) -> Register:

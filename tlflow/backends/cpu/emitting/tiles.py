@@ -184,7 +184,7 @@ class TiledProduct:
             offset = g.substitute(load.sizes[0], unravel(self.top + g.smallest(row, self.height - 1), self.roles.rows))
             fixed = from_terms(t for t in terms(offset) if t[0] and inner.isdisjoint(g.variables(from_terms([t]))))
             if fixed not in bases:
-                bases[fixed] = self.b.at(point.buffers[load.slot], self.vector.element, point.size(fixed))
+                bases[fixed] = point.advanced(point.buffers[load.slot], self.vector.element, fixed)
             sources.append((bases[fixed], offset - fixed))
         return sources
 
