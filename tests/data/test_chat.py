@@ -126,6 +126,7 @@ def test_a_byte_order_mark_blank_lines_and_gzip_change_nothing(read, write):
         (GOOD[:-1], "this line is not JSON"),
         ("[1]", "this line is not a JSON object"),
         (b'{"text": "caf\xe9"}', "this line is not UTF-8"),
+        (GOOD.encode("utf-16"), "this line is not UTF-8"),
         ('{"conversations": []}', "this line has `conversations`, which is no example"),
         ('{"prompt": "hi"}', "this line has no `completion`"),
         ('{"text": 1}', "`text` must be text"),
@@ -141,9 +142,16 @@ def test_a_bad_line_is_an_error_with_its_number(read, write, line, complaint):
         read(write("bad.jsonl", content))
 
 
+def test_files_with_byte_order_marks_can_be_joined(read, write):
+    line = f"{GOOD}\r\n"
+    joined, clean = read(write("joined.jsonl", line.encode("utf-8-sig") * 2)), read(write("clean.jsonl", line * 2))
+    assert joined.train.arrays["targets"].tolist() == clean.train.arrays["targets"].tolist()
+
+
 def test_a_chat_file_is_never_silently_a_text(read, write):
     assert read(write("chat.json", GOOD)).preprocessing.kind == "chat"
     assert "is read as one text, JSON and all" in read(write("chat.txt", GOOD), context=8).warnings[0]
+    assert "commas and all" in read(write("chat.csv", "prompt,completion\nHi,Hello\n"), context=8).warnings[0]
     with pytest.raises(TlflowError, match=r"`data\.tokenizer` must be `bytes`"):
         read([json.loads(GOOD)], tokenizer=None)
     with pytest.raises(TlflowError, match="there are no examples"):

@@ -49,10 +49,11 @@ def _parsed(line: str) -> dict[str, Any]:
     """Keys that are null are left out, since a table that is saved as JSON has every key in every line."""
     notes = [f"each line holds one whole example: {FORMS}"]
     try:
-        fields = json.loads(line)
+        fields = json.loads(line.encode().decode("utf-8-sig"))  # files that were joined keep their byte order marks
         json.dumps(fields, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
-        raise TlflowError(f"this line is not JSON: {error.msg} (column {error.pos + 1})", notes=notes) from None
+        cause = error.msg.removesuffix(" at")
+        raise TlflowError(f"this line is not JSON: {cause} (column {error.pos + 1})", notes=notes) from None
     except UnicodeError:
         raise TlflowError("this line is not UTF-8 text, or escapes half of a character") from None
     except (ValueError, RecursionError):

@@ -18,7 +18,7 @@ from tlflow.data.cache import ArrayWriter, announce, cached, file_digest, readin
 from tlflow.data.chat_lines import is_example
 from tlflow.data.config import DataConfig, Location, SettingError, Source
 from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task
-from tlflow.data.fetch import fetch, fetch_one, open_unzipped
+from tlflow.data.fetch import fetch, fetch_one, open_unzipped, suffix_of
 from tlflow.data.order import Holdout
 from tlflow.data.tokenizers import Bytes, Characters, FileTokenizer, Tokenizer, UnknownCharacter, code_points
 
@@ -157,6 +157,8 @@ class Text(Preprocessing):
 
 
 def _mistaken_chat(path: Path) -> tuple[str, ...]:
+    if suffix_of(path) == ".csv":
+        return (f"{path.name} is read as one text, commas and all; to learn its rows, write them as a chat file",)
     with reading(path, EOFError, zlib.error), open_unzipped(path, "rb") as file:
         if not is_example(file.readline(_BLOCK)):
             return ()
