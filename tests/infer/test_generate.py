@@ -67,7 +67,7 @@ def test_a_seed_fixes_the_text_and_mistakes_are_named(project):
     for option, value in [("--temperature", "nan"), ("--temperature", -1), ("--top-p", 1.5), ("--max-tokens", -1)]:
         assert project("generate", option, value).code == 2
     project.lin([1])
-    assert "not trained on a text" in project.refusal("generate", project.train()["run"])
+    assert "not a language model" in project.refusal("generate", project.train()["run"])
 
 
 @pytest.mark.parametrize(

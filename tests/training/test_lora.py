@@ -46,8 +46,8 @@ def test_an_adapted_model_is_the_one_with_summed_weights(project, base):
 @pytest.mark.parametrize(
     ("setting", "complaint"),
     [
-        ("model.lora.match=[frist]", "has the pattern `frist`, which matches nothing; did you mean `first`?"),
-        ("model.lora.match=[head]", "has the pattern `head`, which matches nothing"),
+        ("model.lora.match=[frist]", "those are first, second"),
+        ("model.lora.match=[head]", "`head`, which matches no Linear layer that is neither new nor tied"),
         ("model.lora.match=[]", "needs a pattern"),
         ("model.lora.rank=0", "must be at least 1"),
         ("model.init_skip=['*']", "needs a Linear layer that is neither new nor tied"),
@@ -92,6 +92,7 @@ def test_a_short_pattern_and_a_model_without_positions_get_advice(project):
     write_llama()
     configure_chat()
     assert "write `*.q_proj`" in project.refusal("check", "c.yaml", "model.lora.match=q_proj")
+    assert "those are *.q_proj, *.k_proj" in project.refusal("check", "c.yaml", "model.lora.match=['*.query']")
     plain = {
         "source": str(ROOT / "models/gpt.tl"),
         "args": {"vocab": 256, "context": 8, "width": 8, "heads": 1, "layers": 1},

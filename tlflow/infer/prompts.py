@@ -14,8 +14,7 @@ class Conventions:
     def __init__(self, model: TrainedModel) -> None:
         text, config = model.run.preprocessing, model.run.config
         if not isinstance(text, Text):
-            what = "this run was not trained on a text" if model.checkpoint else "this is not a language model"
-            raise TlflowError(f"{what}; use `tlflow predict`")
+            raise TlflowError("this is not a language model; use `tlflow predict`")
         self.tokenizer, self.vocab = text.tokenizer, text.vocab
         self.context, self.end_tokens = text.context, set[int]()
         self._template: ChatTemplate | None = None

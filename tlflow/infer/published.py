@@ -21,7 +21,7 @@ from tlflow.model.pretrained.repository import CONFIG, Repository
 from tlflow.runs.folder import RunFolder
 from tlflow.training.factory import ProgramFactory
 
-_REPOSITORY = re.compile(r"(?!runs/)[\w-]+/[\w.-]+")
+_REPOSITORY = re.compile(r"(?:https://[\w.]+/)?((?!runs/)[\w-]+/[\w.-]+)")  # by its name, or its web page
 _LOSSES = {"classes": "cross_entropy", "binary": "binary_cross_entropy", "numbers": "mse", "any": "model"}
 
 
@@ -70,8 +70,8 @@ def open_run(
     """A run folder, by default the newest. An address on the Hub, or a checkpoint's folder, stands for one."""
     if location is not None and _is_published(location):
         return Published(location, [*overrides, f"model.weights={weights or 'f32'}"])  # so that it is staged once
-    if location is not None and _REPOSITORY.fullmatch(location) and not os.path.exists(Path(location).parent):
-        raise TlflowError(f"{location} is not a run folder", notes=[f"a model on the Hub is written hf://{location}"])
+    if location and (name := _REPOSITORY.fullmatch(location)) and not os.path.exists(Path(location).parent):
+        raise TlflowError(f"{location} is not a run folder", notes=[f"a model on the Hub is written hf://{name[1]}"])
     run = RunFolder.open(None if location is None else Path(location))
     run.config = load_config(run.folder, overrides)
     return run

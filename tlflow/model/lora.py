@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from tlflow.config.schema import LoraConfig
@@ -11,6 +12,8 @@ from tlflow.model.manifest import matching
 
 if TYPE_CHECKING:
     from tlflow.lang.model import LoadedModel
+
+_MOST_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,15 @@ class LoraSpec:
             raise SettingError("model.lora", message)
         if not self.settings.match:
             raise SettingError("model.lora.match", "needs a pattern")
-        for pattern in self.settings.match:
-            if pattern not in layers and (near := [path for path in layers if path.endswith(f".{pattern}")]):
-                raise SettingError("model.lora.match", f"takes whole paths, such as `{near[0]}`; write `*.{pattern}`")
-        chosen = matching(self.settings.match, layers, {}, "model.lora.match")
+        chosen = {path for pattern in self.settings.match for path in _matched(pattern, layers)}
         return new | model.adapt([path for path in layers if path in chosen], self.settings.rank, self.settings.scale)
+
+
+def _matched(pattern: str, layers: list[str]) -> list[str]:
+    if found := [path for path in layers if fnmatchcase(path, pattern)]:
+        return found
+    if near := [path for path in layers if path.endswith(f".{pattern}")]:
+        raise SettingError("model.lora.match", f"takes whole paths, such as `{near[0]}`; write `*.{pattern}`")
+    kinds = list(dict.fromkeys(f"*.{path.rpartition('.')[2]}" if "." in path else path for path in layers))
+    message = f"has the pattern `{pattern}`, which matches no Linear layer that is neither new nor tied"
+    raise SettingError("model.lora.match", f"{message}; those are {', '.join(kinds[:_MOST_LISTED])}")

@@ -54,8 +54,14 @@ def test_a_checkpoint_is_called_evaluated_and_exported_without_a_run(project):
     assert "is not a run" in project.refusal("eval", "abc")
     assert "is not a run" in project.refusal("generate", "abc", "--checkpoint", "best")
     assert "--set data.context=N" in project.refusal("eval", "abc", "--data", "a.txt")
-    assert "hf://owner/name" in project.refusal("generate", "owner/name")
     assert project("export", "abc").code == 2
+
+
+@pytest.mark.parametrize("location", ["owner/name", "https://hub.invalid/owner/name"])
+def test_another_spelling_of_an_address_gets_the_right_one(project, location):
+    assert "hf://owner/name" in project.refusal("generate", location)
+    project.configure(None, model={"pretrained": location}, data={"train": "a.txt"})
+    assert "hf://owner/name" in project.refusal("check")
 
 
 def test_a_run_pins_its_checkpoint_and_saves_only_what_it_trains(project):

@@ -47,6 +47,9 @@ class Repository:
         self._is_remote = self.name.startswith(hub.SCHEME)
         if self._is_remote:
             self.folder, self._address = hub.download_folder(self.name, _SMALL_FILES)
+        elif not Path(self.name).parent.exists():  # as for `owner/name`, or the address of a model's web page
+            notes = ["a model on the Hub is written hf://owner/name"]
+            raise TlflowError("there is no such folder", Place(self.name), notes)
         else:
             self.folder, self._address = fetch(self.name), self.name
             if not self.folder.is_dir():
