@@ -7,16 +7,18 @@ import pytest
 
 from tests.compiler.engine import random_arrays
 from tests.compiler.random_graphs import random_function
+from tests.ops import everyday
 from tests.ops.harness import Case, complex_normal, evaluate, integers, listed, normal
 from tests.ops.test_elementwise import CASES as ELEMENTWISE
 from tests.ops.test_shapes import CASES as SHAPES
+from tests.ops.test_sorting import WAYS, assert_sorts, awkward
 from tlflow import graph as g
 from tlflow.base.errors import TlflowError
 from tlflow.export.onnx import document
 from tlflow.graph.oracle import interpret
-from tlflow.ops import arithmetic, creation, factorizations, indexing, normalization, reductions
+from tlflow.ops import arithmetic, creation, factorizations, indexing, normalization, reductions, sampling
 from tlflow.ops.attention import attention
-from tlflow.ops.convolution import convolve
+from tlflow.ops.convolution import convolve, convolve_transposed
 from tlflow.ops.determinants import determinant
 from tlflow.ops.einsum import SEMIRINGS, einsum
 from tlflow.ops.pooling import average_pool, max_pool
@@ -74,6 +76,23 @@ def test_shapes(name, runtime):
     assert_agrees(runtime, case.operation, case.arrays)
 
 
+@pytest.fixture(scope="module")
+def everyday_operations(tmp_path_factory):
+    return everyday.staged(tmp_path_factory.mktemp("everyday"))
+
+
+@pytest.mark.parametrize("symbolic", [pytest.param((), marks=pytest.mark.slow), everyday.SYMBOLIC], ids=str)
+@pytest.mark.parametrize("name", everyday.CASES)
+def test_everyday(name, symbolic, everyday_operations, runtime):
+    assert_agrees(runtime, *everyday.on_real_numbers(everyday_operations[name], everyday.CASES[name].arrays), symbolic)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("length", "count"), WAYS)
+def test_sorting_keeps_ties_and_nan_in_order(dtype, length, count, runtime):
+    assert_sorts(awkward(3, length).astype(dtype), count, runtime, symbolic=(3,))
+
+
 X, IMAGES = normal(3, 4, 5), normal(3, 4, 7, 6)
 TINY = [-1e-20, 1e-20, 1e-5, -0.5, 0, 30, np.inf]
 CORNERS = np.meshgrid([-1, -0.0, 0.0, 2], [-3, -0.0, 0.0, 1])
@@ -108,6 +127,8 @@ OTHERS = {
     "quadrants": (g.atan2, CORNERS),
     "integers": (lambda a, b: (a >> b, a << b, a ^ b, g.quotient(a, b - 1)), [integers(99, 9) - 50, integers(4, 9)]),
     "random": (lambda key: creation.uniform(g.fold_key(key, 1), [2, 9]), [-5]),
+    "random integers": (lambda key: sampling.integers(key, -3, 2**40, [2, 9]), [-5]),
+    "samples": (lambda key, x: [sampling.multinomial(key, x * x, 2, again) for again in (True, False)], [7, X]),
     "complex": (lambda x: arithmetic.absolute(einsum("bij,bkj", [g.exp(g.from_parts(x, 2 * x))] * 2)), [X / 4]),
     "halves": (lambda x: [g.cast(g.cast(x, half), x.dtype) for half in (g.DType.f16, g.DType.bf16)], [X]),
     "determinant": (determinant, [normal(3, 4, 4)]),
@@ -131,6 +152,11 @@ def test_other(name, runtime):
             lambda x, w, b: convolve(x, w, (2, 1), (1, 2), 2, 2) + g.reshape(b, [-1, 1, 1]),
             [IMAGES, normal(6, 2, 2, 2), normal(6)],
             ["Conv"],
+        ),
+        (
+            lambda x, w, b: convolve_transposed(x, w, 2, 1, (1, 0), 2) + g.reshape(b, [-1, 1, 1]),
+            [IMAGES, normal(4, 3, 3, 3), normal(6)],
+            ["ConvTranspose"],
         ),
         (lambda x: max_pool(x, 2, 3, 2, 1), [IMAGES], ["MaxPool"]),
         (lambda x: average_pool(x, 2, 3, 2, 1), [IMAGES], ["AveragePool"]),

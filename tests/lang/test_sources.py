@@ -165,3 +165,28 @@ def test_output_is_utf_8_in_any_locale():
     Path("main.tl").write_text('println("é");', encoding="utf-8")
     command = [sys.executable, "-m", "tlflow", "run", "main.tl"]
     assert subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}) == "é\n".encode()
+
+
+def test_a_programs_own_names_win_over_those_that_the_library_has_gained():
+    Path("mine.tl").write_text("""
+        struct GroupNorm { own: i64 }
+        struct Dropout { own: i64 }
+        fn score_penalty() -> i64 { 2 }
+    """)
+    Path("main.tl").write_text("""
+        use mine::*;
+        use nn::*;
+        struct Conv3d { own: i64 }
+        struct Ints { own: i64 }
+        trait Rolled { fn roll(self) -> i64 { 5 } }
+        impl Rolled for Tensor {}
+        impl Tensor {
+            fn norm(self) -> i64 { 6 }
+            fn randint() -> i64 { 7 }
+        }
+        fn sort(ints: Ints) -> i64 { ints.own }
+        let (x, untyped) = ([1.0], |t| t.norm());
+        println((GroupNorm(1).own, score_penalty(), Conv3d(3).own, sort(Ints(4)), x.roll(), x.norm(), untyped(x)));
+        println((Tensor::randint(), Dropout::new().p));
+    """)
+    assert tlflow("run", "main.tl") == (0, "(1, 2, 3, 4, 5, 6, 6)\n(7, 0.5)\n", "")

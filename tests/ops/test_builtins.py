@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import linalg, special
+from scipy import fft, linalg, special
 
 from tests.ops.harness import check_gradients, interpreted, normal
 from tests.ops.models import Model
@@ -54,6 +54,8 @@ EXPRESSIONS = {
     "Tensor::full([3], 2.5) + Tensor::full_like(x, 1)": 3.5 + 0 * X,
     "Tensor::rand([4000]).mean() + Tensor::rand_like(Tensor::ones([4000])).mean() > 0.97": True,
     "(Tensor::randn([4000]).std() - Tensor::randn_like(Tensor::ones([4000])).std()).abs() < 0.05": True,
+    "Tensor::randint(2, 5, [99]).max() + Tensor::randint(5, [99]).min()": 4,
+    "[[0, 2, 0]].multinomial(1).one_hot(2)": [[[0, 1]]],
     "Tensor::eye(3)": EYE,
     "Tensor::arange(3) + Tensor::arange(1, 7, 2)": [1, 4, 7],
     "Tensor::arange(0.0, 0.3, 0.1)": [0, 0.1, 0.2],
@@ -78,6 +80,9 @@ EXPRESSIONS = {
     "x.silu()": X * special.expit(X),
     "x.gelu()": X / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (X + 0.044715 * X**3))),
     "x.gelu_erf()": X * special.ndtr(X),
+    "x.mish()": X * np.tanh(np.logaddexp(X, 0)),
+    "(4.0 * x).hardswish() + x.hardsigmoid()": 4 * X * (4 * X / 6 + 0.5).clip(0, 1) + (X / 6 + 0.5).clip(0, 1),
+    "Tensor::where_cond(x > 0.0, 0.0 / 0.0, x).isnan()": X > 0,
     "x.leaky_relu(0.2)": np.where(X > 0, X, 0.2 * X),
     "x.elu(2)": np.where(X > 0, X, 2 * np.expm1(X)),
     "p.pow(x) + x.pow(2)": P**X + X**2,
@@ -89,6 +94,9 @@ EXPRESSIONS = {
     "image.sum([0, 2])": [X.sum(0)],
     "x.var(0, correction = 0)": X.var(0),
     "sum(x, 1) + sum(x)": X.sum(1) + X.sum(),
+    "x.norm() + x.norm(1, 0)": np.linalg.norm(X) + abs(X).sum(0),
+    "x.sort(0).0 + x.topk(1).0": np.sort(X, 0) + X.max(1, keepdims=True),
+    "x.argsort()": X.argsort(),
     "x.cumsum(1)": X.cumsum(1),
     "x.softmax(0)": special.softmax(X, 0),
     "x.log_softmax()": special.log_softmax(X, 1),
@@ -99,6 +107,8 @@ EXPRESSIONS = {
     "x.narrow(1, 1, 2)": X[:, 1:],
     "x.slice(-2, 5) + slice(x, 0, 2)": X[1:] + X[:2],
     "x.slice(1, 1, 2) + x.slice(1, 0, 3, 2)": X[:, 1:] + X[:, ::2],
+    "x.split(2)[1] + x.chunk(2, 1)[1].expand([-1, 3])": X[2:] + X[:, 2:],
+    "x.roll(1, 1) + x.roll(-2)": np.roll(X, 1, 1) + np.roll(X, -2),
     "x.with_slice(0, 1, p.truncate(0, 2))": [X[0], *P[:2]],
     "Tensor::cat(both, 1)": np.hstack([X, P]),
     "Tensor::stack(both, 1)": np.stack([X, P], 1),
@@ -117,6 +127,16 @@ EXPRESSIONS = {
     "x.rms_norm(row, 0.5)": X / np.sqrt((X * X).mean(1, keepdims=True) + 0.5) * X[0],
     "x.batch_norm(row, row + 1.0, row, row, true, eps = 0.5).0": standardized(0, 0.5) * X[0] + X[0] + 1,
     "x.cross_entropy([2, -1, 0])": -special.log_softmax(X, 1)[[0, 2], [2, 0]].mean(),
+    'x.cross_entropy([2, -1, 0], reduction = "none")': -special.log_softmax(X, 1)[range(3), [2, 0, 0]] * [1, 0, 1],
+    'x.kl_div(p, "batchmean")': (P * (np.log(P) - X)).sum() / 3,
+    "x.group_norm(1, row, eps = 0.5)": standardized(1, 0.5) * X[0],
+    "line.conv_transpose1d(line)": [[np.convolve(X[0], X[0])]],
+    "image.conv_transpose2d(image, stride = 3)": [[np.kron(X, X)]],
+    "image.unsqueeze(0).conv3d(image.unsqueeze(0)).squeeze()": (X * X).sum(),
+    "image.interpolate(scale_factor = 2)": [[X.repeat(2, 0).repeat(2, 1)]],
+    'line.interpolate(5, mode = "linear", align_corners = true)': [[np.interp(np.arange(5) / 2, range(3), X[0])]],
+    "x.adaptive_avg_pool1d(2) + x.adaptive_max_pool1d(1)": (X[:, :2] + X[:, 1:]) / 2 + X.max(1, keepdims=True),
+    "x.adaptive_avg_pool2d(1) + x.adaptive_max_pool2d([3, 2])": X.mean() + np.maximum(X[:, :2], X[:, 1:]),
     "x.dropout(0.5, false) + x.dropout(1.0, true)": X,
     "line.conv1d(line, 1, 2)": [[[X[0, :2] @ X[0, 1:]] * 2]],
     "image.conv2d(image, 1, 3)": [[[[(X[:2, :2] * X[1:, 1:]).sum()]]]],
@@ -127,6 +147,10 @@ EXPRESSIONS = {
     'Tensor::einsum_in(Semiring::MinPlus, "ij,jk->ik", x, p)': (X[..., None] + P).min(1),
     "x.dot_general(p, [0], [1])": X.T @ P.T,
     "x.dot_general(p, [0], [1], [1], [0])": (X.T * P).sum(1),
+    "row.dot(row.exp())": X[0] @ np.exp(X[0]),
+    "x.fft() + p.ifft(dim = 0)": fft.fft(X) + fft.ifft(P, axis=0),
+    "x.fft(70).abs() + x.fft(257)[:, :70]": abs(fft.fft(X, 70)) + fft.fft(X, 257)[:, :70],
+    "x.rfft(4).irfft(5)": fft.irfft(fft.rfft(X, 4), 5),
     "s.cholesky()": np.linalg.cholesky(S),
     "x.lu().0.matmul(x.lu().1).matmul(x.lu().2)": X,
     "x.qr().0.matmul(x.qr().1)": X,
@@ -151,8 +175,9 @@ DIFFERENTIATED = [
     "s.eigh().1.abs()",
     "x.eig().1.abs()",
 ]
-CREATING = "zeros zeros_like ones ones_like full full_like rand rand_like randn randn_like eye arange linspace"
+CREATING = "zeros zeros_like ones ones_like full full_like rand rand_like randn randn_like randint eye arange linspace"
 STEPPING = "sign floor ceil trunc round argmax argmin eq ne lt le gt ge logical_and logical_or logical_xor logical_not"
+STEPPING += " isnan argsort one_hot multinomial"
 WITHOUT_GRADIENT = {f"Tensor::{name}" for name in CREATING.split()} | {f"Tensor.{name}" for name in STEPPING.split()}
 
 
@@ -187,7 +212,7 @@ def test_gradients_to_the_second_order(number, text, model):
 
 def declared():
     groups = (tensors.create, tensors.elementwise, tensors.reduce, tensors.shape, network.network)
-    groups += (algebra.contract, algebra.linear)
+    groups += (algebra.contract, algebra.linear, algebra.transform)
     return {each.name for found in BUILTINS.values() for each in found if any(each.group is x for x in groups)}
 
 

@@ -48,6 +48,7 @@ def lstm_from_a_state(layer, x):
 
 
 ROWS, SEQUENCES, IMAGES = normal(3, 6), normal(3, 4, 6), normal(3, 4, 9, 8)
+VOLUMES = normal(3, 4, 5, 7, 6)
 STATE = "x.select(1, {}).narrow(1, 0, 5)"
 
 LAYERS = {
@@ -64,6 +65,24 @@ LAYERS = {
         IMAGES,
     ),
     "Conv2d depthwise": Layer("Conv2d::new(4, 4, 3, groups = 4)", lambda nn: nn.Conv2d(4, 4, 3, groups=4), IMAGES),
+    "Conv3d": Layer("Conv3d::new(4, 6, 3, 2, 1, groups = 2)", lambda nn: nn.Conv3d(4, 6, 3, 2, 1, 1, 2), VOLUMES),
+    "Conv3d wide": Layer("Conv3d::new(32, 32, 3, 1, 1)", lambda nn: nn.Conv3d(32, 32, 3, 1, 1), normal(2, 32, 3, 8, 8)),
+    "ConvTranspose1d": Layer(
+        "ConvTranspose1d::new(4, 6, 3, 2, 1, 1, 2, false, 3)",
+        lambda nn: nn.ConvTranspose1d(4, 6, 3, 2, 1, 1, 2, False, 3),
+        SEQUENCES,
+    ),
+    "ConvTranspose2d": Layer(
+        "ConvTranspose2d::new(4, 5, 4, 2, 1)", lambda nn: nn.ConvTranspose2d(4, 5, 4, 2, 1), IMAGES
+    ),
+    "ConvTranspose2d wide": Layer(
+        "ConvTranspose2d::new(32, 48, 3)", lambda nn: nn.ConvTranspose2d(32, 48, 3), normal(4, 32, 14, 14), symbolic=()
+    ),
+    "GroupNorm": Layer("GroupNorm::new(2, 4)", lambda nn: nn.GroupNorm(2, 4), IMAGES),
+    "InstanceNorm1d": Layer("InstanceNorm1d::new(4)", lambda nn: nn.InstanceNorm1d(4), SEQUENCES),
+    "InstanceNorm2d": Layer(
+        "InstanceNorm2d::new(4, 0.1, affine = true)", lambda nn: nn.InstanceNorm2d(4, 0.1, affine=True), IMAGES
+    ),
     "Embedding": Layer("Embedding::new(5, 6)", lambda nn: nn.Embedding(5, 6), integers(5, 3, 4)),
     "LayerNorm": Layer("LayerNorm::new(6)", lambda nn: nn.LayerNorm(6), SEQUENCES),
     "LayerNorm with settings": Layer(
@@ -103,6 +122,27 @@ LAYERS = {
         SEQUENCES,
         "self.layer.cross(x, x.narrow(1, 0, 3).sin())",
         lambda layer, x: layer(x, x[:, :3].sin(), x[:, :3].sin())[0],
+    ),
+    "MultiheadAttention with masks": Layer(
+        "MultiheadAttention::new(6, 2)",
+        attention,
+        SEQUENCES,
+        "self.layer.forward(x, key_padding_mask = Some(x[..., 0] > 0.5), attn_mask = Some(Tensor::eye(4) > 0.0))",
+        lambda f, x: f(x, x, x, x[..., 0] > 0.5, False, x.new_ones(4).diag() > 0)[0],
+    ),
+    "MultiheadAttention across, with padding": Layer(
+        "MultiheadAttention::new(6, 2)",
+        attention,
+        SEQUENCES,
+        "self.layer.cross(x[:, :2], x, Some(x[..., 0] > 0.5))",
+        lambda f, x: f(x[:, :2], x, x, x[..., 0] > 0.5)[0],
+    ),
+    "MultiheadAttention across, with a bias for each head": Layer(
+        "MultiheadAttention::new(6, 2)",
+        attention,
+        SEQUENCES,
+        "self.layer.cross(x, x[:, :3], attn_mask = Some(x.reshape([-1, 4, 3])))",
+        lambda f, x: f(x, x[:, :3], x[:, :3], attn_mask=x.reshape(-1, 4, 3))[0],
     ),
     "Lora": Layer("Lora::new(6, 5, 2, 3.0)", lora, ROWS, call=lambda f, x: f["lora_B"](f["lora_A"](x)) * 1.5),
 }
@@ -155,6 +195,11 @@ def test_outputs_gradients_and_buffers(name, training, tmp_path):
         ("Linear::new(30, 900)", lambda nn: nn.Linear(30, 900)),
         ("Conv1d::new(8, 900, 3, groups = 2)", lambda nn: nn.Conv1d(8, 900, 3, groups=2)),
         ("Conv2d::new(8, 900, 3, groups = 2)", lambda nn: nn.Conv2d(8, 900, 3, groups=2)),
+        ("Conv3d::new(8, 900, 2, groups = 2)", lambda nn: nn.Conv3d(8, 900, 2, groups=2)),
+        ("ConvTranspose1d::new(8, 900, 3, groups = 2)", lambda nn: nn.ConvTranspose1d(8, 900, 3, groups=2)),
+        ("ConvTranspose2d::new(8, 900, 3, groups = 2)", lambda nn: nn.ConvTranspose2d(8, 900, 3, groups=2)),
+        ("GroupNorm::new(3, 30)", lambda nn: nn.GroupNorm(3, 30)),
+        ("InstanceNorm2d::new(30, affine = true)", lambda nn: nn.InstanceNorm2d(30, affine=True)),
         ("Embedding::new(30, 90)", lambda nn: nn.Embedding(30, 90)),
         ("LayerNorm::new(30)", lambda nn: nn.LayerNorm(30)),
         ("RmsNorm::new(30)", lambda nn: nn.RMSNorm(30)),

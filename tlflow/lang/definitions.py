@@ -157,6 +157,7 @@ class SourceModule:
     names: dict[str, Any] = field(default_factory=dict)  # its own items and those that it imports by name
     opened: list[SourceModule] = field(default_factory=list)  # by `use m::*`
     variables: dict[str, Variable] = field(default_factory=dict)  # of its top-level statements
+    yielding: set[str] = field(default_factory=set)  # its names that never hide those of another opened module
 
     def visible(self) -> dict[str, Any]:
         names: dict[str, Any] = {}
@@ -165,9 +166,12 @@ class SourceModule:
         return names | self.names
 
     def find(self, name: str) -> Any:
-        if name in self.names:
+        return self._find(name, or_yielding=False) or self._find(name, or_yielding=True)
+
+    def _find(self, name: str, or_yielding: bool) -> Any:
+        if name in self.names and (or_yielding or name not in self.yielding):
             return self.names[name]
-        return next((found for module in reversed(self.opened) if (found := module.find(name))), None)
+        return next((found for module in reversed(self.opened) if (found := module._find(name, or_yielding))), None)
 
 
 @dataclass(eq=False)

@@ -5,16 +5,18 @@ the listed ones, and are only kept for the gradient.
 
 | Name | Operands | Settings |
 |---|---|---|
-| `relu`, `sigmoid`, `softplus`, `silu`, `gelu` (the tanh form), `gelu_erf` | x | |
+| `relu`, `sigmoid`, `softplus`, `silu`, `gelu` (the tanh form), `gelu_erf`, `mish` | x | |
 | `softmax`, `log_softmax` | x | axis |
 | `log_sum_exp` (keeps its axes) | x | axes |
 | `layer_norm` | x, gain, bias | eps |
 | `rms_norm` | x, gain | eps |
 | `batch_norm` (in evaluation) | x, gain, bias, mean, variance | eps |
 | `convolution` | x, weight | kernel, stride, padding, dilation, groups |
+| `transposed_convolution` | x, weight | those of `convolution`, output padding |
 | `max_pool`, `average_pool` | x | kernel, stride, padding, dilation |
 | `attention` | queries, keys, values, maybe a mask | causal |
 | `attention_gradient` | the result's gradient, the result, then those of `attention` | causal, the operand's number |
+| `order` (the first indices that sort the last axis) | x | descending |
 | `determinant` | x | |
 | `checked_index` (indices that a check holds inside an axis) | | the axis's size |
 """

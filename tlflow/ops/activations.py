@@ -65,3 +65,19 @@ def gelu_erf(x: Node) -> Node:
     cumulative = 0.5 + 0.5 * g.erf(x * math.sqrt(0.5))
     density = g.exp(-0.5 * (x * x)) * (1 / math.sqrt(2 * math.pi))
     return _with_slope("gelu_erf", x * cumulative, x, cumulative + x * density)
+
+
+@in_full_precision
+def mish(x: Node) -> Node:
+    gate = g.tanh(softplus(x))
+    return _with_slope("mish", x * gate, x, gate + x * sigmoid(x) * (1 - gate * gate))
+
+
+@in_full_precision
+def hardsigmoid(x: Node) -> Node:
+    return g.select(x <= -3, 0, g.select(x >= 3, 1, (x + 3) / 6))
+
+
+@in_full_precision
+def hardswish(x: Node) -> Node:
+    return x * hardsigmoid(x)

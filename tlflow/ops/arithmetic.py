@@ -74,6 +74,10 @@ def logical_not(x: Node) -> Node:
     return ~_truth(x)
 
 
+def is_nan(x: Node) -> Node:
+    return g.not_equal(x, x)
+
+
 def where(condition: Node, if_true: Operand, if_false: Operand) -> Node:
     return g.select(condition, adapted(if_true, if_false), adapted(if_false, if_true))
 

@@ -15,9 +15,16 @@ from typing import TypeAlias
 from tlflow import graph as g
 from tlflow.graph import Dim, Gradients, Node, Number
 from tlflow.graph.sizes import ceil_div
-from tlflow.ops.common import error, expect_rank, fixed, pull_back, shown
+from tlflow.ops.common import as_float, error, expect_rank, fixed, pull_back, require, shown
 
 Setting: TypeAlias = "Dim | Sequence[Dim]"
+
+
+def per_axis(setting: Setting, rank: int, name: str) -> list[Dim]:
+    values = list(setting) if isinstance(setting, Sequence) else [setting] * rank
+    if len(values) != rank:
+        raise error(f"the {name} {values} needs one number for each of {rank} axes")
+    return values
 
 
 @dataclass(frozen=True)
@@ -32,9 +39,7 @@ class Sliding:
     @staticmethod
     def checked(rank: int, kernel: Setting, stride: Setting, padding: Setting, dilation: Setting = 1) -> Sliding:
         def for_each_axis(setting: Setting, name: str, least: int) -> tuple[int, ...]:
-            values = [fixed(n, f"the {name}") for n in (setting if isinstance(setting, Sequence) else [setting] * rank)]
-            if len(values) != rank:
-                raise error(f"the {name} {values} needs one number for each of {rank} axes")
+            values = [fixed(n, f"the {name}") for n in per_axis(setting, rank, name)]
             if min(values) < least:
                 raise error(f"the {name} must be at least {least}, but is {min(values)}")
             return tuple(values)
@@ -81,18 +86,69 @@ def convolve(
 
     def rule(grad: Node, value: Node, x: Node, weight: Node) -> Gradients:
         of_weight = pull_back(lambda weight: _correlate(x, weight, sliding, count), weight, grad)
-        if _has_phases(x, sliding):
-            return _gradient_by_phases(grad, g.conjugate(weight), x.shape, sliding, count), of_weight
-        if set(sliding.stride) != {1}:
-            return pull_back(lambda x: _correlate(x, weight, sliding, count), x, grad), of_weight
-        # The input's gradient is the gradient's own convolution with the mirrored weight.
-        for axis in sliding.last_axes:
-            weight = g.flip(weight, axis)
-        margins = tuple(d * (k - 1) - p for k, p, d in zip(sliding.kernel, sliding.padding, sliding.dilation))
-        return _correlate(grad, g.conjugate(weight), replace(sliding, padding=margins), count, backward=True), of_weight
+        return _input_gradient(grad, weight, x, sliding, count), of_weight
 
     value = _correlate(x, weight, sliding, count)
     return g.composite("convolution", value, [x, weight], rule, settings)
+
+
+def convolve_transposed(
+    x: Node,
+    weight: Node,
+    stride: Setting = 1,
+    padding: Setting = 0,
+    output_padding: Setting = 0,
+    groups: Dim = 1,
+    dilation: Setting = 1,
+) -> Node:
+    """The adjoint of `convolve` with the same weight, whose shape is here `[inputs, outputs / groups, *kernel]`."""
+    expect_rank(x, weight.rank, f"for a weight of shape {shown(weight)}, the input", exactly=True)
+    sliding = Sliding.checked(weight.rank - 2, weight.shape[2:], stride, padding, dilation)
+    count, inputs = fixed(groups, "`groups`"), weight.shape[0]
+    if count < 1 or inputs % count != 0:
+        raise error(f"{inputs} input channels do not divide into {count} groups", weight)
+    message = f"the convolution takes {inputs} channels, but gets {x.shape[1]}, in a tensor of shape {shown(x)}"
+    g.unify(x.shape[1], inputs, message, [x, weight])
+    extras = tuple(fixed(n, "the output padding") for n in per_axis(output_padding, x.rank - 2, "output padding"))
+    shape = [x.shape[0], count * weight.shape[1]]
+    for size, extra, (kernel, step, margin, spacing) in zip(x.shape[2:], extras, zip(*astuple(sliding))):
+        if not 0 <= extra < max(step, spacing):
+            raise error(f"the output padding must be from 0 up to the stride or the dilation, but is {extra}")
+        shape.append((size - 1) * step + spacing * (kernel - 1) + 1 + extra - 2 * margin)
+        require(g.at_most(1, size) & g.at_most(1, shape[-1]), f"a padding of {margin} leaves nothing of {shown(x)}", x)
+    dtype = g.common_type([x, weight])
+    x, weight = (as_float(g.cast(part, dtype)) for part in (g.resize(x, (x.shape[0], inputs, *x.shape[2:])), weight))
+
+    def extended(x: Node) -> Node:
+        """With a zero for each further window that the output padding makes room for."""
+        for axis, extra, step in zip(sliding.last_axes, extras, sliding.stride):
+            x = g.pad(x, axis, 0, extra // step)
+        return x
+
+    def rule(grad: Node, value: Node, x: Node, weight: Node) -> Gradients:
+        of_x = convolve(grad, g.conjugate(weight), sliding.padding, sliding.stride, sliding.dilation, count)
+        for axis in sliding.last_axes:
+            of_x = g.narrow(of_x, axis, 0, x.shape[axis])
+        return of_x, g.conjugate(
+            pull_back(lambda weight: _correlate(grad, weight, sliding, count), weight, extended(x))
+        )
+
+    value = _input_gradient(extended(x), g.conjugate(weight), g.constant(0, shape, x.dtype), sliding, count)
+    value = g.composite("transposed_convolution", value, [x, weight], rule, [*astuple(sliding), count, extras])
+    return g.cast(value, dtype) if dtype.is_half else value
+
+
+def _input_gradient(grad: Node, weight: Node, x: Node, sliding: Sliding, groups: int) -> Node:
+    """Of the convolution of a tensor like `x`. No way of computing it multiplies by the zeros between strides."""
+    if _has_phases(x, sliding):
+        return _gradient_by_phases(grad, g.conjugate(weight), x.shape, sliding, groups)
+    if set(sliding.stride) != {1}:
+        return pull_back(lambda x: _correlate(x, weight, sliding, groups), x, grad)
+    # It is the gradient's own convolution with the mirrored weight.
+    for axis in sliding.last_axes:
+        weight = g.flip(weight, axis)
+    margins = tuple(d * (k - 1) - p for k, p, d in zip(sliding.kernel, sliding.padding, sliding.dilation))
+    return _correlate(grad, g.conjugate(weight), replace(sliding, padding=margins), groups, backward=True)
 
 
 def _without_idle_taps(x: Node, weight: Node, sliding: Sliding) -> tuple[Node, Node] | None:

@@ -10,18 +10,18 @@ from tlflow.graph import Dim, DType, Node, Operand
 from tlflow.ops.common import error, fixed, require
 
 
-def _valid(shape: Sequence[Dim]) -> Sequence[Dim]:
+def valid_shape(shape: Sequence[Dim]) -> Sequence[Dim]:
     for size in shape:
         require(g.at_most(0, size), f"a size cannot be negative, as in {g.format_shape(shape)}")
     return shape
 
 
 def full(shape: Sequence[Dim], value: Operand, dtype: DType = DType.f32) -> Node:
-    return g.broadcast(g.as_node(value, dtype), _valid(shape))
+    return g.broadcast(g.as_node(value, dtype), valid_shape(shape))
 
 
 def eye(size: Dim, dtype: DType = DType.f32) -> Node:
-    shape = _valid([size, size])
+    shape = valid_shape([size, size])
     return g.cast(g.equal(g.iota(shape, 0), g.iota(shape, 1)), dtype)
 
 
@@ -42,13 +42,13 @@ def float_range(start: float, end: float, step: float = 1.0) -> Node:
 
 def linspace(start: Operand, end: Operand, count: Dim) -> Node:
     """Both ends are exact."""
-    fraction = g.iota(_valid([count]), dtype=DType.f64) / g.largest(count - 1, 1)
+    fraction = g.iota(valid_shape([count]), dtype=DType.f64) / g.largest(count - 1, 1)
     return g.cast((1 - fraction) * start + fraction * end, DType.f32)
 
 
 def uniform(key: Node, shape: Sequence[Dim], rows: g.BatchRows | None = None) -> Node:
     """f32 values in [0, 1). See `random_bits` for `rows`."""
-    bits = g.random_bits(key, _valid(shape), rows)
+    bits = g.random_bits(key, valid_shape(shape), rows)
     return g.cast(g.cast(bits >> 8, DType.i32), DType.f32) * 2.0**-24
 
 

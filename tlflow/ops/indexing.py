@@ -13,6 +13,12 @@ def embedding(ids: Node, table: Node) -> Node:
     return g.take(table, as_indices(ids, table.shape[0], "id"))
 
 
+def one_hot(labels: Node, classes: Dim) -> Node:
+    require(g.at_most(1, classes), f"`one_hot` needs the number of classes, which cannot be {classes}")
+    column = g.reshape(as_indices(labels, classes, "class"), (*labels.shape, 1))
+    return g.cast(g.equal(column, g.iota([classes])), DType.i64)
+
+
 def index_select(x: Node, axis: Dim, index: Node) -> Node:
     along = axis_of(x, axis)
     return g.take(x, as_indices(index, x.shape[along], "index"), along)

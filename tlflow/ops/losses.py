@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from tlflow import graph as g
@@ -28,6 +29,19 @@ class Loss:
     def mean(self) -> Node:
         """0 where nothing counts."""
         return self.total / g.maximum(self.count, 1)
+
+    def reduced(self, reduction: str) -> Node:
+        """By PyTorch's name for it. `batchmean` is the sum over the length of the first axis."""
+        match reduction:
+            case "none":
+                return self.terms
+            case "sum":
+                return self.total
+            case "mean":
+                return self.mean
+            case "batchmean":
+                return self.total / g.product(self.terms.shape[:1])
+        raise error(f'the reduction must be "mean", "batchmean", "sum" or "none", but is "{reduction}"')
 
 
 def cross_entropy(logits: Node, labels: Node, class_weights: Node | None = None, smoothing: float = 0.0) -> Loss:
@@ -127,3 +141,13 @@ def binary_cross_entropy(
         weights = g.cast(g.expect_shape(class_weights, [2], "the class weights"), logits.dtype)
         no, yes = (share * g.reshape(g.narrow(weights, 0, k, 1), ()) for k, share in enumerate((no, yes)))
     return Loss(g.select(counted, no * softplus(logits) + yes * softplus(-logits), 0), counted)
+
+
+def kl_divergence(log_predictions: Node, targets: Node, log_targets: bool = False) -> Loss:
+    """The terms of the predictions' divergence from the targets. A target of 0 adds nothing, even beside -inf."""
+    log_predictions, targets = g.broadcast_together([as_float(log_predictions), as_float(targets)])
+    is_zero = g.equal(targets, -math.inf if log_targets else 0)
+    targets = g.select(is_zero, 1, targets)
+    shares, logarithms = (g.exp(targets), targets) if log_targets else (targets, g.log(targets))
+    terms = g.select(is_zero, 0, shares * (logarithms - g.select(is_zero, 0, log_predictions)))
+    return Loss(terms, g.constant(True, terms.shape))

@@ -1,12 +1,12 @@
-"""Layer, RMS and batch normalisation, whose gradients take two reductions and keep only the normalised tensor."""
+"""Layer, RMS, group and batch norms, whose gradients take two reductions and keep only the normalised tensor."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from tlflow import graph as g
-from tlflow.graph import Gradients, Node
-from tlflow.ops.common import as_float, error, expect_rank, in_full_precision, shown
+from tlflow.graph import Dim, Gradients, Node
+from tlflow.ops.common import as_float, error, expect_rank, in_full_precision, require, shown
 from tlflow.ops.reductions import mean, mean_and_centred
 
 
@@ -44,6 +44,22 @@ def rms_norm(x: Node, gain: Node, eps: float = 1e-5) -> Node:
     expect_rank(x, 1, "the input of `rms_norm`")
     value = _standardized(x, x, mean(x * x, -1, keep=True), [-1], eps) * _along(x, -1, gain, "gain")
     return g.composite("rms_norm", value, [x, gain], settings=[eps])
+
+
+@in_full_precision
+def group_norm(x: Node, groups: Dim, gain: Node | None = None, bias: Node | None = None, eps: float = 1e-5) -> Node:
+    """For each row, over each group of the channels on axis 1 and all later axes."""
+    expect_rank(x, 2, "the input of `group_norm`")
+    rows, channels, *space = x.shape
+    message = f"the {channels} channels of {shown(x)} do not divide into {groups} groups"
+    require(g.at_most(1, groups), message, x)
+    require(g.same_size(channels % groups, 0), message, x)
+    grouped = g.reshape(x, (rows, groups, channels // groups, *space))
+    axes = list(range(2, grouped.rank))
+    _, centred = mean_and_centred(grouped, axes)
+    value = g.reshape(_standardized(grouped, centred, mean(centred * centred, axes, keep=True), axes, eps), x.shape)
+    value = value if gain is None else value * _along(x, 1, gain, "weight")
+    return value if bias is None else value + _along(x, 1, bias, "bias")
 
 
 def batch_norm(

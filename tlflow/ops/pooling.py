@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import astuple
 
 from tlflow import graph as g
-from tlflow.graph import DType, Gradients, Node, Shape
+from tlflow.graph import Dim, DType, Gradients, Node, Shape
 from tlflow.graph.sizes import ceil_div
 from tlflow.ops.activations import relu
-from tlflow.ops.common import error, expect_rank, in_full_precision
-from tlflow.ops.convolution import Setting, Sliding
-from tlflow.ops.reductions import mean
+from tlflow.ops.common import error, expect_rank, in_full_precision, require, shown
+from tlflow.ops.convolution import Setting, Sliding, per_axis
+from tlflow.ops.reductions import argmax, mean, total
+from tlflow.ops.shapes import move_axis
 
 
 def _pooling(x: Node, rank: int, kernel: Setting, stride: Setting | None, padding: Setting) -> Sliding:
@@ -84,3 +85,50 @@ def average_pool(x: Node, rank: int, kernel: Setting, stride: Setting | None = N
     """Over the last `rank` axes. Padding counts as zeros."""
     sliding = _pooling(x, rank, kernel, stride, padding)
     return g.composite("average_pool", mean(sliding.windows(x), sliding.last_axes), [x], settings=astuple(sliding))
+
+
+@in_full_precision
+def adaptive_average_pool(x: Node, rank: int, size: Setting) -> Node:
+    """The last `rank` axes get these sizes. Each result is the mean of what its share of an axis touches."""
+    counts = _bin_counts(x, rank, size)
+    if (tiles := _tiles(x, counts)) is not None:
+        return mean(tiles, range(x.rank, tiles.rank))
+    for axis, count in zip(range(x.rank - rank, x.rank), counts):
+        members, is_inside = _bins(x.shape[axis], count)
+        bins = g.take(move_axis(x, axis, -1), members, -1)
+        x = move_axis(total(g.select(is_inside, bins, 0), -1) / total(is_inside, -1), -1, axis)
+    return x
+
+
+def adaptive_max_pool(x: Node, rank: int, size: Setting) -> Node:
+    """As `adaptive_average_pool`. The last axis goes first, so that the first of equals gets the gradient."""
+    for axis, count in reversed([*zip(range(x.rank - rank, x.rank), _bin_counts(x, rank, size))]):
+        bins = g.take(move_axis(x, axis, -1), _bins(x.shape[axis], count)[0], -1)
+        x = move_axis(g.take(bins, argmax(bins, -1), -1, x.rank), -1, axis)
+    return x
+
+
+def _bin_counts(x: Node, rank: int, size: Setting) -> list[Dim]:
+    expect_rank(x, rank, "the input of pooling")
+    counts = per_axis(size, rank, "output size")
+    for have, count in zip(x.shape[-rank:], counts):
+        require(g.at_most(1, have) & g.at_most(1, count), f"cannot pool {shown(x)} to {g.format_shape(counts)}", x)
+    return counts
+
+
+def _tiles(x: Node, counts: list[Dim]) -> Node | None:
+    """`[..., *counts, *within]`, if the counts divide the last axes."""
+    first = x.rank - len(counts)
+    pairs = [(count, have // count) for have, count in zip(x.shape[first:], counts)]
+    if x.shape[first:] != tuple(map(g.product, pairs)):
+        return None
+    split = g.reshape(x, (*x.shape[:first], *(size for pair in pairs for size in pair)))
+    return g.transpose(split, [*range(first), *range(first, split.rank, 2), *range(first + 1, split.rank, 2)])
+
+
+def _bins(size: Dim, count: Dim) -> tuple[Node, Node]:
+    """A row of indices for each bin, and which of them are its own. A bin that is not the widest repeats its last."""
+    shape = count, size // count + (0 if size % count == 0 else 2)
+    bins = g.iota(shape, 0)
+    members, last = g.quotient(bins * size, count) + g.iota(shape, 1), g.quotient((bins + 1) * size - 1, count)
+    return g.stored(g.minimum(members, last)), g.stored(members <= last)

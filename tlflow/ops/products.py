@@ -35,6 +35,12 @@ def matmul(a: Node, b: Node) -> Node:
     return g.contract(f"{left}{rows}k,{right}k{columns}->{batch_letters(len(batch))}{rows}{columns}", a, b)
 
 
+def dot(a: Node, b: Node) -> Node:
+    for x in (a, b):
+        expect_rank(x, 1, "an operand of `dot`", exactly=True)
+    return matmul(a, b)
+
+
 def linear(x: Node, weight: Node) -> Node:
     """The last axis times a weight of shape `[outputs, inputs]`."""
     expect_rank(x, 1, "a linear layer's input")

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from tlflow import graph as g
 from tlflow.graph import Dim, DType, Gradients, Node
 from tlflow.graph.primitives.elementwise import softmax_share
-from tlflow.ops.arithmetic import squared_magnitude
+from tlflow.ops.arithmetic import absolute, power, squared_magnitude
 from tlflow.ops.common import axis_of, in_full_precision, require, shown
 
 Axes: TypeAlias = "Dim | Sequence[Dim] | None"
@@ -77,6 +77,24 @@ def deviation(x: Node, axes: Axes = None, keep: bool = False, correction: Dim = 
     spread = variance(x, axes, keep, correction)
     is_zero = g.equal(spread, 0)
     return g.select(is_zero, 0, g.sqrt(g.select(is_zero, 1, spread)))
+
+
+@in_full_precision
+def norm(x: Node, order: float = 2.0, axes: Axes = None, keep: bool = False) -> Node:
+    """Of the elements as one vector. A zero gets the gradient 0, and not NaN."""
+    if math.isinf(order):
+        return (largest if order > 0 else smallest)(absolute(x), axes, keep)
+    if order == 0:
+        return g.cast(total(g.not_equal(x, 0), axes, keep), x.dtype.real)
+    if order == 1:
+        return total(absolute(x), axes, keep)
+    powers = squared_magnitude(x) if order == 2 else _power_of_magnitude(absolute(x), order)
+    return _power_of_magnitude(total(powers, axes, keep), 1 / order)
+
+
+def _power_of_magnitude(x: Node, exponent: float) -> Node:
+    is_zero = g.equal(x, 0)
+    return g.select(is_zero, 0 if exponent > 0 else math.inf, power(g.select(is_zero, 1, x), exponent))
 
 
 def _first_extreme(monoid: g.Monoid, x: Node, axis: Dim | None, keep: bool) -> Node:

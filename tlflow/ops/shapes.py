@@ -6,7 +6,10 @@ from collections.abc import Sequence
 
 from tlflow import graph as g
 from tlflow.graph import Dim, DType, Node, Operand
+from tlflow.graph.sizes import ceil_div
 from tlflow.ops.common import axis_of, error, expect_rank, fixed, require, shown
+
+_MOST_PARTS = 10_000  # of a split, each of which is a node
 
 
 def permute(x: Node, order: Sequence[Dim]) -> Node:
@@ -44,6 +47,12 @@ def broadcast_to(x: Node, shape: Sequence[Dim], axes: Sequence[Dim] | None = Non
     for size in shape:
         require(g.at_most(0, size), f"cannot broadcast {shown(x)} to {g.format_shape(shape)}", x)
     return g.broadcast(x, shape, None if axes is None else [fixed(axis, "an axis") for axis in axes])
+
+
+def expand(x: Node, shape: Sequence[Dim]) -> Node:
+    """As `broadcast_to`, where -1 keeps the size of an axis."""
+    own = [*[-1] * (len(shape) - x.rank), *x.shape]
+    return broadcast_to(x, [kept if size == -1 else size for size, kept in zip(shape, own)])
 
 
 def position(index: Operand, size: Dim) -> Dim | Node:
@@ -100,6 +109,58 @@ def concatenate(parts: Sequence[Node], axis: Dim = 0) -> Node:
     if not parts:
         raise error("there are no tensors to join")
     return g.concat(parts, axis_of(parts[0], axis))
+
+
+def split(x: Node, sizes: Dim | Sequence[Dim], axis: Dim = 0) -> tuple[Node, ...]:
+    """Parts of these sizes, or of this one size with the last part maybe smaller."""
+    along = axis_of(x, axis)
+    whole = x.shape[along]
+    if not isinstance(sizes, Sequence):
+        require(g.at_most(1, sizes), f"the size of a part must be at least 1, but is {sizes}")
+        count = whole // sizes if whole % sizes == 0 else (whole - 1) // sizes + 1
+        return _equal_parts(x, along, sizes, max(fixed(count, "the number of parts"), 1))
+    g.unify(sum(sizes, 0), whole, f"the sizes {g.format_shape(sizes)} must add up to axis {along} of {shown(x)}", [x])
+    return tuple(g.narrow(x, along, sum(sizes[:k], 0), size) for k, size in enumerate(sizes))
+
+
+def chunk(x: Node, count: Dim, axis: Dim = 0) -> tuple[Node, ...]:
+    """The smallest equal parts of which `count` cover the axis. Fewer may do, unless its size is symbolic."""
+    along, count = axis_of(x, axis), fixed(count, "the number of chunks")
+    if count < 1:
+        raise error(f"the number of chunks must be at least 1, but is {count}")
+    size = ceil_div(x.shape[along], count)
+    return split(x, size, along) if isinstance(size, int) and size else _equal_parts(x, along, size, count)
+
+
+def _equal_parts(x: Node, axis: int, size: Dim, count: int) -> tuple[Node, ...]:
+    if count > _MOST_PARTS:
+        raise error(f"a tensor can be cut into at most {_MOST_PARTS:,} parts, not {count:,}; loop over slices", x)
+    rest = x.shape[axis] - (count - 1) * size
+    require(g.at_most(1, rest) | g.at_most(x.shape[axis], 0), f"axis {axis} of {shown(x)} has no {count} chunks", x)
+    return tuple(g.narrow(x, axis, k * size, size if k < count - 1 else rest) for k in range(count))
+
+
+def roll(x: Node, shifts: Dim | Sequence[Dim], axes: Dim | Sequence[Dim] | None = None) -> Node:
+    """What is shifted past the end comes in at the start. Without axes, all elements are one row."""
+    shifts = shifts if isinstance(shifts, Sequence) else [shifts]
+    if axes is None:
+        return g.reshape(roll(flatten(x), shifts, 0), x.shape)
+    axes = axes if isinstance(axes, Sequence) else [axes]
+    if len(shifts) != len(axes):
+        raise error(f"`roll` needs one axis for each shift, but has {len(axes)} for {len(shifts)}")
+    for shift, axis in zip(shifts, axes):
+        x = _rolled(x, shift, axis_of(x, axis))
+    return x
+
+
+def _rolled(x: Node, shift: Dim, axis: int) -> Node:
+    size = x.shape[axis]
+    if size == 0 or (kept := -shift % size) == 0:
+        return x
+    if isinstance(kept, int):
+        return g.concat([g.narrow(x, axis, kept, size - kept), g.narrow(x, axis, 0, kept)], axis)
+    sources = g.iota([size]) + kept
+    return g.take(x, g.select(sources < size, sources, sources - size), axis)
 
 
 def flip(x: Node, axis: Dim) -> Node:

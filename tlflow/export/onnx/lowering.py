@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -45,7 +46,7 @@ def lower(function: g.Function) -> g.Function:
     return merge_equal(rewrite(function, [*substitutes, rules.idle_view, rules.compose_views]))
 
 
-_UNARY_LAYERS = {"relu": "Relu", "sigmoid": "Sigmoid", "softplus": "Softplus", "determinant": "Det"}
+_UNARY_LAYERS = {"relu": "Relu", "sigmoid": "Sigmoid", "softplus": "Softplus", "mish": "Mish", "determinant": "Det"}
 
 
 @rule(g.Composite)
@@ -56,6 +57,12 @@ def layer(node: Node, op: g.Composite, users: Users) -> Node:
         case "checked_index", size:
             # Gather counts a negative index from the end, but refuses one past it.
             return _operator("Gather", node.shape, g.iota([size]), g.select(value < 0, size, value))
+        case "order", descending if operands[0].dtype is DType.f32:
+            # TopK keeps equal elements in order, but has no place for NaN. In f64 there is one above infinity's.
+            x = g.cast(operands[0], DType.f64)
+            keys = g.select(g.equal(x, x), g.minimum(x, sys.float_info.max), math.inf)
+            count = g.reshape(g.size_value(node.shape[-1]), [1])
+            return Operator("TopK", (("largest", descending),), node.shape, node.dtype)(keys, count)
         case _ if not operands or node.dtype is not DType.f32 or operands[0].dtype is not DType.f32:
             return value  # runtimes have their layers for f32 only
         case (name,) if name in _UNARY_LAYERS:
@@ -70,6 +77,11 @@ def layer(node: Node, op: g.Composite, users: Users) -> Node:
         case "convolution", kernel, stride, padding, dilation, groups:
             window = {"kernel_shape": kernel, "strides": stride, "pads": padding * 2, "dilations": dilation}
             return _operator("Conv", node.shape, operands[0], g.cast(operands[1], DType.f32), **window, group=groups)
+        case "transposed_convolution", kernel, stride, padding, dilation, groups, extras:
+            if any(extra >= step for extra, step in zip(extras, stride)):
+                return value  # ONNX Runtime refuses an output padding that only the dilation allows
+            window = {"kernel_shape": kernel, "strides": stride, "pads": padding * 2, "dilations": dilation}
+            return _operator("ConvTranspose", node.shape, *operands, **window, group=groups, output_padding=extras)
         case "max_pool", kernel, stride, padding, _:
             return _pool("MaxPool", operands[0], node.shape, kernel, strides=stride, pads=padding * 2)
         case "average_pool", kernel, stride, padding, _:
@@ -119,7 +131,7 @@ def bias(node: Node, op: g.Elementwise, users: Users) -> Node | None:
     if node.shape[1:2] != (channels,) or source.count != channels or len(product.inputs) != 2:
         return None
     vector = flatten(source)
-    if product.op.kind == "Conv":
+    if product.op.kind in ("Conv", "ConvTranspose"):
         return product.op(*product.inputs, vector)
     if product.op.kind != "MatMul" or node.rank != 2 or not node.dtype.is_float:
         return None

@@ -126,6 +126,10 @@ class Translation:
                 return self._inputs[op.name]
             case g.Literal():
                 return scope.constant(op.array, node.dtype)
+            case Operator(kind="TopK"):
+                values, indices = scope.fresh("values"), scope.fresh("TopK")
+                scope.nodes.append(helper.make_node("TopK", names, [values, indices], indices, **dict(op.settings)))
+                return indices
             case Operator():
                 return scope.add(op.kind, *names, **dict(op.settings))
             case g.Reduce():

@@ -1,9 +1,9 @@
-"""The builtins of contraction and linear algebra."""
+"""The builtins of contraction, linear algebra and Fourier transforms."""
 
 from __future__ import annotations
 
 from tlflow.lang.builtins.table import BuiltinGroup
-from tlflow.ops import determinants, einsum, factorizations, products, solvers
+from tlflow.ops import determinants, einsum, factorizations, fourier, products, solvers
 
 contract = BuiltinGroup("Contract")
 
@@ -15,6 +15,7 @@ contract(
     "Tensor::einsum_in(semiring: Semiring, spec: String, ...operands: Tensor) -> Tensor",
     "The same with a semiring's sum and product.",
 )(lambda semiring, spec, operands: einsum.einsum(spec, operands, einsum.SEMIRINGS[semiring]))
+contract("Tensor.dot(other: Tensor) -> Tensor", "The sum of the products of two vectors' elements.")(products.dot)
 contract(
     "Tensor.dot_general(other: Tensor, dims: Shape, other_dims: Shape) -> Tensor",
     "Sums the products over pairs of axes. This tensor's other axes come first in the result.",
@@ -48,3 +49,16 @@ linear(
 )(solvers.triangular_solve)
 linear("Tensor.inverse() -> Tensor", "The inverse.")(solvers.inverse)
 linear("Tensor.det() -> Tensor", "The determinant.")(determinants.determinant)
+
+transform = BuiltinGroup("Fourier transforms")
+
+_TRANSFORMS = {
+    "fft": (fourier.fft, "The discrete Fourier transform of an axis, which is first cut or padded with zeros to `n`."),
+    "ifft": (fourier.ifft, "Its inverse."),
+    "rfft": (fourier.rfft, "The first `n / 2 + 1` frequencies of a real tensor."),
+    "irfft": (fourier.irfft, "Its inverse, of length `n`, which is even by default."),
+}
+for name, (function, doc) in _TRANSFORMS.items():
+    transform(f'Tensor.{name}(n: Option<i64> = None, dim: i64 = -1, norm: String = "backward") -> Tensor', doc)(
+        function
+    )

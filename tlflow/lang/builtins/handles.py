@@ -85,6 +85,9 @@ def _shape(evaluator: ValueEvaluator, tensor: Tensor) -> list[g.Dim]:
 
 
 read("Tensor.ndim() -> i64", "The rank.")(lambda tensor: len(tensor.shape))
+read("Tensor.is_floating_point() -> bool", "Whether its elements are real floats.")(
+    lambda tensor: tensor.dtype.is_float and not tensor.dtype.is_complex
+)
 read("Tensor.contiguous() -> Tensor", "The same tensor: its layout is the compiler's choice.")(lambda tensor: tensor)
 
 update = BuiltinGroup("Update in place", raw=True)

@@ -18,12 +18,14 @@ arrive by position, with names resolved and defaults filled in. Declaring a name
 | `Number` | a `bool`, `int`, `float` or `Size`, or a rank-0 `Node`: a scalar that may be known only at run time |
 | `Operand` | a `Number` or a `Node` |
 | `Shape` | a tuple of `int` or `Size`, from `[B, -1]`, a Vec or an array |
+| `Ints` | what an `i64` or a `Shape` gives, as the caller chooses |
 | `Vec<Tensor>`, `...name: T` | a list |
 | `Stacked` | one `Node`: the tensors of a Vec along a new first axis, whose length may be symbolic |
 | `Option<T>` | a `T` or `None`; the caller may pass a bare `T` |
 | `Semiring` | the variant's name |
 
-It returns a `Node` or a tuple of them, and reports a mistake by raising `TlflowError`; the evaluator adds the place.
+It returns a `Node`, or a tuple of them for a tuple or a Vec. It reports a mistake by raising `TlflowError`, and the
+evaluator adds the place.
 A parameter named `tracked` is the evaluator's, and is not passed on. An implementation with a keyword-only parameter
 `draw` gets a `Draw`. A rank-0 node that stands for a `Number` is weak: it should take the other operand's float type.
 

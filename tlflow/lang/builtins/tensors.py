@@ -8,7 +8,7 @@ from tlflow import graph as g
 from tlflow.graph import Dim, Node, Shape
 from tlflow.lang.builtins import algebra, network  # noqa: F401  (they declare the other groups)
 from tlflow.lang.builtins.table import BuiltinGroup, Draw
-from tlflow.ops import activations, arithmetic, creation, indexing, reductions, shapes
+from tlflow.ops import activations, arithmetic, creation, indexing, reductions, sampling, shapes, sorting
 
 create = BuiltinGroup("Create")
 
@@ -37,6 +37,29 @@ _declare_filled("zeros", 0)
 _declare_filled("ones", 1)
 _declare_random("rand", creation.uniform, "Uniform values from 0 up to 1")
 _declare_random("randn", creation.normal, "Standard normal values")
+
+
+@create("Tensor::randint(low: i64, high: i64, size: Shape) -> Tensor", "Uniform integers from `low` up to `high`.")
+def _random_integers(low: Dim, high: Dim, shape: Shape, *, draw: Draw) -> Node:
+    return sampling.integers(draw.key, low, high, shape, draw.rows)
+
+
+create("Tensor::randint(high: i64, size: Shape) -> Tensor", "The same from 0.")(
+    lambda high, shape, *, draw: _random_integers(0, high, shape, draw=draw)
+)
+
+
+@create(
+    "Tensor.multinomial(num_samples: i64, replacement: bool = false) -> Tensor",
+    "Random indices into the last axis, each as likely as its share of these weights.",
+)
+def _multinomial(weights: Node, count: Dim, replacement: bool, *, draw: Draw) -> Node:
+    return sampling.multinomial(draw.key, weights, count, replacement, draw.rows)
+
+
+create("Tensor.one_hot(num_classes: i64) -> Tensor", "A new last axis of `i64`, with a 1 at each element's class.")(
+    indexing.one_hot
+)
 create("Tensor::full(shape: Shape, v: Number, tracked: bool = false) -> Tensor", "An `f32` tensor of one value.")(
     creation.full
 )
@@ -85,6 +108,10 @@ _UNARY: dict[str, tuple[Callable[[Node], Node], str]] = {
     "silu": (activations.silu, "`x * sigmoid(x)`."),
     "gelu": (activations.gelu, "GELU in its tanh form."),
     "gelu_erf": (activations.gelu_erf, "The exact GELU."),
+    "mish": (activations.mish, "`x * tanh(softplus(x))`."),
+    "hardsigmoid": (activations.hardsigmoid, "`x / 6 + 0.5`, held between 0 and 1."),
+    "hardswish": (activations.hardswish, "`x * hardsigmoid(x)`."),
+    "isnan": (arithmetic.is_nan, "True where an element is NaN."),
     "logical_not": (arithmetic.logical_not, "`!x`: true where an element is 0."),
 }
 _BINARY: dict[str, tuple[arithmetic.Binary, str]] = {
@@ -150,6 +177,19 @@ reduce("sum(t: Tensor, dim: i64, keepdim: bool = false) -> Tensor", "The sum alo
 reduce("Tensor.cumsum(dim: i64) -> Tensor", "Running sums along an axis.")(reductions.cumulative_sum)
 reduce("Tensor.softmax(dim: i64 = -1) -> Tensor", "Exponentials that sum to 1 along an axis.")(reductions.softmax)
 reduce("Tensor.log_softmax(dim: i64 = -1) -> Tensor", "The logarithm of `softmax`.")(reductions.log_softmax)
+reduce(
+    "Tensor.norm(p: f32 = 2.0, dim: Option<Ints> = None, keepdim: bool = false) -> Tensor",
+    "The `p`-norm of all elements, or along some axes. `p` may be 0 or infinite.",
+)(reductions.norm)
+reduce(
+    "Tensor.sort(dim: i64 = -1, descending: bool = false) -> (Tensor, Tensor)",
+    "The values in order, and their indices. Equal ones keep their order, and NaN is the largest.",
+)(sorting.sort)
+reduce("Tensor.argsort(dim: i64 = -1, descending: bool = false) -> Tensor", "The indices of `sort`.")(sorting.argsort)
+reduce(
+    "Tensor.topk(k: i64, dim: i64 = -1, largest: bool = true) -> (Tensor, Tensor)",
+    "The `k` largest or smallest values, the most extreme first, and their indices.",
+)(sorting.top)
 
 shape = BuiltinGroup("Shape")
 
@@ -165,6 +205,7 @@ shape("Tensor.broadcast_to(shape: Shape) -> Tensor", "Repeats the tensor to fill
 shape("Tensor.broadcast_to(shape: Shape, dims: Shape) -> Tensor", "The same, with the tensor's axes on `dims`.")(
     shapes.broadcast_to
 )
+shape("Tensor.expand(sizes: Shape) -> Tensor", "As `broadcast_to`, where -1 keeps a size.")(shapes.expand)
 shape("Tensor.narrow(dim: i64, start: Number, len: i64) -> Tensor", "A part that must lie inside the axis.")(
     shapes.narrow
 )
@@ -189,12 +230,23 @@ shape("Tensor::cat(tensors: Vec<Tensor>, dim: i64 = 0) -> Tensor", "Joins tensor
 shape("Tensor::stack(tensors: Stacked, dim: i64 = 0) -> Tensor", "Joins tensors of one shape along a new axis.")(
     lambda stacked, axis: shapes.move_axis(stacked, 0, axis)
 )
+shape(
+    "Tensor.split(split_size: Ints, dim: i64 = 0) -> Vec<Tensor>",
+    "Parts of these sizes, or of this one size with the last maybe smaller.",
+)(shapes.split)
+shape("Tensor.chunk(chunks: i64, dim: i64 = 0) -> Vec<Tensor>", "At most so many parts; the last may be smaller.")(
+    shapes.chunk
+)
 shape("Tensor.pad(before: i64, after: i64, value: Number = 0, dim: i64 = -1) -> Tensor", "Extends an axis.")(shapes.pad)
 shape("Tensor.truncate(dim: i64, n: i64) -> Tensor", "At most the first `n` along an axis.")(shapes.truncate)
 shape("Tensor.pad_to_match(dim: i64, other: Tensor) -> Tensor", "Adds zeros until the axis is as long as `other`'s.")(
     shapes.pad_to_match
 )
 shape("Tensor.flip(dim: i64) -> Tensor", "Reverses an axis.")(shapes.flip)
+shape(
+    "Tensor.roll(shifts: Ints, dims: Option<Ints> = None) -> Tensor",
+    "Shifts around along axes, or along all elements as one row.",
+)(shapes.roll)
 shape("Tensor.tril(k: Number = 0) -> Tensor", "Zeros above diagonal `k` of the last two axes.")(shapes.tril)
 shape("Tensor.triu(k: Number = 0) -> Tensor", "Zeros below diagonal `k` of the last two axes.")(shapes.triu)
 shape("Tensor.diagonal(a: i64 = 0, b: i64 = 1) -> Tensor", "The diagonal of two axes, as the last.")(shapes.diagonal)

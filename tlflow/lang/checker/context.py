@@ -106,12 +106,14 @@ def fits(found: Type, expected: Type, solve: bool = False) -> bool:
         return True
     if found.name in NUMBERS and expected.name in NUMBERS:
         return found.name in INTEGERS or expected.name in FLOATS
-    if isinstance(found, Hole) and expected.name in ("Number", "Operand", "Shape", "Stacked"):
+    if isinstance(found, Hole) and expected.name in ("Number", "Operand", "Shape", "Ints", "Stacked"):
         return True
     if is_open(found) or is_open(expected):
         return unify(found, expected, solve)
     if expected.name == "Operand":
         return found.name == "Tensor" or unify(found, NUMBER)
+    if expected.name == "Ints" and expected.definition is None:
+        return fits(found, Type("i64")) or fits(found, Type("Shape"))
     if expected.name in ("Shape", "Stacked"):
         element = Type("Tensor") if expected.name == "Stacked" else NUMBER
         return found.name == "Tensor" or (found.name in ("Vec", "Array") and fits(found.arguments[0], element))

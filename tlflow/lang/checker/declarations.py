@@ -25,6 +25,13 @@ from tlflow.lang.syntax.parser import parse, read_source
 from tlflow.lang.types import ELEMENTS, NUMBERS, UNIT, UNKNOWN, Hole, Type, TypeParameter, substitute, unify
 
 STANDARD_LIBRARY = Path(__file__).parent.parent / "std"
+# Of two `use m::*`, the later wins. Only these names of the library do so, or each new one could break a program.
+_FIRST_LIBRARY_NAMES = {
+    *("Linear", "Conv1d", "Conv2d", "Embedding", "LayerNorm", "RmsNorm", "BatchNorm1d", "BatchNorm2d", "Dropout"),
+    *("Gru", "Lstm", "KvCache", "MultiheadAttention", "Lora"),
+    *("uniform_parameter", "normal_parameter", "fan_in_parameter", "optional_bias", "plus_bias", "group_width"),
+    *("split_heads", "join_heads", "within_reach", "self_attention"),
+}
 BUILTIN_TYPES = dict.fromkeys((*NUMBERS, "bool", "String", "Char", "Tensor"), 0) | {"Vec": 1, "HashMap": 2}
 ALIASES = {"usize": "i64", "GradTensor": "Tensor", "char": "Char"}
 _MOST_IMPORTS_DEEP = 64
@@ -68,6 +75,8 @@ class Loader:
                     self._import(module, item)
             self._loading.pop()
             self._declare(module)
+            if path.parent == STANDARD_LIBRARY:
+                module.yielding = module.names.keys() - _FIRST_LIBRARY_NAMES
             self._loaded[identity] = module
             self.program.modules.append(module)
         return self._loaded[identity]

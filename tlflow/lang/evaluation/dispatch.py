@@ -29,6 +29,7 @@ _ACCEPTED: dict[str, Sequence[str]] = {
     "Number": _SCALARS,
     "Operand": (*_SCALARS, "Tensor"),
     "Shape": ("Tensor", "Vec"),
+    "Ints": (*INTEGERS, "Tensor", "Vec"),
     "Stacked": ("Tensor", "Vec"),
     "Array": ("Vec",),
     "String": ("String", "Char"),
@@ -148,7 +149,7 @@ def _accepts(kind: Type, value: Any) -> bool:
     """Whether a value can be passed as this type, judged by its outermost part."""
     if kind.name == "_" or isinstance(kind.definition, TypeParameter):
         return True
-    return type_key(value) in _ACCEPTED.get(kind.name, (kind.key,))
+    return type_key(value) in _ACCEPTED.get(kind.key, (kind.key,))
 
 
 def _passed(evaluator: ValueEvaluator, parameter: Parameter, value: Any) -> Any:

@@ -21,6 +21,8 @@ def call_tensor_builtin(evaluator: ValueEvaluator, builtin: Builtin, arguments: 
     converters, takes_tracked = _converters(builtin)
     passed = [convert(evaluator, value) for convert, value in zip(converters, arguments)]
     result = (evaluator.draw if builtin.is_random else evaluator.compute)(builtin.implementation, *passed)
+    if builtin.signature.result.name == "Vec":
+        return list(result)
     return evaluator.track(result) if takes_tracked and evaluator.truth(arguments[-1]) else result
 
 
@@ -52,6 +54,10 @@ def _as_float(evaluator: ValueEvaluator, value: Any) -> float:
     return value if type(value) is float else float(evaluator.convert(value, "f64"))
 
 
+def _as_integers(evaluator: ValueEvaluator, value: Any) -> Any:
+    return evaluator.shape_of(value) if type(value) in (Tensor, list) else evaluator.as_size(value)
+
+
 _CONVERTERS: dict[str, Converter] = {
     "Tensor": lambda evaluator, value: as_tensor(value),
     "i64": ValueEvaluator.as_size,
@@ -62,6 +68,7 @@ _CONVERTERS: dict[str, Converter] = {
     "Number": lambda evaluator, value: evaluator.operand(value),
     "Operand": lambda evaluator, value: evaluator.operand(value),
     "Shape": lambda evaluator, value: evaluator.shape_of(value),
+    "Ints": _as_integers,
     "Stacked": lambda evaluator, value: value if type(value) is Tensor else evaluator.stack(value),
     "Semiring": lambda evaluator, value: value.record.name,
 }

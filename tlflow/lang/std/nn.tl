@@ -70,6 +70,62 @@ impl Conv2d {
     }
 }
 
+struct Conv3d { weight: Tensor<f32, 5>, bias: Option<Tensor>, stride: i64, padding: i64, dilation: i64, groups: i64 }
+
+impl Conv3d {
+    fn new(
+        inputs: i64, outputs: i64, kernel: i64, stride: i64 = 1, padding: i64 = 0,
+        dilation: i64 = 1, groups: i64 = 1, bias: bool = true,
+    ) -> Conv3d {
+        let fan_in = group_width(inputs, outputs, groups) * kernel * kernel * kernel;
+        let weight = fan_in_parameter([outputs, inputs / groups, kernel, kernel, kernel], fan_in);
+        Conv3d(weight, optional_bias(bias, outputs, fan_in), stride, padding, dilation, groups)
+    }
+
+    fn forward(self, x: Tensor<f32, 5>) -> Tensor<f32, 5> {
+        x.conv3d(self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
+    }
+}
+
+// As in PyTorch, a transposed convolution's first values are scaled by its outputs, and not by its inputs.
+struct ConvTranspose1d {
+    weight: Tensor<f32, 3>, bias: Option<Tensor>, stride: i64, padding: i64, output_padding: i64, groups: i64, dilation: i64,
+}
+
+impl ConvTranspose1d {
+    fn new(
+        inputs: i64, outputs: i64, kernel: i64, stride: i64 = 1, padding: i64 = 0,
+        output_padding: i64 = 0, groups: i64 = 1, bias: bool = true, dilation: i64 = 1,
+    ) -> ConvTranspose1d {
+        let fan_in = group_width(outputs, inputs, groups) * kernel;
+        let weight = fan_in_parameter([inputs, outputs / groups, kernel], fan_in);
+        ConvTranspose1d(weight, optional_bias(bias, outputs, fan_in), stride, padding, output_padding, groups, dilation)
+    }
+
+    fn forward(self, x: Tensor<f32, 3>) -> Tensor<f32, 3> {
+        x.conv_transpose1d(self.weight, self.bias, self.stride, self.padding, self.output_padding, self.groups, self.dilation)
+    }
+}
+
+struct ConvTranspose2d {
+    weight: Tensor<f32, 4>, bias: Option<Tensor>, stride: i64, padding: i64, output_padding: i64, groups: i64, dilation: i64,
+}
+
+impl ConvTranspose2d {
+    fn new(
+        inputs: i64, outputs: i64, kernel: i64, stride: i64 = 1, padding: i64 = 0,
+        output_padding: i64 = 0, groups: i64 = 1, bias: bool = true, dilation: i64 = 1,
+    ) -> ConvTranspose2d {
+        let fan_in = group_width(outputs, inputs, groups) * kernel * kernel;
+        let weight = fan_in_parameter([inputs, outputs / groups, kernel, kernel], fan_in);
+        ConvTranspose2d(weight, optional_bias(bias, outputs, fan_in), stride, padding, output_padding, groups, dilation)
+    }
+
+    fn forward(self, x: Tensor<f32, 4>) -> Tensor<f32, 4> {
+        x.conv_transpose2d(self.weight, self.bias, self.stride, self.padding, self.output_padding, self.groups, self.dilation)
+    }
+}
+
 fn group_width(inputs: i64, outputs: i64, groups: i64) -> i64 {
     assert(groups > 0 && inputs % groups == 0 && outputs % groups == 0, "`groups` must divide both channel counts");
     inputs / groups
@@ -153,6 +209,50 @@ impl BatchNorm2d {
         self.running_mean = norm.running_mean;
         self.running_var = norm.running_var;
         y
+    }
+}
+
+struct GroupNorm { weight: Option<Tensor>, bias: Option<Tensor>, groups: i64, eps: f32 }
+
+impl GroupNorm {
+    fn new(groups: i64, channels: i64, eps: f32 = 1e-5, affine: bool = true) -> GroupNorm {
+        assert(groups > 0 && channels % groups == 0, "`groups` must divide the channels");
+        if affine {
+            GroupNorm(Some(Tensor::ones([channels], true)), Some(Tensor::zeros([channels], true)), groups, eps)
+        } else {
+            GroupNorm(None, None, groups, eps)
+        }
+    }
+
+    fn forward(self, x: Tensor) -> Tensor {
+        x.group_norm(self.groups, self.weight, self.bias, self.eps)
+    }
+}
+
+// Each channel is a group of its own. There are no running statistics.
+struct InstanceNorm1d { weight: Option<Tensor>, bias: Option<Tensor>, eps: f32 }
+
+impl InstanceNorm1d {
+    fn new(channels: i64, eps: f32 = 1e-5, affine: bool = false) -> InstanceNorm1d {
+        let norm = GroupNorm::new(channels, channels, eps, affine);
+        InstanceNorm1d(norm.weight, norm.bias, eps)
+    }
+
+    fn forward(self, x: Tensor<f32, [_, C, _]>) -> Tensor<f32, 3> {
+        x.group_norm(C, self.weight, self.bias, self.eps)
+    }
+}
+
+struct InstanceNorm2d { weight: Option<Tensor>, bias: Option<Tensor>, eps: f32 }
+
+impl InstanceNorm2d {
+    fn new(channels: i64, eps: f32 = 1e-5, affine: bool = false) -> InstanceNorm2d {
+        let norm = GroupNorm::new(channels, channels, eps, affine);
+        InstanceNorm2d(norm.weight, norm.bias, eps)
+    }
+
+    fn forward(self, x: Tensor<f32, [_, C, _, _]>) -> Tensor<f32, 4> {
+        x.group_norm(C, self.weight, self.bias, self.eps)
     }
 }
 
@@ -290,6 +390,24 @@ fn self_attention(
     join_heads(q.attention(k, v, causal, mask))
 }
 
+// What to add to the scores, for a mask of floats or one that is true where a key is to be ignored.
+fn score_penalty(mask: Tensor) -> Tensor {
+    if mask.is_floating_point() { mask } else { Tensor::where_cond(mask, -1.0 / 0.0, 0.0) }
+}
+
+// The two masks of PyTorch's layer as one. They are [batch, keys], and [queries, keys] or [batch * heads, queries, keys].
+fn joined_masks(key_padding_mask: Option<Tensor<_, 2>>, attn_mask: Option<Tensor>, heads: i64) -> Option<Tensor> {
+    let by_key = key_padding_mask.map(|mask: Tensor| score_penalty(mask).unsqueeze(1).unsqueeze(1));
+    let by_pair = attn_mask.map(|mask: Tensor| {
+        score_penalty(if mask.ndim() == 3 { mask.reshape([-1, heads, mask.dim(1), mask.dim(2)]) } else { mask })
+    });
+    match (by_key, by_pair) {
+        (Some(first), Some(second)) => Some(first + second),
+        (None, _) => by_pair,
+        (_, None) => by_key,
+    }
+}
+
 struct MultiheadAttention { in_proj_weight: Tensor<f32, 2>, in_proj_bias: Tensor<f32, 1>, out_proj: Linear, heads: i64 }
 
 impl MultiheadAttention {
@@ -300,15 +418,23 @@ impl MultiheadAttention {
         MultiheadAttention(weight, Tensor::zeros([3 * width], true), out_proj, heads)
     }
 
-    // Each position of `x` attends to `x`.
-    fn forward(self, x: Tensor<f32, [B, T, D]>, causal: bool = false, cache: Option<KvCache> = None) -> Tensor<f32, [B, T, D]> {
+    // Each position of `x` attends to `x`. As in PyTorch, a mask of `bool` is true where a key is to be ignored.
+    fn forward(
+        self, x: Tensor<f32, [B, T, D]>, causal: bool = false, cache: Option<KvCache> = None,
+        key_padding_mask: Option<Tensor> = None, attn_mask: Option<Tensor> = None,
+    ) -> Tensor<f32, [B, T, D]> {
         let qkv = x.linear(self.in_proj_weight) + self.in_proj_bias;
-        self.out_proj.forward(self_attention(qkv, self.heads, causal, cache))
+        let mask = joined_masks(key_padding_mask, attn_mask, self.heads);
+        self.out_proj.forward(self_attention(qkv, self.heads, causal, cache, mask))
     }
 
-    // Each position of `x` attends to all of `memory`.
-    fn cross(self, x: Tensor<f32, [B, T, D]>, memory: Tensor<f32, [B, _, D]>) -> Tensor<f32, [B, T, D]> {
-        let mixed = self.project(x, 0).attention(self.project(memory, D), self.project(memory, 2 * D), false);
+    // Each position of `x` attends to `memory`.
+    fn cross(
+        self, x: Tensor<f32, [B, T, D]>, memory: Tensor<f32, [B, _, D]>,
+        key_padding_mask: Option<Tensor> = None, attn_mask: Option<Tensor> = None,
+    ) -> Tensor<f32, [B, T, D]> {
+        let mask = joined_masks(key_padding_mask, attn_mask, self.heads);
+        let mixed = self.project(x, 0).attention(self.project(memory, D), self.project(memory, 2 * D), false, mask);
         self.out_proj.forward(join_heads(mixed))
     }
 
