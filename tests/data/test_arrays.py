@@ -8,6 +8,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from tlflow.base.errors import TlflowError
+from tlflow.base.tensorfile import TensorFile, write_tensors
 from tlflow.data import AugmentConfig, DataConfig, ImageConfig, arrays, load_dataset, load_preprocessing, load_split
 
 X = np.arange(60, dtype=np.float32).reshape(20, 3)
@@ -196,3 +197,42 @@ def test_labels_that_are_no_class_numbers_are_warned_of(npz):
     assert "holds 10 negative labels, which the loss and the metrics skip" in warnings(Y % 2 * 2 - 1)[0]
     assert "looks one-hot" in warnings(np.eye(4)[Y])[0]
     assert warnings(Y) == warnings(np.c_[Y, Y, np.full(20, -100)]) == []
+
+
+MOVED = AugmentConfig(flip=True, crop_padding=2)
+MASKS = np.random.default_rng(0).integers(1, 9, (20, 6, 8))
+
+
+def test_a_mask_of_classes_moves_with_its_image_and_is_skipped_beyond_the_edge(npz, batch):
+    config = DataConfig(npz(x=MASKS.astype("u1"), hint=MASKS, y=MASKS.astype("u1")), augment=MOVED)
+    given = batch(load_dataset(config, "classes").train, key=3)
+    image = (given["x"][:, 0] * 255).round()
+    assert (given["hint"] == image).all() and (given["y"] == np.where(image, image, -1)).all()
+    assert (given["y"] == -1).any()
+
+
+@pytest.mark.parametrize(
+    "laid_out",
+    [lambda x: x[:, None], lambda x: np.stack([x, x], -1), lambda x: x.repeat(2, 1).repeat(2, 2)],
+    ids=["channels first", "channels last", "finer"],
+)
+def test_a_map_of_numbers_moves_with_its_image(npz, batch, laid_out):
+    config = DataConfig(npz(x=MASKS[..., None] * 1.0, y=laid_out(MASKS) * 1.0), augment=MOVED)
+    given = batch(load_dataset(config, "numbers").train, key=3)
+    assert (given["y"] == laid_out(given["x"][..., 0])).all() and (given["x"][..., 0] != MASKS).any()
+
+
+def test_a_target_that_cannot_move_is_not_left_behind_in_silence(npz):
+    images = np.zeros((2, 16, 16), "u1")
+    boxes = load_dataset(DataConfig(npz(x=images, y=np.ones((2, 4))), augment=MOVED), "numbers")
+    assert "moves the images but not `y`" in boxes.warnings[0]
+    with pytest.raises(TlflowError, match="cannot shift `y`"):
+        load_dataset(DataConfig(npz(x=images, y=np.ones((2, 8, 8))), augment=MOVED), "numbers")
+
+
+def test_an_integer_never_wraps(npz, tmp_path):
+    with pytest.raises(TlflowError, match="row 1 of `x` holds 9223372036854775808"):
+        load_dataset(DataConfig(npz(x=np.array([1, 2**63], "u8"), y=[0, 1])), "classes")
+    write_tensors(tmp_path / "counts.safetensors", {"n": np.array([1, 2**31])}, {})
+    with pytest.raises(TlflowError, match="`n` holds 2147483648, which does not fit the model's I32"):
+        TensorFile(tmp_path / "counts.safetensors").read_into("n", np.empty(2, "i4"))

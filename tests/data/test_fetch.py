@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import http.server
 import threading
@@ -20,51 +21,96 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+PAGE = b"\n<!DOCTYPE html>\n<html><body>Sign in</body></html>"
+ZIPPED = gzip.compress(CONTENT)
+GZIP = {"Content-Encoding": "gzip"}
+
+
 @pytest.fixture
 def server(monkeypatch):
-    """A local server, as its address and the paths that it was asked for."""
+    """A local server that gives a list of replies in turn, and then CONTENT. It notes the paths it was asked for."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    asked = []
+    monkeypatch.setattr("urllib3.Retry._sleep_backoff", lambda self: None)
+    replies, asked = [], []
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             asked.append(self.path)
-            self.send_response({"/absent.csv": 404, "/moved.csv": 302}.get(self.path, 200))
-            self.send_header("Location", "/data.csv")
-            self.send_header("Content-Length", str(len(CONTENT)))
+            status, headers, body = replies.pop(0) if replies else (200, {}, CONTENT)
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(CONTENT[:5] if self.path == "/flaky.csv" and len(asked) == 1 else CONTENT)
+            self.wfile.write(body)
 
         def log_message(self, *_):
             pass
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as running:
         threading.Thread(target=running.serve_forever, args=[0.01]).start()
-        yield f"http://127.0.0.1:{running.server_port}", asked
+        yield f"http://127.0.0.1:{running.server_port}", replies, asked
         running.shutdown()
 
 
-def test_a_url_is_downloaded_once(server, capsys):
-    address, asked = server
+def test_a_url_is_downloaded_once_and_again_when_damaged(server, capsys):
+    address, _, asked = server
     config = DataConfig(f"{address}/my data.csv?v=1#sha256={DIGEST.upper()}", target="label")
     assert [load_dataset(config, "classes").train.rows for _ in range(2)] == [2, 2]
     assert asked == ["/my%20data.csv?v=1"]
     assert capsys.readouterr() == ("", f"Downloading {address}/my data.csv?v=1\n")
-    assert fetch(f"{address}/moved.csv").read_bytes() == CONTENT
+    fetch(config.train).write_text("damaged")
+    assert fetch(config.train).read_bytes() == CONTENT
 
 
-def test_a_failed_download_leaves_nothing_behind(server, cache):
-    address, _ = server
-    failures = {
-        "flaky.csv": "closed after 5 of 16 bytes",
-        "absent.csv": "404",
-        "data.csv#sha256=00": f"found +{DIGEST}",
-    }
-    for name, message in failures.items():
-        with pytest.raises(TlflowError, match=message):
-            fetch(f"{address}/{name}")
-    assert not list(cache.rglob("*.csv"))
-    assert fetch(f"{address}/flaky.csv").read_bytes() == CONTENT
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ([(200, {"Content-Length": "16"}, CONTENT[:5])], "cut off"),
+        ([(200, {"Transfer-Encoding": "chunked"}, b"5\r\na,lab\r\n")], "cut off"),
+        ([(200, GZIP, ZIPPED[:-9])], "cut off"),
+        ([(404, {}, CONTENT)], "404"),
+        ([(202, {}, b"")], "202"),
+        ([(200, {}, b"")], "empty"),
+        ([(302, {"Location": "/login.html"}, b""), (200, {}, PAGE)], "a web page"),
+        ([(503, {}, b"")] * 5, "503"),
+        ([(302, {"Location": "/data.csv"}, b"")] * 11, "too many redirects"),
+    ],
+)
+def test_a_failed_download_leaves_nothing_behind(server, cache, bad, message):
+    address, replies, _ = server
+    replies += bad
+    with pytest.raises(TlflowError, match=message):
+        fetch(f"{address}/data.csv")
+    assert not list(cache.glob("downloads/*/*"))
+    assert fetch(f"{address}/data.csv").read_bytes() == CONTENT
+
+
+@pytest.mark.parametrize(
+    ("path", "given", "name", "content"),
+    [
+        ("a.csv", [(429, {"Retry-After": "0"}, b""), (500, {}, b""), (502, {}, PAGE)], "a.csv", CONTENT),
+        ("a.csv", [(200, GZIP, ZIPPED)], "a.csv", CONTENT),
+        ("a.csv.gz", [(200, GZIP, ZIPPED)], "a.csv.gz", ZIPPED),
+        ("a.csv.gz", [(200, GZIP, gzip.compress(ZIPPED))], "a.csv.gz", ZIPPED),
+        ("a.csv", [(200, {"Content-Type": "text/html"}, CONTENT)], "a.csv", CONTENT),
+        ("get.php?id=1", [(302, {"Location": "/files/b%20c.tsv?key=1"}, b"")], "b c.tsv", CONTENT),
+        ("a.csv", [(302, {"Location": "/blobs/0f3a"}, b"")], "a.csv", CONTENT),
+        ("7", [(200, {"Content-Disposition": 'attachment; filename="../b.csv"'}, CONTENT)], "b.csv", CONTENT),
+    ],
+)
+def test_a_download_has_the_files_name_and_content(server, path, given, name, content):
+    address, replies, _ = server
+    replies += given
+    for file in (fetch(f"{address}/{path}") for _ in range(2)):
+        assert (file.name, file.read_bytes()) == (name, content)
+
+
+def test_checksums_by_name_hold_for_downloads_alone(server, write, cache):
+    settings = {"target": "label", "checksums": {"data.csv": "00"}}
+    with pytest.raises(TlflowError, match=f"found +{DIGEST}"):
+        load_dataset(DataConfig(f"{server[0]}/data.csv", **settings), "classes")
+    assert not list(cache.glob("downloads/*/*"))
+    assert not load_dataset(DataConfig(write("data.csv", CONTENT), **settings), "classes").warnings
 
 
 def test_local_files_are_checked_too(write, tmp_path):
@@ -90,7 +136,7 @@ def test_hub_names_become_the_clients_arguments(monkeypatch):
         fetch("hf://gpt2")
 
 
-def test_the_cache_converts_once_and_again_when_cut_short(cache):
+def test_the_cache_converts_once_and_again_when_damaged(cache):
     conversions = []
 
     def convert(writer):
@@ -101,8 +147,16 @@ def test_the_cache_converts_once_and_again_when_cut_short(cache):
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(lambda _: cached("key", convert).arrays["x"].shape, range(3))) == [(6, 2)] * 3
     assert len(conversions) == 1
-    next(cache.rglob("*.bin")).write_bytes(b"short")
-    assert cached("key", convert).arrays["x"].ravel().tolist() == list(range(12)) and len(conversions) == 2
+    damage = [
+        ("*.bin", b"\0\0", b""),
+        ("*.bin", b"\5", b"\6"),
+        ("*.json", b"arrays", b"asrays"),
+        ("*.json", b"[6", b"[5"),
+    ]
+    for count, (pattern, old, new) in enumerate(damage, 2):
+        file = next(cache.rglob(pattern))
+        file.write_bytes(file.read_bytes().replace(old, new))
+        assert cached("key", convert).arrays["x"].ravel().tolist() == list(range(12)) and len(conversions) == count
 
 
 def test_an_unwritable_cache_names_its_setting(cache):

@@ -1,8 +1,10 @@
 import shutil
+import struct
+import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from tlflow.base.errors import TlflowError
 from tlflow.data import DataConfig, ImageConfig, load_dataset, load_preprocessing
@@ -35,10 +37,57 @@ def test_subfolders_are_sorted_classes_and_clutter_is_skipped(folder, write, bat
     assert load_preprocessing(tmp_path) == dataset.preprocessing
 
 
-def test_grey_images_keep_one_channel_and_sixteen_bits_are_scaled(folder):
-    grey = PIXELS[..., 0]
-    split = load_dataset(DataConfig(folder({"a/1.png": grey, "b/1.png": grey.astype("u2") * 257})), "classes").train
-    assert split.arrays["x.x"].tolist() == [[grey.tolist()]] * 2
+DEEP = np.random.default_rng(0).integers(65536, size=(4, 6, 3), dtype=np.uint16)
+
+
+def deep_png(samples):
+    """Pillow cannot write colours of 16 bits."""
+
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    height, width, channels = samples.shape
+    header = struct.pack(">IIBBBBB", width, height, 16, {1: 0, 2: 4, 3: 2, 4: 6}[channels], 0, 0, 0)
+    lines = zlib.compress(b"".join(b"\0" + line.astype(">u2").tobytes() for line in samples))
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", lines) + chunk(b"IEND", b"")
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_sixteen_bits_are_all_kept(folder, write, batch, channels):
+    samples, shallow = DEEP[..., :channels], PIXELS[..., :channels]
+    path = folder({"b/1.png": shallow.squeeze()})
+    write("images/a/1.png", deep_png(samples))
+    write("images/a/2.png", deep_png(np.dstack([samples, np.full((4, 6), 13107)])))
+    expected = np.stack([samples / 65535, 0.2 * samples / 65535 + 0.8, shallow / 255]).transpose(0, 3, 1, 2)
+    assert np.allclose(batch(load_dataset(DataConfig(path), "classes").train)["x"], expected, rtol=0, atol=1e-6)
+    cropped = load_dataset(DataConfig(path, image=ImageConfig(size=4)), "classes").train
+    assert np.allclose(batch(cropped)["x"], expected[..., 1:5], rtol=0, atol=1e-6)
+
+
+def test_a_model_of_eight_bits_says_that_it_drops_the_rest(folder):
+    grey = DEEP[..., 0]
+    path = folder({"a/1.png": PIXELS[..., 0], "b/1.png": PIXELS[..., 0]})
+    fitted = load_dataset(DataConfig(path), "classes").preprocessing
+    later = fitted.read(folder({"b/2.tif": grey, "b/3.pgm": grey}))
+    assert later.arrays["x.x"][2:, 0].tolist() == [(grey >> 8).tolist()] * 2
+    assert "low bits of 2 16-bit images" in later.warnings[0]
+
+
+@pytest.mark.parametrize("name", ["1.png", "1.tif"])
+def test_each_orientation_is_undone_as_pillow_undoes_it(folder, name):
+    exif = Image.Exif()
+    for exif[0x0112] in range(1, 9):
+        path = folder({name: PIXELS}, exif=exif)
+        upright = np.asarray(ImageOps.exif_transpose(Image.open(f"{path}/{name}")))
+        assert np.array_equal(load_dataset(DataConfig(path), "any").train.arrays["x.x"][0].transpose(1, 2, 0), upright)
+
+
+def test_a_mistyped_tag_does_not_hide_the_orientation(folder):
+    turned, resolution_as_text = struct.pack("<HHII", 0x0112, 3, 1, 6), struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + turned + resolution_as_text + bytes(4)
+    folder({"a/1.png": np.rot90(PIXELS)}, exif=exif)
+    split = load_dataset(DataConfig(folder({"b/1.png": PIXELS}, exif=b"Exif\0\0damaged")), "classes").train
+    assert (split.arrays["x.x"] == PIXELS.transpose(2, 0, 1)).all()
 
 
 def test_photos_are_turned_upright_and_cropped_about_the_middle(folder):

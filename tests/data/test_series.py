@@ -72,3 +72,14 @@ def test_time_zones_decide_the_order(load, batch):
 def test_an_unusable_series_is_refused(load, lines, settings, message):
     with pytest.raises(TlflowError, match=message):
         load(lines, **settings)
+
+
+def test_future_rows_are_neither_fitted_on_nor_forecast_from(load, write, batch):
+    known = [f"{t},{shop},{10 * shop + t}" for shop in (1, 2) for t in range(5)]
+    future = ["5,1,", "6,1,", "5,2,", "0,3,"]
+    clean, dataset = (load(lines, "t,shop,value", group="shop", val=0.2) for lines in (known, future + known))
+    assert dataset.preprocessing == clean.preprocessing
+    assert windows(dataset.val, batch) == windows(clean.val, batch)
+    later = clean.preprocessing.read(write("new.csv", "\n".join(["t,shop,value", *known, *future])), labelled=False)
+    assert clean.preprocessing.origins(later).tolist() == [2, 3, 4, 7, 8, 9]
+    assert later.warnings == ("new.csv: leaving out 4 rows after the last known target, whose row holds the forecast",)

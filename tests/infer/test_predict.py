@@ -3,9 +3,11 @@ import io
 import json
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import save_file
 
 SOURCE = Path(__file__).with_name("linear.tl")
 
@@ -113,3 +115,29 @@ def test_forecasts_stay_at_their_rows_in_every_format(project):
     project.ok("predict", "--data", "new.csv", "-o", "out.jsonl")
     lines = [*map(json.loads, Path("out.jsonl").read_text().splitlines())]
     assert lines == [{"day": "2", "prediction": pytest.approx(float(cells[0]))}, {"day": "1", "prediction": None}]
+
+
+def test_any_text_stays_in_its_cell(project):
+    texts = ["x\r=1+1", "a;=1", "a\tb", 'say "hi", twice', "a\r\nb", "a\u2028b", "a\\", "#x", "NULL"]
+    Path("a.csv").write_text("@id,a,label\n1,-1,=low\n2,1,high\n")
+    train(project, {"train": "a.csv", "target": "label", "columns": {"@id": "id"}})
+    Path("new.jsonl").write_text("\n".join(json.dumps({"@id": text, "a": 1}) for text in texts))
+    for name in ("out.csv", "out.parquet"):
+        project.ok("predict", "--data", "new.jsonl", "-o", name)
+    for delimiter in ",;\t":
+        with open("out.csv", newline="", encoding="utf-8") as file:
+            firsts = [row[0] for row in csv.reader(file, delimiter=delimiter)][1:]
+        assert all(cell.startswith(text) for cell, text in zip(firsts, texts, strict=True))
+    assert [row[0] for row in duckdb.sql("FROM 'out.parquet'").fetchall()] == texts
+
+
+def test_a_spare_logit_is_never_predicted(project):
+    Path("a.csv").write_text("a,label\n-1,low\n1,high\n")
+    save_file({"layer.weight": np.float32([[1], [-1], [0]]), "layer.bias": np.float32([0, 0, 9])}, "w.safetensors")
+    model = {"source": str(SOURCE), "args": {"inputs": 1, "outputs": 3}, "init_from": "w.safetensors"}
+    project.configure(None, model=model, data={"train": "a.csv", "target": "label"}, train={"steps": 0})
+    project.train()
+    header, *rows = predict(project, "a.csv")
+    assert header == ["prediction", "p_high", "p_low"] and [row[0] for row in rows] == ["low", "high"]
+    assert float(rows[1][1]) == pytest.approx(1 / (1 + np.exp(-2)))
+    assert project.json("eval", "--split", "train")["accuracy"] == 1

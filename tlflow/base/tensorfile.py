@@ -169,6 +169,15 @@ class TensorFile:
                 file.readinto(_bytes_of(stored).data)
                 values = as_numbers(stored)
                 target[start : start + piece.size] = DType.bf16.encode(values) if is_bfloat16 else values
+                if (
+                    target.dtype.kind in "iu"
+                    and not is_bfloat16
+                    and (lost := target[start : start + piece.size] != values).any()
+                ):
+                    message = (
+                        f"`{name}` holds {values[lost][0]}, which does not fit the model's {_CODES[target.dtype.name]}"
+                    )
+                    raise TlflowError(message, Place(str(self.path)))
 
 
 class StoredTensor(NamedTuple):

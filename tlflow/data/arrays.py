@@ -19,6 +19,7 @@ from tlflow.data.config import AugmentConfig, DataConfig, ImageConfig, SettingEr
 from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task, describe_classes
 from tlflow.data.fetch import fetch_all
 from tlflow.data.order import Holdout, StratifiedPicker
+from tlflow.data.planes import Plane, plane_of_image, plane_of_map
 
 if TYPE_CHECKING:
     from tlflow.graph import Node
@@ -27,13 +28,14 @@ MOST_CLASSES = 1 << 24
 
 _IN_MEMORY_BYTES = 64 << 20  # past this, arrays are converted once and mapped from the cache
 _CHUNK = 1 << 20
+_LEAST_FLAT_MASK = 64  # fewer binary targets are taken for labels
 
 
 @dataclass(frozen=True)
 class Field:
     """One row of a named array, as the model sees it."""
 
-    role: Literal["floats", "ids", "pixels"]
+    role: Literal["floats", "ids", "pixels", "deep pixels"]  # the last have 16 bits
     shape: list[int]
 
     def __str__(self) -> str:
@@ -41,7 +43,12 @@ class Field:
 
     @property
     def raw(self) -> RawInput:
-        return RawInput(tuple(self.shape), {"floats": "float32", "ids": "int64", "pixels": "uint8"}[self.role])
+        return RawInput(tuple(self.shape), {"ids": "int64", "pixels": "uint8"}.get(self.role, "float32"))
+
+    @property
+    def white(self) -> int | None:
+        """The largest value of a pixel."""
+        return {"pixels": 255, "deep pixels": 65535}.get(self.role)
 
 
 @dataclass(frozen=True)
@@ -97,7 +104,38 @@ class Arrays(Preprocessing):
             image=config.image,
             augment=config.augment,
         )
-        return fitted._dataset(loaded, indices)
+        return fitted._dataset(replace(loaded, warnings=(*loaded.warnings, *fitted._augment_warnings())), indices)
+
+    def _planes(self) -> dict[str, Plane]:
+        """The arrays that `augment` moves: the images, and any input or target that is a map of the first one."""
+        if self.augment == AugmentConfig():
+            return {}
+        images = {
+            name: plane_of_image(field.shape, bool(field.white))
+            for name, field in self.inputs.items()
+            if _is_image(field)
+        }
+        if not images:
+            raise SettingError("data.augment", "needs images")
+        first = next(iter(images))
+        size = [self.inputs[first].shape[axis] for axis in images[first].axes]
+        fields = self.inputs | ({"y": self.target} if self.target else {})
+        maps = {name: plane_of_map(field.shape, size) for name, field in fields.items() if name != first}
+        planes = images | {name: plane for name, plane in maps.items() if plane}
+        for name, plane in planes.items():
+            if self.augment.crop_padding and not plane.scale:
+                raise SettingError(
+                    "data.augment.crop_padding", f"cannot shift `{name}`, which is coarser than the image"
+                )
+        return planes
+
+    def _augment_warnings(self) -> list[str]:
+        planes, target = self._planes(), self.target
+        if not planes or target is None or "y" in planes or math.prod(target.shape) == 1:
+            return []
+        if self.task == "binary" and len(target.shape) == 1 and target.shape[0] < _LEAST_FLAT_MASK:
+            return []
+        return [f"`data.augment` moves the images but not `y` {target.shape}; a mask needs their height and width"]
 
     def divide(self, source: Source, holdout: Holdout | None, labelled: bool = True) -> Dataset:
         loaded = self._load(source, labelled and self.target is not None)
@@ -112,7 +150,7 @@ class Arrays(Preprocessing):
         return self._dataset(loaded, _hold_out(loaded, self.task, holdout))
 
     def defaults_for(self, config: DataConfig) -> DataConfig:
-        if all(field.role != "pixels" for field in self.inputs.values()):
+        if not any(field.white for field in self.inputs.values()):
             return config
         default = asdict(ImageConfig())
         stated = {name: value for name, value in asdict(config.image).items() if value != default[name]}
@@ -173,7 +211,7 @@ class Arrays(Preprocessing):
         from tlflow.data import graphs
 
         return {
-            name: graphs.scale_pixels(raw[name], self.image) if field.role == "pixels" else graphs.widen(raw[name])
+            name: graphs.scale_pixels(raw[name], field.white, self.image) if field.white else graphs.widen(raw[name])
             for name, field in self.inputs.items()
         }
 
@@ -181,10 +219,13 @@ class Arrays(Preprocessing):
         from tlflow.data import graphs
 
         raw = {name: graphs.take_rows(arrays[f"x.{name}"], rows) for name in self.inputs}
+        if "y" in arrays:
+            raw["y"] = graphs.widen(graphs.take_rows(arrays["y"], rows))
         if key is not None:
-            images = [name for name, field in self.inputs.items() if _is_image(field)]
-            raw |= {name: graphs.augment(raw[name], self.augment, rows, key) for name in images}
-        return Batch(self.scale(raw), graphs.widen(graphs.take_rows(arrays["y"], rows)) if "y" in arrays else None)
+            for name, plane in self._planes().items():
+                fill = -1 if name == "y" and self.task == "classes" else 0  # the loss skips a negative label
+                raw[name] = graphs.augment(raw[name], plane, fill, self.augment, rows, key)
+        return Batch(self.scale(raw), raw.get("y"))
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any], folder: Path) -> Self:
@@ -214,7 +255,7 @@ def _check_image_settings(config: DataConfig, inputs: list[Field]) -> None:
     shapes = ", ".join(map(str, inputs))
     if config.augment != AugmentConfig() and not any(map(_is_image, inputs)):
         raise SettingError("data.augment", f"needs images, but a row is {shapes}")
-    images = [field.shape for field in inputs if field.role == "pixels"]
+    images = [field.shape for field in inputs if field.white]
     if config.image != ImageConfig() and not images:
         raise SettingError("data.image", f"applies to `u8` images, but a row is {shapes}")
     for channels, height, width in images:
@@ -301,6 +342,8 @@ def _convert(name: str, array: StoredArray, field: Field, task: Task, warnings: 
                 negatives += 0 if field.shape else int(np.count_nonzero(block < 0))  # in a sequence, they are padding
                 if len(field.shape) == 1:
                     one_hot_rows += int(np.count_nonzero(((block != 0).sum(axis=1) == 1) & (block.sum(axis=1) == 1)))
+            if array.dtype == np.uint64:
+                require(block <= np.iinfo(np.int64).max, "integers reach the model as i64, which cannot hold that")
             dtype = np.uint8 if array.dtype == np.uint8 else np.int32 if np.can_cast(array.dtype, "i4") else np.int64
             result = block.astype(dtype, copy=False)
         else:

@@ -8,6 +8,7 @@ import hashlib
 import json
 import math
 import sys
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,9 +18,11 @@ import numpy as np
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.files import PARTIAL, flush_to_disk
+from tlflow.base.tensorfile import crc_of
 from tlflow.compiler import cache_folder, eviction
 
 _MANIFEST = "entry.json"
+_BLOCK_BYTES = 1 << 20
 _ANNOUNCE_FROM = 16 << 20
 _REMEMBER_DIGEST_FROM = 8 << 20  # bytes; a smaller file is hashed in a few milliseconds
 
@@ -37,11 +40,18 @@ class ArrayWriter:
         self.layouts: dict[str, dict[str, Any]] = {}
 
     def append(self, name: str, block: Array) -> None:
-        empty = {"file": f"{len(self.layouts)}.bin", "dtype": block.dtype.name, "shape": [0, *block.shape[1:]]}
+        empty = {
+            "file": f"{len(self.layouts)}.bin",
+            "dtype": block.dtype.name,
+            "shape": [0, *block.shape[1:]],
+            "crc": 0,
+        }
         layout = self.layouts.setdefault(name, empty)
         assert [layout["dtype"], *layout["shape"][1:]] == [block.dtype.name, *block.shape[1:]], name
+        block = np.ascontiguousarray(block)
         with open(self.folder / layout["file"], "ab") as file:
-            file.write(np.ascontiguousarray(block).data)
+            file.write(block.data)
+        layout["crc"] = zlib.crc32(block, layout["crc"])
         layout["shape"][0] += len(block)
 
     def rows(self, name: str) -> int:
@@ -49,11 +59,12 @@ class ArrayWriter:
         return int(self.layouts[name]["shape"][0]) if name in self.layouts else 0
 
     def finish(self, facts: Any) -> None:
-        (self.folder / _MANIFEST).write_text(json.dumps({"arrays": self.layouts, "facts": facts}), encoding="utf-8")
+        manifest = json.loads(json.dumps({"arrays": self.layouts, "facts": facts}))
+        (self.folder / _MANIFEST).write_text(json.dumps(manifest | {"checksum": digest_of(manifest)}), encoding="utf-8")
 
 
 def cached(key: Any, convert: Callable[[ArrayWriter], Any]) -> CacheEntry:
-    """The entry for a JSON key. One that is absent or cut short is made by `convert`, which returns its facts."""
+    """The entry for a JSON key. One that is absent or damaged is made by `convert`, which returns its facts."""
     folder = cache_folder() / "data" / digest_of([_code_digest(), key])
 
     def fill(scratch: Path) -> None:
@@ -66,7 +77,7 @@ def cached(key: Any, convert: Callable[[ArrayWriter], Any]) -> CacheEntry:
             return entry
         build_folder(folder, fill, is_whole=lambda: _open(folder) is not None)
         eviction.record_write(folder)
-        entry = _open(folder)
+        entry = _open(folder, verify=False)
     assert entry is not None
     return entry
 
@@ -138,14 +149,24 @@ def reading(path: Path, *faults: type[Exception], what: str = "this file") -> It
         raise TlflowError(f"cannot read {what}: {cause}", Place(str(path))) from error
 
 
-def _open(folder: Path) -> CacheEntry | None:
+def _open(folder: Path, verify: bool = True) -> CacheEntry | None:
     try:
         manifest = json.loads((folder / _MANIFEST).read_bytes())
-        return CacheEntry(
-            {name: _map(folder, **layout) for name, layout in manifest["arrays"].items()}, manifest["facts"]
-        )
+        if not isinstance(manifest, dict) or manifest.pop("checksum", None) != digest_of(manifest):
+            return None
+        layouts = manifest["arrays"]
+        if verify and any(_crc(folder / layout["file"]) != layout["crc"] for layout in layouts.values()):
+            return None
+        arrays = {name: _map(folder, x["file"], x["dtype"], x["shape"]) for name, x in layouts.items()}
+        return CacheEntry(arrays, manifest["facts"])
     except (OSError, ValueError):
         return None
+
+
+def _crc(path: Path) -> int:
+    """It reads the file and not its map, so that memory stays flat."""
+    with path.open("rb") as file:
+        return crc_of(iter(lambda: file.read(_BLOCK_BYTES), b""))
 
 
 def _map(folder: Path, file: str, dtype: str, shape: list[int]) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -14,7 +13,6 @@ from tlflow.data.config import Source
 from tlflow.data.hub import SCHEME, download_file, download_folder
 
 CHECKSUM = "#sha256="
-_TIMEOUT_SECONDS = 30
 
 
 def fetch(location: str | Path, hub_file: str = "model.safetensors") -> Path:
@@ -90,41 +88,17 @@ def require_checksum(found: str, checksum: str, address: str) -> None:
 
 def _download(url: str, checksum: str) -> Path:
     folder = cache_folder() / "downloads" / digest_of([url, checksum.lower()])
-    name = url.partition("#")[0].partition("?")[0].rpartition("/")[2].strip(".")[-100:] or "download"
+
+    def kept() -> Path | None:
+        files = (file for file in folder.glob("[!.]*") if not checksum or file_digest(file) == checksum.lower())
+        return next(files, None)
 
     def fill(scratch: Path) -> None:
-        _receive(url, scratch / name)
-        _verify(scratch / name, checksum, url)
+        from tlflow.data.download import download
 
-    if not (folder / name).is_file():
-        build_folder(folder, fill, is_whole=(folder / name).is_file)
-    return folder / name
+        _verify(download(url, scratch), checksum, url)
 
-
-def _receive(url: str, path: Path) -> None:
-    import http.client
-    import urllib.parse
-    import urllib.request
-
-    from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn, TransferSpeedColumn
-
-    print(f"Downloading {url}", file=sys.stderr)
-    console = Console(stderr=True)
-    columns = (BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn())
-    try:
-        with (
-            urllib.request.urlopen(urllib.parse.quote(url, "%/:=&?~#+!$,;'@()*[]"), timeout=_TIMEOUT_SECONDS) as reply,
-            path.open("wb") as file,
-            Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress,
-        ):
-            expected = reply.length
-            bar = progress.add_task("", total=expected)
-            while block := reply.read(1 << 18):
-                progress.advance(bar, file.write(block))
-            if expected is not None and file.tell() != expected:
-                raise OSError(f"the connection closed after {file.tell():,} of {expected:,} bytes")
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        raise TlflowError(
-            f"the download failed: {error}", Place(url), ["a copy on this machine works too: give its path instead"]
-        ) from error
+    if (path := kept()) is None:
+        build_folder(folder, fill, is_whole=lambda: kept() is not None)
+        path = next(folder.iterdir())
+    return path

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tlflow import graph as g
 from tlflow.data.config import AugmentConfig, ImageConfig
 from tlflow.data.order import PADDED_LENGTH
+from tlflow.data.planes import Plane
 from tlflow.graph import DType, Node
 
 
@@ -37,18 +38,19 @@ def text_starts(tokens: Node, rows: Node, context: int, key: Node | None) -> Nod
     return g.minimum(starts + _draw(key, rows, 0, context), g.size_value(tokens.shape[0] - context - 1))
 
 
-def scale_pixels(pixels: Node, image: ImageConfig) -> Node:
-    scaled = g.cast(pixels, DType.f32) / 255
+def scale_pixels(pixels: Node, white: int, image: ImageConfig) -> Node:
+    scaled = g.cast(pixels, DType.f32) / white
     if set(image.mean) == {0} and set(image.std) == {1}:
         return scaled
     mean, std = (g.literal([[[value]] for value in values], DType.f32) for values in (image.mean, image.std))
     return (scaled - mean) / std
 
 
-def augment(images: Node, config: AugmentConfig, rows: Node, key: Node) -> Node:
-    """Shift and mirror each of a batch of NCHW images. Pixels from beyond the edge are zero."""
+def augment(images: Node, plane: Plane, fill: int, config: AugmentConfig, rows: Node, key: Node) -> Node:
+    """Shift and mirror each of a batch of images or masks. A row's draws are the same for all of its arrays."""
     reach = config.crop_padding
-    for axis, mirrors in ((2, False), (3, config.flip)):
+    height, width = (axis + 1 for axis in plane.axes)
+    for axis, use, mirrors in ((height, 2, False), (width, 3, config.flip)):
         if not reach and not mirrors:
             continue
         size = images.shape[axis]
@@ -56,11 +58,11 @@ def augment(images: Node, config: AugmentConfig, rows: Node, key: Node) -> Node:
         if mirrors:
             source = g.select(_column(_draw(key, rows, 0, 2)), g.size_value(size - 1) - source, source)
         if reach:
-            source = source + _column(_draw(key, rows, axis, 2 * reach + 1) - reach)
+            source = source + _column(_draw(key, rows, use, 2 * reach + 1) - reach) * plane.scale
         images = g.take(images, source, axis, batch=1)
         if reach:
             inside = (source >= 0) & (source < g.size_value(size))
-            images = g.select(g.broadcast(inside, images.shape, axes=(0, axis)), images, 0)
+            images = g.select(g.broadcast(inside, images.shape, axes=(0, axis)), images, fill)
     return images
 
 

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
 from tlflow.base.dtypes import Array
-from tlflow.base.errors import Place, TlflowError, did_you_mean, install_advice
+from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.base.wording import counted
 from tlflow.data.arrays import Arrays, Field, Loaded
 from tlflow.data.cache import ArrayWriter, announce, cached, digest_of, file_identity, reading
@@ -22,16 +22,11 @@ from tlflow.data.config import DataConfig, ImageConfig, SettingError, Source
 from tlflow.data.dataset import Dataset, Task
 from tlflow.data.fetch import fetch_one
 from tlflow.data.order import Holdout
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
+from tlflow.data.pixels import describe, read_pixels
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
-_GREY_MODES = ("1", "L", "LA", "I;16", "I;16B")
 _DECODED_AT_ONCE = 64
-_MOST_ELONGATED = 500
 _HIDDEN = (".", "__MACOSX", "@eaDir")  # the last holds a Synology server's thumbnails
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
@@ -57,18 +52,26 @@ class Images(Arrays):
         elif len(classes) < 2 or (task == "binary" and len(classes) > 2):
             need = "two subfolders" if task == "binary" else "a subfolder for each class, and two or more"
             raise TlflowError(f"the images need {need}, but there are {len(classes)}", Place(str(folder.path)))
-        channels = config.image.channels or (3 if len(config.image.mean) == 3 else folder.channels())
-        loaded = folder.load(config.image, channels, classes, task)
+        channels = config.image.channels or (1 if folder.contents.is_grey and len(config.image.mean) != 3 else 3)
+        loaded = folder.load(config.image, channels, folder.contents.deep_files > 0, classes, task)
         return cls.fit_loaded(loaded, config, task, holdout, classes)
 
     def _load(self, source: Source, labelled: bool) -> Loaded:
         folder = _Folder(fetch_one(source, "an image folder"))
-        return folder.load(self.image, self.inputs["x"].shape[0], self.classes if labelled else [], self.task)
+        field = self.inputs["x"]
+        return folder.load(
+            self.image, field.shape[0], field.role == "deep pixels", self.classes if labelled else [], self.task
+        )
 
     def identify(self, source: Source) -> Iterator[Sequence[str]]:
         yield ["file"]
         folder = _Folder(fetch_one(source, "an image folder"))
         yield from ([file.relative_to(folder.path).as_posix()] for file in folder.files)
+
+
+class _Contents(NamedTuple):
+    is_grey: bool
+    deep_files: int  # which have 16 bits a channel
 
 
 class _Folder:
@@ -87,25 +90,30 @@ class _Folder:
         names = sorted({self._label(file) for file in self.files} - {""})
         return sorted(names, key=int) if all(name.isdecimal() for name in names) else names
 
-    def channels(self) -> int:
-        def is_grey(file: Path) -> bool:
-            with _open(file) as image:
-                return image.mode in _GREY_MODES
+    @functools.cached_property
+    def contents(self) -> _Contents:
+        def survey(_: ArrayWriter) -> _Contents:
+            grey, deep = zip(*map(describe, self.files))
+            return _Contents(all(grey), sum(deep))
 
-        return int(cached(["channels", self._identity], lambda _: 1 if all(map(is_grey, self.files)) else 3).facts)
+        return _Contents(*cached(["contents", self._identity], survey).facts)
 
-    def load(self, config: ImageConfig, channels: int, classes: list[str], task: Task) -> Loaded:
+    def load(self, config: ImageConfig, channels: int, deep: bool, classes: list[str], task: Task) -> Loaded:
         """The pixels, and the labels if there are `classes`."""
         labels = self._labels(classes) if classes else None
-        key = ["pixels", self._identity, config.size, config.resize, config.crop, config.filter, channels]
-        arrays, digest = cached(key, lambda out: self._decode(out, config, channels))
-        fields = {"x": Field("pixels", list(arrays["x"].shape[1:]))}
+        key = ["pixels", self._identity, config.size, config.resize, config.crop, config.filter, channels, deep]
+        arrays, digest = cached(
+            key, lambda out: self._decode(out, lambda file: read_pixels(file, config, channels, deep))
+        )
+        fields = {"x": Field("deep pixels" if deep else "pixels", list(arrays["x"].shape[1:]))}
         if labels is not None:
             arrays["y"] = labels.astype(np.float32)[:, None] if task == "binary" else labels
             fields["y"] = Field("floats", [1]) if task == "binary" else Field("ids", [])
         warnings = [
             f"skipping {counted(len(self._others), 'other file')}, such as {file.name}" for file in self._others[:1]
         ]
+        if not deep and (count := self.contents.deep_files):
+            warnings.append(f"dropping the low bits of {counted(count, '16-bit image')}, since the model takes 8 bits")
         if classes:
             bare = sorted({self._label(file) for file in self._others} - {"", *map(self._label, self.files)})
             warnings += [f"the subfolder `{name}` has no image of a known format, and is left out" for name in bare]
@@ -126,16 +134,16 @@ class _Folder:
                 raise TlflowError(message, Place(str(self.path / label)))
         return np.array([numbers[self._label(file)] for file in self.files], np.int32)
 
-    def _decode(self, writer: ArrayWriter, config: ImageConfig, channels: int) -> str:
+    def _decode(self, writer: ArrayWriter, read: Callable[[Path], Array]) -> str:
         from concurrent.futures import ThreadPoolExecutor
 
         announce("Decoding", self.path, sum(file.stat().st_size for file in self.files))
         digest = hashlib.sha256()
-        shape = _pixels(self.files[0], config, channels).shape
+        shape = read(self.files[0]).shape
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             for first in range(0, len(self.files), _DECODED_AT_ONCE):
                 files = self.files[first : first + _DECODED_AT_ONCE]
-                for file, pixels in zip(files, pool.map(lambda file: _pixels(file, config, channels), files)):
+                for file, pixels in zip(files, pool.map(read, files)):
                     if pixels.shape != shape:
                         found, usual = (f"{width} by {height}" for _, height, width in (pixels.shape, shape))
                         message = f"this image is {found}, but {self.files[0].name} is {usual}; set `data.image.size`"
@@ -155,54 +163,3 @@ def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
             yield entry
         elif entry.resolve() not in above:
             yield from _walk(entry, above)
-
-
-def _pillow() -> ModuleType:
-    try:
-        import PIL.Image
-        import PIL.ImageOps
-    except ImportError:
-        raise TlflowError(f"an image folder needs Pillow; {install_advice('images')}") from None
-    return PIL
-
-
-def _open(file: Path) -> Image:
-    pillow = _pillow()
-    with reading(file, ValueError, pillow.Image.DecompressionBombError, what="this image"):
-        image: Image = pillow.Image.open(file, formats=_FORMATS)
-    return image
-
-
-def _pixels(file: Path, config: ImageConfig, channels: int) -> Array:
-    """Upright, resized and channels first."""
-    pillow = _pillow()
-    with _open(file) as opened, reading(file, ValueError, SyntaxError, EOFError, what="this image"):
-        image = pillow.ImageOps.exif_transpose(opened)
-        if image.mode in ("I", "F"):
-            raise ValueError("its pixels have no fixed range; save it with 8 or 16 bits a channel")
-        if image.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255
-            image = pillow.Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        if image.has_transparency_data:  # as a viewer shows it; the colour under a clear pixel is arbitrary
-            image = pillow.Image.alpha_composite(pillow.Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image = image.convert("L" if channels == 1 else "RGB")
-        if config.size:
-            image = _square(image, config.size, config)
-        return np.ascontiguousarray(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1))
-
-
-def _square(image: Image, size: int, config: ImageConfig) -> Image:
-    pillow = _pillow()
-    resampling = pillow.Image.Resampling[config.filter.upper()]
-    if config.resize == "stretch":
-        return image.resize((size, size), resampling)
-    if config.resize == "middle":
-        middle: Image = pillow.ImageOps.fit(image, (size, size), resampling)
-        return middle
-    if max(image.size) > _MOST_ELONGATED * min(image.size):  # all of it is resized, which could fill the memory
-        raise ValueError(f"one side is over {_MOST_ELONGATED} times as long as the other")
-    width, height = (int(size / config.crop) * side // min(image.size) for side in image.size)
-    # The libraries round an odd margin differently, and a shift of one pixel shows in a model's scores.
-    left, top = (
-        round(margin / 2) if config.resize == "timm" else margin // 2 for margin in (width - size, height - size)
-    )
-    return image.resize((width, height), resampling).crop((left, top, left + size, top + size))

@@ -59,7 +59,9 @@ class OutputColumns:
         return columns
 
     def _class_name(self, label: int) -> str:
-        return self._classes[label] if 0 <= label < len(self._classes) else str(label)
+        if not self._classes:
+            return str(label)
+        return self._classes[label] if 0 <= label < len(self._classes) else ""
 
 
 def _headings(stem: str, array: Array, parts: Sequence[str], type: CellType) -> list[Heading]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import io
 import itertools
 import json
@@ -23,6 +22,7 @@ _ROWS_IN_A_PIECE = 4096
 _BYTES_IN_A_PIECE = 1 << 22
 _LONGEST_LINE = 1 << 25  # DuckDB's own limit would refuse a wide output
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_SEPARATOR = re.compile(r'[",;|\x00-\x1f\x85\u2028\u2029]')
 _SIGNED_NUMBER = re.compile(r"[+-]\d+(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
 _SQL_TYPES = {"text": "VARCHAR", "integer": "BIGINT", "float32": "FLOAT", "float64": "DOUBLE"}
 
@@ -46,9 +46,13 @@ def _inert(text: str) -> str:
 
 def _csv_pieces(rows: Iterator[list[str]]) -> Iterator[bytes]:
     while piece := list(itertools.islice(rows, _ROWS_IN_A_PIECE)):
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(piece)
-        yield text.getvalue().encode(errors="backslashreplace")
+        lines = (",".join(map(_quoted, row)) or '""' for row in piece)
+        yield "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace")
+
+
+def _quoted(cell: str) -> str:
+    """Python's `csv` would quote only the delimiter and the line end that it writes, and readers split at others."""
+    return '"' + cell.replace('"', '""') + '"' if _SEPARATOR.search(cell) else cell
 
 
 def as_json_lines(predictions: Predictions) -> Iterator[bytes]:
@@ -76,10 +80,11 @@ def as_parquet(predictions: Predictions) -> Iterator[bytes]:
     with tempfile.TemporaryDirectory() as scratch, duckdb.connect() as database:
         source, result = Path(scratch, "rows.csv"), Path(scratch, "rows.parquet")
         with source.open("wb") as file:
-            file.writelines(_csv_pieces(rows))
+            # DuckDB takes the first line end that it meets for the file's, even within quotes, so a plain line leads.
+            file.writelines(_csv_pieces(itertools.chain([["_"] * len(headings)], rows)))
         columns = {x.name: _SQL_TYPES[x.type] for x in headings}
         table = database.read_csv(
-            str(source), columns=columns, auto_detect=False, header=False, escapechar='"', max_line_size=_LONGEST_LINE
+            str(source), columns=columns, auto_detect=False, header=True, escapechar='"', max_line_size=_LONGEST_LINE
         )
         table.write_parquet(str(result))
         with result.open("rb") as parquet:

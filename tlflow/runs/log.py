@@ -9,30 +9,31 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from tlflow.base.errors import Place, TlflowError, install_advice
-from tlflow.base.files import explained
+from tlflow.base.files import explained, write_atomically
 
 Record: TypeAlias = dict[str, Any]
 
 
 def read_log(path: Path) -> list[Record]:
-    return [record for record, _ in _whole_lines(path)]
+    return [record for record, _ in _lines(path) if record]
 
 
-def _whole_lines(path: Path) -> Iterator[tuple[Record, int]]:
-    """Each record with its length in bytes, up to a line that a kill cut short."""
+def _lines(path: Path) -> Iterator[tuple[Record | None, bytes]]:
+    """Each line with its record. A line that is damaged, or that a kill cut short, has none."""
     if not path.exists():
         return
     with explained(f"cannot read {path}"), path.open("rb") as file:
         for number, line in enumerate(file, 1):
             try:
-                record = json.loads(line)
+                record = json.loads(line.decode("utf-8-sig"))
             except ValueError:
-                return
-            if not line.endswith(b"\n") or not isinstance(record, dict) or not isinstance(record.get("step"), int):
-                return
-            if not all(isinstance(value, int | float | None) for value in record.values()):
+                record = None
+            if not isinstance(record, dict) or not isinstance(record.get("step"), int):
+                yield None, line
+            elif all(isinstance(value, int | float | None) for value in record.values()):
+                yield record, line
+            else:
                 raise TlflowError("a line of the log holds only numbers", Place(str(path), number))
-            yield record, len(line)
 
 
 def tensorboard_writer_class() -> Any:
@@ -44,14 +45,17 @@ def tensorboard_writer_class() -> Any:
 
 
 class Log:
-    """Appends to the log, after dropping the lines past `last_step`, whose steps are about to run again."""
+    """Appends to the log, after dropping damaged lines and those past `last_step`, whose steps will run again."""
 
     def __init__(self, path: Path, last_step: int, tensorboard: bool) -> None:
         self._failure = f"cannot write {path}"
-        kept = sum(length for record, length in _whole_lines(path) if record["step"] <= last_step)
+        lines = list(_lines(path))
+        self.damaged_lines = sum(not record and line.endswith(b"\n") and not line.isspace() for record, line in lines)
+        kept = [line.rstrip() + b"\n" for record, line in lines if record and record["step"] <= last_step]
+        if kept != [line for _, line in lines]:
+            write_atomically(path, kept)
         with explained(self._failure):
             self._file = path.open("ab", buffering=0)
-            self._file.truncate(kept)
         self._board = None
         if tensorboard:
             self._board = tensorboard_writer_class()(str(path.with_name("tensorboard")), purge_step=last_step + 1)

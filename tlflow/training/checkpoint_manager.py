@@ -116,6 +116,8 @@ class CheckpointManager:
         self._run, self._began = run, time.monotonic()
         last_logged = progress.step if progress.settled else progress.step - 1
         self._log = Log(run.log_path, last_logged, self._config.tensorboard)
+        if damaged := self._log.damaged_lines:
+            self._observer.warn(f"dropping the damaged lines of {run.log_path} ({damaged:,}), and keeping the rest")
         self._observer.note("run", str(run.folder))
         return run.folder
 

@@ -28,7 +28,10 @@ if TYPE_CHECKING:
 
 
 class _Timeline(NamedTuple):
-    """The rows sorted by group and then time. Every array is in that order."""
+    """The rows sorted by group and then time. Every array is in that order.
+
+    Rows after a group's last known target are the future, and are not among them.
+    """
 
     order: Array  # each row's number in the file
     place: Array  # how many rows of its group come before it
@@ -104,22 +107,23 @@ class Series(Table):
     def _scan(
         self, values: Values, readers: dict[str, Reader], holdout: Holdout | None, labelled: bool
     ) -> Iterator[tuple[Chunk, Array, Array, Array]]:
-        held = np.zeros(values.cells.rows, np.bool_)
-        if holdout:
-            timeline = self._timeline(values, holdout)
-            held[timeline.order] = timeline.is_held
+        timeline = self._timeline(values, holdout)
+        training, held = np.zeros((2, values.cells.rows), np.bool_)
+        training[timeline.order], held[timeline.order] = ~timeline.is_held, timeline.is_held
         for chunk in values.cells.chunks(
             expression for reader in readers.values() for expression in reader.expressions
         ):
-            is_held = held[chunk.first : chunk.first + chunk.rows]
-            yield chunk, np.empty((chunk.rows, 0)), ~is_held, is_held
+            rows = slice(chunk.first, chunk.first + chunk.rows)
+            yield chunk, np.empty((chunk.rows, 0)), training[rows], held[rows]
 
     def _convert(self, values: Values, writer: ArrayWriter, holdout: Holdout | None, labelled: bool) -> list[str]:
         readers = readers_of(values, self.columns)
         unseen: Counter[str] = Counter()
-        for chunk, _, every_row, _ in self._scan(values, readers, None, labelled):
-            writer.append("x", self._encode(chunk, readers, unseen, every_row))
         timeline = self._timeline(values, holdout)
+        is_past = np.zeros(values.cells.rows, np.bool_)
+        is_past[timeline.order] = True
+        for chunk in values.cells.chunks(part for reader in readers.values() for part in reader.expressions):
+            writer.append("x", self._encode(chunk, readers, unseen, is_past[chunk.first : chunk.first + chunk.rows]))
         writer.append("order", timeline.order.astype(np.int32))
         for name, ends in zip(["train", "val"] if holdout else ["train"], self._window_ends(timeline, labelled)):
             if not len(ends):
@@ -130,6 +134,10 @@ class Series(Table):
                 raise TlflowError(f"{part} is too short for one window of {need}", Place(str(values.cells.path)))
             writer.append(f"{name}.index", (ends - (self.context - 1)).astype(np.int32))
         warnings = self._unseen_warnings(unseen)
+        if future := values.cells.rows - len(timeline.order):
+            warnings.append(
+                f"leaving out {counted(future, 'row')} after the last known target, whose row holds the forecast"
+            )
         if uneven := timeline.uneven_steps:
             warnings.append(f"`{self.time.name}` has {counted(uneven, 'uneven step')}; windows count rows, not time")
         lengths = timeline.remaining[timeline.place == 0] + 1
@@ -153,21 +161,24 @@ class Series(Table):
         cells = values.cells
         clock, *targets = readers_of(values, [self.time, *self.targets]).values()
         grouping = [values.reader(self.group, "category")] if self.group else []
-        times, groups, has_targets = np.empty(cells.rows), np.zeros(cells.rows, np.int32), np.ones(cells.rows, np.bool_)
+        times, (groups, known) = np.empty(cells.rows), np.zeros((2, cells.rows), np.int32)
         numbers: dict[str, int] = {}
         for chunk in cells.chunks(part for reader in (clock, *targets, *grouping) for part in reader.expressions):
             rows = slice(chunk.first, chunk.first + chunk.rows)
             times[rows] = clock.measures(chunk)["instant" if self.time.kind == "date" else ""]
             for reader in targets:
-                has_targets[rows] &= ~np.isnan(reader.measures(chunk)[""])
+                known[rows] += ~np.isnan(reader.measures(chunk)[""])
             for texts, indices in (reader.distinct(chunk) for reader in grouping):
                 groups[rows] = np.array([numbers.setdefault(text, len(numbers)) for text in texts])[indices]
         if np.isnan(times).any():
             raise cells.error(int(np.argmax(np.isnan(times))), f"this row has no `{self.time.name}`")
 
+        present = np.full(groups.max() + 1, -np.inf)
+        np.maximum.at(present, groups[known > 0], times[known > 0])
         order = np.lexsort((times, groups))
-        lengths = np.bincount(groups)
-        remaining = np.repeat(np.cumsum(lengths), lengths) - 1 - np.arange(cells.rows)
+        order = order[times[order] <= present[groups[order]]]
+        lengths = np.bincount(groups[order])
+        remaining = np.repeat(np.cumsum(lengths), lengths) - 1 - np.arange(len(order))
         place = np.repeat(lengths, lengths) - 1 - remaining
         steps = np.diff(times[order])[place[1:] > 0]
         if (steps == 0).any():
@@ -176,7 +187,7 @@ class Series(Table):
             raise cells.error(row, f"an earlier row has the same `{self.time.name}`", notes)
         uneven = int(np.count_nonzero(np.abs(steps / np.median(steps) - 1) > 0.25)) if len(steps) else 0
         is_held = remaining < np.repeat(np.round(lengths * (holdout.fraction if holdout else 0)), lengths)
-        return _Timeline(order, place, remaining, has_targets[order], is_held, uneven)
+        return _Timeline(order, place, remaining, known[order] == len(targets), is_held, uneven)
 
     @property
     def standardised_targets(self) -> list[Feature]:

@@ -19,11 +19,14 @@ def prediction(model: ConfiguredModel, method: str, split: SplitSpec, most_rows:
         outputs = ModelMethod(model, split.preprocessing, method).on_batch(batch.inputs, first_row)
         found = dict(outputs.nodes)
         for output in outputs.described:
-            found |= _decision(output.meaning, outputs.nodes[output.name])
+            found |= _decision(
+                output.meaning, outputs.nodes[output.name], split.preprocessing.variables().get("classes")
+            )
     return model.build(g.Function(found, {}, stage.checks, stage.requirements), outputs=outputs.described)
 
 
-def _decision(meaning: Meaning, x: g.Node) -> dict[str, g.Node]:
+def _decision(meaning: Meaning, x: g.Node, classes: int | None) -> dict[str, g.Node]:
+    """Logits beyond the data's `classes` stand for nothing. Where the scores are NaN, the label is -1."""
     if meaning == "labels":
         return {names.LABEL: g.cast(x, g.DType.i64)}
     if meaning == "binary":
@@ -33,8 +36,11 @@ def _decision(meaning: Meaning, x: g.Node) -> dict[str, g.Node]:
     if meaning != "classes":
         return {}
     logits, last = g.cast(x, g.DType.f32), [x.rank - 1]
+    if classes and logits.shape[-1] > classes:
+        logits = g.narrow(logits, x.rank - 1, 0, classes)
     is_largest = g.equal(logits, g.reduce(g.MAX, logits, last, keep=True))
-    found = {names.LABEL: g.reduce(g.MIN, g.select(is_largest, g.iota(logits.shape, -1), logits.shape[-1]), last)}
+    label = g.reduce(g.MIN, g.select(is_largest, g.iota(logits.shape, -1), logits.shape[-1]), last)
+    found = {names.LABEL: g.select(label < logits.shape[-1], label, -1)}
     if logits.rank == 2:
         found[names.PROBABILITY] = g.exp(logits - g.reduce(g.LOG_SUM_EXP, logits, last, keep=True))
     return found

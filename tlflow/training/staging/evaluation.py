@@ -95,6 +95,8 @@ def _classes(
     logits, labels = g.reshape(output, (-1, classes)), g.reshape(labels_for(output, target), (-1,))
     g.check(labels < classes, labels, f"label {{value}} in row {{row}} is outside 0..{classes}")
     index = g.iota(logits.shape, 1)
+    if (known := preprocessing.variables().get("classes", classes)) < classes:  # spare logits stand for no class
+        logits = g.select(index < known, logits, logits.dtype.lowest)
     is_largest = g.equal(logits, g.reduce(g.MAX, logits, [1], keep=True))
     found = {"label": labels, "predicted": g.reduce(g.MIN, g.select(is_largest, index, classes - 1), [1])}
     if needs_ranks:  # among equal logits the first class wins, as it does for `predicted`
