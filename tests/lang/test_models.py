@@ -13,7 +13,8 @@ from tlflow.base.errors import TlflowError
 from tlflow.graph.oracle import interpret
 from tlflow.lang.checker import load_program
 from tlflow.lang.definitions import FunctionDef
-from tlflow.lang.model import CallContext, FreeFunction, find_item, load_model, nodes_of, with_nodes
+from tlflow.lang.model import FreeFunction, load_model, nodes_of, with_nodes
+from tlflow.lang.source import CallContext, find_item
 
 N = g.variable("N", 1, 64)
 CONTROL = HERE / "models/control.tl"

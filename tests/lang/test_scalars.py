@@ -9,8 +9,8 @@ import pytest
 from tests.lang.cases import tlflow
 from tests.lang.test_models import load_function
 from tlflow import graph as g
+from tlflow.base.printing import show_number
 from tlflow.graph.oracle import interpret
-from tlflow.lang.display import show_number
 from tlflow.lang.values import Scalar
 
 VALUES = {"i64": -7, "i32": 2_000_000_011, "u32": 4_000_000_007, "u8": 201, "f32": 0.3, "f64": -1e10 / 3}

@@ -6,7 +6,8 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.graph.oracle import interpret
-from tlflow.lang.model import CallContext, load_model
+from tlflow.lang.model import load_model
+from tlflow.lang.source import CallContext
 
 MODELS = Path(__file__).parents[2] / "models"
 

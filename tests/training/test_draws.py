@@ -7,7 +7,8 @@ import pytest
 
 from tlflow import graph as g
 from tlflow.graph.oracle import interpret
-from tlflow.lang.model import CallContext, load_model
+from tlflow.lang.model import load_model
+from tlflow.lang.source import CallContext
 
 SOURCE = Path(__file__).parent / "models/draws.tl"
 SAME_MASK = ["batch_first", "time_first", "batch_last", "merged", "merged_time_first", "recomputed"]

@@ -19,7 +19,8 @@ from tlflow.compiler import Program, cache_folder, compile_function, eviction, s
 from tlflow.infer.arrays import by_name, converted
 from tlflow.lang.checker import load_program
 from tlflow.lang.definitions import FunctionDef, Record
-from tlflow.lang.model import SEED, CallContext, FreeFunction, LoadedModel, ParameterSpec, Staged, find_item
+from tlflow.lang.model import SEED, FreeFunction, LoadedModel, ParameterSpec, Staged
+from tlflow.lang.source import CallContext, find_item
 
 _ARGUMENT, _WEIGHT, _RESULT = "argument/", "weight/", "result/"
 _MOST_PROGRAMS = 64  # of one function; another is loaded again from the disk's cache

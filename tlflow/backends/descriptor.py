@@ -13,6 +13,7 @@ import numpy as np
 
 from tlflow.backends.machine import usable_cores
 from tlflow.base.errors import Place, TlflowError
+from tlflow.base.printing import PRINTED
 
 Formula = int | str  # a number, or an expression in the run-time sizes
 
@@ -52,7 +53,9 @@ class TensorSpec(NamedTuple):
 class Descriptor:
     def __init__(self, fields: Mapping[str, Any]) -> None:
         self.fields = fields
-        self.inputs, self.outputs = _specs(fields["inputs"]), _specs(fields["outputs"])
+        self.inputs, outputs = _specs(fields["inputs"]), _specs(fields["outputs"])
+        self.outputs = {name: spec for name, spec in outputs.items() if not name.startswith(PRINTED)}
+        self.printed = {name: spec for name, spec in outputs.items() if name.startswith(PRINTED)}  # they come last
         self.updated: frozenset[str] = frozenset(fields["updated"])
         self.variables: list[str] = fields["variables"]  # the run-time sizes
         self.fixed_sizes: dict[str, int] = fields["fixed_sizes"]

@@ -21,6 +21,7 @@ from tlflow.graph.passes.counters import name_counters
 from tlflow.graph.passes.dead_code import remove_dead_code
 from tlflow.graph.passes.histories import record_histories
 from tlflow.graph.passes.multiply_adds import fuse_multiply_adds
+from tlflow.graph.passes.printing import lift_prints
 from tlflow.graph.passes.recurrences import batch_recurrences
 from tlflow.graph.passes.rewriting import GraphPass, Rule, merge_equal, rewrite
 from tlflow.graph.passes.shape_inference import infer_shapes
@@ -73,6 +74,7 @@ class Plan(Descriptor):
     def __init__(self, function: g.Function, options: Options, sizes: Mapping[str, int], metadata: Any = None) -> None:
         self.options, self.generator = options, options.backend.generator(options.target, options.precision)
         self.seconds: dict[str, float] = {}
+        function, prints = lift_prints(function)
         known = _known_sizes(function, sizes)
         substituted = {} if "shape-inference" in options.disabled else known
         self.function = self._optimised(function, known)
@@ -82,6 +84,7 @@ class Plan(Descriptor):
             "device": options.backend.device,
             "inputs": _declared_types(function.inputs, substituted),
             "outputs": _declared_types(function.outputs, substituted),
+            "prints": prints,
             "variables": [str(size) for size in self.schedule.variables],
             "requirements": [(formula(x.condition.slack), x.message, x.place) for x in self.schedule.size_checks()],
             "fixed_sizes": {str(size): value for size, value in known.items()},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,8 @@ from tlflow.backends.devices import backend_for
 from tlflow.backends.machine import zeros
 from tlflow.backends.protocol import Binding
 from tlflow.base.dtypes import Array
-from tlflow.base.errors import TlflowError
+from tlflow.base.errors import CheckFailed, TlflowError
+from tlflow.base.printing import printed_text
 
 
 class Program(Descriptor):
@@ -45,7 +47,7 @@ class Program(Descriptor):
     @cached_property
     def positions(self) -> dict[tuple[str, bool], int]:
         """Of each argument in a binding, by its name and whether it is an output."""
-        names = [(name, False) for name in self.inputs] + [(name, True) for name in self.outputs]
+        names = [(name, False) for name in self.inputs] + [(name, True) for name in self.outputs | self.printed]
         return {name: position for position, name in enumerate(names)}
 
     def _sizes(self, inputs: Mapping[str, Array], given: Mapping[str, int]) -> dict[str, int]:
@@ -76,7 +78,9 @@ class BoundProgram:
         self.program, self.inputs, self.sizes, self.threads = program, inputs, sizes, threads
         self.outputs = {name: zeros(spec.sized(sizes), spec.dtype) for name, spec in program.outputs.items()}
         self.repeats = 0
-        binding = Binding([*inputs.values(), *self.outputs.values()], sizes, threads, arena)
+        binding = Binding(
+            [*inputs.values(), *self.outputs.values(), *self._printed_arrays().values()], sizes, threads, arena
+        )
         self.executable = program.backend.load(program, program.path, binding)
 
     @property
@@ -100,4 +104,24 @@ class BoundProgram:
     def run(self, repeat: int = 1) -> None:
         """Run the function that many times, or until a check fails."""
         self.repeats += repeat
-        self.executable.run(repeat, self.inputs, self.outputs)
+        if self.program.printed:
+            self._run_printing(repeat)
+        else:
+            self.executable.run(repeat, self.inputs, self.outputs)
+
+    def _run_printing(self, repeats: int) -> None:
+        """What leads up to a failed check is printed too."""
+        printed = self._printed_arrays()
+        for name, array in printed.items():
+            self.executable.point(self.program.positions[name, True], array)
+        for repeat in range(repeats):
+            try:
+                self.executable.run(1, self.inputs, self.outputs | printed)
+            except CheckFailed as error:
+                error.repeat = repeat
+                raise
+            finally:
+                sys.stderr.writelines(printed_text(self.program.fields["prints"], printed))
+
+    def _printed_arrays(self) -> dict[str, Array]:
+        return {name: zeros(spec.sized(self.sizes), spec.dtype) for name, spec in self.program.printed.items()}

@@ -5,14 +5,15 @@ primitive is built from others.
 """
 
 from tlflow.base.dtypes import Array, DType, Number, promote
-from tlflow.graph.autodiff import gradients
-from tlflow.graph.context import StagingContext, current_place, current_stage, staging
+from tlflow.graph.autodiff import gradients, total_gradients
+from tlflow.graph.context import StagingContext, current_source, current_stage, staging
 from tlflow.graph.facts import Condition, Facts, Requirement, at_most, same_size
 from tlflow.graph.function import Function
 from tlflow.graph.node import (
     Gradients,
     Node,
     Operand,
+    Origin,
     Primitive,
     concrete,
     copied,
@@ -34,7 +35,7 @@ from tlflow.graph.primitives.contraction import (
     Semiring,
     contract,
 )
-from tlflow.graph.primitives.effects import Check, External, MultiOutput, Result, check, external
+from tlflow.graph.primitives.effects import Check, External, MultiOutput, Print, Result, check, external, print_values
 from tlflow.graph.primitives.elementwise import (
     ELEMENTWISE,
     SELECT,

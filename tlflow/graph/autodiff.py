@@ -8,23 +8,37 @@ from tlflow import graph as g
 from tlflow.graph import masks
 from tlflow.graph.context import current_stage, staging
 from tlflow.graph.masks import Masked
-from tlflow.graph.node import Gradients, Node, Primitive, replay, topological
+from tlflow.graph.node import Gradients, Node, Primitive, older_than, replay, topological
 from tlflow.graph.primitives.composites import Choice, Recomputed
 from tlflow.graph.primitives.effects import MultiOutput, Result
 
 
-def gradients(outputs: Sequence[Node], seeds: Sequence[Node], wrt: Sequence[Node]) -> list[Node | None]:
-    """For each node of `wrt`, taken as independent leaves, the outputs' gradient weighted by the seeds; else None."""
+def gradients(
+    outputs: Sequence[Node], seeds: Sequence[Node], wrt: Sequence[Node], are_leaves: bool = True
+) -> list[Node | None]:
+    """For each node of `wrt`, the outputs' gradient weighted by the seeds; None where there is none.
+
+    Leaves are taken to be independent. Otherwise one that was computed from another passes its gradient on.
+    """
     with staging(current_stage()):
         spread = [Masked(g.broadcast(seed, y.shape)) for y, seed in zip(outputs, seeds, strict=True)]
-        return [None if found is None else found.cleaned() for found in masked_gradients(outputs, spread, wrt)]
+        return [None if x is None else x.cleaned() for x in masked_gradients(outputs, spread, wrt, are_leaves)]
 
 
-def masked_gradients(outputs: Sequence[Node], seeds: Sequence[Masked], wrt: Sequence[Node]) -> list[Masked | None]:
+def total_gradients(outputs: Sequence[Node], seeds: Sequence[Node], wrt: Sequence[Node]) -> list[Node]:
+    """As TL's `grad` means them: along every path, and zeros where there is none."""
+    found = gradients(outputs, seeds, wrt, are_leaves=False)
+    return [g.zeros_like(x) if gradient is None else gradient for x, gradient in zip(wrt, found)]
+
+
+def masked_gradients(
+    outputs: Sequence[Node], seeds: Sequence[Masked], wrt: Sequence[Node], are_leaves: bool = True
+) -> list[Masked | None]:
     """As `gradients`, for a part of a larger graph: the masks come in with the seeds, and go on with the results."""
-    leaves = set(wrt)
-    order = topological(outputs, leaves.__contains__)
-    active = {node for node in leaves if node.dtype.is_float}
+    wanted = set(wrt)
+    is_end = wanted.__contains__ if are_leaves else older_than(1 + min(node.serial for node in wrt))
+    order = topological(outputs, is_end)
+    active = {node for node in wanted if node.dtype.is_float}
     for node in order:
         if node.dtype.is_float and not active.isdisjoint(node.inputs):
             active.add(node)
@@ -37,13 +51,13 @@ def masked_gradients(outputs: Sequence[Node], seeds: Sequence[Masked], wrt: Sequ
             sums[node] = sums[node] + gradient if node in sums else gradient
 
     stage = current_stage()
-    outer_place = stage.place
+    outer = stage.place, stage.origin
     for output, seed in zip(outputs, seeds, strict=True):
         accumulate(output, seed)
     for node in reversed(order):
-        if node in leaves or (node not in sums and node not in by_result):
+        if is_end(node) or active.isdisjoint(node.inputs) or (node not in sums and node not in by_result):
             continue
-        stage.place = node.place
+        stage.place, stage.origin = node.place, node.origin._replace(role="gradient")
         if isinstance(node.op, Result | g.History):
             parts = by_result.setdefault(node.inputs[0], {})
             parts[node.op] = parts[node.op] + sums[node] if node.op in parts else sums[node]
@@ -53,10 +67,10 @@ def masked_gradients(outputs: Sequence[Node], seeds: Sequence[Masked], wrt: Sequ
             found = g.loop_gradients(node, by_result[node], [x in active for x in node.inputs])
         else:
             assert not isinstance(node.op, MultiOutput), f"a result of {node} is differentiated without a rule"
-            found = _pull_back(node, sums.pop(node))
+            found = _pull_back(node, sums[node] if node in wanted else sums.pop(node))
         for source, gradient in zip(node.inputs, found, strict=True):
             accumulate(source, gradient)
-    stage.place = outer_place
+    stage.place, stage.origin = outer
     return [sums.get(node) for node in wrt]
 
 

@@ -8,21 +8,27 @@ from contextvars import ContextVar
 
 from tlflow.base.errors import Place, TlflowError
 from tlflow.graph.facts import Condition, Facts, Requirement, at_most
-from tlflow.graph.node import Node
+from tlflow.graph.node import Node, Origin
 from tlflow.graph.sizes import Dim, Size, format_shape, linear_in, substitute, variables
 
 
 class StagingContext:
     def __init__(self) -> None:
         self.place: Place | None = None
+        self.origin = Origin()
         self.facts = Facts()
         self.requirements: list[Requirement] = []
-        self.checks: list[Node] = []
+        self.checks: list[Node] = []  # and prints: what must run although no result depends on it
         self.predicate: Node | None = None  # checks count only where this holds
         self.key: Node | None = None  # the i64 scalar from which random draws derive
         self.draws = 0
         self.counters: dict[Size, Dim] = {}  # of the enclosing loops, each with its count
         self._path = Condition(0)
+
+    @property
+    def runs_once(self) -> bool:
+        """Whether what is built now lies outside all loops, and all branches on sizes."""
+        return not self.counters and self._path == Condition(0)
 
     def error(self, message: str, operands: Iterable[Node] = ()) -> TlflowError:
         """An error at the current place, with the shape and origin of each operand."""
@@ -76,9 +82,9 @@ def current_stage() -> StagingContext:
     return _current.get() or StagingContext()
 
 
-def current_place() -> Place | None:
+def current_source() -> tuple[Place | None, Origin]:
     stage = _current.get()
-    return stage.place if stage else None
+    return (stage.place, stage.origin) if stage else (None, Origin())
 
 
 @contextmanager

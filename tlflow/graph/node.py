@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tlflow import graph as g
 from tlflow.base.dtypes import DType, Number
@@ -16,6 +16,14 @@ Gradients: TypeAlias = "Sequence[Node | None]"
 Type: TypeAlias = tuple[Shape, DType]
 
 next_serial = itertools.count().__next__
+
+
+class Origin(NamedTuple):
+    """What a node was built for, in the user's terms. With its place, this names the operation that made a NaN."""
+
+    role: Literal["data", "forward", "gradient", "update"] = "forward"
+    layer: str = ""  # the path of the struct that was being called, or of the weight that is updated
+    operation: str = ""  # as TL spells it
 
 
 class Primitive:
@@ -62,14 +70,14 @@ class Primitive:
 class Node:
     """An immutable tensor value. Nodes compare by identity; `g.equal` compares their elements."""
 
-    __slots__ = ("__weakref__", "dtype", "inputs", "op", "place", "serial", "shape")
+    __slots__ = ("__weakref__", "dtype", "inputs", "op", "origin", "place", "serial", "shape")
     __array_ufunc__ = None  # NumPy's scalars defer to the operators below
 
     def __init__(self, op: Primitive, inputs: tuple[Node, ...]) -> None:
         self.op = op
         self.inputs = inputs
         self.shape, self.dtype = op.infer(*inputs)
-        self.place = g.current_place()
+        self.place, self.origin = g.current_source()
         self.serial = next_serial()
 
     @property
@@ -85,7 +93,7 @@ class Node:
         if inputs == self.inputs and (op is None or op is self.op):
             return self
         node = Node(op or self.op, inputs)
-        node.place = self.place
+        node.place, node.origin = self.place, self.origin
         return node
 
     def __repr__(self) -> str:

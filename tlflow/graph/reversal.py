@@ -25,7 +25,7 @@ from tlflow.graph.sizes import Atom, Dim, Shape, Size, from_terms, terms
 def loop_gradients(node: Node, seeds: Mapping[Primitive, Masked], wanted: Sequence[bool]) -> list[Masked | None]:
     """The gradient of each operand. The seeds are given by the primitive that picks each result or history."""
     stage = StagingContext()  # whose checks are dropped, as the forward loop has made them
-    stage.place, stage.counters = node.place, dict(current_stage().counters)
+    stage.place, stage.origin, stage.counters = node.place, current_stage().origin, dict(current_stage().counters)
     with staging(stage):
         found = _Reversal(node, seeds, wanted).gradients()
     return [found.get(k) for k in range(len(node.inputs))]

@@ -9,6 +9,7 @@ STAGED_CALL_DEPTH = 200  # the same, in a model
 OPEN_BRANCHES = 24  # nested, with conditions that only the compiled code will know
 STAGED_NODES = 300_000  # of the graph of one method of a model
 STAGED_ITERATIONS = 500_000  # iterations of loops, and calls, in one method of a model
+WHILE_ITERATIONS = 1_000_000  # of a `while` on tensor data that states no bound
 RANK = 16
 ELEMENTS = 2**40  # in one tensor
 ERRORS_SHOWN = 20

@@ -2,32 +2,26 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tlflow import graph as g
 from tlflow.base.adapters import Adapter
-from tlflow.base.dependencies import Dependencies
 from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.lang.checker import load_program
-from tlflow.lang.checker.declarations import STANDARD_LIBRARY
 from tlflow.lang.definitions import OPTION, CheckedProgram, FunctionDef, Record, Some, StructValue
-from tlflow.lang.frames import place_of
+from tlflow.lang.source import CallContext, Source, find_item
 from tlflow.lang.staging.layers import Layer
 from tlflow.lang.staging.low_rank import LowRank, first_factors, linear_layers
-from tlflow.lang.staging.session import define_top_level, evaluating
-from tlflow.lang.staging.settings import from_setting
-from tlflow.lang.staging.stager import Stager
-from tlflow.lang.values import GradientLeaf, Scalar, Tensor, by_path, map_leaves, tensors_by_path, type_name
+from tlflow.lang.staging.session import evaluating
+from tlflow.lang.values import GradientLeaf, Scalar, Tensor, by_path, map_leaves, tensors_by_path
 
 SEED = "seed"  # the i64 input from which the initial values derive
 _INITIALISATION = -2  # folded into the seed, apart from every step
 _ADAPTERS = -3  # likewise, so that adapters leave the model's own first values as they are
-_NOUNS = {FunctionDef: "function", Record: "struct"}
 
 
 class ModelTensor(NamedTuple):
@@ -64,17 +58,6 @@ class Method(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CallContext:
-    """The circumstances of a call. Random tensors derive from the seed, the step and each row's number."""
-
-    training: bool = False
-    seed: g.Node | int = 0
-    step: g.Node | int = 0
-    first_row: g.Node | int = 0
-    frozen: Collection[str] = ()  # paths; a struct with such a buffer keeps it as it is, and acts as in evaluation
-
-
-@dataclass(frozen=True)
 class Staged:
     """One call of a method. Its values are TL's, with nodes in place of tensors; see `nodes_of`."""
 
@@ -84,6 +67,7 @@ class Staged:
     logs: dict[str, g.Node]
     layers: Layer
     method: FunctionDef
+    dropouts: Mapping[str, Place | None] = field(default_factory=dict)  # by the path of each struct with one that is on
 
     @property
     def output(self) -> g.Node:
@@ -120,6 +104,12 @@ def _as_declared(function: FunctionDef, arguments: Mapping[str, Any]) -> list[An
     return [Some((x,)) if name in optional and isinstance(x, Tensor) else x for name, x in arguments.items()]
 
 
+def _is_copy(node: g.Node, original: g.Node) -> bool:
+    while node is not original and isinstance(node.op, g.Reshape) and node.shape == node.inputs[0].shape:
+        node = node.inputs[0]
+    return node is original
+
+
 def _batch_rows(arguments: Mapping[str, Any], first_row: g.Node | int) -> g.BatchRows | None:
     """The batch is the first axis of the first tensor argument."""
     size = next((x.shape[0] for x in arguments.values() if isinstance(x, g.Node) and x.rank), None)
@@ -127,76 +117,14 @@ def _batch_rows(arguments: Mapping[str, Any], first_row: g.Node | int) -> g.Batc
 
 
 def load_model(
-    source: Path, struct: str | None, arguments: Mapping[str, Any], place: Place | None = None
+    source: Path, struct: str | None, arguments: Mapping[str, Any], place: Place | None = None, having: str = "forward"
 ) -> LoadedModel:
     """Call a struct's `new`, in the current stage. `place` is where the arguments were written."""
     program = load_program(source)
-    return LoadedModel(program, find_item(program, struct, Record), arguments, place)
+    return LoadedModel(program, find_item(program, struct, Record, having=having), arguments, place)
 
 
-def find_item(program: CheckedProgram, name: str | None, *kinds: type[FunctionDef | Record]) -> Any:
-    """By default the file's last struct that has `forward`, or else its last function other than `main`."""
-    root = program.root
-    items: dict[str, Any] = {key: item for key, item in root.visible().items() if isinstance(item, kinds)}
-    if name is not None:
-        if name not in items:
-            wanted = " or ".join(_NOUNS[kind] for kind in kinds)
-            raise TlflowError(f"{root.path} has no {wanted} `{name}`{did_you_mean(name, items)}")
-        return items[name]
-    own = [item for item in items.values() if item.syntax in root.syntax.items]
-    models = [item for item in own if "forward" in program.methods.get(item, {})]
-    functions = [item for item in own if isinstance(item, FunctionDef) and item.name != "main"]
-    if models or functions:
-        return (models or functions)[-1]
-    if FunctionDef in kinds:
-        raise TlflowError("this file has no function outside an `impl`, other than `main`", Place(str(root.path)))
-    raise TlflowError("no struct in this file has a `forward` method", Place(str(root.path)))
-
-
-class _Source:
-    """A checked program, and the staging of calls into it."""
-
-    def __init__(self, program: CheckedProgram) -> None:
-        self._stager = Stager(program)
-
-    @property
-    def user_files(self) -> list[Path]:
-        """The model's source, and then the others that it imports from beside it."""
-        paths = [module.path for module in reversed(self._stager.program.modules)]
-        return [path for path in paths if path.parent != STANDARD_LIBRARY]
-
-    @property
-    def dependencies(self) -> Dependencies:
-        """All that the graphs so far rest on, apart from tlflow itself."""
-        return Dependencies(self._stager.program.dependencies)
-
-    @property
-    def inputs(self) -> list[str]:
-        """The files that it has read so far, by the names that it gave."""
-        return list(self._stager.files)
-
-    def _begin(self, context: CallContext, rows: g.BatchRows | None = None) -> None:
-        number = Scalar(context.step) if isinstance(context.step, g.Node) else context.step
-        self._stager.begin(context.training, number, rows)
-        define_top_level(self._stager)
-        stage = g.current_stage()
-        stage.key, stage.draws = g.fold_key(g.as_node(context.seed), context.step), 0
-
-    def _call(self, function: FunctionDef, values: list[Any], names: list[Any], own: Record | None = None) -> Any:
-        g.current_stage().place = function.place
-        try:
-            result = self._stager.call_function(function, values, names, own)
-            lasting = result, values[:1] if function.signature.is_method else []
-            self._stager.aliases.require_current(*(part for _, part in by_path(lasting)))
-            return result
-        except TlflowError as error:
-            error.place = error.place or place_of(error) or function.place
-            raise
-        finally:
-            sys.stderr.write("".join(self._stager.printed))
-
-
-class FreeFunction(_Source):
+class FreeFunction(Source):
     def __init__(self, program: CheckedProgram, function: FunctionDef) -> None:
         super().__init__(program)
         self.name, self._function = function.name, function
@@ -212,7 +140,7 @@ class FreeFunction(_Source):
         return Staged(_without_handles(result), _without_handles(given), {}, logs, self._stager.layer, self._function)
 
 
-class LoadedModel(_Source):
+class LoadedModel(Source):
     def __init__(
         self, program: CheckedProgram, record: Record, arguments: Mapping[str, Any], place: Place | None
     ) -> None:
@@ -221,7 +149,9 @@ class LoadedModel(_Source):
         self._functions = program.methods.get(record, {})
         self.methods = {name: Method.of(one) for name, one in self._functions.items() if one.signature.is_method}
         with evaluating():
-            self._instance = self._construct(arguments, place)
+            self._begin(CallContext(training=True, seed=g.input(SEED, (), g.DType.i64), step=_INITIALISATION))
+            self._stager.step, self._stager.may_register, self._stager.can_roll = 0, True, False
+            self._instance = self._construct(record, arguments, "model.args", place)
         self._registry = dict(self._stager.registry)
         self.tensors: dict[str, ModelTensor] = {}
         self.ties: dict[str, str] = {}  # each further path of a tensor, with its first
@@ -244,6 +174,11 @@ class LoadedModel(_Source):
             message = f"`{self.name}` has no method `{name}`{did_you_mean(name, self.methods)}"
             raise TlflowError(message, place, [f"it has: {', '.join(self.methods) or 'none'}"])
         return self.methods[name]
+
+    @cached_property
+    def parts(self) -> list[str]:
+        """The paths of the structs and Vecs inside it."""
+        return [path for path, part in by_path(self._instance) if path and isinstance(part, StructValue | list)]
 
     @cached_property
     def linear_layers(self) -> dict[str, bool]:
@@ -291,27 +226,6 @@ class LoadedModel(_Source):
     def _place(self) -> Place | None:
         return self._record.syntax.place if self._record.syntax else None
 
-    def _construct(self, arguments: Mapping[str, Any], place: Place | None) -> StructValue:
-        new, stager = self._functions.get("new"), self._stager
-        if new is None or new.signature.is_method:
-            raise TlflowError(f"`{self.name}` needs a function `new` that builds it", self._place)
-        self._begin(CallContext(training=True, seed=g.input(SEED, (), g.DType.i64), step=_INITIALISATION))
-        stager.step, stager.may_register, stager.can_roll = 0, True, False
-        parameters = {parameter.name: parameter for parameter in new.signature.parameters}
-        notes = [f"`{new.name}` is at {new.place}, and takes {', '.join(parameters) or 'nothing'}"]
-        for name in arguments.keys() - parameters.keys():
-            raise TlflowError(f"`{new.name}` has no argument `{name}`{did_you_mean(name, parameters)}", place, notes)
-        if missing := [f"`{name}`" for name, one in parameters.items() if one.required and name not in arguments]:
-            raise TlflowError(f"`model.args` lacks {', '.join(missing)}", place or new.place, notes)
-        try:
-            values = [from_setting(stager, x, parameters[name].type, f"`{name}`") for name, x in arguments.items()]
-        except TlflowError as error:
-            raise TlflowError(error.message, place or new.place, [*error.notes, *notes]) from None
-        instance = self._call(new, values, list(arguments), self._record)
-        if not isinstance(instance, StructValue) or instance.record is not self._record:
-            raise TlflowError(f"`{new.name}` must return a `{self.name}`, not {type_name(instance)}", new.place)
-        return instance
-
     def stage(
         self,
         method: str,
@@ -338,6 +252,7 @@ class LoadedModel(_Source):
             before = dict(by_path(instance))
             stager.paths = {id(part): path for path, part in reversed(before.items()) if isinstance(part, StructValue)}
             stager.frozen = {path.rpartition(".")[0] for path in context.frozen if not self.tensors[path].trainable}
+            stager.evaluated = context.evaluated
             given = _with_handles(dict(arguments))
             result = self._call(function, [instance, *_as_declared(function, given)], [None, *given], self._record)
             g.current_stage().place = function.place
@@ -346,7 +261,9 @@ class LoadedModel(_Source):
         logs = {name: tensor.value for name, tensor in stager.logs.items()}
         updates = {path: node for path, node in updates.items() if path not in context.frozen}
         (layers,) = stager.layer.children
-        return Staged(_without_handles(result), _without_handles(given), updates, logs, layers, function)
+        return Staged(
+            _without_handles(result), _without_handles(given), updates, logs, layers, function, stager.dropouts
+        )
 
     def _updates(
         self, before: dict[str, Any], after: dict[str, Any], tensors: Mapping[str, g.Node], function: FunctionDef
@@ -359,7 +276,7 @@ class LoadedModel(_Source):
             old, new = before.get(path), after.get(path)
             if isinstance(old, Tensor) and isinstance(new, Tensor):
                 first = self.ties.get(path, path)
-                if new.value is not tensors[first]:
+                if not _is_copy(new.value, tensors[first]):
                     if self.tensors[first].trainable:
                         raise refuse(path, "which is a parameter; only the optimiser may", new.value.place)
                     value = g.expect_shape(new.value, self.tensors[first].shape, f"the buffer `{path}`")

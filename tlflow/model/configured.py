@@ -13,7 +13,8 @@ from tlflow.compiler import Build
 from tlflow.config import Places
 from tlflow.data import Batch, SplitSpec
 from tlflow.data.dataset import POSITIONS
-from tlflow.lang.model import CallContext, Staged, load_model
+from tlflow.lang.model import Staged, load_model
+from tlflow.lang.source import CallContext
 from tlflow.model import names
 from tlflow.model.lora import LoraSpec
 from tlflow.model.manifest import Manifest, Stored, matching

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tlflow import graph as g
@@ -156,10 +156,11 @@ class Repeat(Command):
     counter: Size
     count: Dim
     commands: list[Command]
+    flag: Buffer | None = field(default=None, kw_only=True)  # a bool; it ends once an iteration leaves that false
 
     @property
     def heading(self) -> str:
-        return f"repeat {self.counter} < {self.count}"
+        return f"repeat {self.counter} < {self.count}" + (", or until it stops" if self.flag else "")
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -192,7 +193,8 @@ class ParallelLoop(Repeat):
 def flattened(commands: Sequence[Command]) -> Iterator[tuple[Command, Dim]]:
     """The commands inside and outside loops, each with how often it runs.
 
-    An inner loop's count may change with the counter of an outer one. It is taken to change evenly.
+    An inner loop's count may change with the counter of an outer one. It is taken to change evenly. A loop that
+    may stop is taken to run once.
     """
     for command in commands:
         if not isinstance(command, Repeat):
@@ -200,7 +202,7 @@ def flattened(commands: Sequence[Command]) -> Iterator[tuple[Command, Dim]]:
             continue
         for inner, times in flattened(command.commands):
             first, last = (g.substitute(times, {command.counter: end}) for end in (0, command.count - 1))
-            yield inner, command.count * (first + last) // 2
+            yield inner, first if command.flag else command.count * (first + last) // 2
 
 
 def parallel_loops(commands: Sequence[Command]) -> Iterator[ParallelLoop]:

@@ -80,7 +80,7 @@ class _Lowering:
         operands = carried + [self.buffers.of[x] for x in node.inputs[len(carried) :]]
         arguments = {Port(g.operand_name(k)): buffer for k, buffer in enumerate(operands)}
         body = _Lowering(self.region.bodies[node], arguments, self.arranger, set(operands[len(carried) :])).run()
-        self.commands.append(Repeat(loop.counter, loop.count, body))
+        self.commands.append(Repeat(loop.counter, loop.count, body, flag=carried[0] if loop.may_stop else None))
 
     def _concat(self, node: Node, concat: g.Concat) -> None:
         buffer = self.buffers.dense_buffer(node)

@@ -102,3 +102,79 @@ fn check_updates_after_branches_and_loops(x: Tensor<f32, [N]>) -> Tensor {
     y *= x;
     y
 }
+
+fn check_grad_to_the_third_order(x: Tensor) -> Tensor {
+    let slope = grad(x.sin() * x, x);
+    grad(slope * slope, x) + slope
+}
+
+fn check_grad_through_a_long_loop(x: Tensor) -> Tensor {
+    let mut y = x;
+    for i in 0..40 {
+        y = y + 0.02 * (y * x).cos();
+    }
+    grad(y, x)
+}
+
+struct Pair { first: Tensor, rest: Vec<Tensor> }
+
+fn check_grad_for_a_struct_follows_every_path(x: Tensor) -> Tensor {
+    let (square, copy) = (x * x, x.clone());
+    let mut rest: Vec<Tensor> = Vec::new();
+    rest.extend([square, copy]);
+    let found = grad(square.tanh() * copy + x, Pair(x, rest));
+    found.first + 2.0 * found.rest[0] + 3.0 * found.rest[1]
+}
+
+fn check_grad_inside_a_long_loop(x: Tensor) -> Tensor {
+    let mut y = x * 0.5;
+    for i in 0..18 {
+        y = y - 0.1 * grad((y - x).pow(2.0) + y.sin(), y);
+    }
+    y
+}
+
+fn check_grad_that_follows_earlier_iterations(x: Tensor) -> Tensor {
+    let mut y = x * 0.5;
+    for i in 0..17 {
+        y = y.tanh() * x;
+        if i == 16 {
+            y = grad(y, x);
+        }
+    }
+    y
+}
+
+fn check_a_counted_while_on_data(x: Tensor) -> Tensor {
+    let target = x * x + 1.0;
+    let mut root = target;
+    let mut i = 0;
+    while i < 30 && (root * root - target).abs().max().item() > 0.01 {
+        root = 0.5 * (root + target / root);
+        i += 1;
+    }
+    root * i
+}
+
+fn check_a_while_that_meets_its_bound(x: Tensor) -> Tensor {
+    let mut y = x;
+    let mut i = 1;
+    while (y.abs().sum() < 1000.0) && 3 >= i {
+        i = i + 1;
+        y = y * 1.5;
+    }
+    y
+}
+
+fn check_a_while_without_a_bound(x: Tensor) -> Tensor {
+    let mut y = x.detach().abs() + 0.1;
+    let mut doublings = 0;
+    while y.sum().item() < 100.0 {
+        y = y * 2.0;
+        if doublings == 2 {
+            doublings += 10;
+        }
+        doublings += 1;
+    }
+    x * y + doublings
+}

@@ -13,6 +13,7 @@ from tlflow.backends.cpu.targets import find_cpu
 from tlflow.base.errors import Place, TlflowError
 from tlflow.compiler import Options, plan_function
 from tlflow.export.library.routines import Routine
+from tlflow.graph.passes.printing import without_prints
 from tlflow.model.inputs import OpenSize
 from tlflow.schedule.commands import ExternalCall, flattened
 from tlflow.schedule.schedule import Schedule
@@ -47,7 +48,7 @@ class Kernels:
         return CompiledRoutine(replace(routine, sizes=_countable(routine.sizes, any_batch)), any_batch, one_row)
 
     def _entry_point(self, function: g.Function, options: Options, sizes: Mapping[str, int]) -> EntryPoint:
-        schedule = plan_function(function, options, sizes).schedule
+        schedule = plan_function(without_prints(function), options, sizes).schedule
         for command, _ in flattened(schedule.commands):
             if isinstance(command, ExternalCall):
                 message = "this operation calls LAPACK, and an exported library may need only libc and libm"

@@ -202,9 +202,11 @@ class Translation:
         after, results = ({k: scope.fresh(role) for k in carried | rows} for role in ("next", "Loop"))
         inputs = [value_info(inner.counters[op.counter], (), DType.i64), value_info(going, (), DType.bool)]
         inputs += [value_info(before[k], x.shape, x.dtype) for k, x in carried.items()]
-        inner.nodes.append(helper.make_node("Identity", [going], [still_going], still_going))
         body = Translation(inner, {g.operand_name(k): before.get(k, name) for k, name in enumerate(operands)})
         outputs = [value_info(still_going, (), DType.bool), *body.outputs([*(carried | rows).values()], after.values())]
+        inner.nodes.append(
+            helper.make_node("Identity", [after[0] if op.may_stop else going], [still_going], still_going)
+        )
         graph = helper.make_graph(inner.needed_for(outputs), scope.fresh("body"), inputs, outputs)
         starts = [count, scope.constant(True, DType.bool), *(operands[k] for k in carried)]
         scope.nodes.append(helper.make_node("Loop", starts, list(results.values()), scope.fresh("loop"), body=graph))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tlflow import graph as g
 from tlflow.graph.function import Function
 from tlflow.graph.node import Node
@@ -14,6 +16,6 @@ def name_counters(function: Function, depth: int = 0) -> Function:
             return node
         counter, roots = g.variable(f"_iteration{depth}", 0, op.count - 1), op.body.roots
         body = op.body.mapped(dict(zip(roots, g.replay(roots, {}, {op.counter: counter}))).__getitem__)
-        return node.rebuilt(node.inputs, g.Loop(counter, op.count, name_counters(body, depth + 1)))
+        return node.rebuilt(node.inputs, replace(op, counter=counter, body=name_counters(body, depth + 1)))
 
     return transform(function, visit, lambda body: body)

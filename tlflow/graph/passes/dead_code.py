@@ -31,7 +31,8 @@ def _prune_loops(function: Function) -> Function:
         if isinstance(node.op, g.Result | g.History):
             wanted.setdefault(node.inputs[0], set()).add(node.op.position)
         if isinstance(node.op, g.Loop):
-            kept[node] = _needed(node.op.body, wanted.get(node, set()), len(node.inputs))
+            flag = {0} if node.op.may_stop else set()
+            kept[node] = _needed(node.op.body, wanted.get(node, set()) | flag, len(node.inputs))
         live.update([node.inputs[k] for k in kept[node][1]] if node in kept else node.inputs)
 
     new: dict[Node, Node] = {}

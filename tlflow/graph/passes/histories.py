@@ -12,7 +12,10 @@ from tlflow.graph.passes.rewriting import renumber_operands, transform
 
 
 def record_histories(function: Function) -> Function:
-    """Each history that is used becomes one more carried value, to which every iteration writes a row."""
+    """Each history that is used becomes one more carried value, to which every iteration writes a row.
+
+    The gradient reads all rows, so such a loop never stops early.
+    """
     recorded: dict[Node, list[g.History]] = {}
     for node in function.nodes:
         if type(node.op) is g.History and node.op not in recorded.setdefault(node.inputs[0], []):
@@ -30,7 +33,8 @@ def record_histories(function: Function) -> Function:
         for history in recorded[original]:
             start = node.inputs[history.position]
             values.append((g.input(g.operand_name(history.position), start.shape, start.dtype), history.length))
-        return recording(node, values)
+        recorder = recording(node, values)
+        return recorder.rebuilt(recorder.inputs, replace(recorder.op, may_stop=False))  # type: ignore[type-var]
 
     return transform(function, visit, record_histories)
 

@@ -30,7 +30,7 @@ def batch_recurrences(function: Function) -> Function:
     def visit(node: Node, _: Node) -> Node:
         with g.staging() as stage:
             stage.place = node.place
-            if isinstance(node.op, g.Loop) and g.bounds(node.op.count)[1] > 1:
+            if isinstance(node.op, g.Loop) and g.bounds(node.op.count)[1] > 1 and not node.op.may_stop:
                 while (hoisted := _hoisted(node)) is not None:
                     node = hoisted
                 node, sums = _sunk(node)

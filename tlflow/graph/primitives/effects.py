@@ -1,4 +1,4 @@
-"""Primitives that reach outside the graph: run-time checks, and calls of foreign routines."""
+"""Primitives that reach outside the graph: run-time checks, printing, and calls of foreign routines."""
 
 from __future__ import annotations
 
@@ -45,6 +45,26 @@ def check(holds: Node, value: Node, message: str) -> None:
     else:
         row = g.select(holds, -1, 0)
     stage.checks.append(Check(message)(row, g.cast(value, DType.f64)))
+
+
+@dataclass(frozen=True)
+class Print(Primitive):
+    """Where its first input is true, shows each of the others between two of the pieces of text."""
+
+    pieces: tuple[str, ...]
+
+    def infer(self, *inputs: Node) -> Type:
+        return (), DType.bool
+
+    def reference(self, *inputs: Array) -> Array:
+        return np.asarray(True)
+
+
+def print_values(pieces: Sequence[str], values: Sequence[Node]) -> None:
+    stage = current_stage()
+    is_reached = g.constant(True) if stage.predicate is None else stage.predicate
+    shown = [g.cast(x, DType.f32) if x.dtype.is_half else x for x in values]
+    stage.checks.append(Print(tuple(pieces))(is_reached, *shown))
 
 
 class MultiOutput(Primitive):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,11 +29,16 @@ def operand_name(position: int) -> str:
 
 @dataclass(frozen=True)
 class Loop(MultiOutput):
-    """Calls the body `count` times. The body updates the loop's first inputs, and only reads the others."""
+    """Calls the body `count` times. The body updates the loop's first inputs, and only reads the others.
+
+    If it `may_stop`, its first input is one bool, and an iteration that finds it false changes nothing. So a back end
+    can leave the loop there, and a pass can ignore that.
+    """
 
     counter: Size
     count: Dim
     body: Function
+    may_stop: bool = False
 
     def sizes(self) -> list[Size]:
         return [*variables(self.count), *(self.body.variables - {self.counter})]
@@ -45,7 +50,7 @@ class Loop(MultiOutput):
         counter = variable(str(self.counter), 0, count - 1)
         roots = self.body.roots
         new = dict(zip(roots, replay(roots, {}, {**values, self.counter: counter})))
-        return Loop(counter, count, self.body.mapped(new.__getitem__))
+        return replace(self, counter=counter, count=count, body=self.body.mapped(new.__getitem__))
 
     def iteration(self, number: Dim, operands: Sequence[Node]) -> list[Node]:
         """The body's new values, built on these operands."""
@@ -71,7 +76,7 @@ class History(Primitive):
         return np.concatenate([rows, spare])
 
 
-def loop(count: Dim, initial: Sequence[Node], body: Body, hoists: bool = True) -> list[Node]:
+def loop(count: Dim, initial: Sequence[Node], body: Body, hoists: bool = True, may_stop: bool = False) -> list[Node]:
     """The carried values after `count` iterations of `body(counter, carried)`, which may use any node.
 
     The body is traced once. The counter is a size: `narrow` at it reads an iteration's part, and `scatter` at
@@ -81,7 +86,7 @@ def loop(count: Dim, initial: Sequence[Node], body: Body, hoists: bool = True) -
         carried = [trace.carry(x) for x in initial]
         for old, new in zip(carried, body(trace.counter, list(carried)), strict=True):
             trace.update(old, _like(new, trace.carried[old], "every iteration of a loop"))
-    return list(trace.close(hoists).values())
+    return list(trace.close(hoists, may_stop).values())
 
 
 def branch(
@@ -149,7 +154,7 @@ class Trace:
     def update(self, carried: Node, new: Node) -> None:
         self._updates[carried] = new
 
-    def close(self, hoists: bool) -> dict[Node, Node]:
+    def close(self, hoists: bool, may_stop: bool = False) -> dict[Node, Node]:
         """Each carried value after the last iteration."""
         stage, counter = self._stage, self.counter
         checks = stage.checks[self._earlier_checks :]
@@ -164,7 +169,7 @@ class Trace:
                 varying.add(node)
         is_outside = (lambda node: node not in varying) if hoists else older_than(self._since)
         initial, carried = list(self.carried.values()), list(self.carried)
-        return dict(zip(carried, _close(counter, self._count, initial, carried, values, checks, is_outside)))
+        return dict(zip(carried, _close(counter, self._count, initial, carried, values, checks, is_outside, may_stop)))
 
 
 def _close(
@@ -175,6 +180,7 @@ def _close(
     values: Sequence[Node],
     checks: Sequence[Node],
     is_outside: Callable[[Node], bool],
+    may_stop: bool = False,
 ) -> list[Node]:
     """Make a loop of a traced body, passing in what it uses from outside."""
 
@@ -187,7 +193,7 @@ def _close(
     inside = {x: g.input(operand_name(k), x.shape, x.dtype) for k, x in enumerate(passed, len(carried))}
     closed = replay(roots, inside)
     body = Function({}, {operand_name(k): x for k, x in enumerate(closed[: len(values)])}, closed[len(values) :])
-    node = Loop(counter, count, body)(*initial, *passed)
+    node = Loop(counter, count, body, may_stop)(*initial, *passed)
     if checks:
         current_stage().checks.append(node)
     return [Result(k)(node) for k in range(len(values))]

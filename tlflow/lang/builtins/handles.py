@@ -13,7 +13,7 @@ from tlflow.base.errors import TlflowError
 from tlflow.lang.builtins.table import BuiltinGroup
 from tlflow.lang.definitions import Variant
 from tlflow.lang.semantics.evaluator import ValueEvaluator
-from tlflow.lang.values import NUMBER_NAMES, Tensor, type_name
+from tlflow.lang.values import NUMBER_NAMES, Tensor, map_tensors, tensors_by_path, type_name
 from tlflow.ops.common import fixed
 
 create = BuiltinGroup("Create", raw=True)
@@ -134,6 +134,20 @@ def _backward(evaluator: ValueEvaluator, tensor: Tensor) -> None:
 @autograd("Tensor.grad() -> Tensor", "A leaf's gradient, or zeros. A later `backward` can differentiate it.")
 def _grad(evaluator: ValueEvaluator, tensor: Tensor) -> Tensor:
     return evaluator.gradient(tensor)
+
+
+@autograd(
+    "grad(y: Tensor, x: T) -> T",
+    "The gradient of `y`'s sum for a tensor, or for each in a tuple, Vec or struct. It can be differentiated again.",
+)
+def _gradients(evaluator: ValueEvaluator, output: Tensor, value: Any) -> Any:
+    tensors = [*dict.fromkeys(x for x in tensors_by_path(value).values() if x.dtype.is_float)]
+    if not tensors:
+        raise TlflowError(f"this {type_name(value)} holds no floats, so it has no gradient")
+    if not output.dtype.is_float or output.dtype.is_complex:
+        raise TlflowError(f"`grad` needs a result of real floats, not {output.dtype}")
+    found = dict(zip(tensors, evaluator.differentiate(output, tensors)))
+    return map_tensors(value, lambda tensor: found.get(tensor, tensor))
 
 
 @autograd("Tensor::clear_grads()", "Clears every gradient.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from tlflow import graph as g
@@ -64,11 +64,12 @@ class Structure(NamedTuple):
     entries: tuple[tuple[Any, ...], ...]  # a builder, then its operands' slots: results from 0 up, inputs from -1 down
     kinds: tuple[Kind, ...]  # of the inputs
 
-    def nodes_on(self, inputs: Sequence[Any]) -> list[g.Node]:
-        """The node of each result."""
+    def nodes_on(self, inputs: Sequence[Any], apart: Container[int] = ()) -> list[g.Node]:
+        """The node of each result. Those in the slots `apart` are new ones, even if their step only copies."""
         nodes: list[g.Node] = []
         for builder, *slots in self.entries:
-            nodes += builder.results_on([nodes[slot] if slot >= 0 else inputs[~slot] for slot in slots])
+            for node in builder.results_on([nodes[slot] if slot >= 0 else inputs[~slot] for slot in slots]):
+                nodes.append(g.Reshape(node.shape)(node) if len(nodes) in apart else node)
         return nodes
 
 

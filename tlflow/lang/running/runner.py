@@ -12,8 +12,9 @@ import numpy as np
 
 from tlflow import graph as g
 from tlflow.base.errors import TlflowError
+from tlflow.base.printing import show_array
 from tlflow.compiler import claim_device
-from tlflow.lang import display, scalars
+from tlflow.lang import scalars
 from tlflow.lang.builtins.numbers import ON_NODES
 from tlflow.lang.builtins.table import Builtin, Draw
 from tlflow.lang.definitions import CheckedProgram
@@ -25,6 +26,7 @@ from tlflow.lang.running import deferred_warnings
 from tlflow.lang.running.backward import HIGHEST_ORDER, Backward
 from tlflow.lang.running.comprehensions import Comprehensions
 from tlflow.lang.running.elements import Elements, with_element
+from tlflow.lang.running.gradients import differentiate
 from tlflow.lang.running.history import Link, Step
 from tlflow.lang.running.memory import Storage, TapeValue, value_of
 from tlflow.lang.running.offsets import WITH_OFFSETS
@@ -252,6 +254,10 @@ class Runner(ProgramEvaluator):
             )
         self.work += WORK_BETWEEN_RUNS
 
+    def differentiate(self, output: Tensor, tensors: list[Tensor]) -> list[Tensor]:
+        self.work += WORK_BETWEEN_RUNS
+        return differentiate(self, output, tensors)
+
     def deliver(self, link: LeafLink, gradient: Tensor) -> None:
         if link.warning:
             self.warn_once(link.warning)
@@ -306,7 +312,7 @@ class Runner(ProgramEvaluator):
             self.warn(warning)
 
     def show_tensor(self, tensor: Tensor) -> str:
-        return display.show_array(self.elements(tensor))
+        return show_array(self.elements(tensor))
 
     def write(self, text: str) -> None:
         self.outside_world("print")

@@ -111,6 +111,10 @@ class ValueEvaluator(ABC):
     def backward(self, tensor: Tensor) -> None: ...
 
     @abstractmethod
+    def differentiate(self, output: Tensor, tensors: list[Tensor]) -> list[Tensor]:
+        """The gradients of the output's sum, which can be differentiated in turn."""
+
+    @abstractmethod
     def checkpoint(self, function: Callable[[], Tensor]) -> Tensor: ...
 
     @abstractmethod

@@ -12,6 +12,8 @@ from tlflow.lang import limits
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.values import Rows, Tensor, type_name
 
+LATER_THAN_OUTPUT = "`grad` is asked for a tensor that was made after the result, which cannot depend on it"
+
 
 def as_tensor(value: Any) -> Tensor:
     if type(value) is Tensor:

@@ -14,6 +14,7 @@ class Layer:
     path: str
     struct: str
     since: int = field(default_factory=g.next_serial)
+    runs_once: bool = field(default_factory=lambda: g.current_stage().runs_once)
     outputs: list[g.Node] = field(default_factory=list)
     children: list[Layer] = field(default_factory=list)
 

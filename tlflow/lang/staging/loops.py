@@ -30,7 +30,7 @@ def loop(stager: TensorStager, source: Any, body: Body, assigned: tuple[Any, ...
         return loop(stager, span, lambda at, *state: body(stager.index(owner, at), *state), assigned, read)
     if isinstance(source, Span):
         try:
-            return _Rolled(stager, source, body, assigned, read).run()
+            return Rolled(stager, source, body, assigned, read).run()
         except NotStatic as error:
             error.unknown = (*error.unknown, *source)
             raise
@@ -38,7 +38,7 @@ def loop(stager: TensorStager, source: Any, body: Body, assigned: tuple[Any, ...
     if is_long and stager.can_roll and not stager.index_lengths:
         outer, stager.can_unroll = stager.can_unroll, True
         try:
-            return _Rolled(stager, source, body, assigned, read).run()
+            return Rolled(stager, source, body, assigned, read).run()
         except TooLarge:
             raise
         except TlflowError:
@@ -75,17 +75,24 @@ class _ChangesMore(Exception):
     """The body changes something that the loop does not carry yet."""
 
 
-class _Rolled:
+class Rolled:
     """Stages the body again and again, until the loop carries all that it changes, and knows what may be an alias."""
 
     def __init__(
-        self, stager: TensorStager, span: range | Span, body: Body, assigned: Any, read: Sequence[Any]
+        self,
+        stager: TensorStager,
+        span: range | Span,
+        body: Body,
+        assigned: Any,
+        read: Sequence[Any],
+        may_stop: bool = False,
     ) -> None:
-        self.stager, self.span, self.body = stager, span, body
+        """If it `may_stop`, the first of the assigned variables says whether it goes on."""
+        self.stager, self.span, self.body, self.may_stop = stager, span, body, may_stop
         self.count = g.largest(span.stop - span.start, 0)
         self.heap = heap_of(stager, assigned, read)
         self.start = self.heap.freeze(assigned)
-        self.routes: list[Route] = []
+        self.routes: list[Route] = [(len(self.heap.cells), 0)] if may_stop else []
         self.handles: list[Route] = []  # of the tensors and containers that an iteration replaces by others
         self.merge = Merge(stager.aliases, self.heap.cells)  # its slots are those routes, and the cells in `pushed`
         self.stale: dict[int, Any] = {}  # what an iteration leaves stale, of the handles from before the loop
@@ -99,18 +106,22 @@ class _Rolled:
                     initial = [as_node(self.start.at(route)) for route in self.routes]
                     for rows in self.pushed.values():
                         initial.append(g.constant(0, (self.count * len(rows), *rows[0].shape), rows[0].dtype))
-                    results = g.loop(self.count, initial, self._iteration)
+                    results = g.loop(self.count, initial, self._iteration, may_stop=self.may_stop)
                 break
             except _ChangesMore:
                 pass
             finally:
                 self.heap.install(self.start, {})
-        variables = self._install(results)
+        variables = self._install([*map(self.finished, results)])
         groups = dict(zip(self.pushed, map(Rows, results[len(self.routes) :])))
         self.merge.apply(self.heap.freeze(variables).handles(self.handles) | groups)
         for cell, group in groups.items():
             self.heap.cells[cell] += self._rows(group)
         return variables
+
+    def finished(self, result: g.Node) -> g.Node:
+        """A carried value, as the code after the loop gets it."""
+        return result
 
     def _install(self, nodes: Sequence[g.Node]) -> Any:
         new = {route: like(self.start.at(route), x) for route, x in zip(self.routes, nodes)}
@@ -123,7 +134,11 @@ class _Rolled:
             self.heap.cells[cell].append(group)
         before = self.heap.freeze(variables)
         stale = self._begin_aliases(before, earlier_rows)
-        variables = self.body(self.span.start + counter, *variables)
+        self.stager.carried.append((min((x.serial for x in carried), default=0), carried))
+        try:
+            variables = self.body(self.span.start + counter, *variables)
+        finally:
+            self.stager.carried.pop()
         self.stager.stage()
         handles = self._cut_pushes(before)
         pushed = {cell: [tensor.value for tensor in tensors] for cell, tensors in handles.items()}

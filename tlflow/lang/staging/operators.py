@@ -87,7 +87,7 @@ class SymbolicEvaluator(ProgramEvaluator):
         if isinstance(verdict := self.condition(value), bool):
             return verdict
         cause = "a tensor's elements" if isinstance(verdict, Scalar) else "a symbolic size"
-        notes = ["an `if` may depend on them; `while`, `break`, `continue`, `match` and flags may not"]
+        notes = ["`if` and `while` may depend on them; `break`, `continue`, `match` and flags may not"]
         raise NotStatic(f"this depends on {cause}, but must be known before the model runs", verdict, notes=notes)
 
     def require(self, condition: Any, message: str) -> None:

@@ -1,15 +1,16 @@
-"""A config's `model.args`, as TL values."""
+"""A config's arguments of `new`, as TL values. A node among them is a tensor, or a number that the step reads."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from tlflow import graph as g
 from tlflow.base.errors import TlflowError
 from tlflow.lang import scalars
 from tlflow.lang.definitions import NONE, OPTION, Enum, Some
 from tlflow.lang.staging.stager import Stager
 from tlflow.lang.types import FLOATS, INTEGER_RANGES, Type
-from tlflow.lang.values import SCALAR_CLASSES
+from tlflow.lang.values import SCALAR_CLASSES, Scalar, Tensor
 
 
 def from_setting(stager: Stager, value: Any, kind: Type, title: str) -> Any:
@@ -17,6 +18,8 @@ def from_setting(stager: Stager, value: Any, kind: Type, title: str) -> Any:
     is_list = isinstance(value, list | tuple)
     if kind.definition is OPTION:
         return NONE if value is None else Some((from_setting(stager, value, kind.arguments[0], title),))
+    if isinstance(value, g.Node) and kind.name in ("Tensor", *FLOATS):
+        return Tensor(value) if kind.name == "Tensor" else Scalar(g.cast(value, g.DType[kind.name]))
     if is_number and kind.name in FLOATS and abs(value) < 1e300:
         return SCALAR_CLASSES[kind.name](value)
     if is_number and kind.name in INTEGER_RANGES and value % 1 == 0 and int(value) in INTEGER_RANGES[kind.name]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tlflow.base.errors import NotStatic
@@ -11,7 +12,7 @@ from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import FunctionDef
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.semantics.tensors import as_tensor
-from tlflow.lang.staging import branches, comprehensions, loops, low_rank, subscripts
+from tlflow.lang.staging import branches, comprehensions, loops, low_rank, printing, subscripts, while_loops
 from tlflow.lang.staging.calls import call_on_unknowns
 from tlflow.lang.staging.layers import Layer
 from tlflow.lang.staging.tensors import DERIVED, TensorStager
@@ -44,7 +45,27 @@ class Stager(TensorStager):
         finally:
             self.layer, self._depth = outer, self._depth - 1
 
+    @contextmanager
+    def _performing(self, operation: str) -> Iterator[None]:
+        outer, self.operation = self.operation, operation
+        try:
+            yield
+        finally:
+            self.operation = outer
+
+    def binary(self, symbol: str, a: Any, b: Any) -> Any:
+        with self._performing(symbol):
+            return super().binary(symbol, a, b)
+
     def call(self, builtin: Builtin, *arguments: Any) -> Any:
+        if builtin.name in printing.BUILTINS:
+            printing.print_as_it_runs(self, builtin, arguments)
+        if builtin.name == "Tensor.dropout" and self.truth(arguments[2]) and arguments[1] != 0:
+            self.dropouts.setdefault(self.layer.path, self.stage().place)
+        with self._performing(builtin.name.rpartition(".")[2]):
+            return self._call(builtin, arguments)
+
+    def _call(self, builtin: Builtin, arguments: tuple[Any, ...]) -> Any:
         result = call_on_unknowns(self, builtin, arguments) if builtin.group.raw else NotImplemented
         if result is not NotImplemented:
             return result
@@ -60,6 +81,7 @@ class Stager(TensorStager):
 
     branch = branch_to_end = branches.branch
     loop = loops.loop
+    loop_while = while_loops.loop_while
     comprehension = comprehensions.comprehension
     element = subscripts.element
     set_element = subscripts.set_element

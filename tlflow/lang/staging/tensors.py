@@ -6,20 +6,21 @@ import contextlib
 import copy
 import os
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tlflow import graph as g
-from tlflow.base.errors import NotStatic, TlflowError
-from tlflow.lang import display, inputs, limits
+from tlflow.base.errors import NotStatic, Place, TlflowError
+from tlflow.base.printing import show_array
+from tlflow.lang import inputs, limits
 from tlflow.lang.builtins.table import Draw
 from tlflow.lang.definitions import CheckedProgram
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.frames import current_place
-from tlflow.lang.semantics.tensors import as_tensor, from_numbers, is_tracked, within_limits
+from tlflow.lang.semantics.tensors import LATER_THAN_OUTPUT, as_tensor, from_numbers, is_tracked, within_limits
 from tlflow.lang.staging.aliases import Aliases
 from tlflow.lang.staging.heap import Logs
 from tlflow.lang.staging.layers import Layer
@@ -51,12 +52,16 @@ class TensorStager(SymbolicEvaluator):
         self.printed: list[str] = []
         self.paths: dict[int, str] = {}  # of the model's structs, by identity
         self.frozen: set[str] = set()  # the paths of the structs whose buffers are frozen
+        self.evaluated: Container[str] = ()  # the paths of the structs that never train
+        self.dropouts: dict[str, Place | None] = {}  # by the path of each struct that has dropped elements
         self.adapted: dict[g.Node, LowRank] = {}  # the parts of each weight that has an adapter
         self.layer = Layer("", "")
+        self.operation = ""  # the builtin or the operator that is being staged
         self.aliases = Aliases()
         self.index_lengths: list[g.Dim] = []  # of the enclosing comprehensions, from the last axis to the first
         self.stacks: dict[tuple[g.Node, ...], g.Node] = {}  # what some rows were cut from
         self.can_unroll = False  # inside a loop of constant length that is being tried as a loop node
+        self.carried: list[tuple[int, list[g.Node]]] = []  # of each loop node around: its first serial, and its state
         self.is_rehearsal = False  # only the types of what is being staged will be used
         self.open_branches = 0  # whose conditions are not known
         self._leaves: dict[g.Node, GradientLeaf] = {}  # each value that a leaf of this graph has had
@@ -67,6 +72,7 @@ class TensorStager(SymbolicEvaluator):
         """The current stage, set to the current place."""
         stage = g.current_stage()
         stage.place = current_place() or stage.place
+        stage.origin = g.Origin(stage.origin.role, self.layer.path, self.operation)
         if g.next_serial() - self._first_serial > self.most_nodes:
             raise self.too_many_nodes()
         return stage
@@ -116,6 +122,8 @@ class TensorStager(SymbolicEvaluator):
 
         def wrapped(node: g.Node) -> Tensor:
             within_limits(node.shape)
+            if node.serial < since and node.dtype.is_float and node not in self.listed:
+                node = g.Reshape(node.shape)(node)  # a copy has a gradient of its own
             return Tensor(node, DERIVED if is_tracked(node, tracked, since) else None)
 
         nodes, predicate = [*map(unwrapped, arguments)], stage.predicate
@@ -234,6 +242,27 @@ class TensorStager(SymbolicEvaluator):
             raise self._outside_this_method("grad")
         return super().gradient(tensor)
 
+    def differentiate(self, output: Tensor, tensors: list[Tensor]) -> list[Tensor]:
+        self.stage()
+        self.aliases.require_current(output, *tensors)
+        nodes = [tensor.value for tensor in tensors]
+        for node in nodes:
+            self._require_visible(output.value, node)
+        return [Tensor(x, DERIVED) for x in g.total_gradients([output.value], [g.constant(1.0)], nodes)]
+
+    def _require_visible(self, output: g.Node, x: g.Node) -> None:
+        """Refuse a gradient that the graph would give as zero, or in part, only for how it was built."""
+        if x.serial > output.serial:
+            raise TlflowError(LATER_THAN_OUTPUT, notes=["keep it in a `let` first, and compute from that"])
+        if any(x in rows for rows in self.stacks):
+            notes = ["call `grad` for the tensor that enters the loop, or inside the iteration that makes this one"]
+            raise NotStatic("`grad` cannot be taken for a tensor that a long loop has pushed", notes=notes)
+        for since, state in self.carried:
+            changing = {node for node in state if node.dtype.is_float}
+            if x.serial < since and not changing.isdisjoint(g.topological([output], g.older_than(since))):
+                notes = ["for the gradient within one iteration, compute from a `clone()` that is made in it"]
+                raise NotStatic("`grad` in this loop would have to follow its earlier iterations", notes=notes)
+
     def checkpoint(self, function: Callable[[], Tensor]) -> Tensor:
         self.stage()
         return Tensor(g.recompute(lambda: self.copy(function()).value), DERIVED)
@@ -244,7 +273,7 @@ class TensorStager(SymbolicEvaluator):
         super().register(name, tensor)
 
     def is_training(self) -> bool:
-        return self._training and self.layer.path not in self.frozen
+        return self._training and self.layer.path not in self.frozen and self.layer.path not in self.evaluated
 
     def count_step(self) -> None:
         self.outside_world("Param::update_all")
@@ -260,7 +289,7 @@ class TensorStager(SymbolicEvaluator):
 
     def show_tensor(self, tensor: Tensor) -> str:
         values = self.listed.get(tensor.value)
-        return repr(tensor) if values is None or values.dtype == object else display.show_array(values)
+        return repr(tensor) if values is None or values.dtype == object else show_array(values)
 
     def write(self, text: str) -> None:
         self.printed.append(text)

@@ -1,7 +1,7 @@
 """Translating blocks, patterns and control flow.
 
 Under `tlflow run` these become Python's own statements. In a model a condition or a count may be unknown, so each
-side of an `if` and each body of a `for` becomes a function, which the evaluator calls as it sees fit. Such a function
+side of an `if` and each body of a loop becomes a function, which the evaluator calls as it sees fit. Such a function
 takes the variables that it assigns, and returns them after its value. Code that jumps out stays a plain statement.
 """
 
@@ -16,6 +16,7 @@ from tlflow.lang.frames import PART
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.translation import operators
+from tlflow.lang.translation.bounds import stated_bound
 from tlflow.lang.translation.constraints import enforce_on
 from tlflow.lang.translation.writer import PythonWriter, free_variables, kind_of, local_name, rule
 from tlflow.lang.types import NEVER, UNIT
@@ -257,6 +258,8 @@ def _reaches(body: tree.Syntax, test: Callable[[tree.Syntax], bool]) -> bool:
 
 @rule(tree.While)
 def _while(writer: PythonWriter, loop: tree.While) -> None:
+    if writer.staged and loop.condition and not _jumps(loop.condition) and _jumps(loop.body) <= {"continue"}:
+        return _staged_while(writer, loop.condition, loop.body)
     with writer.nested() as body:
         test = operators.test(writer, loop.condition) if loop.condition else writer.constant(True)
         if body:
@@ -264,6 +267,22 @@ def _while(writer: PythonWriter, loop: tree.While) -> None:
             test = writer.constant(True)
         _iteration(writer, loop.body)
     writer.emit("while TEST:\n BODY", TEST=test, BODY=_settling(writer, loop, body))
+
+
+def _staged_while(writer: PythonWriter, condition: tree.Expression, body: tree.Expression) -> None:
+    assigned, read = _state(writer, condition, body)
+    bound = stated_bound(condition, body)
+    parts = []
+    for expression in (condition, bound):
+        with writer.nested() as statements:
+            value = writer.value(expression) if expression else writer.constant(None)
+            writer.emit("return (VALUE, ASSIGNED)", VALUE=value, ASSIGNED=assigned)
+        parts.append(writer.define(PART, assigned, statements))
+    with writer.nested() as statements:
+        _iteration(writer, body, writer.py("(ASSIGNED,)", ASSIGNED=assigned))
+        writer.emit("return (ASSIGNED,)", ASSIGNED=assigned)
+    parts.append(writer.define(PART, assigned, statements))
+    writer.emit("(ASSIGNED,) = rt.loop_while(PARTS, (ASSIGNED,), (READ,))", ASSIGNED=assigned, PARTS=parts, READ=read)
 
 
 @rule(tree.For)

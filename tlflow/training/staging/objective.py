@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from tlflow import graph as g
 from tlflow.base.errors import Place, TlflowError
 from tlflow.data import Batch
-from tlflow.lang.model import CallContext, Staged
+from tlflow.lang.model import Staged
+from tlflow.lang.source import CallContext
 from tlflow.model.configured import ConfiguredModel, batch_size
 from tlflow.ops import losses
 from tlflow.training.specs import ObjectiveSpec

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tlflow import graph as g
 from tlflow.base.errors import TlflowError
 from tlflow.data import Batch
-from tlflow.lang.model import CallContext
+from tlflow.lang.source import CallContext
 from tlflow.model.configured import ConfiguredModel
 from tlflow.training.specs import ObjectiveSpec
 from tlflow.training.staging.objective import Objective, stage_objective

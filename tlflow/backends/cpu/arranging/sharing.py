@@ -40,7 +40,7 @@ def _share(commands: Sequence[Command]) -> float:
         if isinstance(command, Repeat):
             inside = _share(command.commands)
             if not isinstance(command, ParallelLoop):
-                shared += inside * estimate(command.count)
+                shared += inside * (1 if command.flag else estimate(command.count))
                 continue
         nest = command.stages[0].nest if isinstance(command, Kernel) else None
         command.is_parallel = cycles > WORTH_SHARING_CYCLES and bool(nest.axes) if nest else cycles > 0

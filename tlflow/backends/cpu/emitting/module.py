@@ -251,9 +251,14 @@ class _EntryWriter:
     def _repeat(self, repeat: Repeat, is_first: bool) -> None:
         if not is_first:
             self._barrier()
-        with self.b.loop(0, self.sizes.size(repeat.count)) as loop:
+        b, count = self.b, self.sizes.size(repeat.count)
+        with b.loop(0, count) as loop:
             self._bind(repeat.counter, loop.index)
             self._commands(repeat.commands)
+            if repeat.flag:
+                [flag] = self._addresses([repeat.flag])
+                loop.following = b.select(b.load(IrType("i8"), flag).equals(0), count, loop.index + 1)
+                self._barrier()  # every thread has read the flag before any writes it again
 
     def _parallel_loop(self, loop: ParallelLoop) -> None:
         """Each thread is a team of its own. With too few iterations, all are one team in the first one's memory."""

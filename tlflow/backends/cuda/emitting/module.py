@@ -104,6 +104,7 @@ class _LaunchWriter:
                 "counter": str(command.counter),
                 "count": formula(command.count),
                 "launches": inside,
+                "flag": command.flag and self._address(command.flag),
             }
         if isinstance(command, MatrixProduct):
             return self._product(command)

@@ -47,6 +47,14 @@ class CudaExecutable:
 
     def run(self, repeats: int, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
         """The repeats are queued all at once, so those after a failed check run too."""
+        done = 0
+        while done < repeats:
+            queued = self._run_some(repeats - done, inputs, outputs)
+            self._raise_first_failure(done, queued)
+            done += queued
+
+    def _run_some(self, repeats: int, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> int:
+        """Only one, if the visits of a check cannot tell in which repeat it failed."""
         with self._device as device:
             bases, results = self._send(inputs, outputs)
             bases += [self._arena.address(self._arena_bytes), self._device_records.address]
@@ -56,10 +64,11 @@ class CudaExecutable:
                 self._launcher, self._bases = Launcher(device, self._program, self._code, bases, self._sizes), bases
             if self._records.size:
                 cuda.cuMemsetD8Async(self._device_records.address, 0, self._records.nbytes, device.streams[0])
+            repeats = 1 if self._launcher.asks_the_device else repeats
             self._launcher.queue(repeats)
             for allocation, array in [*results, (self._device_records, self._records)]:
                 allocation.download(array)
-        self._raise_first_failure()
+        return repeats
 
     def _send(
         self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
@@ -83,10 +92,10 @@ class CudaExecutable:
                 results.append((copy, array))
         return addresses, results
 
-    def _raise_first_failure(self) -> None:
+    def _raise_first_failure(self, done: int, queued: int) -> None:
         """`arranging/launches.py` describes a check's record."""
         failures = [
-            (int(passes) // self._launcher.visits[site], site, int(row) - 1, value)
+            (done + min(int(passes) // self._launcher.visits[site], queued - 1), site, int(row) - 1, value)
             for site, (passes, row, value) in enumerate(self._records.tolist())
             if row > 0
         ]

@@ -49,13 +49,15 @@ class Launcher:
         self._device, self._program, self._module, self._bases = device, program, _load(device, ptx), bases
         self.visits: Counter[int] = Counter()  # of each check, in one repeat
         self._lists: list[Allocation] = []
+        self.asks_the_device = False  # whether a loop goes on; then each repeat may have other launches
         self._actions = list(self._on_streams(sizes))
         self._has_run = False
         self._graph: Any = None
 
     def queue(self, repeats: int) -> None:
         """The first run loads code and lets cuBLAS prepare itself, which a capture may not do."""
-        may_capture = not self._program.routines and 0 < len(self._actions) <= _LARGEST_GRAPH
+        needs_the_host = self._program.routines or self.asks_the_device
+        may_capture = not needs_the_host and 0 < len(self._actions) <= _LARGEST_GRAPH
         for _ in range(repeats):
             if self._has_run and may_capture:
                 self._graph = self._graph or self._captured()
@@ -107,13 +109,33 @@ class Launcher:
             yield from handover(branch, 0)
 
     def _resolved(self, launch: Json, stream: int, sizes: Sizes) -> Iterator[Action]:
-        if launch["kind"] == "loop":
+        if launch["kind"] == "loop" and launch["flag"]:
+            yield self._until_stopped(launch, stream, sizes)
+        elif launch["kind"] == "loop":
             for iteration in range(evaluate(launch["count"], sizes)):
                 for inner in launch["launches"]:
                     yield from self._resolved(inner, stream, {**sizes, launch["counter"]: iteration})
         else:
             resolve = {"kernel": self._kernel, "product": self._product, "routine": self._routine}[launch["kind"]]
             yield from resolve(launch, stream, sizes)
+
+    def _until_stopped(self, loop: Json, stream: int, sizes: Sizes) -> Action:
+        """The host waits for each iteration, and reads its flag."""
+        self.asks_the_device = True
+        device, [address], flag = self._device, self._addresses([loop["flag"]], sizes), np.ones(1, np.uint8)
+
+        def run() -> None:
+            for iteration in range(evaluate(loop["count"], sizes)):
+                for inner in loop["launches"]:
+                    for action in self._resolved(inner, stream, {**sizes, loop["counter"]: iteration}):
+                        action()
+                cuda.cuStreamSynchronize(device.streams[stream])
+                device.download(flag.ctypes.data, address, 1)
+                device.wait()
+                if not flag[0]:
+                    break
+
+        return run
 
     def _numbers(self, formulas: Sequence[Any], sizes: Sizes) -> list[int]:
         return [evaluate(formula, sizes) for formula in formulas]
