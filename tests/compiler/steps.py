@@ -33,7 +33,7 @@ class Training:
             augment=AugmentConfig(),
         )
         self.split = Split(preprocessing, {"x.x": x, "y": y}, self.rows, "random rows", "")
-        self.graph = ProgramFactory(self.config, preprocessing).step(self.split, in_phases=False)
+        self.graph = ProgramFactory(self.config, preprocessing).step(self.split)
 
     def plan(self, options=None, any_batch=False):
         build = StepSpec(self.graph, None if any_batch else self.rows).build()

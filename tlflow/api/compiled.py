@@ -22,7 +22,7 @@ from tlflow.lang.definitions import FunctionDef, Record
 from tlflow.lang.model import SEED, FreeFunction, LoadedModel, ParameterSpec, Staged
 from tlflow.lang.source import CallContext, find_item
 
-_ARGUMENT, _WEIGHT, _RESULT = "argument/", "weight/", "result/"
+_ARGUMENT, _WEIGHT, _RESULT, _BUFFER, _STEP = "argument/", "weight/", "result/", "buffer/", "step"
 _MOST_PROGRAMS = 64  # of one function; another is loaded again from the disk's cache
 _staging = threading.RLock()  # a staged source keeps state while it runs
 
@@ -40,16 +40,17 @@ def compile(
     *,
     method: str = "forward",
     seed: int = 0,
+    training: bool = False,
 ) -> Compiled:
     """A function or a struct of a `.tl` file, or of TL text.
 
     `name` is by default the last struct that has `forward`, or else the last function. A struct is built by `new` from
-    `args` and the seed, and calls go to its `method`.
+    `args` and the seed, and calls go to its `method`. In `training`, each call is a step with fresh random draws.
     """
     is_text = isinstance(source, str) and ("\n" in source or "{" in source) and not source.endswith(".tl")
     with _staging:
         path = _saved(str(source)) if is_text else Path(source)
-        return Compiled(path, name, args or {}, method, seed)
+        return Compiled(path, name, args or {}, method, seed, training)
 
 
 def _saved(text: str) -> Path:
@@ -67,13 +68,18 @@ def _saved(text: str) -> Path:
 class Compiled:
     """It is compiled at the first call with each combination of shapes, element types and other arguments.
 
-    `Param::training()` is false in it, and its random draws follow from the seed alone.
+    Its random draws follow from the seed, and while `training` is true also from `step`.
     """
 
-    def __init__(self, source: Path, name: str | None, args: Mapping[str, object], method: str, seed: int) -> None:
+    def __init__(
+        self, source: Path, name: str | None, args: Mapping[str, object], method: str, seed: int, training: bool = False
+    ) -> None:
         self.weights: dict[str, Array] = {}
         """A struct's parameters and buffers by dotted path. Change them in place, or replace them."""
-        self._context, self._method = CallContext(seed=seed), method
+        self.training = training
+        """What `Param::training()` gives. While it is true, each call also updates the buffers, and counts a step."""
+        self.step = 0
+        self._seed, self._method = seed, method
         self._programs: dict[object, tuple[Program, bool]] = {}
         self._model: LoadedModel | None = None
         checked = load_program(source)
@@ -115,6 +121,7 @@ class Compiled:
             arrays[_WEIGHT + path] = converted(path, self.weights[path], _outside(tensor.dtype).storage)
         key = (
             differentiate,
+            self.training,
             *((name, x.shape, x.dtype) if isinstance(x, np.ndarray) else (name, repr(x)) for name, x in given.items()),
         )
         if (found := self._programs.get(key)) is None:
@@ -123,7 +130,12 @@ class Compiled:
                     del self._programs[next(iter(self._programs))]
                 found = self._programs[key] = self._compile(given, differentiate)
         program, is_tuple = found
-        return program(arrays, program.useful_threads), is_tuple
+        outputs = program(arrays | {_STEP: np.array(self.step, np.int64)}, program.useful_threads)
+        for name in [name for name in outputs if name.startswith(_BUFFER)]:
+            self.weights[name.removeprefix(_BUFFER)] = outputs.pop(name)
+        if self.training:
+            self.step += 1
+        return outputs, is_tuple
 
     def _compile(self, given: Mapping[str, Any], differentiate: bool) -> tuple[Program, bool]:
         with g.staging() as stage:
@@ -132,6 +144,8 @@ class Compiled:
             is_tuple = isinstance(staged.result, tuple)
             results = [_result(part, staged) for part in (staged.result if is_tuple else [staged.result])]
             outputs = {f"{_RESULT}{index}": result for index, result in enumerate(results)}
+            if self.training:
+                outputs |= {_BUFFER + path: _widened(x) for path, x in staged.updates.items()}
             if differentiate:
                 if is_tuple or not results[0].dtype.is_float or results[0].dtype.is_complex:
                     message = f"gradients need one result of real floats, not {staged.method.signature.result}"
@@ -156,10 +170,11 @@ class Compiled:
             else x
             for name, x in given.items()
         }
+        context = CallContext(self.training, self._seed, g.input(_STEP, (), g.DType.i64) if self.training else 0)
         if self._model is None:
-            return self._function.stage(arguments, self._context)
+            return self._function.stage(arguments, context)
         tensors = {path: node(_WEIGHT + path, x.shape, x.dtype, x.trainable) for path, x in self._model.tensors.items()}
-        return self._model.stage(self._method, arguments, tensors, self._context)
+        return self._model.stage(self._method, arguments, tensors, context)
 
 
 def _value(parameter: ParameterSpec, value: Any) -> Any:

@@ -1,15 +1,13 @@
 """The config: YAML and overrides in, one validated frozen object out."""
 
 from tlflow.config.load import as_plain, dump_config, flatten, load_config, parse_config
+from tlflow.config.optimization import GroupConfig, OptimizerConfig, ScheduleConfig
 from tlflow.config.places import Places
 from tlflow.config.schema import (
     CheckpointConfig,
     Config,
-    GroupConfig,
     LossConfig,
     ModelConfig,
-    OptimizerConfig,
-    ScheduleConfig,
     TrainConfig,
 )
 

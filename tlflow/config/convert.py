@@ -14,8 +14,8 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.config.document import Item
+from tlflow.config.keys import Argument
 from tlflow.config.places import Places
-from tlflow.config.schema import Argument
 from tlflow.data.config import Location, SettingError
 
 BOUNDS = {
@@ -111,7 +111,10 @@ class Converter:
                 raise TlflowError(
                     f"set `{_join(path, name)}` or `{_join(path, rules['excludes'])}`, not both", entry.place
                 )
-            if "only" in rules and (chosen := values.get("name", keys["name"][1].default)) not in rules["only"]:
+            if "only" in rules and (chosen := values.get("name", keys["name"][1].default)) not in (
+                None,
+                *rules["only"],
+            ):
                 only = " and ".join(f"`{choice}`" for choice in rules["only"])
                 raise TlflowError(f"`{_join(path, name)}` applies to {only}, not to `{chosen}`", entry.place)
         try:

@@ -14,6 +14,7 @@ import yaml
 from tlflow.base.errors import Place, TlflowError
 from tlflow.config.convert import Converter, expand_short_form, keys_of, section_of
 from tlflow.config.document import MOST_DEPTH, Item, parse_document, read_document, read_override
+from tlflow.config.optimization import OptimizerConfig
 from tlflow.config.schema import Config
 
 MOST_BASES = 16
@@ -41,10 +42,27 @@ def _converted(merged: Item, path: Path, overrides: Iterable[str]) -> Config:
     for override in overrides:
         merged = _merge(merged, _parse_override(override), Config)
     converter = Converter()
+    merged = _with_phases_completed(merged)
     root = merged._replace(place=Place(str(path)))
     converter.places[""] = root.place
     config: Config = converter.section(root, Config, "", name=path.stem, places=converter.places)
     return config
+
+
+def _with_phases_completed(config: Item) -> Item:
+    """A phase's `optimizer` that names none is a layer over the top-level one."""
+    keys = config.value if isinstance(config.value, dict) else {}
+
+    def completed(phase: Item) -> Item:
+        entries = phase.value if isinstance(phase.value, dict) else {}
+        own = entries.get("optimizer")
+        if own is None or not isinstance(own.value, dict) or own.value.keys() & {"name", "source"}:
+            return phase
+        return phase._replace(value=entries | {"optimizer": _merge(keys["optimizer"], own, OptimizerConfig)})
+
+    if "optimizer" not in keys or "phases" not in keys or not isinstance(phases := keys["phases"].value, list):
+        return config
+    return config._replace(value=keys | {"phases": keys["phases"]._replace(value=[*map(completed, phases)])})
 
 
 def _read_with_bases(path: Path, children: tuple[Path, ...]) -> Item:
@@ -111,7 +129,7 @@ def _is_displaced(rules: Mapping[str, Any], above: dict[str, Item]) -> bool:
     """`steps` drops the `epochs` of a lower layer, and `name: sgd` drops its `betas`."""
     if (rival := above.get(rules.get("excludes", ""))) and not rival.is_null:
         return True
-    return "only" in rules and "name" in above and above["name"].value not in rules["only"]
+    return "only" in rules and ("source" in above or ("name" in above and above["name"].value not in rules["only"]))
 
 
 def as_plain(value: Any) -> Any:
@@ -120,7 +138,7 @@ def as_plain(value: Any) -> Any:
         plain, section = {}, cast(type, type(value))
         for name, (_, key) in keys_of(section).items():
             entry = getattr(value, name)
-            applies = "only" not in key.metadata or vars(value)["name"] in key.metadata["only"]
+            applies = "only" not in key.metadata or vars(value)["name"] in (None, *key.metadata["only"])
             if applies and entry is not None and not (entry in ((), {}) and key.default is not None):
                 plain[name] = as_plain(entry)
         return plain

@@ -90,10 +90,12 @@ def _choices(kind: Any, rules: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def reference_page() -> str:
-    return "\n".join([_INTRODUCTION, *_tables(Config, "")])
+    return "\n".join([_INTRODUCTION, *_tables(Config, "", set())])
 
 
-def _tables(section: type, path: str) -> Iterator[str]:
+def _tables(section: type, path: str, shown: set[object]) -> Iterator[str]:
+    """Sections and keys that were `shown` once are left out."""
+    shown.add(section)
     summary = (inspect.getdoc(section) or "").partition("\n\n")[0]
     yield f"## `{path}`\n\n{summary}\n" if path else "## Top level\n"
     rows = ["| Key | Value | Default | Meaning |", "|---|---|---|---|"]
@@ -102,7 +104,8 @@ def _tables(section: type, path: str) -> Iterator[str]:
         elements = [get_args(member)[0] for member in members(kind) if get_origin(member) is tuple]
         if child := next(filter(None, map(section_of, [kind, *elements])), None):
             inner[f"{path}.{name}".lstrip(".")] = child
-        if path or not child:
+        if (path or not child) and key not in shown:
+            shown.add(key)
             rules = key.metadata
             bounds = " and ".join(f"{words} {rules[rule]:,}" for rule, (_, words) in BOUNDS.items() if rule in rules)
             only = f" Only for {', '.join(f'`{choice}`' for choice in rules['only'])}." if "only" in rules else ""
@@ -110,7 +113,8 @@ def _tables(section: type, path: str) -> Iterator[str]:
             rows.append(f"| `{name}` | {value} | {_default(default_of(key))} | {rules['doc']}{only} |")
     yield "\n".join(rows) + "\n"
     for name, child in inner.items():
-        yield from _tables(child, name)
+        if child not in shown:
+            yield from _tables(child, name, shown)
 
 
 def _default(value: Any) -> str:

@@ -1,8 +1,6 @@
 """Every config key with its type, default, bounds and meaning.
 
-The loader, the JSON Schema and the reference page are all driven by these classes. Beside `doc` and the bounds
-(`min`, `max`, `above`, `below`), a key may have `only`, the names of its section's `name` that it applies to, and
-`excludes`, a sibling that cannot be set together with it.
+The loader, the JSON Schema and the reference page are all driven by these classes.
 """
 
 # ruff: noqa: RUF009
@@ -12,11 +10,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from tlflow.backends.devices import device_problem
 from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.base.formats import Format
+from tlflow.config.keys import MOST_STEPS, Argument, about, key
+from tlflow.config.optimization import OptimizerConfig, PhaseConfig, RuleConfig, ScheduleConfig
 from tlflow.config.places import Places
 from tlflow.data.config import DataConfig, Location, SettingError
 
@@ -26,27 +26,18 @@ TOP_K = re.compile(r"top([1-9][0-9]{0,5})")
 
 _DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([smh])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600}
-_MOST_STEPS = 10**12
+_MOST_PHASES = 16
 
-Argument = bool | int | float | str
-"""An argument of `new`. TL declares its type, not the schema, so its spelling decides."""
-
-
-def _about(doc: str, **rules: Any) -> dict[str, Any]:
-    return {"doc": doc, **rules}
-
-
-def _key(default: Any, doc: str, **rules: Any) -> Any:
-    return field(default=default, metadata=_about(doc, **rules))
+LossName = Literal["cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "model"]
 
 
 @dataclass(frozen=True)
 class LoraConfig:
     """Low-rank adapters on Linear layers. Only they, a new head and what `trainable` names are trained."""
 
-    rank: int = _key(8, "The width of each adapter.", min=1, max=4096)
-    alpha: float = _key(8.0, "An adapter's output is multiplied by `alpha / rank`.", above=0)
-    match: tuple[str, ...] = _key(("*",), "Patterns of the layers to adapt. Tied and new layers never are.")
+    rank: int = key(8, "The width of each adapter.", min=1, max=4096)
+    alpha: float = key(8.0, "An adapter's output is multiplied by `alpha / rank`.", above=0)
+    match: tuple[str, ...] = key(("*",), "Patterns of the layers to adapt. Tied and new layers never are.")
 
     @property
     def scale(self) -> float:
@@ -57,34 +48,35 @@ class LoraConfig:
 class ModelConfig:
     """The TL struct to train, and the weights that it starts from."""
 
-    source: Location | None = _key(None, "The TL file. Required, unless `pretrained` gives it.")
-    pretrained: Location | None = _key(
+    source: Location | None = key(None, "The TL file. Required, unless `pretrained` gives it.")
+    pretrained: Location | None = key(
         None,
         "A checkpoint's folder, or `hf://owner/name`. It gives the source, the arguments, the weights, and defaults "
         "for `data`.",
         excludes="init_from",
     )
-    struct: str | None = _key(None, "The struct. By default, the file's last one that has `forward`.")
+    struct: str | None = key(None, "The struct. By default, the file's last one that has `forward`.")
     args: dict[str, Argument | tuple[Argument, ...]] = field(
         default_factory=dict,
-        metadata=_about(
+        metadata=about(
             "Arguments of `new`, by name. The data fills in `$features`, `$classes`, `$vocab`, `$context`, "
             "and `$outputs`, the width that the loss wants."
         ),
     )
-    init_from: Location | None = _key(
+    init_from: Location | None = key(
         None,
         "A safetensors file, a run, a folder or `hf://owner/name`, with the starting weights.",
         excludes="pretrained",
     )
-    init_skip: tuple[str, ...] = _key((), "Patterns of tensors that the starting weights leave as initialised.")
+    init_skip: tuple[str, ...] = key((), "Patterns of tensors that the starting weights leave as initialised.")
     init_rename: dict[str, str] = field(
-        default_factory=dict, metadata=_about("Prefixes of paths in the model, each with what it is in the weights.")
+        default_factory=dict, metadata=about("Prefixes of paths in the model, each with what it is in the weights.")
     )
-    freeze: tuple[str, ...] = _key((), "Patterns of tensors that never change. `*` crosses dots.", excludes="trainable")
-    trainable: tuple[str, ...] | None = _key(None, "Patterns of the only tensors that change.", excludes="freeze")
-    lora: LoraConfig | None = _key(None, "Low-rank adapters, which are trained in place of the weights.")
-    weights: Format = _key("f32", "How frozen matrices are held.")
+    freeze: tuple[str, ...] = key((), "Patterns of tensors that never change. `*` crosses dots.", excludes="trainable")
+    trainable: tuple[str, ...] | None = key(None, "Patterns of the only tensors that change.", excludes="freeze")
+    eval_mode: tuple[str, ...] = key((), "Patterns of the parts in which `Param::training()` is always false.")
+    lora: LoraConfig | None = key(None, "Low-rank adapters, which are trained in place of the weights.")
+    weights: Format = key("f32", "How frozen matrices are held.")
 
     def __post_init__(self) -> None:
         if self.source is None and self.pretrained is None:
@@ -95,23 +87,21 @@ class ModelConfig:
 class LossConfig:
     """What training minimises. `loss: mse` is short for `loss: {name: mse}`."""
 
-    name: Literal["cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "model"] = _key(
-        "cross_entropy", "The loss. `model` is the struct's own `loss` method."
-    )
-    class_weights: Literal["balanced"] | dict[str, float] | tuple[float, ...] | None = _key(
+    name: LossName = key("cross_entropy", "The loss. `model` is the struct's own `loss` method.")
+    class_weights: Literal["balanced"] | dict[str, float] | tuple[float, ...] | None = key(
         None,
         "A weight for each class, by name (1 if left out) or in order. `balanced` is rows / (classes × class rows).",
         only=("cross_entropy", "binary_cross_entropy"),
         min=0,
     )
-    label_smoothing: float = _key(
+    label_smoothing: float = key(
         0.0,
         "The share of each label that is spread evenly over the classes.",
         only=("cross_entropy", "binary_cross_entropy"),
         min=0,
         max=1,
     )
-    delta: float = _key(1.0, "The error at which the loss turns from quadratic to linear.", only=("huber",), above=0)
+    delta: float = key(1.0, "The error at which the loss turns from quadratic to linear.", only=("huber",), above=0)
 
     @property
     def classifies(self) -> bool:
@@ -119,84 +109,34 @@ class LossConfig:
 
 
 @dataclass(frozen=True)
-class GroupConfig:
-    """Other settings for some parameters. A parameter belongs to the first group that matches it."""
-
-    match: tuple[str, ...] = field(metadata=_about("Patterns of parameter names."))
-    lr: float | None = _key(None, "The group's peak rate; the schedule scales it as it scales `optimizer.lr`.", min=0)
-    weight_decay: float | None = _key(None, "The group's decay.", min=0)
-
-
-@dataclass(frozen=True)
-class OptimizerConfig:
-    """How gradients move the weights, with PyTorch's formulas and defaults."""
-
-    name: Literal["sgd", "adam", "adamw"] = _key("adamw", "The optimiser.")
-    lr: float = _key(1e-3, "The peak learning rate.", min=0)
-    momentum: float = _key(0.0, "The decay of the velocity.", only=("sgd",), min=0, below=1)
-    betas: tuple[float, float] = _key(
-        (0.9, 0.999), "The decays of the two moments.", only=("adam", "adamw"), min=0, below=1
-    )
-    eps: float = _key(1e-8, "Added to the root of the second moment.", only=("adam", "adamw"), above=0)
-    weight_decay: float | None = _key(None, "By default 0.01 for `adamw`, else 0. Applies to every parameter.", min=0)
-    clip_norm: float | None = _key(None, "Scale the gradients down to this joint L2 norm.", above=0)
-    groups: tuple[GroupConfig, ...] = _key((), "Parameters with a rate or decay of their own.")
-    sparse: tuple[str, ...] = _key(
-        (), "Patterns of embedding tables in which a step changes only the rows that it looks up, as `SparseAdam` does."
-    )
-
-    @property
-    def decay(self) -> float:
-        if self.weight_decay is not None:
-            return self.weight_decay
-        return 0.01 if self.name == "adamw" else 0.0
-
-
-@dataclass(frozen=True)
-class ScheduleConfig:
-    """How the learning rate changes over the run."""
-
-    name: Literal["constant", "linear", "cosine", "step"] = _key("constant", "The shape after the warm-up.")
-    warmup_steps: int = _key(0, "Steps over which the rate climbs to its peak.", min=0, max=_MOST_STEPS)
-    min_lr: float = _key(0.0, "The rate that the decay tends to.", only=("linear", "cosine", "step"), min=0)
-    step_size: int | None = _key(None, "Steps between two drops. Required.", only=("step",), min=1, max=_MOST_STEPS)
-    gamma: float = _key(0.1, "The factor of each drop.", only=("step",), above=0, max=1)
-
-    def __post_init__(self) -> None:
-        if self.name == "step" and self.step_size is None:
-            raise SettingError("schedule.name", "is `step`, which needs `step_size`, the steps between two drops")
-
-
-@dataclass(frozen=True)
 class TrainConfig:
     """How long to train, and on what batches."""
 
-    epochs: int | None = _key(None, "Passes over the data. By default 10.", excludes="steps", min=1, max=10**9)
-    steps: int | None = _key(None, "Optimiser steps, in place of `epochs`.", excludes="epochs", min=0, max=_MOST_STEPS)
-    batch_size: int = _key(64, "Rows in a batch, over all ranks.", min=1, max=2**31 - 1)
-    accumulate: int = _key(1, "Batches whose gradients make one step.", min=1, max=2**16)
-    shuffle: bool = _key(True, "Visit the rows in a new order each epoch.")
-    seed: int = _key(0, "Decides the initial weights, the splits, the order and every random draw.", min=0, below=2**63)
-    precision: Literal["f32", "tf32", "bf16"] = _key(
+    epochs: int | None = key(None, "Passes over the data. By default 10.", excludes="steps", min=1, max=10**9)
+    steps: int | None = key(None, "Optimiser steps, in place of `epochs`.", excludes="epochs", min=0, max=MOST_STEPS)
+    batch_size: int = key(64, "Rows in a batch, over all ranks.", min=1, max=2**31 - 1)
+    accumulate: int = key(1, "Batches whose gradients make one step.", min=1, max=2**16)
+    shuffle: bool = key(True, "Visit the rows in a new order each epoch.")
+    seed: int = key(0, "Decides the initial weights, the splits, the order and every random draw.", min=0, below=2**63)
+    precision: Literal["f32", "tf32", "bf16"] = key(
         "f32", "`bf16` multiplies matrices in bf16, and on a GPU `tf32` in TF32; sums and weights stay f32."
     )
-    eval_every: int | None = _key(None, "Steps between evaluations. By default one epoch.", min=1, max=_MOST_STEPS)
-    log_every: int | None = _key(
-        None, "Steps between lines of `metrics.jsonl`. By default a run has about 1,000.", min=1, max=_MOST_STEPS
+    eval_every: int | None = key(None, "Steps between evaluations. By default one epoch.", min=1, max=MOST_STEPS)
+    log_every: int | None = key(
+        None, "Steps between lines of `metrics.jsonl`. By default a run has about 1,000.", min=1, max=MOST_STEPS
     )
-    patience: int | None = _key(None, "Stop after this many evaluations without a new best.", min=1)
-    ema: float | None = _key(
-        None, "Keep a moving average of the weights with this decay, and use it.", above=0, below=1
-    )
+    patience: int | None = key(None, "Stop after this many evaluations without a new best.", min=1)
+    ema: float | None = key(None, "Keep a moving average of the weights with this decay, and use it.", above=0, below=1)
+    watch: bool = key(False, "Also log each layer's activations, gradient norm and update ratio.")
 
 
 @dataclass(frozen=True)
 class CheckpointConfig:
     """When the state is saved. It is also saved at a new best, at the end, and on SIGINT, SIGTERM or SIGHUP."""
 
-    every: int | str = _key("30s", "A number of steps, or a time such as `30s`, `10m` or `1h`.", min=1, max=_MOST_STEPS)
-    keep: int = _key(3, "How many of the newest to keep, beside the best.", min=1)
-    monitor: str = _key("val_loss", "The figure that decides the best: `val_loss`, or `val_` and a metric.")
+    every: int | str = key("30s", "A number of steps, or a time such as `30s`, `10m` or `1h`.", min=1, max=MOST_STEPS)
+    keep: int = key(3, "How many of the newest to keep, beside the best.", min=1)
+    monitor: str = key("val_loss", "The figure that decides the best: `val_loss`, or `val_` and a metric.")
 
     def __post_init__(self) -> None:
         if isinstance(self.every, str) and not _DURATION.fullmatch(self.every):
@@ -213,22 +153,23 @@ class CheckpointConfig:
 class Config:
     """One training run."""
 
-    model: ModelConfig = field(metadata=_about("The model, with at least its `source` or `pretrained`."))
-    data: DataConfig = field(metadata=_about("The data, with at least its `train`."))
-    loss: LossConfig = field(default_factory=LossConfig, metadata=_about("The loss."))
-    metrics: tuple[str, ...] | None = _key(
+    model: ModelConfig = field(metadata=about("The model, with at least its `source` or `pretrained`."))
+    data: DataConfig = field(metadata=about("The data, with at least its `train`."))
+    loss: LossConfig = field(default_factory=LossConfig, metadata=about("The loss."))
+    phases: tuple[PhaseConfig, ...] = key((), "In place of `loss`: several losses, each for its own parameters.")
+    metrics: tuple[str, ...] | None = key(
         None,
         "Any of `accuracy`, `top5` (any k), `precision`, `recall`, `f1`, `auc`, `perplexity`, `mae`, `rmse` and `r2`. "
         "By default `accuracy` for a classifier.",
     )
-    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig, metadata=_about("The optimiser."))
-    schedule: ScheduleConfig = field(default_factory=ScheduleConfig, metadata=_about("The schedule."))
-    train: TrainConfig = field(default_factory=TrainConfig, metadata=_about("The loop."))
-    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig, metadata=_about("The checkpoints."))
-    device: str = _key("auto", "`cpu`, `cuda` or `cuda:1`. `auto` is the CPU.")
-    threads: Literal["auto"] | int = _key("auto", "CPU threads. `auto` counts performance cores.", min=1, max=1024)
-    tensorboard: bool = _key(False, "Also log to the run's `tensorboard` folder. Needs the `tensorboard` extra.")
-    output: Location | None = _key(None, "The run folder. By default `runs/<config name>`, numbered if taken.")
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig, metadata=about("The optimiser."))
+    schedule: ScheduleConfig = field(default_factory=ScheduleConfig, metadata=about("The schedule."))
+    train: TrainConfig = field(default_factory=TrainConfig, metadata=about("The loop."))
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig, metadata=about("The checkpoints."))
+    device: str = key("auto", "`cpu`, `cuda` or `cuda:1`. `auto` is the CPU.")
+    threads: Literal["auto"] | int = key("auto", "CPU threads. `auto` counts performance cores.", min=1, max=1024)
+    tensorboard: bool = key(False, "Also log to the run's `tensorboard` folder. Needs the `tensorboard` extra.")
+    output: Location | None = key(None, "The run folder. By default `runs/<config name>`, numbered if taken.")
 
     name: str = field(default="run", compare=False)
     """The config file's name without its suffix. Like `places`, it is not a key."""
@@ -237,13 +178,27 @@ class Config:
     def __post_init__(self) -> None:
         if problem := device_problem(self.device):
             raise SettingError("device", problem)
-        if self.schedule.min_lr > self.optimizer.lr:
-            raise SettingError("schedule.min_lr", f"is above `optimizer.lr` ({self.optimizer.lr:g})")
+        if self.phases:
+            self._check_phases()
+        for section, (rule, _) in self.rules.items():
+            rule.check(section)
+        if self.schedule.min_lr > self.peak_rate:
+            raise SettingError("schedule.min_lr", f"is above `optimizer.lr` ({self.peak_rate:g})")
+        if self.schedule.name == "plateau" and self.data.val is None:
+            raise SettingError("schedule.name", "is `plateau`, which counts evaluations, so it needs `data.val`")
         if self.train.patience is not None and self.data.val is None:
             raise SettingError("train.patience", "counts evaluations, so it needs `data.val`")
         for metric in self.metric_names:
             self._check_metric(metric)
         self._check_monitor()
+
+    def _check_phases(self) -> None:
+        """To the data and the metrics, phases are a model's own loss."""
+        if len(self.phases) > _MOST_PHASES:
+            raise SettingError("phases", f"may have at most {_MOST_PHASES} entries")
+        if "loss" in self.places and self.loss.name != "model":
+            raise SettingError("loss", "cannot be set together with `phases`, which each name their own")
+        object.__setattr__(self, "loss", LossConfig("model"))
 
     def _check_metric(self, metric: str) -> None:
         if metric in VALUE_METRICS:
@@ -271,19 +226,36 @@ class Config:
             raise SettingError("checkpoint.monitor", f"is `{monitor}`, which needs `data.val`")
 
     @property
+    def optimizers(self) -> list[tuple[str, OptimizerConfig]]:
+        """That of each phase, or the only one, with its key."""
+        default = "optimizer", self.optimizer
+        own = [(f"phases.{k}.optimizer", x.optimizer) if x.optimizer else default for k, x in enumerate(self.phases)]
+        return own or [default]
+
+    @property
+    def rules(self) -> dict[str, tuple[RuleConfig, float]]:
+        """`OptimizerConfig.rules`, of all phases."""
+        return {name: rule for section, each in self.optimizers for name, rule in each.rules(section).items()}
+
+    @property
+    def peak_rate(self) -> float:
+        """The one that the log shows, and that `schedule.min_lr` is measured against."""
+        return self.optimizers[0][1].lr
+
+    @property
     def metric_names(self) -> tuple[str, ...]:
         if self.metrics is not None:
             return self.metrics
         return ("accuracy",) if self.loss.classifies else ()
 
-    def place(self, key: str) -> Place | None:
-        return self.places.of(key)
+    def place(self, name: str) -> Place | None:
+        return self.places.of(name)
 
     @contextmanager
-    def blame(self, key: str) -> Iterator[None]:
+    def blame(self, name: str) -> Iterator[None]:
         """As `Places.blame`. An error about a data file that is missing also says which key names it."""
         try:
-            with self.places.blame(key):
+            with self.places.blame(name):
                 yield
         except TlflowError as error:
             if error.place and not os.path.exists(file := error.place.file):

@@ -48,6 +48,8 @@ def _files_of(path: Path, root: Path) -> Iterator[Path]:
     yield from (Path(place.file).resolve() for place in config.places.values())  # its bases
     if config.model.source:
         yield from _with_modules(Path(config.model.source))
+    for rule, _ in config.rules.values():
+        yield from _with_modules(Path(rule.source)) if rule.source else ()
     for value in flatten(as_plain(config)).values():
         if isinstance(value, str) and Path(value).is_relative_to(root) and Path(value).is_file():
             yield from filter(Path.is_file, [Path(value), Path(value).with_name("README.md")])  # with its credit

@@ -127,6 +127,6 @@ class TrainedModel:
             split.check_labels(logits)
         config, ranks = self.run.config, Ranks()
         batches = Batches(config, program, self.arrays, split.by_length(), ranks)
-        evaluation = Evaluator(batches, config.metric_names, ranks).run()
+        evaluation = Evaluator(batches, self.factory.phases, config.metric_names, ranks).run()
         assert evaluation is not None
         return evaluation

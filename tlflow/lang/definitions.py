@@ -78,6 +78,10 @@ class Record:
         slots = () if self.enum else tuple(f"field{at}" for at in range(len(self.fields)))
         return type("Value", (Variant if self.enum else StructValue,), {"record": self, "__slots__": slots})
 
+    @property
+    def place(self) -> Place | None:
+        return self.syntax.place if self.syntax else None
+
     def position(self, name: str) -> int:
         return list(self.fields).index(name)
 

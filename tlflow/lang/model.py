@@ -160,7 +160,7 @@ class LoadedModel(Source):
         fields = tensors_by_path(self._instance)
         for path, tensor in [*fields.items(), *self._registry.items()]:
             if fields.get(path, tensor) is not tensor:
-                raise TlflowError(f"`{path}` names both a field and another registered tensor", self._place)
+                raise TlflowError(f"`{path}` names both a field and another registered tensor", self._record.place)
             if (first := self._paths.setdefault(tensor, path)) != path:
                 self.ties[path] = first
             else:
@@ -199,7 +199,9 @@ class LoadedModel(Source):
             self.adapters.append(adapter)
         for path, node in added.items():
             if path in self.tensors:
-                raise TlflowError(f"an adapter needs the name `{path}`, which the model has already", self._place)
+                raise TlflowError(
+                    f"an adapter needs the name `{path}`, which the model has already", self._record.place
+                )
             self.tensors[path] = ModelTensor(g.concrete(node.shape), node.dtype, True, node)
         return set(added)
 
@@ -220,11 +222,7 @@ class LoadedModel(Source):
         if is_tracked or SEED in g.Function({"kept": node}).inputs:
             what = "number" if isinstance(part, Scalar) else "tensor in a closure"
             message = f"`{self.name}` keeps this {'tracked' if is_tracked else 'random'} {what}, which cannot be saved"
-            raise TlflowError(message, node.place or self._place, ["keep it in a field, as a tensor"])
-
-    @property
-    def _place(self) -> Place | None:
-        return self._record.syntax.place if self._record.syntax else None
+            raise TlflowError(message, node.place or self._record.place, ["keep it in a field, as a tensor"])
 
     def stage(
         self,

@@ -34,8 +34,7 @@ class LoadedOptimizer(Source):
     def _function(self, name: str) -> FunctionDef:
         function = self._stager.program.methods.get(self._record, {}).get(name)
         if function is None:
-            place = self._record.syntax and self._record.syntax.place
-            raise TlflowError(f"as an optimiser, `{self.name}` needs `{_FORMS[name]}`", place)
+            raise TlflowError(f"as an optimiser, `{self.name}` needs `{_FORMS[name]}`", self._record.place)
         types = [parameter.type.name for parameter in function.signature.parameters]
         if name == "new":
             fits = types[:1] == ["Tensor"]

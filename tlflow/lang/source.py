@@ -99,9 +99,7 @@ class Source:
         """Call a struct's `new` on the values that the config has under a key, at a place."""
         new = self._stager.program.methods.get(record, {}).get("new")
         if new is None or new.signature.is_method:
-            raise TlflowError(
-                f"`{record.name}` needs a function `new` that builds it", record.syntax and record.syntax.place
-            )
+            raise TlflowError(f"`{record.name}` needs a function `new` that builds it", record.place)
         parameters = {parameter.name: parameter for parameter in new.signature.parameters}
         notes = [f"`{new.name}` is at {new.place}, and takes {', '.join(parameters) or 'nothing'}"]
         for name in arguments.keys() - parameters.keys():

@@ -32,13 +32,16 @@ class ConfiguredModel:
         places: Places,
         lora: LoraSpec | None,
         format: str,
+        eval_mode: Sequence[str],
+        having: str,
     ) -> None:
         self.places = places
         self.freezing_key = "model.freeze" if trainable is None else "model.trainable"
         with g.staging() as stage, self.places.blame("model.struct" if struct else "model.source"):
-            model = load_model(Path(source), struct, arguments, self.places.of("model.args"))
+            model = load_model(Path(source), struct, arguments, self.places.of("model.args"), having)
             adapted = lora.apply(model) if lora else None
             matched = matching(freeze if trainable is None else trainable, model.tensors, model.ties, self.freezing_key)
+            self.evaluated = _parts_matching(eval_mode, model.parts)
         if trainable is not None:
             frozen = model.tensors.keys() - matched - (adapted or set())
         else:
@@ -72,24 +75,25 @@ class ConfiguredModel:
 
     @cached_property
     def precision(self) -> g.DType:
-        """Of a step's sums and hyperparameters: f64 if any trained weight is."""
+        """Of a step's sums: f64 if any trained weight is."""
         is_wide = any(self.tensors[path].dtype.real is g.DType.f64 for path in self.manifest.trained)
         return g.DType.f64 if is_wide else g.DType.f32
 
     def forward(self, inputs: Mapping[str, g.Node], context: CallContext) -> Staged:
         return self.loaded.stage("forward", self._arguments("forward", inputs), self.tensors, context)
 
-    def own_loss(self, batch: Batch, context: CallContext) -> Staged:
-        """The struct's `loss` method. The first argument that no input fills takes the target."""
-        if "loss" not in self.loaded.methods:
+    def own_loss(self, name: str, batch: Batch, context: CallContext, key: str) -> Staged:
+        """A method that gives a loss, as that config key names it. The first argument left over takes the target."""
+        if name == "loss" and name not in self.loaded.methods:
             message = f"`loss: model` needs `fn loss(self, x, y)` or `fn loss(self, x)` in `{self.loaded.name}`"
-            raise TlflowError(message, self.places.of("loss"))
-        method, arguments = self.loaded.methods["loss"], self._arguments("loss", batch.inputs)
+            raise TlflowError(message, self.places.of(key))
+        method = self.loaded.method(name, self.places.of(key))
+        arguments = self._arguments(name, batch.inputs) if method.parameters else {}
         if unfilled := [each.name for each in method.parameters if each.required and each.name not in arguments]:
             if batch.target is None:
-                raise TlflowError(f"`loss` takes `{unfilled[0]}`, but the data has no target", method.place)
+                raise TlflowError(f"`{name}` takes `{unfilled[0]}`, but the data has no target", method.place)
             arguments[unfilled[0]] = batch.target
-        return self.loaded.stage("loss", arguments, self.tensors, context)
+        return self.loaded.stage(name, arguments, self.tensors, context)
 
     def _arguments(self, name: str, inputs: Mapping[str, g.Node]) -> dict[str, g.Node]:
         method = self.loaded.method(name, self.places.of("model.struct"))
@@ -120,6 +124,12 @@ class ConfiguredModel:
     def evaluation_context(self, first_row: g.Node | int = 0) -> CallContext:
         """Random draws are the same in every evaluation, and a row's do not depend on its batch."""
         return CallContext(training=False, seed=0, step=0, first_row=first_row)
+
+
+def _parts_matching(patterns: Sequence[str], parts: Sequence[str]) -> set[str]:
+    """With all that lies inside them. `teacher.*` means the teacher, as it does among tensors."""
+    named = matching([x.removesuffix(".*") for x in patterns], parts, {}, "model.eval_mode")
+    return {part for part in parts if any(f"{part}.".startswith(f"{outer}.") for outer in named)}
 
 
 def scalar(name: str) -> g.Node:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from math import prod
@@ -37,6 +37,7 @@ class Manifest:
     inputs: Sequence[str] = ()  # the files that `new` reads, by the names that it gives
     adapters: Sequence[Adapter] = ()
     format: str = "f32"  # of the frozen matrices
+    optimizer_sources: dict[str, list[str]] = field(default_factory=dict)  # as `sources`, by the config key of each
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -46,7 +47,8 @@ class Manifest:
         tensors = {path: Stored(*fields) for path, fields in plain["tensors"].items()}
         adapters = [Adapter(*fields) for fields in plain.get("adapters", ())]
         inputs, format = plain.get("inputs", ()), plain.get("format", "f32")
-        return cls(plain["struct"], plain["sources"], tensors, plain["ties"], inputs, adapters, format)
+        optimizers = plain.get("optimizer_sources", {})
+        return cls(plain["struct"], plain["sources"], tensors, plain["ties"], inputs, adapters, format, optimizers)
 
     def state_name(self, path: str) -> str:
         """What programs and checkpoints call a tensor. The optimiser's are named alike, as in `average/PATH`."""

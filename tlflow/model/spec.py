@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -23,12 +23,12 @@ class ModelSpec:
     places: Places = field(compare=False, repr=False)  # for errors, which are never cached
     lora: LoraSpec | None = None
     format: str = "f32"
+    eval_mode: tuple[str, ...] = ()
+    having: str = "forward"  # the method by which the struct is found, unless it is named
 
     @cached_property
     def configured(self) -> ConfiguredModel:
         """Parses the TL source and stages `new`, once for all of the model's programs."""
         from tlflow.model.configured import ConfiguredModel
 
-        return ConfiguredModel(
-            self.source, self.struct, self.arguments, self.freeze, self.trainable, self.places, self.lora, self.format
-        )
+        return ConfiguredModel(**{each.name: getattr(self, each.name) for each in fields(self)})

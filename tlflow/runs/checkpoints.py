@@ -38,7 +38,11 @@ class DamagedCheckpoint(TlflowError):
 
 
 class NotFinite(TlflowError):
-    """Training has reached a NaN or an infinity."""
+    """Training has reached a NaN or an infinity, in that step or an earlier one."""
+
+    def __init__(self, message: str, step: int) -> None:
+        super().__init__(message)
+        self.step = step
 
 
 @dataclass(frozen=True)
@@ -144,7 +148,10 @@ class Checkpoints:
 
     def save(self, tensors: Mapping[str, Array], frozen: Mapping[str, Array], progress: Progress, keep: int) -> None:
         """Write a checkpoint, and only then delete those beyond the `keep` newest and the best."""
-        _require_finite(tensors, progress.step)
+        if name := first_not_finite(tensors):
+            *role, path = name.split("/")
+            message = f"the {' '.join(role).replace('_', ' ')} `{path}` is not finite after step {progress.step}"
+            raise NotFinite(message, progress.step)
         metadata = {"tlflow_checkpoint": str(FORMAT), "progress": json.dumps(vars(progress))}
         if frozen:
             metadata["frozen"] = self._save_frozen(frozen).name
@@ -174,13 +181,13 @@ def _open_named(path: Path) -> Checkpoint:
     raise TlflowError(f"{path} is not a checkpoint of tlflow, or is damaged", notes=notes)
 
 
-def _require_finite(tensors: Mapping[str, Array], step: int) -> None:
+def first_not_finite(tensors: Mapping[str, Array]) -> str | None:
     """Buffers aside, which may hold an infinity on purpose, as a mask does."""
     for name, stored in tensors.items():
         tensor = as_numbers(stored)
         if tensor.dtype.kind in "fc" and tensor.size:
             parts = tensor.reshape(-1).view(tensor.real.dtype)
             extremes = [parts.min(), parts.max()]  # a NaN shows in both, and neither needs a temporary
-            role, _, path = name.partition("/")
-            if np.isnan(extremes).any() if role == "buffer" else not np.isfinite(extremes).all():
-                raise NotFinite(f"the {role.replace('_', ' ')} `{path}` is not finite after step {step}")
+            if np.isnan(extremes).any() if name.startswith("buffer/") else not np.isfinite(extremes).all():
+                return name
+    return None

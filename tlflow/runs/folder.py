@@ -10,9 +10,9 @@ import re
 import time
 import zlib
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.files import explained, write_atomically
@@ -176,19 +176,24 @@ class RunWriter:
                     raise TlflowError(f"{folder} already holds a run", self._config.place("output"))
             for name in (SOURCES, CHECKPOINTS):
                 (folder / name).mkdir(exist_ok=True)
-            sources, checksums = [Path(source) for source in manifest.sources], {}
-            for original, copy in copied_files(folder, sources, manifest):
+            checksums = {}
+            for original, copy in copied_files(folder, self._config, manifest):
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 write_atomically(copy, [content := original.read_bytes()])
                 checksums[copy.relative_to(folder).as_posix()] = zlib.crc32(content)
             if preprocessing is not None:
                 preprocessing.save(folder)
         plain = as_plain(self._config) | {"output": "."}
-        plain["model"] |= {"source": f"{SOURCES}/{sources[0].name}"}
+        plain["model"]["source"] = f"{SOURCES}/{Path(manifest.sources[0]).name}"
+        for key, (first, *_) in manifest.optimizer_sources.items():
+            section = reduce(
+                lambda part, name: part[int(name) if name.isdecimal() else name], key.split("."), cast(Any, plain)
+            )
+            section["source"] = f"{SOURCES}/{key}/{first}"
         text = dump_config(plain)
         written = {"config": text, "checksums": checksums}
         write_atomically(folder / CONFIG, [text.encode(errors="surrogateescape")])
-        model = manifest.to_json() | {"sources": [source.name for source in sources]}
+        model = manifest.to_json() | {"sources": [Path(source).name for source in manifest.sources]}
         name = self.previous.record["name"] if self.previous else self._config.name
         self._record = {"format": FORMAT, "name": name, **facts, "model": model, "written": written}
         self.set_status("running")
@@ -213,14 +218,21 @@ class RunWriter:
             self._lock.close()
 
 
-def copied_files(folder: Path, sources: Sequence[Path], manifest: Manifest) -> list[tuple[Path, Path]]:
-    """Each of the model's sources and each file that it reads, with the place of its copy in a run folder."""
-    copies = [folder / SOURCES / Path(name).name for name in manifest.sources]
-    pairs = list(zip(sources, copies))
+def copied_files(folder: Path, config: Config, manifest: Manifest) -> list[tuple[Path, Path]]:
+    """Each TL source and each file that the model reads, with the place of its copy in a run folder."""
+
+    def with_modules(source: str | None, names: Sequence[str], copies: Path) -> list[tuple[Path, Path]]:
+        first, names = Path(source or ""), [Path(name).name for name in names]
+        return [*zip([first, *map(first.with_name, names[1:])], map(copies.joinpath, names))] if source else []
+
+    pairs = with_modules(config.model.source, manifest.sources, folder / SOURCES)
     if manifest.inputs:
         from tlflow.lang import inputs
 
-        pairs += [(inputs.locate(name, sources[0]), inputs.copy_of(name, copies[0])) for name in manifest.inputs]
+        source, copy = pairs[0]
+        pairs += [(inputs.locate(name, source), inputs.copy_of(name, copy)) for name in manifest.inputs]
+    for key, (rule, _) in config.rules.items():
+        pairs += with_modules(rule.source, manifest.optimizer_sources.get(key, ()), folder / SOURCES / key)
     return pairs
 
 

@@ -21,6 +21,11 @@ class Progress:
     best: dict[str, float] = field(default_factory=dict)
     stale_evaluations: int = 0  # since the best
 
+    rate_drops: list[int] = field(default_factory=list)  # the steps after which `schedule: plateau` lowered the rate
+    plateau: float | None = None  # the figure that an evaluation must beat to put off the next drop
+    evaluations_on_plateau: int = 0
+
+    watched: dict[str, float] = field(default_factory=dict)  # what `train.watch` has for the log's line of this step
     unlogged: dict[str, float] = field(default_factory=dict)  # sums over the steps since the last line of the log
     recent: list[list[float]] = field(default_factory=list)  # the loss sum and count of the last few steps
 

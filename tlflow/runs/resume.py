@@ -22,6 +22,7 @@ _FREE = (
     "checkpoint.every",
     "checkpoint.keep",
     "train.log_every",
+    "train.watch",
     "train.epochs",
     "train.steps",
     "data.test",
@@ -44,12 +45,12 @@ class Change(NamedTuple):
     @property
     def alters_validation(self) -> bool:
         """The seed is among these because it draws the split."""
-        return _is_under(self.key, ("data", "loss", "train.seed", "checkpoint.monitor"))
+        return _is_under(self.key, ("data", "loss", "phases", "train.seed", "checkpoint.monitor"))
 
 
 def changes(run: RunFolder, config: Config, fingerprints: Mapping[str, str], steps: int) -> list[Change]:
     """Each change that would make the resumed run differ from an unbroken one. Moving files is none."""
-    found = [*_settings(run.trained_config, config), *_sources(run, Path(config.model.source or ""))]
+    found = [*_settings(run.trained_config, config), *_sources(run, config)]
     for split, fingerprint in fingerprints.items():
         if run.record["data"].get(split, fingerprint) != fingerprint:
             found.append(Change(f"data.{split}", f"data.{split}: its content has changed"))
@@ -73,6 +74,10 @@ def _comparable(key: str, value: Any) -> Any:
     """Data files are compared by their fingerprints, a checkpoint by its checksum, and other files by their names."""
     if key == "model.pretrained" and value:
         return value.partition(CHECKSUM)[2]
+    if isinstance(value, list):  # of groups or phases, which may name a source
+        return [{k: _comparable(k, v) for k, v in flatten(x).items()} if isinstance(x, dict) else x for x in value]
+    if key.rpartition(".")[2] == "source" and not key.startswith("model."):
+        return value is not None
     if not isinstance(value, str) or not _is_under(key, _FILES):
         return value
     return "a file" if _is_under(key, ("data.train", "data.val")) else Path(value).name
@@ -82,11 +87,10 @@ def _shown(value: Any) -> str:
     return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 
-def _sources(run: RunFolder, source: Path) -> Iterator[Change]:
-    for current, copy in copied_files(
-        run.folder, [source, *map(source.with_name, run.manifest.sources[1:])], run.manifest
-    ):
+def _sources(run: RunFolder, config: Config) -> Iterator[Change]:
+    for current, copy in copied_files(run.folder, config, run.manifest):
+        key = f"{copy.parent.name if copy.parent.name in run.manifest.optimizer_sources else 'model'}.source"
         if not (current.is_file() and copy.is_file() and current.read_bytes() == copy.read_bytes()):
-            yield Change("model.source", f"model.source: {current} differs from {copy}")
+            yield Change(key, f"{key}: {current} differs from {copy}")
         elif run.is_edited(copy):
-            yield Change("model.source", f"model.source: {copy} has been edited")
+            yield Change(key, f"{key}: {copy} has been edited")

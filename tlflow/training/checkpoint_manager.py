@@ -106,7 +106,7 @@ class CheckpointManager:
         if progress.best and any(change.alters_validation for change in found):
             self._observer.note("resume", "earlier evaluations no longer compare, so the best starts afresh")
             self._compared_after = progress.step if progress.settled else progress.step - 1
-            return replace(progress, best_step=None, best={}, stale_evaluations=0)
+            return replace(progress, best_step=None, best={}, stale_evaluations=0, plateau=None)
         return progress
 
     def begin(self, manifest: Manifest, dataset: Dataset, progress: Progress, steps: int) -> Path:
@@ -153,6 +153,13 @@ class CheckpointManager:
         self._log.flush()
         self._run.checkpoints.save(*snapshot, self._config.checkpoint.keep)
         self._seconds_saving += time.monotonic() - began
+
+    def newest(self) -> Checkpoint | None:
+        assert self._run is not None
+        if self._waiting_best:
+            with suppress(TlflowError):
+                self._write(self._waiting_best)
+        return self._run.checkpoints.newest_whole()[0]
 
     def end(self, status: str) -> None:
         self._writer.set_status(status)

@@ -11,7 +11,9 @@ from tlflow.config.schema import VALUE_METRICS
 from tlflow.model import names
 from tlflow.model.metrics import ClassTally, Evaluation, ValueTally
 from tlflow.training.batches import Batches
+from tlflow.training.figures import merged
 from tlflow.training.ranks import Ranks
+from tlflow.training.specs import PhaseSpec
 
 _LARGEST_EXPONENT = 709
 
@@ -19,8 +21,8 @@ _LARGEST_EXPONENT = 709
 class Evaluator:
     """Each rank takes its share of the rows, and all get the same figures."""
 
-    def __init__(self, batches: Batches, metrics: Sequence[str], ranks: Ranks) -> None:
-        self._batches, self._metrics, self._ranks = batches, metrics, ranks
+    def __init__(self, batches: Batches, phases: Sequence[PhaseSpec], metrics: Sequence[str], ranks: Ranks) -> None:
+        self._batches, self._phases, self._metrics, self._ranks = batches, phases, metrics, ranks
 
     def run(self, should_stop: Callable[[], bool] = lambda: False) -> Evaluation | None:
         """Nothing, if `should_stop` turns true before the end."""
@@ -56,8 +58,9 @@ class Evaluator:
     def _evaluation(
         self, sums: Mapping[str, float], classes: ClassTally | None, values: ValueTally | None
     ) -> Evaluation:
-        count = sums[names.TOTAL + "count"]
-        means = {name.removeprefix(names.TOTAL): total / count if count else math.nan for name, total in sums.items()}
+        totals = merged({name.removeprefix(names.TOTAL): total for name, total in sums.items()}, self._phases)
+        count = sums[names.TOTAL + self._phases[0].prefix + "count"]
+        means = {name: float(total / totals["count"]) if count else math.nan for name, total in totals.items()}
         figures = {"loss": means["train_loss"]}
         for metric in self._metrics:
             if metric == "perplexity":

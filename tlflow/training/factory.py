@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast, get_args
 
 from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.compiler import Options, Program, Spec, cached_program, plan_function
-from tlflow.config import Config
+from tlflow.config import Config, LossConfig
+from tlflow.config.schema import LossName
 from tlflow.data import Preprocessing, SettingError, Split
 from tlflow.model.lora import LoraSpec
 from tlflow.model.spec import ModelSpec
-from tlflow.training.hyperparameters import hyperparameters
-from tlflow.training.specs import ObjectiveSpec, OptimizerSpec
-from tlflow.training.step_specs import EvaluationSpec, StepGraphSpec
+from tlflow.training.hyperparameters import optimizer_spec
+from tlflow.training.specs import PhaseSpec
+from tlflow.training.step_specs import EvaluationSpec, WholeStep
 
 if TYPE_CHECKING:
     from tlflow.compiler.pipeline import Plan
@@ -20,27 +22,26 @@ if TYPE_CHECKING:
 
 class ProgramFactory:
     def __init__(self, config: Config, preprocessing: Preprocessing) -> None:
-        model, optimizer = config.model, config.optimizer
+        model = config.model
         assert model.source is not None, "the config has not been completed"
         self.config = config
         self.options = Options(precision=config.train.precision, device=config.device)
         arguments = arguments_of(config, preprocessing)
         lora = LoraSpec(model.lora, model.init_skip) if model.lora else None
+        self.phases = _phases(config, preprocessing)
+        self.optimizers = tuple(optimizer_spec(key, optimizer, config.train) for key, optimizer in config.optimizers)
+        methods = [phase.method for phase in self.phases if phase.number is not None and phase.loss.name == "model"]
         self.model = ModelSpec(
-            model.source, model.struct, arguments, model.freeze, model.trainable, config.places, lora, model.weights
-        )
-        self.objective = ObjectiveSpec(config.loss, _class_weights(config, preprocessing), config.train.batch_size)
-        self.optimizer = OptimizerSpec(
-            optimizer.name,
-            groups=tuple(group.match for group in optimizer.groups),
-            has_momentum=optimizer.momentum != 0,
-            clips=optimizer.clip_norm is not None,
-            averages=config.train.ema is not None,
-            sparse=optimizer.sparse,
-            is_plain_sgd=tuple(
-                optimizer.name == "sgd" and not (x.momentum or x.weight_decay) for x in hyperparameters(config)
-            ),
-            batch_size=config.train.batch_size,
+            model.source,
+            model.struct,
+            arguments,
+            model.freeze,
+            model.trainable,
+            config.places,
+            lora,
+            model.weights,
+            model.eval_mode,
+            having=next(iter(methods), "forward"),
         )
 
     def compile(self, spec: Spec) -> Program:
@@ -50,12 +51,25 @@ class ProgramFactory:
         build = spec.build()
         return plan_function(build.function, self.options, build.sizes, build.metadata)
 
-    def step(self, split: Split, in_phases: bool) -> StepGraphSpec:
-        optimizer = None if in_phases else self.optimizer
-        return StepGraphSpec(self.model, split.spec, self.objective, optimizer, self.optimizer.sparse)
+    def step(self, split: Split) -> WholeStep:
+        return WholeStep(self.model, split.spec, tuple(zip(self.phases, self.optimizers)))
 
     def evaluation(self, split: Split) -> EvaluationSpec:
-        return EvaluationSpec(self.model, split.spec, self.objective, self.config.metric_names)
+        return EvaluationSpec(self.model, split.spec, self.phases, self.config.metric_names)
+
+
+def _phases(config: Config, preprocessing: Preprocessing) -> tuple[PhaseSpec, ...]:
+    whole = PhaseSpec(config.loss, _class_weights(config, preprocessing), config.train.batch_size)
+    phases = []
+    for number, phase in enumerate(config.phases):
+        own = replace(whole, number=number, trainable=phase.trainable, repeat=phase.repeat)
+        is_built_in = phase.loss in get_args(LossName)
+        phases.append(
+            replace(own, loss=LossConfig(cast(LossName, phase.loss)))
+            if is_built_in
+            else replace(own, method=phase.loss)
+        )
+    return tuple(phases) or (whole,)
 
 
 def arguments_of(config: Config, preprocessing: Preprocessing) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from tlflow.model.pretrained.families import completed
 from tlflow.runs.predecessor import starting_weights
 from tlflow.training.factory import ProgramFactory
 from tlflow.training.memory import Memory, require_room
-from tlflow.training.programs import Programs, threads_for
+from tlflow.training.programs import Piece, Programs, threads_for
 from tlflow.training.ranks import Ranks
 from tlflow.training.step_specs import StepSpec
 from tlflow.training.timeline import Timeline
@@ -69,14 +69,23 @@ class Inspection:
     def memory_formula(self) -> str:
         """The bytes of a training step for a batch of `B` rows."""
         programs = self.programs
-        planned = programs.short_step or self.factory.plan(StepSpec(programs.graph, None))
-        return str(self.memory.fixed + planned.arena_formula(threads_for(self.factory.config, programs.step)))
+        plans = [piece.short or self.factory.plan(StepSpec(piece.graph, None)) for piece in programs.pieces]
+        threads = threads_for(self.factory.config, programs.step)
+        largest = max(plans, key=lambda plan: plan.arena_bytes(programs.batch_sizes, threads))
+        return str(self.memory.fixed + largest.arena_formula(threads))
 
     @property
     def flops_per_step(self) -> int:
         programs = self.programs
-        batches = evaluate(programs.step.flops, programs.sizes) * self.timeline.step_rows // programs.batch_rows
-        return batches + (evaluate(programs.update.flops, {}) if programs.update else 0)
+
+        def flops(piece: Piece[Plan], rows: int) -> int:
+            return evaluate(piece.program.flops, programs.sizes) * rows // programs.batch_rows
+
+        rows = self.timeline.step_rows
+        halves = [
+            x.phase.repeat * (flops(x.gradient, rows) + flops(x.update, programs.batch_rows)) for x in programs.halves
+        ]
+        return sum(halves) if halves else flops(programs.pieces[0], rows)
 
     @property
     def kernels(self) -> int:
@@ -84,12 +93,11 @@ class Inspection:
 
     @property
     def plans(self) -> list[Plan]:
-        """The step, or its two phases."""
-        return [plan for plan in (self.programs.step, self.programs.update) if plan is not None]
+        return [piece.program for piece in self.programs.pieces]
 
     @property
     def layers(self) -> LayerSummary:
-        root = self.programs.graph.staged.result.objective.staged.layers
+        root = self.programs.pieces[0].graph.staged.result.objectives[0].staged.layers
         return _summary(root, self.programs.manifest, self.programs.batch_sizes)
 
 

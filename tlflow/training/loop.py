@@ -27,6 +27,7 @@ from tlflow.training.ranks import Ranks
 from tlflow.training.state import State
 from tlflow.training.stepper import Stepper
 from tlflow.training.timeline import Timeline, next_multiple
+from tlflow.training.watch import watched_step
 
 Ending = Literal["finished", "stopped early", "interrupted"]
 
@@ -51,6 +52,7 @@ class TrainingLoop:
     def __post_init__(self) -> None:
         self.stop_signal: int | None = None  # as all ranks have agreed on it
         self._caught_signal: int | None = None
+        self._unsaved: tuple[str, int] | None = None  # why a checkpoint was refused, and its step
         self._is_saved = bool(self.manager and self.manager.checkpoint)  # whether a checkpoint holds the present state
 
     def run(self) -> None:
@@ -58,6 +60,7 @@ class TrainingLoop:
         with self._catching_signals():
             self._train()
             self._save()
+            self._raise_refusal(self.ranks.from_leader(self._unsaved))
             if self.manager:
                 self.manager.end(self.status)
             self.ranks.from_leader(None)  # a launcher may end the job as soon as one rank has gone
@@ -80,7 +83,11 @@ class TrainingLoop:
         call_steps = self._agree(1)
         while progress.step < timeline.steps and not self._is_out_of_patience and not self.stop_signal:
             start, called_at = progress.step, time.monotonic()
-            self._advance(self.stepper.run(start, self._next_pause(start + call_steps)))
+            if self._next_watched() == start + 1:
+                history, progress.watched = watched_step(self.config, self.stepper, self.ranks, start)
+            else:
+                history = self.stepper.run(start, self._next_pause(start + call_steps))
+            self._advance(history)
             step_seconds = (time.monotonic() - called_at) / (progress.step - start)
             self._evaluate_and_log()
             call_steps = self._agree(max(1, int(_CALL_SECONDS / max(step_seconds, 1e-7))))
@@ -99,8 +106,12 @@ class TrainingLoop:
                 self._report(first_step, now - began)
 
     def _agree(self, call_steps: int) -> int:
-        """A signal to any rank stops them all, and the leader's clock decides how many steps the next call has."""
-        signals, wishes = zip(*self.ranks.from_all((self._caught_signal, call_steps)))
+        """A signal to any rank stops them all, and the leader's clock decides how many steps the next call has.
+
+        All learn here of a state that the leader could not save, so that they look for its cause together.
+        """
+        signals, wishes, faults = zip(*self.ranks.from_all((self._caught_signal, call_steps, self._unsaved)))
+        self._raise_refusal(faults[0])
         self.stop_signal = next(filter(None, signals), None)
         return int(wishes[0])
 
@@ -108,9 +119,15 @@ class TrainingLoop:
         step, every = self.progress.step, self.config.checkpoint.every
         return min(
             latest,
+            (self._next_watched() or latest + 1) - 1,
             self.timeline.next_evaluation(step) if self.evaluator else self.timeline.steps,
             next_multiple(step, every) if isinstance(every, int) else latest,
         )
+
+    def _next_watched(self) -> int | None:
+        """The next step that has a regular line in the log, counted from 1."""
+        timeline, watches = self.timeline, self.config.train.watch
+        return min(next_multiple(self.progress.step, timeline.log_every), timeline.steps) if watches else None
 
     def _advance(self, history: Mapping[str, Array]) -> None:
         """Take in the sums of some steps, and log all that are due but the last, which an evaluation may join."""
@@ -126,9 +143,7 @@ class TrainingLoop:
             *windows[name], progress.unlogged[name] = np.add.reduceat(padded, np.append(0, logged - start + 1)).tolist()
         self._log(self._records(logged, windows))
         if steps < len(finite):
-            notes = ["lower `optimizer.lr`, set `optimizer.clip_norm`, or look for an overflow in the model"]
-            notes = notes if stop else ["no weight has moved yet, so look at the data, the first weights and the model"]
-            raise NotFinite(f"the loss is {history['train_loss'][steps]} at step {stop + 1}", notes=notes)
+            raise NotFinite(f"the loss is {history['train_loss'][steps]} at step {stop + 1}", stop + 1)
         keep = min(_RECENT_STEPS, timeline.epoch_steps)
         newest = np.stack([history["train_loss"][-keep:], history["count"][-keep:]], axis=1)
         progress.recent = (progress.recent + newest.tolist())[-keep:]
@@ -140,7 +155,7 @@ class TrainingLoop:
         if not len(steps):
             return []
         epochs = self.timeline.epoch(steps - 1) + 1
-        rates = self.config.optimizer.lr * self.timeline.rate_factors(steps - 1)
+        rates = self.config.peak_rate * self.timeline.rate_factors(steps - 1)
         records: list[Record] = [
             {"step": step, "epoch": epoch, "lr": _rounded(rate)}
             for step, epoch, rate in zip(steps.tolist(), epochs.tolist(), rates.tolist())
@@ -163,10 +178,13 @@ class TrainingLoop:
                 return
             figures = {f"val_{name}": value for name, value in evaluation.figures.items()}
             self._update_best(figures)
+            if self.config.schedule.name == "plateau":
+                self._update_plateau(figures)
         if step > 0 and (figures or is_last or step % timeline.log_every == 0):
             [record] = self._records(np.array([step]), {name: [total] for name, total in progress.unlogged.items()})
-            self._log([record | without_nan(figures)])
-            progress.unlogged = {}
+            watched = {name: _rounded(value) for name, value in progress.watched.items() if name not in record}
+            self._log([record | without_nan(figures) | watched])
+            progress.unlogged, progress.watched = {}, {}
         progress.settled, self._is_saved = True, False
 
     def _update_best(self, figures: dict[str, float]) -> None:
@@ -180,6 +198,21 @@ class TrainingLoop:
         else:
             progress.stale_evaluations += 1
 
+    def _update_plateau(self, figures: dict[str, float]) -> None:
+        """As PyTorch's `ReduceLROnPlateau`, which starts to count afresh after each drop."""
+        progress, schedule, monitor = self.progress, self.config.schedule, self.config.checkpoint.monitor
+        value, level = figures[monitor], progress.plateau
+        is_progress = level is None or (
+            is_better(monitor, value, level) and abs(value - level) > schedule.threshold * abs(level)
+        )
+        if is_progress and math.isfinite(value):
+            progress.plateau, progress.evaluations_on_plateau = value, 0
+        elif progress.evaluations_on_plateau < schedule.patience:
+            progress.evaluations_on_plateau += 1
+        else:
+            progress.rate_drops.append(progress.step)
+            progress.evaluations_on_plateau = 0
+
     def _log(self, records: list[Record]) -> None:
         if self.manager and records:
             self.manager.log(records)
@@ -187,17 +220,32 @@ class TrainingLoop:
     def _save(self) -> None:
         if self.manager and not self._is_saved:
             self.stepper.residency.fetch()
-            self.manager.save(self.state, self.progress)
+            with self._noting_refusal():
+                self.manager.save(self.state, self.progress)
             self._is_saved = True
 
     def _save_best(self, manager: CheckpointManager) -> None:
         if self.progress.best_step != self.progress.step:
-            manager.write_deferred()
+            with self._noting_refusal():
+                manager.write_deferred()
         elif manager.should_defer(self.state):
             self.stepper.residency.fetch()
             manager.defer_best(self.state, self.progress)
         else:
             self._save()
+
+    @contextmanager
+    def _noting_refusal(self) -> Iterator[None]:
+        try:
+            yield
+        except NotFinite as error:
+            if self.ranks.count == 1:
+                raise
+            self._unsaved = self._unsaved or (error.message, error.step)
+
+    def _raise_refusal(self, unsaved: tuple[str, int] | None) -> None:
+        if unsaved:
+            raise NotFinite(*unsaved)
 
     def _report(self, first_step: int, seconds: float) -> None:
         timeline, step = self.timeline, self.progress.step

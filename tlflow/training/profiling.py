@@ -17,9 +17,10 @@ from tlflow.training.factory import ProgramFactory
 from tlflow.training.memory import Memory, require_room
 from tlflow.training.programs import Programs
 from tlflow.training.ranks import Ranks
+from tlflow.training.start import first_state
 from tlflow.training.stepper import Stepper
 from tlflow.training.timeline import Timeline
-from tlflow.training.trainer import first_state, read_dataset
+from tlflow.training.trainer import read_dataset
 
 
 @dataclass

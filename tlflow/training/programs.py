@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import starmap
-from typing import Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from tlflow.base.tensorfile import StoredTensor
 from tlflow.compiler import Descriptor, Spec
@@ -17,8 +17,9 @@ from tlflow.model.manifest import Manifest
 from tlflow.model.metrics import refuse_logged_metrics
 from tlflow.training.factory import ProgramFactory
 from tlflow.training.ranks import Ranks
+from tlflow.training.specs import PhaseSpec
 from tlflow.training.state import State, StateTensor
-from tlflow.training.step_specs import StepGraphSpec, StepSpec, UpdateSpec
+from tlflow.training.step_specs import GradientHalf, StepGraph, StepSpec, UpdateHalf, WatchSpec
 from tlflow.training.timeline import Timeline
 
 P = TypeVar("P", bound=Descriptor)
@@ -29,12 +30,26 @@ def threads_for(config: Config, program: Descriptor) -> int:
     return program.useful_threads if config.threads == "auto" else config.threads
 
 
+@dataclass(frozen=True, eq=False)
+class Piece(Generic[P]):
+    """The programs of one graph."""
+
+    graph: StepGraph
+    program: P  # for a whole batch
+    short: P | None  # the same for a batch of any size
+    watch: P | None
+
+
+class Halves(NamedTuple, Generic[P]):
+    phase: PhaseSpec
+    gradient: Piece[P]
+    update: Piece[P]
+
+
 @dataclass(frozen=True)
 class Programs(Generic[P]):
-    graph: StepGraphSpec
-    step: P  # for a whole batch: the whole step, or with `update` its gradient phase
-    short_step: P | None  # the same for a batch of any size
-    update: P | None
+    phases: tuple[PhaseSpec, ...]
+    pieces: list[Piece[P]]  # the whole step, or else the two halves of each phase
     evaluation: P | None
     batch_rows: int  # on one rank, as are the next two
     short_rows: frozenset[int]  # of the batches that are not whole
@@ -46,40 +61,64 @@ class Programs(Generic[P]):
     def make(
         cls, factory: ProgramFactory, dataset: Dataset, timeline: Timeline, build: Callable[[Spec], P], ranks: Ranks
     ) -> Programs[P]:
-        train, val, rows = dataset.train, dataset.val, ranks.largest_share(timeline.batch_size)
-        in_phases = timeline.step_rows > timeline.batch_size or ranks.count > 1
-        graph = factory.step(train, in_phases)
-        step = build(StepSpec(graph, rows))
-        learning, figures = tuple(step.metadata["learning"]), tuple(step.metadata["figures"])
-        refuse_logged_metrics(figures, factory.config.metric_names, factory.config.places)
-        if logits := step.metadata["logits"]:
-            for split in dataset.splits.values():
-                split.check_labels(logits)
+        config, train, val, rows = factory.config, dataset.train, dataset.val, ranks.largest_share(timeline.batch_size)
         short_rows = frozenset(len(ranks.share(size)) % rows for size in timeline.step_sizes) - {0}
+
+        def piece(graph: StepGraph, takes_batches: bool = True) -> Piece[P]:
+            program = build(StepSpec(graph, rows if takes_batches else None))
+            figures = [name.rpartition("/")[2] for name in program.metadata["figures"]]
+            refuse_logged_metrics(figures, config.metric_names, config.places)
+            for split in dataset.splits.values() if program.metadata["logits"] else ():
+                split.check_labels(program.metadata["logits"])
+            short = build(StepSpec(graph, None)) if short_rows and takes_batches else None
+            return Piece(graph, program, short, build(WatchSpec(graph)) if config.train.watch else None)
+
+        pieces = []
+        if timeline.step_rows == timeline.batch_size and ranks.count == 1:
+            pieces.append(piece(factory.step(train)))
+        else:
+            for phase, optimizer in zip(factory.phases, factory.optimizers):
+                gradient = piece(GradientHalf(factory.model, train.spec, phase, optimizer.sparse))
+                learning, figures = (tuple(gradient.program.metadata[key]) for key in ("learning", "figures"))
+                update = piece(UpdateHalf(factory.model, phase, optimizer, learning, figures), takes_batches=False)
+                pieces += [gradient, update]
         return cls(
-            graph,
-            step,
-            short_step=build(StepSpec(graph, None)) if short_rows else None,
-            update=build(UpdateSpec(factory.model, factory.optimizer, learning, figures)) if in_phases else None,
+            factory.phases,
+            pieces,
             evaluation=build(factory.evaluation(val)) if val else None,
             batch_rows=rows,
             short_rows=short_rows,
-            evaluation_rows=ranks.largest_share(min(factory.config.train.batch_size, val.rows)) if val else 0,
+            evaluation_rows=ranks.largest_share(min(config.train.batch_size, val.rows)) if val else 0,
             sizes=train.sizes(),
             evaluation_sizes=val.sizes() if val else {},
         )
 
+    @property
+    def step(self) -> P:
+        """The first program, which speaks for all where they agree."""
+        return self.pieces[0].program
+
+    @property
+    def halves(self) -> list[Halves[P]]:
+        """None, if the step is whole."""
+        return [*map(Halves, self.phases, self.pieces[::2], self.pieces[1::2])]
+
+    def listed(self, fact: str) -> list[Any]:
+        """What all the step's programs have under a key of their metadata."""
+        return [each for piece in self.pieces for each in piece.program.metadata[fact]]
+
     @cached_property
     def manifest(self) -> Manifest:
-        return Manifest.from_json(self.step.metadata["manifest"])
+        manifest = Manifest.from_json(self.step.metadata["manifest"])
+        return replace(manifest, optimizer_sources=dict(self.listed("optimizer_sources")))
 
     @cached_property
     def state(self) -> list[StateTensor]:
         """All that the step's programs declare. Beside the sums, the ranks count their failed checks."""
-        fields = [*self.step.metadata["state"], *(self.update.metadata["state"] if self.update else ())]
-        declared = {x.name: x for x in starmap(StateTensor, fields)}
-        if self.update:
-            declared[names.FAILURES] = declared[names.TOTAL + "count"]._replace(name=names.FAILURES)
+        declared = {x.name: x for x in starmap(StateTensor, self.listed("state"))}
+        if self.halves:
+            count = declared[names.TOTAL + self.phases[0].prefix + "count"]
+            declared[names.FAILURES] = count._replace(name=names.FAILURES)
         return list(declared.values())
 
     @property
@@ -89,15 +128,17 @@ class Programs(Generic[P]):
 
     @property
     def shared_buffers(self) -> frozenset[str]:
-        """The buffers that a step in phases assigns. Every rank goes on with the leader's."""
-        return self.step.updated.intersection(self.manifest.specs) if self.update else frozenset()
+        """The buffers that a step in halves assigns. Every rank goes on with the leader's."""
+        updated = frozenset[str]().union(*(each.gradient.program.updated for each in self.halves))
+        return updated.intersection(self.manifest.specs)
 
     def new_state(self, stored: Mapping[str, StoredTensor]) -> State:
         return State(self.manifest, self.state, stored, self.shared_buffers)
 
     def arena_bytes(self, config: Config) -> int:
         """They run one at a time, so they share one arena."""
-        uses = [(self.step, self.batch_sizes), (self.update, self.batch_sizes)]
-        uses += [(self.short_step, self.sizes | {names.BATCH: rows}) for rows in self.short_rows]
-        uses += [(self.evaluation, self.evaluation_sizes | {names.BATCH: self.evaluation_rows})]
+        uses = [(self.evaluation, self.evaluation_sizes | {names.BATCH: self.evaluation_rows})]
+        for piece in self.pieces:
+            uses += [(piece.program, self.batch_sizes), (piece.watch, self.batch_sizes)]
+            uses += [(piece.short, self.sizes | {names.BATCH: rows}) for rows in self.short_rows]
         return max(use.arena_bytes(sizes, threads_for(config, use)) for use, sizes in uses if use)

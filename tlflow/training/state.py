@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tlflow.base.dtypes import Array
-from tlflow.base.tensorfile import StoredTensor, as_numbers
+from tlflow.base.tensorfile import StoredTensor
 from tlflow.compiler import TensorSpec
 from tlflow.model import names
 from tlflow.model.arrays import block_bytes, changing_specs, frozen_arrays, one_block
 from tlflow.model.manifest import Manifest
 from tlflow.runs.checkpoints import Checkpoint
-
-FirstValue = float | Literal["owner"]
 
 
 class StateTensor(NamedTuple):
@@ -25,7 +23,7 @@ class StateTensor(NamedTuple):
     shape: Sequence[int]
     dtype: str  # NumPy's name for it
     owner: str | None  # the name of the weight that it belongs to
-    first: FirstValue = 0.0  # every element's, or a copy of the owner
+    starts_at_zero: bool = True  # or else a program computes its first value
     stands_in: bool = False  # evaluation reads it in place of its owner
     is_sum: bool = False  # the batches and ranks of a step add to it, and the step clears it, so it is never saved
 
@@ -73,21 +71,9 @@ class State:
         """The model as evaluation sees it."""
         return self.model | {x.owner: self.optimizer[x.name] for x in self._saved if x.owner and x.stands_in}
 
-    def start_optimizer(self) -> None:
-        """Give the declared tensors their first values, once the model has its own."""
-        for tensor in self._saved:
-            self._start(tensor)
-
-    def restore_optimizer(self, checkpoint: Checkpoint) -> None:
-        """Declared tensors that the checkpoint lacks start afresh, since the optimiser or `freeze` may have changed."""
+    def restore_optimizer(self, checkpoint: Checkpoint) -> set[str]:
+        """Returns the names of the declared tensors that the checkpoint lacks."""
         for tensor in self._saved:
             if tensor.name in checkpoint.tensors:
                 checkpoint.stored(tensor.name, tensor.spec).read_into(self.optimizer[tensor.name])
-            else:
-                self._start(tensor)
-
-    def _start(self, tensor: StateTensor) -> None:
-        if tensor.owner and tensor.first == "owner":
-            self.optimizer[tensor.name][...] = as_numbers(self.model[tensor.owner])
-        elif tensor.first:  # a new block is zero already
-            self.optimizer[tensor.name][...] = tensor.first
+        return self.optimizer.keys() - checkpoint.tensors.keys()

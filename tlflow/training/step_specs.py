@@ -6,7 +6,7 @@ imports `staging/`. A hit gets the program and its `metadata`: the facts that `b
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,10 +14,10 @@ from tlflow.compiler import Build
 from tlflow.data import SplitSpec
 from tlflow.model import names
 from tlflow.model.spec import ModelSpec
-from tlflow.training.specs import ObjectiveSpec, OptimizerSpec
+from tlflow.training.specs import OptimizerSpec, PhaseSpec
 
 if TYPE_CHECKING:
-    from tlflow.training.staging.phases import StagedStep
+    from tlflow.training.staging.graphs import StagedStep
 
 
 @dataclass(frozen=True)
@@ -30,63 +30,102 @@ class InitialisationSpec:
 
 
 @dataclass(frozen=True)
-class StepGraphSpec:
-    """A whole step, or without an optimiser its gradient phase. It is staged once for all batch sizes."""
+class StepGraph:
+    """A step, or a half of one of its phases. It is staged once for all batch sizes."""
 
     model: ModelSpec
-    data: SplitSpec
-    objective: ObjectiveSpec
-    optimizer: OptimizerSpec | None
-    sparse: tuple[str, ...]  # patterns of the tables whose lookups a gradient phase counts
 
     @cached_property
     def staged(self) -> StagedStep:
-        from tlflow.training.staging.phases import gradient_phase, whole_step
+        return self.stage(watches=False)
 
-        if self.optimizer is None:
-            return gradient_phase(self.model.configured, self.data, self.objective, self.sparse)
-        return whole_step(self.model.configured, self.data, self.objective, self.optimizer)
-
-
-@dataclass(frozen=True)
-class StepSpec:
-    graph: StepGraphSpec
-    rows: int | None  # of a batch, or None for any number
-
-    def build(self) -> Build:
-        function, state, result = self.graph.staged
-        sizes = {names.BATCH: self.rows} if self.rows else {}
-        facts = {
-            "learning": list(result.gradients),  # the paths of the weights that the loss depends on
-            "figures": list(result.objective.totals),
-            "logits": result.objective.logits,
-        }
-        return self.graph.model.configured.build(function, sizes, state=state, **facts)
+    def stage(self, watches: bool) -> StagedStep:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class UpdateSpec:
-    """The second phase of a step."""
+class WholeStep(StepGraph):
+    data: SplitSpec
+    phases: tuple[tuple[PhaseSpec, OptimizerSpec], ...]
 
-    model: ModelSpec
+    def stage(self, watches: bool) -> StagedStep:
+        from tlflow.training.staging.graphs import whole_step
+
+        return whole_step(self.model.configured, self.data, self.phases, watches)
+
+
+@dataclass(frozen=True)
+class GradientHalf(StepGraph):
+    data: SplitSpec
+    phase: PhaseSpec
+    sparse: tuple[str, ...]  # patterns of the tables whose lookups it counts
+
+    def stage(self, watches: bool) -> StagedStep:
+        from tlflow.training.staging.graphs import gradient_half
+
+        return gradient_half(self.model.configured, self.data, self.phase, self.sparse, watches)
+
+
+@dataclass(frozen=True)
+class UpdateHalf(StepGraph):
+    phase: PhaseSpec
     optimizer: OptimizerSpec
     learning: tuple[str, ...]  # the paths that have a gradient
     figures: tuple[str, ...]
 
-    def build(self) -> Build:
-        from tlflow.training.staging.phases import update_phase
+    def stage(self, watches: bool) -> StagedStep:
+        from tlflow.training.staging.graphs import update_half
 
-        return update_phase(self.model.configured, self.optimizer, self.learning, self.figures)
+        return update_half(self.model.configured, self.phase, self.optimizer, self.learning, self.figures, watches)
+
+
+@dataclass(frozen=True)
+class StepSpec:
+    graph: StepGraph
+    rows: int | None  # of a batch, or None for any number
+
+    def build(self) -> Build:
+        function, state, result = self.graph.staged
+        facts = {
+            "state": state.declared_in(result.updates),
+            "optimizer_sources": state.optimizer_sources,
+            "learning": list(result.learning),
+            "figures": list(result.totals),
+            "logits": max((objective.logits for objective in result.objectives), default=0),
+            "dropouts": [path for objective in result.objectives for path in objective.staged.dropouts],
+        }
+        return state.build(function, {names.BATCH: self.rows} if self.rows else {}, **facts)
+
+
+@dataclass(frozen=True)
+class WatchSpec:
+    """It computes what the graph does, changes nothing, and gives the sums of `staging/watch.py`."""
+
+    graph: StepGraph
+
+    def build(self) -> Build:
+        function, state, result = self.graph.stage(watches=True)
+        return state.build(replace(function, outputs=result.watched, updates={}, checks=()))
+
+
+@dataclass(frozen=True)
+class FirstStateSpec:
+    graph: StepGraph
+    names: frozenset[str]  # of the declared tensors that it starts
+
+    def build(self) -> Build:
+        state = self.graph.staged.state
+        return state.build(state.first_values(self.names))
 
 
 @dataclass(frozen=True)
 class EvaluationSpec:
     model: ModelSpec
     data: SplitSpec
-    objective: ObjectiveSpec
+    phases: tuple[PhaseSpec, ...]
     metrics: tuple[str, ...]
 
     def build(self) -> Build:
         from tlflow.training.staging.evaluation import evaluation
 
-        return evaluation(self.model.configured, self.data, self.objective, self.metrics)
+        return evaluation(self.model.configured, self.data, self.phases, self.metrics)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,13 +15,30 @@ from tlflow.config import Config
 from tlflow.data import Split, bucketed_order, row_order
 from tlflow.model import names
 from tlflow.training.batches import data_arrays, in_data_terms, resize
-from tlflow.training.hyperparameters import hyperparameters, peak_rates
-from tlflow.training.programs import Programs, threads_for
+from tlflow.training.figures import merged
+from tlflow.training.hyperparameters import hyperparameters
+from tlflow.training.programs import Halves, Piece, Programs, threads_for
 from tlflow.training.ranks import Ranks
+from tlflow.training.specs import PhaseSpec
 from tlflow.training.state import State
 from tlflow.training.timeline import Timeline
 
 _ORDER_ROWS = 1 << 18
+
+_Failure = tuple[str, Place | None, int, float]  # what a check has found, with its row counted in the step
+
+
+class Call(NamedTuple):
+    """One run of one of a step's programs, which is about to begin."""
+
+    piece: Piece[Program]
+    sizes: dict[str, int]
+    rows: Array  # of the split, in the batch
+    number: tuple[int, int, int]  # which sorts the calls of all ranks: the phase, the repeat, and the first row
+    is_last_repeat: bool
+
+
+Inspector = Callable[[Call], None]
 
 
 class Stepper:
@@ -36,49 +54,38 @@ class Stepper:
     ) -> None:
         """Binds the programs to their arrays, once. `model/names.py` says what each input holds."""
         self._timeline, self._split, self._state, self._ranks = timeline, split, state, ranks
-        self._batch_rows = programs.batch_rows
+        self._programs, self._halves, self.arena = programs, programs.halves, arena
         self._order = _Order(config, timeline, split.lengths)
-        self._peaks = np.array(peak_rates(config))
-        precision = (programs.update or programs.step).inputs[names.HYPERPARAMETERS].dtype
-        table = np.array(hyperparameters(config), precision)
-        self._rates = zeros((names.MOST_STEPS_IN_A_CALL, len(self._peaks)), "float32")
-        self._history = {name: zeros(self._rates.shape[:1], "float32") for name in programs.step.metadata["figures"]}
-        counters = (names.FIRST_STEP, names.CURSOR, names.POSITION, names.FIRST_ROW)
+        self._factors = zeros(names.MOST_STEPS_IN_A_CALL, "float64")
+        self._history = {name: zeros(self._factors.shape, "float32") for name in programs.listed("figures")}
+        counters = (names.FIRST_STEP, names.CURSOR, names.POSITION, names.FIRST_ROW, names.REPEAT)
         self._counters = {name: np.zeros((), np.int64) for name in counters}
-        arrays = {
-            **state.model,
-            **state.optimizer,
-            **state.sums,
-            **data_arrays(split),
+        resident = hyperparameters(config) | state.model | state.optimizer | state.sums | data_arrays(split)
+        self.arrays = {
+            **resident,
             **self._counters,
             **{names.HISTORY + name: history for name, history in self._history.items()},
             names.SEED: np.array(config.train.seed, np.int64),
-            names.RATES: self._rates,
-            names.HYPERPARAMETERS: table,
+            names.RATE_FACTORS: self._factors,
             names.ORDER: self._order.rows,
         }
-
-        self.calls: list[BoundProgram] = []
-
-        def bound(program: Program, rows: int) -> Callable[[int], None]:
-            sizes = {names.BATCH: rows, **split.sizes()}
-            self.calls.append(program.bind(arrays, threads_for(config, program), arena, sizes))
-            return self.calls[-1].run
-
-        self._batches = {programs.batch_rows: bound(programs.step, programs.batch_rows)}
-        if programs.short_step:
-            self._batches |= {rows: bound(programs.short_step, rows) for rows in programs.short_rows}
-        self._update = bound(programs.update, programs.batch_rows) if programs.update else None
-        resident = {names.HYPERPARAMETERS: table} | state.model | state.optimizer | state.sums | data_arrays(split)
+        self._calls: dict[tuple[Piece[Program], int], BoundProgram] = {}  # by the rows of the batch
+        for piece in programs.pieces:
+            for rows in (programs.batch_rows, *(programs.short_rows if piece.short else ())):
+                program = piece.short if piece.short and rows != programs.batch_rows else piece.program
+                sizes = {names.BATCH: rows, **split.sizes()}
+                self._calls[piece, rows] = program.bind(self.arrays, threads_for(config, program), arena, sizes)
+        self.calls = list(self._calls.values())
+        self._inspect: Inspector | None = None
         exchanged = {*state.sums, *programs.shared_buffers} if ranks.count > 1 else {names.FAILURES}  # by the host
         self.residency = programs.step.backend.keep(x for name, x in resident.items() if name not in exchanged)
 
-    def run(self, start: int, stop: int) -> dict[str, Array]:
+    def run(self, start: int, stop: int, inspect: Inspector | None = None) -> dict[str, Array]:
         """Run from step `start` to `stop`, or as far as the buffers reach. Returns each figure's sum in each step."""
-        timeline, order, counters = self._timeline, self._order, self._counters
+        timeline, order, counters, self._inspect = self._timeline, self._order, self._counters, inspect
         order.cover(start)
         stop = min(stop, start + names.MOST_STEPS_IN_A_CALL, order.last_step)
-        self._rates[: stop - start] = timeline.rate_factors(np.arange(start, stop))[:, None] * self._peaks
+        self._factors[: stop - start] = timeline.rate_factors(np.arange(start, stop))
         counters[names.FIRST_STEP][...], counters[names.CURSOR][...] = start, 0
         counters[names.POSITION][...] = timeline.position(start) - order.first_position
         step = start
@@ -87,11 +94,14 @@ class Stepper:
                 self._run_equal_steps(rows, steps)
             except CheckFailed as error:
                 step += error.repeat
-                if not np.isfinite(self._history["train_loss"][: step - start]).all():
+                if not np.isfinite(self._figures(step - start)["train_loss"]).all():
                     break  # the real fault came earlier, and the history shows it
                 raise in_data_terms(error, self._split, order.of_step(step), f"step {step + 1}") from None
             step += steps
-        return {name: history[: step - start] for name, history in self._history.items()}
+        return self._figures(step - start)
+
+    def _figures(self, steps: int) -> dict[str, Array]:
+        return merged({name: history[:steps] for name, history in self._history.items()}, self._programs.phases)
 
     def _equal_steps(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """As the timeline's. Where rows differ in length, each step comes alone, with the programs sized for it."""
@@ -104,32 +114,59 @@ class Stepper:
             yield len(rows), 1
 
     def _run_equal_steps(self, rows: int, steps: int) -> None:
-        if self._update is None:
-            return self._batches[rows](steps)
-        ranks, state = self._ranks, self._state
-        share, failures = ranks.share(rows), state.sums[names.FAILURES]
+        if not self._halves:
+            return self._call(self._programs.pieces[0], rows, steps)
+        counters = self._counters
         for step in range(steps):
-            failure = self._add_gradients(share)
-            failures[...] = failure is not None
-            ranks.add_up(state.sum_block)
-            if failures:
-                raise CheckFailed(*next(filter(None, ranks.from_all(failure))), repeat=step)
-            ranks.copy_leaders(state.buffer_block)
-            self._counters[names.FIRST_ROW][...] = rows
-            self._update(1)
+            for halves in self._halves:
+                for repeat in range(halves.phase.repeat):
+                    counters[names.REPEAT][...] = repeat
+                    if failure := self._run_halves(halves, rows):
+                        raise CheckFailed(*failure, repeat=step)
+            counters[names.CURSOR] += 1
+            counters[names.POSITION] += rows
 
-    def _add_gradients(self, share: range) -> tuple[str, Place | None, int, float] | None:
-        """Of some of a step's rows. Returns what a failed check found, with its row counted in the step."""
-        whole_batches, short_rows = divmod(len(share), self._batch_rows)
+    def _run_halves(self, halves: Halves[Program], rows: int) -> _Failure | None:
+        ranks, state, failures = self._ranks, self._state, self._state.sums[names.FAILURES]
+        failure = self._add_gradients(halves, ranks.share(rows))
+        failures[...] = failure is not None
+        ranks.add_up(state.sum_block)
+        if failures:
+            return next(filter(None, ranks.from_all(failure)))
+        ranks.copy_leaders(state.buffer_block)
+        self._counters[names.FIRST_ROW][...] = rows
+        self._call(halves.update, self._programs.batch_rows, 1, halves.phase)
+        return None
+
+    def _add_gradients(self, halves: Halves[Program], share: range) -> _Failure | None:
+        """Of some of a step's rows."""
+        batch_rows = self._programs.batch_rows
+        whole_batches, short_rows = divmod(len(share), batch_rows)
         first = self._counters[names.FIRST_ROW][...] = share.start
-        for rows, batches in ((self._batch_rows, whole_batches), (short_rows, 1)):
+        for rows, batches in ((batch_rows, whole_batches), (short_rows, 1)):
             try:
                 if rows and batches:
-                    self._batches[rows](batches)
+                    self._call(halves.gradient, rows, batches, halves.phase)
             except CheckFailed as error:
                 return error.template, error.place, first + error.repeat * rows + error.row, error.value
             first += rows * batches
         return None
+
+    def _call(self, piece: Piece[Program], rows: int, times: int, phase: PhaseSpec | None = None) -> None:
+        """The phase is that of a half."""
+        call = self._calls[piece, rows]
+        if self._inspect is None:
+            return call.run(times)
+        for done in range(times):
+            position, first, repeat = (int(self._counters[x]) for x in (names.POSITION, names.FIRST_ROW, names.REPEAT))
+            number, is_last = (phase.number or 0, repeat == phase.repeat - 1) if phase else (0, True)
+            batch = self._order.rows[position + first :][:rows]
+            self._inspect(Call(piece, call.sizes | {names.BATCH: rows}, batch, (number, repeat, first), is_last))
+            try:
+                call.run()
+            except CheckFailed as error:
+                error.repeat = done
+                raise
 
 
 class _Order:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -38,7 +38,8 @@ class Timeline:
         self.steps = by_epochs if train.steps is None else train.steps
         self.log_every = train.log_every or max(1, -(-self.steps // LOG_LINES))
         self._eval_every = train.eval_every
-        self._schedule, self._peak = config.schedule, config.optimizer.lr
+        self._schedule, self._peak = config.schedule, config.peak_rate
+        self._drops = start.rate_drops if start else []  # the run's own list, which grows
 
     @property
     def epochs(self) -> int:
@@ -82,14 +83,16 @@ class Timeline:
     def rate_factors(self, steps: NDArray[np.int64]) -> NDArray[np.float64]:
         """What the peak rates are multiplied by in the step that follows each of these."""
         floor = self._schedule.min_lr / self._peak if self._peak else 0.0
-        return _factors(self._schedule, steps, self.steps, floor)
+        return _factors(self._schedule, steps, self.steps, floor, self._drops)
 
 
 def next_multiple(step: int, period: int) -> int:
     return (step // period + 1) * period
 
 
-def _factors(schedule: ScheduleConfig, steps: NDArray[np.int64], total: int, floor: float) -> NDArray[np.float64]:
+def _factors(
+    schedule: ScheduleConfig, steps: NDArray[np.int64], total: int, floor: float, drops: Sequence[int]
+) -> NDArray[np.float64]:
     """The warm-up's last step and the step after it are both at the peak, and no step has a rate of zero."""
     warmup = schedule.warmup_steps
     since = np.maximum(steps - warmup, 0)
@@ -103,4 +106,17 @@ def _factors(schedule: ScheduleConfig, steps: NDArray[np.int64], total: int, flo
             decayed = floor + (1 - floor) * (1 + np.cos(np.pi * done)) / 2
         case "step":
             decayed = np.maximum(schedule.gamma ** (since // (schedule.step_size or 1)), floor)
+        case "one_cycle":
+            decayed = _one_cycle(schedule, since, total - warmup)
+        case "plateau":
+            decayed = np.maximum(schedule.factor ** np.searchsorted(drops, steps, "right"), floor)
     return np.where(steps < warmup, (steps + 1) / max(warmup, 1), decayed)
+
+
+def _one_cycle(schedule: ScheduleConfig, steps: NDArray[np.int64], total: int) -> NDArray[np.float64]:
+    """Half a cosine up to the peak, and half a cosine down, with their ends on the steps where PyTorch has them."""
+    first, peak = 1 / schedule.div_factor, schedule.pct_start * total - 1
+    climbs = steps < peak
+    start, end = np.where(climbs, first, 1), np.where(climbs, 1, first / schedule.final_div_factor)
+    done = np.where(climbs, steps / (peak or 1), (steps - peak) / (total - 1 - peak or 1))
+    return np.asarray(end + (start - end) * (1 + np.cos(np.pi * done)) / 2)

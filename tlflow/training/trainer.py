@@ -4,22 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from tlflow.base.errors import Place, TlflowError
-from tlflow.base.observer import Observer
+from tlflow.base.observer import Observer, Silent
 from tlflow.base.wording import size_text
 from tlflow.compiler import Program, claim_device
 from tlflow.config import Config
 from tlflow.data import Dataset, Preprocessing, Task, load_dataset
-from tlflow.model import names
 from tlflow.model.pretrained.families import completed
 from tlflow.model.pretrained.weights import shortened
-from tlflow.runs.predecessor import inheritance_of, starting_weights
+from tlflow.runs.checkpoints import Checkpoint, NotFinite
+from tlflow.runs.predecessor import inheritance_of
 from tlflow.runs.progress import Progress
 from tlflow.training.batches import Batches
 from tlflow.training.checkpoint_manager import CheckpointManager
@@ -29,8 +28,8 @@ from tlflow.training.loop import Ending, TrainingLoop
 from tlflow.training.memory import Memory, require_room
 from tlflow.training.programs import Programs, threads_for
 from tlflow.training.ranks import Ranks
+from tlflow.training.start import first_state, restored_state
 from tlflow.training.state import State
-from tlflow.training.step_specs import InitialisationSpec
 from tlflow.training.stepper import Stepper
 from tlflow.training.timeline import Timeline
 
@@ -74,27 +73,68 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
         require_room(memory, config, dataset, ranks)
         _describe(config, programs, memory, ranks, observer)
 
-        if manager and manager.checkpoint:
-            state = programs.new_state(manager.checkpoint.stored_model(config, programs.manifest))
-            state.restore_optimizer(manager.checkpoint)
-        else:
-            state = first_state(factory, programs, observer) if manager else programs.new_state({})
-        for block in state.blocks:
-            ranks.copy_leaders(block)
-        arena = programs.step.backend.new_arena(memory.activations)
-        stepper = Stepper(config, programs, state, dataset.train, timeline, arena, ranks)
+        training = _Training(config, factory, programs, dataset, timeline, memory, ranks)
+        try:
+            return training.run(progress, manager, observer)
+        except NotFinite as error:
+            failure = error.with_traceback(None)  # which holds all the state
+        raise training.explained(failure, manager, observer)
+
+
+@dataclass(frozen=True)
+class _Training:
+    """A run that nothing is left to refuse."""
+
+    config: Config
+    factory: ProgramFactory
+    programs: Programs[Program]
+    dataset: Dataset
+    timeline: Timeline
+    memory: Memory
+    ranks: Ranks
+
+    def run(self, progress: Progress, manager: CheckpointManager | None, observer: Observer) -> Outcome:
+        config, programs, dataset, ranks = self.config, self.programs, self.dataset, self.ranks
+        state, stepper = self._start(manager.checkpoint if manager else None, observer)
         if spilled := stepper.residency.bytes_on_host:
             observer.warn(f"{size_text(spilled)} of data does not fit on the GPU, and is read from the host's memory")
         evaluator = None
         if programs.evaluation and dataset.val:
-            batches = Batches(config, programs.evaluation, state.evaluated, dataset.val.by_length(), ranks, arena)
-            evaluator = Evaluator(batches, config.metric_names, ranks)
+            val = dataset.val.by_length()
+            batches = Batches(config, programs.evaluation, state.evaluated, val, ranks, stepper.arena)
+            evaluator = Evaluator(batches, programs.phases, config.metric_names, ranks)
 
-        folder = manager.begin(programs.manifest, dataset, progress, timeline.steps) if manager else Path()
+        folder = manager.begin(programs.manifest, dataset, progress, self.timeline.steps) if manager else Path()
         folder = ranks.from_leader(folder)
-        loop = TrainingLoop(config, timeline, progress, state, stepper, evaluator, manager, ranks, observer)
+        loop = TrainingLoop(config, self.timeline, progress, state, stepper, evaluator, manager, ranks, observer)
         loop.run()
         return Outcome(folder, progress, programs.step.path, loop.status, loop.stop_signal)
+
+    def explained(self, error: NotFinite, manager: CheckpointManager | None, observer: Observer) -> TlflowError:
+        from tlflow.training.divergence import Replay
+
+        checkpoint = manager.newest() if manager else None
+        step = self.ranks.from_leader(checkpoint.progress.step if checkpoint else 0)
+        observer.note("replay", f"{error.message}; running again from step {step:,} to find the cause")
+        replay = Replay(
+            lambda: (step, *self._start(checkpoint, Silent())),
+            lambda: first_state(self.factory, self.programs, Silent()),
+            self.factory.options,
+            self.dataset.train,
+            self.ranks,
+        )
+        return replay.explained(error)
+
+    def _start(self, checkpoint: Checkpoint | None, observer: Observer) -> tuple[State, Stepper]:
+        factory, programs, ranks = self.factory, self.programs, self.ranks
+        if checkpoint:
+            state = restored_state(factory, programs, checkpoint)
+        else:
+            state = first_state(factory, programs, observer) if ranks.is_leader else programs.new_state({})
+        for block in state.blocks:
+            ranks.copy_leaders(block)
+        arena = programs.step.backend.new_arena(self.memory.activations)
+        return state, Stepper(self.config, programs, state, self.dataset.train, self.timeline, arena, ranks)
 
 
 def describe_data(config: Config, dataset: Dataset, observer: Observer) -> None:
@@ -122,24 +162,21 @@ def _describe(config: Config, programs: Programs[Program], memory: Memory, ranks
     describe_host_work(programs.step.host_operations, observer)
     if manifest.format != "f32" and not manifest.narrow:
         observer.warn("`model.weights` changes nothing, since the model has no large matrix that is frozen")
-    learning = set(programs.step.metadata["learning"])
+    learning = set(programs.listed("learning"))
     if idle := [path for path in manifest.trained if path not in learning]:
         observer.warn(f"the loss does not depend on {', '.join(shortened(idle))}; these keep their first values")
+    for part in _frozen_with_dropout(programs) if config.model.lora is None else ():
+        observer.warn(f"`{part}` is frozen, but its dropout is on; `model.eval_mode: [{part}]` turns that off")
 
 
-def first_state(factory: ProgramFactory, programs: Programs[Program], observer: Observer) -> State:
-    """Only the tensors that no file gives are initialised."""
-    config, weights = factory.config, starting_weights(factory.config, programs.manifest)
-    with config.blame("model.init_from"):
-        stored = weights.stored()
-        state = programs.new_state(stored)
-    if programs.manifest.narrow.keys() - stored.keys():
-        message = "`model.weights` needs the frozen matrices to come from `model.pretrained` or `model.init_from`"
-        raise TlflowError(message, config.place("model.weights"))
-    if programs.manifest.specs.keys() - stored.keys():
-        program = factory.compile(InitialisationSpec(factory.model, frozenset(stored)))
-        seed = {names.SEED: np.array(config.train.seed, np.int64)}
-        program.bind(state.model | seed, threads=threads_for(config, program)).run()
-    weights.report_unused(observer)
-    state.start_optimizer()
-    return state
+def _frozen_with_dropout(programs: Programs[Program]) -> list[str]:
+    """For each dropout that is on, the outermost part around it that has weights, and trains none."""
+    manifest, parts = programs.manifest, []
+    learning = {name for path in programs.listed("learning") for name in manifest.names(path)}
+    weights = {name for path in manifest.weights for name in manifest.names(path)}
+    for path in programs.listed("dropouts"):
+        for part in accumulate(path.split("."), "{}.{}".format):
+            if (own := {name for name in weights if name.startswith(f"{part}.")}) and own.isdisjoint(learning):
+                parts.append(part)
+                break
+    return list(dict.fromkeys(parts))

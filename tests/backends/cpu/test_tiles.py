@@ -112,8 +112,8 @@ def step_arrays(training, function, sizes):
         names.ORDER: np.arange(training.rows, dtype=np.int32),
         names.POSITION: np.array(0),
         names.FIRST_STEP: np.array(5000),
-        names.RATES: np.ones_like(arrays[names.RATES]),
-        names.HYPERPARAMETERS: np.array(hyperparameters(training.config), np.float32),
+        names.RATE_FACTORS: np.full_like(arrays[names.RATE_FACTORS], 1 / training.config.optimizer.lr),
+        **hyperparameters(training.config),
     }
 
 

@@ -6,7 +6,8 @@ that have their histories, so the result can be differentiated to any order.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from tlflow import graph as g
 from tlflow.base.errors import TlflowError
@@ -18,7 +19,8 @@ from tlflow.lang.values import LeafLink, Tensor, source_of
 from tlflow.ops import creation
 
 
-class _Pullback(NamedTuple):
+@dataclass(frozen=True)
+class _Pullback:
     """From a part's inputs, and the gradients of some of its results, to the gradients at some slots."""
 
     structure: Structure

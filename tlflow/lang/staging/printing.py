@@ -7,12 +7,11 @@ from typing import Any
 
 from tlflow import graph as g
 from tlflow.lang.builtins.table import Builtin
-from tlflow.lang.builtins.text import formatted
 from tlflow.lang.staging.symbolic import node_of
 from tlflow.lang.staging.tensors import TensorStager
 from tlflow.lang.values import SYMBOLIC, Scalar, Tensor, by_path, map_leaves
 
-BUILTINS = {"print": "", "println": "\n", "Any.print": "\n"}  # each with the end of its text
+BUILTINS = ("print", "println", "Any.print")
 
 _GAP = "\ud800"  # no source holds this, since UTF-8 cannot
 
@@ -30,9 +29,10 @@ class _Unknown:
 
 def print_as_it_runs(stager: TensorStager, builtin: Builtin, arguments: Sequence[Any]) -> None:
     """Staging itself prints too, with types in place of values. Text that holds no data is printed only then."""
-    values = list(arguments) if builtin.name == "Any.print" else arguments[0]
     data = [
-        x for _, x in by_path(values) if isinstance(x, Scalar) or (type(x) is Tensor and x.value not in stager.listed)
+        x
+        for _, x in by_path(arguments)
+        if isinstance(x, Scalar) or (type(x) is Tensor and x.value not in stager.listed)
     ]
     if not data or stager.index_lengths:
         return
@@ -45,5 +45,5 @@ def print_as_it_runs(stager: TensorStager, builtin: Builtin, arguments: Sequence
             return _Unknown(part.value, shown)
         return _Unknown(node_of(part), shown) if isinstance(part, SYMBOLIC) else part
 
-    text = formatted(stager, map_leaves(values, stand_in)) + BUILTINS[builtin.name]
-    g.print_values(text.split(_GAP), shown)
+    builtin.implementation(stager, *map_leaves(arguments, stand_in))
+    g.print_values(stager.printed.pop().split(_GAP), shown)

@@ -38,7 +38,8 @@ def loop_while(
         return variables
     start, most = (Scalar(node_of(holds)), *variables), bound(*variables)[0]
     if is_size(most):
-        return Rolled(stager, Span(0, most), iteration, start, read, may_stop=True).run()[1:]  # type: ignore[no-any-return]
+        _, *variables = Rolled(stager, Span(0, most), iteration, start, read, may_stop=True).run()
+        return variables
     flag, *variables = _Unbounded(stager, Span(0, limits.WHILE_ITERATIONS), iteration, start, read, may_stop=True).run()
     stager.stage()
     g.check(~flag.node, flag.node, f"this `while` has not ended after {limits.WHILE_ITERATIONS:,} iterations")

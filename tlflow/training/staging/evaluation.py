@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tlflow import graph as g
 from tlflow.base.errors import TlflowError
 from tlflow.compiler import Build
@@ -14,20 +16,24 @@ from tlflow.model.method import ModelMethod
 from tlflow.model.metrics import MOST_CLASSES_IN_A_MATRIX, refuse_logged_metrics
 from tlflow.model.outputs import Outputs, interpret_result
 from tlflow.model.signature import PREDICTION
-from tlflow.training.specs import ObjectiveSpec
+from tlflow.training.specs import PhaseSpec
 from tlflow.training.staging.objective import aligned, labels_for, plain_cross_entropy, stage_objective
 
 
-def evaluation(model: ConfiguredModel, split: SplitSpec, spec: ObjectiveSpec, metrics: tuple[str, ...]) -> Build:
+def evaluation(
+    model: ConfiguredModel, split: SplitSpec, phases: Sequence[PhaseSpec], metrics: tuple[str, ...]
+) -> Build:
     """Its metadata has `logits`, as in `Objective`, and `classes`: how many its predictions range over, or 0."""
-    loss, preprocessing = spec.loss, split.preprocessing
+    loss, preprocessing = phases[-1].loss, split.preprocessing
     with g.staging() as stage:
         first_row = scalar(names.FIRST_ROW)
-        batch = split.batch(data_nodes(split), g.iota([batch_size(spec.batch_size)]) + first_row)
+        batch = split.batch(data_nodes(split), g.iota([batch_size(phases[-1].batch_size)]) + first_row)
         context = model.evaluation_context(first_row)
-        objective = stage_objective(model, batch, context, spec)
-        refuse_logged_metrics(objective.totals, metrics, model.places)
-        outputs = {names.TOTAL + name: total for name, total in objective.totals.items()}
+        outputs: dict[str, g.Node] = {}
+        for phase in phases:
+            objective = stage_objective(model, batch, context, phase)
+            refuse_logged_metrics(objective.totals, metrics, model.places)
+            outputs |= {names.TOTAL + phase.prefix + name: total for name, total in objective.totals.items()}
         wants_values = any(metric in VALUE_METRICS for metric in metrics)
         wants_classes = any(metric in CLASS_METRICS or TOP_K.fullmatch(metric) for metric in metrics)
         classes = 0

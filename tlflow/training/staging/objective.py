@@ -11,10 +11,8 @@ from tlflow.lang.model import Staged
 from tlflow.lang.source import CallContext
 from tlflow.model.configured import ConfiguredModel, batch_size
 from tlflow.ops import losses
-from tlflow.training.specs import ObjectiveSpec
-
-# What the log and the results of `eval` already use.
-_RESERVED = ("step", "epoch", "lr", "count", "loss", "train_loss", "run", "checkpoint", "split", "classes", "confusion")
+from tlflow.training.figures import is_reserved
+from tlflow.training.specs import PhaseSpec
 
 
 @dataclass(frozen=True)
@@ -33,22 +31,23 @@ class Objective:
         return {"count": self.count, "train_loss": self.total, **logs}
 
 
-def stage_objective(model: ConfiguredModel, batch: Batch, context: CallContext, spec: ObjectiveSpec) -> Objective:
+def stage_objective(model: ConfiguredModel, batch: Batch, context: CallContext, spec: PhaseSpec) -> Objective:
     """Call the model on the batch, and add the loss."""
+    g.current_stage().origin = g.Origin()
     objective = (_models_own_loss if spec.loss.name == "model" else _built_in_loss)(model, batch, context, spec)
     for name in objective.staged.logs:
-        if name in _RESERVED or name.startswith(("val_", "best_")):
+        if is_reserved(name):
             raise TlflowError(f"`Param::log` cannot use the name `{name}`, which a run has already", objective.place)
     return objective
 
 
-def _built_in_loss(model: ConfiguredModel, batch: Batch, context: CallContext, spec: ObjectiveSpec) -> Objective:
+def _built_in_loss(model: ConfiguredModel, batch: Batch, context: CallContext, spec: PhaseSpec) -> Objective:
     settings = spec.loss
     if batch.target is None:
         raise TlflowError(f"`{settings.name}` needs a target, and the data has none", model.places.of("data.train"))
     staged = model.forward(batch.inputs, context)
     output, target = staged.output, batch.target
-    place = g.current_stage().place = model.loaded.methods["forward"].place
+    place = _after_call(staged, settings.name)
     if output.dtype.is_complex:
         raise TlflowError(f"`{settings.name}` needs real numbers, and `forward` returns {output.dtype}", place)
     logits = 0
@@ -70,10 +69,10 @@ def _built_in_loss(model: ConfiguredModel, batch: Batch, context: CallContext, s
     return Objective(loss.total, g.cast(loss.count, loss.total.dtype), staged, place, output, logits)
 
 
-def _models_own_loss(model: ConfiguredModel, batch: Batch, context: CallContext, spec: ObjectiveSpec) -> Objective:
+def _models_own_loss(model: ConfiguredModel, batch: Batch, context: CallContext, spec: PhaseSpec) -> Objective:
     """The method returns the losses, or those and a mask of the ones that count. One number is a mean over the rows."""
-    staged = model.own_loss(batch, context)
-    place = g.current_stage().place = model.loaded.methods["loss"].place
+    staged = model.own_loss(spec.method, batch, context, spec.key("loss"))
+    place = _after_call(staged, "mean")
     match staged.result:
         case (g.Node() as terms, g.Node() as mask):
             counted = g.not_equal(aligned(mask, terms), 0)
@@ -83,11 +82,18 @@ def _models_own_loss(model: ConfiguredModel, batch: Batch, context: CallContext,
             count = g.size_value(terms.count if terms.count != 1 else batch_size(spec.batch_size))
             total = g.reduce(g.SUM, terms) * (count if terms.count == 1 else 1)
     if not terms.dtype.is_float or terms.dtype.is_complex:
-        raise TlflowError(f"`loss` must return real floats, not {terms.dtype}", place)
+        raise TlflowError(f"`{spec.method}` must return real floats, not {terms.dtype}", place)
     return Objective(total, g.cast(count, g.promote(total.dtype, g.DType.f32)), staged, place)
 
 
-def _weights(model: ConfiguredModel, spec: ObjectiveSpec, classes: int) -> g.Node | None:
+def _after_call(staged: Staged, operation: str) -> Place | None:
+    """What follows belongs to the method as a whole."""
+    stage = g.current_stage()
+    stage.place, stage.origin = staged.method.place, g.Origin(operation=operation)
+    return stage.place
+
+
+def _weights(model: ConfiguredModel, spec: PhaseSpec, classes: int) -> g.Node | None:
     """Weights by name or by count cover the data's classes; the model may have outputs to spare."""
     if (weights := spec.class_weights) is None:
         return None

@@ -6,9 +6,18 @@ allocated, given its first value, saved, resumed, sent to other ranks and put in
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
 from tlflow import graph as g
+from tlflow.base.dependencies import Dependencies
+from tlflow.compiler import Build
+from tlflow.lang.optimizer import LoadedOptimizer
 from tlflow.model.configured import ConfiguredModel
-from tlflow.training.state import FirstValue, StateTensor
+from tlflow.training.specs import RuleSpec
+from tlflow.training.state import StateTensor
 
 Updates = dict[g.Node, g.Node]
 """From inputs to their values after a step."""
@@ -21,12 +30,27 @@ class StagedState:
         self.model = model
         self.is_writable = is_writable  # a caller may change any tensor between two steps
         self._declared: dict[g.Node, StateTensor] = {}
+        self._inputs: dict[str, g.Node] = {}
+        self._firsts: dict[str, g.Node] = {}
+        self._optimizers: dict[tuple[str | None, str | None], LoadedOptimizer] = {}
+        self.optimizer_sources: list[tuple[str, list[str]]] = []  # the user's files, with the key that names them
 
-    def declare(self, kind: str, path: str, like: g.Node, first: FirstValue = 0.0, stands_in: bool = False) -> g.Node:
+    def optimizer(self, spec: RuleSpec) -> LoadedOptimizer:
+        if (spec.source, spec.struct) not in self._optimizers:
+            with self.model.places.blame(f"{spec.key}.{'struct' if spec.struct else 'source'}"):
+                loaded = LoadedOptimizer(Path(spec.source) if spec.source else None, spec.struct)
+            self._optimizers[spec.source, spec.struct] = loaded
+        optimizer = self._optimizers[spec.source, spec.struct]
+        if spec.source:
+            self.optimizer_sources.append((spec.key, [path.name for path in optimizer.user_files]))
+        return optimizer
+
+    def declare(self, kind: str, path: str, first: g.Node, stands_in: bool = False) -> g.Node:
         """The tensor `KIND/PATH`, which belongs to the weight at that path, as it is before the step."""
-        owner = self.model.manifest.state_name(path)
-        shape, dtype = g.concrete(like.shape), like.dtype.storage.name
-        return self._input(StateTensor(f"{kind}/{path}", shape, dtype, owner, first, stands_in))
+        name, owner = f"{kind}/{path}", self.model.manifest.state_name(path)
+        self._firsts[name] = first
+        shape, dtype = g.concrete(first.shape), first.dtype.storage.name
+        return self._input(StateTensor(name, shape, dtype, owner, g.constant_value(first) == 0, stands_in))
 
     def declare_sum(self, name: str, path: str | None = None) -> g.Node:
         """A sum of one number, or of tensors like the weight at a path. All have one precision, to lie in one block."""
@@ -47,10 +71,22 @@ class StagedState:
         """In the order of the updates, which is also their order in an exported library's state."""
         return [self._declared[node] for node in updates if node in self._declared]
 
+    def first_values(self, names: Collection[str]) -> g.Function:
+        """Starts some of the declared tensors, once the model's own have their values."""
+        return g.Function({}, {name: first for name, first in self._firsts.items() if name in names})
+
+    def build(self, function: g.Function, sizes: Mapping[str, int] | None = None, **facts: Any) -> Build:
+        """A program of the model and its optimisers."""
+        build = self.model.build(function, sizes, **facts)
+        files = {file: digest for x in self._optimizers.values() for file, digest in x.dependencies.items()}
+        return replace(build, dependencies=Dependencies(files | build.dependencies))
+
     def _input(self, tensor: StateTensor) -> g.Node:
-        node = g.input(tensor.name, tuple(tensor.shape), g.DType(tensor.dtype))
-        self._declared[node] = tensor
-        return node
+        """Phases that declare one name share one tensor."""
+        if tensor.name not in self._inputs:
+            self._inputs[tensor.name] = g.input(tensor.name, tuple(tensor.shape), g.DType(tensor.dtype))
+            self._declared[self._inputs[tensor.name]] = tensor
+        return self._inputs[tensor.name]
 
 
 def by_name(updates: Updates) -> dict[str, g.Node]:
