@@ -110,7 +110,7 @@ def test_files_as_editors_save_them(load):
         ("```", ["Markdown fence"]),
         ("optimizer: {lr: -1}", ["at least 0"]),
         ("optimizer: {name: AdamW}", ["did you mean `adamw`"]),
-        ("optimizer: {name: adam, momentum: 0.9}", ["applies to `sgd`, not to `adam`"]),
+        ("optimizer: {name: adam, momentum: 0.9}", ["applies to `sgd`, `muon`, `rmsprop`, not to `adam`"]),
         ("optimizer: {betas: [0.9]}", ["a list of 2, not a list of 1"]),
         ("optimizer: {groups: [{lr: 1}]}", ["`optimizer.groups.0.match` is missing"]),
         ("train: {epochs: 1, steps: 2}", ["not both"]),
@@ -191,7 +191,7 @@ def test_any_input_gives_a_config_or_a_diagnostic(load):
 def test_the_json_schema_lists_every_key_with_its_bounds():
     schema = json.loads(json.dumps(json_schema()))
     optimizer = schema["properties"]["optimizer"]["anyOf"]
-    assert optimizer[1] == {"enum": ["sgd", "adam", "adamw"]}
+    assert optimizer[1] == {"enum": ["sgd", "adam", "adamw", "lion", "muon", "rmsprop", "adagrad"]}
     assert optimizer[0]["additionalProperties"] is False
     assert optimizer[0]["properties"]["momentum"]["anyOf"][0] == {"type": "number", "minimum": 0, "exclusiveMaximum": 1}
 

@@ -159,7 +159,7 @@ def test_assertions_become_checks(body, fails, passes):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("while x.sum() > 1.0 { x = x / 2.0; }", "depends on a tensor's elements"),
+        ("while x.sum() > 1.0 { x = x / 2.0; }", "needs a bound to have a gradient"),
         ("for i in 0..N { if x[i] > 0.0 { break; } }", "cannot `break` or `return`"),
         ("x = Tensor::zeros([x[0] as i64]);", "a size cannot depend on a tensor's elements"),
         ('let name = if N > 2 { "a" } else { "b" };', "only tensors and numbers can differ"),

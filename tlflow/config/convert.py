@@ -115,7 +115,7 @@ class Converter:
                 None,
                 *rules["only"],
             ):
-                only = " and ".join(f"`{choice}`" for choice in rules["only"])
+                only = ", ".join(f"`{choice}`" for choice in rules["only"])
                 raise TlflowError(f"`{_join(path, name)}` applies to {only}, not to `{chosen}`", entry.place)
         try:
             return section(**values, **extra)

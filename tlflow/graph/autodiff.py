@@ -9,7 +9,7 @@ from tlflow.graph import masks
 from tlflow.graph.context import current_stage, staging
 from tlflow.graph.masks import Masked
 from tlflow.graph.node import Gradients, Node, Primitive, older_than, replay, topological
-from tlflow.graph.primitives.composites import Choice, Recomputed
+from tlflow.graph.primitives.composites import Choice, Composite, Recomputed
 from tlflow.graph.primitives.effects import MultiOutput, Result
 
 
@@ -40,7 +40,7 @@ def masked_gradients(
     order = topological(outputs, is_end)
     active = {node for node in wanted if node.dtype.is_float}
     for node in order:
-        if node.dtype.is_float and not active.isdisjoint(node.inputs):
+        if node.dtype.is_float and not active.isdisjoint(_differentiated(node)):
             active.add(node)
     sums: dict[Node, Masked] = {}
     by_result: dict[Node, dict[Primitive, Masked]] = {}
@@ -72,6 +72,11 @@ def masked_gradients(
             accumulate(source, gradient)
     stage.place, stage.origin = outer
     return [sums.get(node) for node in wrt]
+
+
+def _differentiated(node: Node) -> Sequence[Node]:
+    """The inputs that a gradient may go to. A rule gives none to the value that it marks, so `detach` has none."""
+    return node.inputs[1:] if isinstance(node.op, Composite) and node.op.rule else node.inputs
 
 
 def _pull_back(node: Node, gradient: Masked) -> Sequence[Masked | None]:

@@ -36,6 +36,8 @@ def loop_while(
         holds, *variables = tested(body(*variables))
     if holds is False:
         return variables
+    if stager.index_lengths:  # each element of a comprehension would end at its own time
+        stager.truth(holds)
     start, most = (Scalar(node_of(holds)), *variables), bound(*variables)[0]
     if is_size(most):
         _, *variables = Rolled(stager, Span(0, most), iteration, start, read, may_stop=True).run()

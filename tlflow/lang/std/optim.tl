@@ -5,6 +5,11 @@ fn blend(old: Tensor, new: Tensor, decay: f64) -> Tensor {
     old + (new - old) * (1.0 - decay)
 }
 
+// 1 - decay^step, without the cancellation that f32 would suffer in the first steps.
+fn bias_correction(decay: f64, step: i64) -> f32 {
+    -(((decay - 1.0) as f32).ln_1p() * step as f32).exp_m1()
+}
+
 // A running sum of gradients, which decays.
 struct Momentum { velocity: Tensor, decay: f64 }
 
@@ -47,9 +52,9 @@ impl Moments {
         let (beta1, beta2) = self.betas;
         self.first_moment = blend(self.first_moment, gradient, beta1);
         self.second_moment = blend(self.second_moment, gradient * gradient, beta2);
-        let correction = (1.0 - beta2.powi(step)).sqrt();
-        let eps = if self.sparse { self.eps } else { self.eps * correction };
-        self.first_moment / (self.second_moment.sqrt() + eps) * (lr as f64 * correction / (1.0 - beta1.powi(step)))
+        let correction = bias_correction(beta2, step).sqrt();
+        let eps = if self.sparse { self.eps as f32 } else { self.eps as f32 * correction };
+        self.first_moment / (self.second_moment.sqrt() + eps) * (lr * correction / bias_correction(beta1, step))
     }
 }
 
