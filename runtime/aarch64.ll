@@ -1,7 +1,8 @@
 ; What the runtime needs of an AArch64 processor.
 
+; YIELD does nothing on most cores, so a spin of it would end in no time. ISB takes about as long as x86's PAUSE.
 define internal void @tl.relax() alwaysinline nounwind {
-  call void @llvm.aarch64.hint(i32 1) ; YIELD
+  call void @llvm.aarch64.isb(i32 15)
   ret void
 }
 

@@ -51,5 +51,7 @@ if not TYPE_CHECKING:  # or a type checker would accept any name
     def __getattr__(name):
         for module, names in _HOMES.items():
             if name in names:
+                if not module.startswith("base."):
+                    import_module("tlflow.base.platforms").refuse_windows()
                 return getattr(import_module(f"tlflow.{module}"), name)
         raise AttributeError(f"module 'tlflow' has no attribute {name!r}")

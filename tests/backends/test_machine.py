@@ -146,6 +146,30 @@ def test_a_containers_quota_is_found_in_any_of_its_groups(tmp_path, files, quota
     assert machine.core_quota(tmp_path, tmp_path / "membership") == quota
 
 
+SLURM = "11:pids:/other\n5:memory:/slurm/job_7/step_0\n3:cpu,cpuacct:/\n0::/"
+UNLIMITED = 9223372036854771712
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "quota"),
+    [
+        (SLURM, {"": UNLIMITED, "slurm/job_7": 4000, "slurm/job_7/step_0": UNLIMITED, "other": 9}, 4000),
+        (SLURM, {"slurm/job_7": 4000, "slurm/job_7/step_0": 3000}, 3000),
+        ("5:memory:/docker/abc", {"": 2000}, 2000),  # a container sees its own group as the root
+        ("", {}, None),
+    ],
+)
+def test_a_memory_limit_of_version_1_is_found_at_any_depth(tmp_path, membership, files, quota):
+    limits = {f"memory/{group}/memory.limit_in_bytes": limit for group, limit in files.items()}
+    write_files(tmp_path, limits | {"membership": membership})
+    assert machine.memory_quota(tmp_path, tmp_path / "membership") == quota
+
+
+def test_a_memory_limit_of_version_2_is_found_at_any_depth(tmp_path):
+    write_files(tmp_path, {"pod/memory.max": 5000, "pod/job/memory.max": "max", "membership": "0::/pod/job"})
+    assert machine.memory_quota(tmp_path, tmp_path / "membership") == 5000
+
+
 @pytest.mark.parametrize(
     ("quota", "on_cores", "in_container", "cores"),
     [

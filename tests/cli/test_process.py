@@ -64,3 +64,17 @@ def test_parser_tables_go_to_the_cache_and_not_into_the_package(tmp_path, monkey
     (tmp_path / "empty.tl").write_text("fn main() {}")
     assert shell("run empty.tl", cwd=tmp_path).returncode == 0
     assert (tmp_path / "cache/grammar.tables").exists()
+
+
+@pytest.mark.parametrize(
+    ("use", "start"),
+    [
+        ("from tlflow.cli import main; main(['train'])", "error: "),
+        ("try: tlflow.train\nexcept tlflow.TlflowError as error: sys.exit(str(error))", ""),
+    ],
+)
+def test_windows_gets_one_line_that_names_wsl(use, start):
+    windows = "import sys; sys.platform = 'win32'; sys.modules.update(fcntl=None, resource=None); import tlflow"
+    result = subprocess.run([sys.executable, "-c", f"{windows}\n{use}"], capture_output=True, text=True)
+    [line] = result.stderr.splitlines()
+    assert result.returncode == 1 and line.startswith(f"{start}tlflow runs on") and "WSL" in line

@@ -185,7 +185,7 @@ def test_a_warm_start_imports_nothing_heavy(npz, write):
         load_dataset(config, "classes")
     script = (
         f"import sys; from tlflow.data import *\nfor config in {configs}: load_dataset(config, 'classes').summary()\n"
-        "print(*{'duckdb', 'PIL', 'urllib.request', 'tlflow.graph', 'numpy.random', 'filelock'} & set(sys.modules))"
+        "print(*{'duckdb', 'PIL', 'urllib.request', 'tlflow.graph', 'numpy.random'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "\n"
 

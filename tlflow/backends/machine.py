@@ -19,6 +19,7 @@ from tlflow.backends.processor import performance_cores
 
 _CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
+_CONTROL_GROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def usable_cores(processes_on_cores: int = 1, processes_in_container: int = 1) -> int:
@@ -32,16 +33,10 @@ def usable_cores(processes_on_cores: int = 1, processes_in_container: int = 1) -
     return max(1, cores)
 
 
-def core_quota(
-    control_groups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
-) -> float | None:
+def core_quota(control_groups: Path = _CONTROL_GROUPS, membership: Path = _MEMBERSHIP) -> float | None:
     """How many cores' worth of time this process's container may take, if it has a limit."""
     quotas = []
-    groups = [Path()]
-    with suppress(OSError):
-        own = [Path(line.split(":", 2)[2].lstrip("/")) for line in membership.read_text().splitlines()]
-        groups += [group for path in own for group in (path, *path.parents)]
-    for group in dict.fromkeys(groups):
+    for group in _groups(membership, "cpu"):
         version_1 = [control_groups / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
         for files in ([control_groups / group / "cpu.max"], version_1):
             with suppress(OSError, ValueError):  # no such group, or no limit
@@ -49,6 +44,25 @@ def core_quota(
                 if quota > 0:
                     quotas.append(quota / period)
     return min(quotas, default=None)
+
+
+def memory_quota(control_groups: Path = _CONTROL_GROUPS, membership: Path = _MEMBERSHIP) -> int | None:
+    """How many bytes this process's container or job may take, if it has a limit."""
+    texts = [
+        _read(file).strip()
+        for group in _groups(membership, "memory")
+        for file in (control_groups / group / "memory.max", control_groups / "memory" / group / "memory.limit_in_bytes")
+    ]
+    return min((int(text) for text in texts if text.isdecimal()), default=None)
+
+
+def _groups(membership: Path, controller: str) -> set[Path]:
+    """This process's control groups, and all above them. Version 1 has a tree for each controller."""
+    groups = {Path()}
+    for controllers, path in re.findall(r"^\d+:([^:\n]*):/(.*)$", _read(membership), re.MULTILINE):
+        if not controllers or controller in controllers.split(","):
+            groups |= {Path(path), *Path(path).parents}
+    return groups
 
 
 def installed_bytes() -> int:
@@ -64,17 +78,14 @@ def _memory_limits() -> Iterator[int]:
     yield installed_bytes()
     if free := re.findall(r"(?:MemAvailable|SwapFree): +(\d+) kB", _read("/proc/meminfo")):
         yield 1024 * sum(map(int, free))
-    group = Path(_read("/proc/self/cgroup").partition("0::/")[2].strip())
-    paths = [f"/sys/fs/cgroup/{folder}/memory.max" for folder in (group, *group.parents)]
-    for text in map(_read, [*paths, "/sys/fs/cgroup/memory/memory.limit_in_bytes"]):
-        if text.strip().isdecimal():
-            yield int(text)
+    if (quota := memory_quota()) is not None:
+        yield quota
     if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         used_pages = int(_read("/proc/self/statm").partition(" ")[0] or 0)
         yield max(0, limit - used_pages * os.sysconf("SC_PAGE_SIZE"))
 
 
-def _read(path: str) -> str:
+def _read(path: str | Path) -> str:
     try:
         return Path(path).read_text()
     except OSError:

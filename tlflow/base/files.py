@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import fcntl
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +13,7 @@ from typing import IO, Any
 from tlflow.base.errors import Place, TlflowError
 
 _LFS_POINTER = b"version https://git-lfs"
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 PARTIAL = ".partial"
 
@@ -25,7 +28,7 @@ def write_atomically(path: Path, pieces: Iterable[Any]) -> None:
         with replacing(path) as file:
             file.writelines(pieces)
             file.flush()
-            os.fsync(file.fileno())
+            sync(file.fileno())
         flush_to_disk(path.parent)
 
 
@@ -47,9 +50,25 @@ def flush_to_disk(path: Path) -> None:
     """A closed file's bytes, or a folder's names."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def sync(descriptor: int) -> None:
+    """Wait for the disk, as far as the file system can. SMB and FUSE mounts often cannot for a folder."""
+    if hasattr(fcntl, "F_FULLFSYNC"):  # macOS, whose `fsync` leaves the data in the drive's cache
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (*_CANNOT_SYNC, errno.ENOTTY):
+                raise
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
 
 
 @contextmanager

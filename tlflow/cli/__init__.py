@@ -32,10 +32,13 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _run(arguments: list[str] | None) -> None:
     from tlflow.base.errors import TlflowError
-    from tlflow.cli.app import app_for
+    from tlflow.base.platforms import refuse_windows
     from tlflow.cli.text import printable, say
 
     try:
+        refuse_windows()
+        from tlflow.cli.app import app_for
+
         try:
             app_for(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="tlflow")
         finally:

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import json
 import math
+import os
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ import numpy as np
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.files import PARTIAL, flush_to_disk
+from tlflow.base.locks import lock
 from tlflow.base.tensorfile import crc_of
 from tlflow.compiler import cache_folder, eviction
 
@@ -83,13 +85,15 @@ def cached(key: Any, convert: Callable[[ArrayWriter], Any]) -> CacheEntry:
 
 
 def build_folder(folder: Path, fill: Callable[[Path], None], is_whole: Callable[[], bool]) -> None:
-    """Make a folder of the cache, by one process at a time. `fill` works in an empty one, which then takes its name."""
-    from filelock import FileLock
+    """Make a folder of the cache, by one process at a time. `fill` works in an empty one, which then takes its name.
 
-    scratch = folder.with_suffix(PARTIAL)
+    Where the file system has no locks, each process fills a folder of its own, and the first to finish wins.
+    """
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
+        with folder.with_suffix(".lock").open("ab") as guard:
+            tag = "" if lock(guard, waits=True) == "taken" else f".{os.urandom(8).hex()}"
+            scratch = folder.with_suffix(tag + PARTIAL)
             if is_whole():  # another process made it while this one waited
                 return
             eviction.remove(scratch)
@@ -98,8 +102,7 @@ def build_folder(folder: Path, fill: Callable[[Path], None], is_whole: Callable[
                 fill(scratch)
                 for file in scratch.iterdir():
                     flush_to_disk(file)
-                eviction.remove(folder)
-                scratch.rename(folder)
+                _take_place(scratch, folder, is_whole)
             finally:
                 eviction.remove(scratch)
     except OSError as error:
@@ -108,6 +111,17 @@ def build_folder(folder: Path, fill: Callable[[Path], None], is_whole: Callable[
             Place(str(folder.parent)),
             ["set TLFLOW_CACHE to a writable folder with room for the converted data"],
         ) from error
+
+
+def _take_place(scratch: Path, folder: Path, is_whole: Callable[[], bool]) -> None:
+    """A damaged folder gives way. A whole one stays, since its maker may be reading it."""
+    if folder.exists() and not is_whole():
+        eviction.remove(folder)
+    try:
+        scratch.rename(folder)
+    except OSError:
+        if not is_whole():
+            raise
 
 
 def announce(what: str, path: Path, size: int) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import itertools
 import json
 import os
@@ -16,6 +15,7 @@ from typing import IO, Any, cast
 
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.files import explained, write_atomically
+from tlflow.base.locks import lock
 from tlflow.config import Config, as_plain, dump_config, load_config, parse_config
 from tlflow.data import Preprocessing, load_preprocessing
 from tlflow.model.manifest import Manifest
@@ -128,8 +128,8 @@ class RunFolder:
         if status != "running":
             return status
         try:
-            with (self.folder / _LOCK).open("rb") as lock:
-                return "killed" if _try_lock(lock, fcntl.LOCK_SH) else "running"
+            with (self.folder / _LOCK).open("rb") as file:
+                return "killed" if lock(file, shared=True) == "taken" else "running"
         except OSError:
             return "killed"
 
@@ -143,6 +143,7 @@ class RunWriter:
         self._record: dict[str, Any] = {}
         self._folder: Path | None = None
         self.previous: RunFolder | None = None
+        self.is_unprotected = False  # its file system has no locks
 
     def claim(self, resume: bool) -> RunFolder | None:
         """The run to resume, if there is one."""
@@ -208,7 +209,8 @@ class RunWriter:
         with explained(f"cannot write the run folder {folder}"):
             self._lock = (folder / _LOCK).open("ab")
             for _ in range(5):  # `tlflow list` holds the lock for an instant
-                if _try_lock(self._lock, fcntl.LOCK_EX):
+                if (outcome := lock(self._lock)) != "busy":
+                    self.is_unprotected = outcome == "unsupported"
                     return
                 time.sleep(0.01)
         raise TlflowError(f"another process is training in {folder}; a run has one writer at a time")
@@ -234,15 +236,6 @@ def copied_files(folder: Path, config: Config, manifest: Manifest) -> list[tuple
     for key, (rule, _) in config.rules.items():
         pairs += with_modules(rule.source, manifest.optimizer_sources.get(key, ()), folder / SOURCES / key)
     return pairs
-
-
-def _try_lock(file: IO[bytes], mode: int) -> bool:
-    """The system releases the lock when its holder dies, so none is ever stale."""
-    try:
-        fcntl.flock(file, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _numbered(name: str) -> dict[int, Path]:

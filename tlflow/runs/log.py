@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from tlflow.base.errors import Place, TlflowError, install_advice
-from tlflow.base.files import explained, write_atomically
+from tlflow.base.files import explained, sync, write_atomically
 
 Record: TypeAlias = dict[str, Any]
 
@@ -74,7 +73,7 @@ class Log:
     def flush(self) -> None:
         """Called before a checkpoint, so that the log on the disk is never behind one."""
         with explained(self._failure):
-            os.fsync(self._file.fileno())
+            sync(self._file.fileno())
         if self._board is not None:
             self._board.flush()
 

@@ -118,6 +118,8 @@ class CheckpointManager:
         self._log = Log(run.log_path, last_logged, self._config.tensorboard)
         if damaged := self._log.damaged_lines:
             self._observer.warn(f"dropping the damaged lines of {run.log_path} ({damaged:,}), and keeping the rest")
+        if self._writer.is_unprotected:
+            self._observer.warn(f"this file system has no locks, so nothing keeps a second writer out of {run.folder}")
         self._observer.note("run", str(run.folder))
         return run.folder
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from pathlib import Path
@@ -81,7 +82,7 @@ def load(path: Path, name: str) -> EntryPoint:
     """A function of a shared library, or of an object file, which LLVM links in memory."""
     owner: Any
     if path.suffix == ".so":
-        owner = ctypes.CDLL(str(path))
+        owner = _library(path)
         entry = _SIGNATURE((name, owner))
     else:
         import llvmlite.binding as llvm
@@ -94,3 +95,17 @@ def load(path: Path, name: str) -> EntryPoint:
         entry = _SIGNATURE(owner[1][name])
     entry.owner = owner  # type: ignore[attr-defined]
     return entry
+
+
+def _library(path: Path) -> ctypes.CDLL:
+    """Linux maps no code from a `noexec` mount, so from there a copy in memory is loaded."""
+    if not os.statvfs(path).f_flag & getattr(os, "ST_NOEXEC", 0):
+        return ctypes.CDLL(str(path))
+    from tempfile import TemporaryDirectory
+
+    with open(os.memfd_create(path.name), "wb") as copy, TemporaryDirectory() as folder:
+        copy.write(path.read_bytes())
+        copy.flush()
+        # The loader knows a library by its name, and the next one may get this descriptor's number.
+        (name := Path(folder, path.name)).symlink_to(f"/proc/self/fd/{copy.fileno()}")
+        return ctypes.CDLL(str(name))
