@@ -10,6 +10,7 @@
 ;        152  double  its value
 ;        160  ptr     yield: a function that lets other threads run, such as sched_yield
 ;        168  ptr     a counter for each stage, in a timed library
+;        176  ptr     null, or a function that takes the number of an announcement, in a library that has some
 
 ; Wait for all threads: spin, and then yield. Yielding can cost a time slice, which threads that have their own cores
 ; should not pay, while spinning is lost on a thread that shares this core. So the spin count follows how waits ended.
@@ -226,6 +227,20 @@ record:
   store double %value, ptr %value_field
   %repeats = add i64 %repeat, 1
   store atomic i64 %repeats, ptr %failed_after release, align 8
+  br label %done
+done:
+  ret void
+}
+
+; Tell the host, if it listens, that some updates are complete. Only the first thread calls this.
+define internal void @tl.announce(ptr %shared, i64 %number) noinline nounwind {
+entry:
+  %field = getelementptr i8, ptr %shared, i64 176
+  %listener = load ptr, ptr %field
+  %listens = icmp ne ptr %listener, null
+  br i1 %listens, label %tell, label %done
+tell:
+  call void %listener(i64 %number)
   br label %done
 done:
   ret void

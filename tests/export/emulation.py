@@ -58,7 +58,7 @@ def emulating(folder):
                 block.reshape(-1).view(np.uint8)[:] = memory[start : start + block.nbytes]
         return int(memory[:8].view(np.int64)[0])
 
-    def run(self, repeats, inputs, outputs):
+    def run(self, repeats, inputs, outputs, listener=None):
         if self.program.entry["routines"]:
             pytest.skip("calls a library of this machine")
         arrays = [*inputs.values(), *outputs.values()]
@@ -68,7 +68,7 @@ def emulating(folder):
     linker = PlatformLinker(find_platform(PLATFORM))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(targets, "host_architecture", lambda: "aarch64")
-        patch.setattr(linking, "link", lambda code: linker.shared_library([code], "model.so"))
+        patch.setattr(linking, "link", lambda codes: linker.shared_library(codes, "model.so"))
         patch.setattr(loading, "load", lambda *_: None)
         patch.setattr(loading.CpuExecutable, "run", run)
         yield

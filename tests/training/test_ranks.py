@@ -16,6 +16,7 @@ import pytest
 from pytest import approx
 
 from tests.project import wait_for
+from tlflow.training.launchers import launch
 from tlflow.training.ranks import Ranks
 
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
@@ -180,15 +181,57 @@ def test_a_fault_of_the_leader_alone_ends_the_job(project):
 
 
 @pytest.mark.parametrize(
-    ("prelude", "expected"),
+    ("variables", "prelude", "expected"),
     [
-        ("sys.modules['mpi4py'] = None", "pip install '.[mpi]'"),
-        pytest.param("pass", "MPI sees 1", marks=needs_mpi),
+        ({"OMPI_COMM_WORLD_SIZE": "2"}, "sys.modules['mpi4py'] = None", "pip install '.[mpi]'"),
+        ({"PMIX_RANK": "0"}, "sys.modules['mpi4py'] = None", "has set PMIX_RANK=0"),
+        pytest.param({"OMPI_COMM_WORLD_SIZE": "2"}, "pass", "MPI sees 1", marks=needs_mpi),
+        pytest.param({"PALS_RANKID": "1"}, "pass", "MPI sees 1", marks=needs_mpi),
     ],
 )
-def test_launched_processes_never_train_apart(project, prelude, expected):
+def test_launched_processes_never_train_apart(project, variables, prelude, expected):
     project.lin([1])
     command = [sys.executable, "-c", f"import sys; {prelude}; from tlflow.cli import main; main()", "train"]
-    done = subprocess.run(command, env=os.environ | {"OMPI_COMM_WORLD_SIZE": "2"}, capture_output=True, text=True)
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 1 and expected in done.stderr
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("variables", "least"),
+    [
+        ({}, None),
+        ({"PMI_SIZE": "1", "PMI_RANK": "0"}, None),
+        ({"SLURM_STEP_NUM_TASKS": "1", "PMIX_RANK": "0"}, None),
+        ({"SLURM_STEP_NUM_TASKS": "4", "PMIX_RANK": "0"}, 4),
+        ({"SLURM_STEP_NUM_TASKS": "1", "PMI_ID": "0"}, 1),  # `mpiexec` in a shell that `srun` has started
+        ({"PMI_ID": "3"}, 4),
+        ({"PMIX_RANK": "2"}, 3),
+        ({"PALS_RANKID": "1"}, 2),
+    ],
+)
+def test_what_a_launchers_variables_prove(monkeypatch, variables, least):
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "environ", variables)
+        found = launch()
+    assert (found and found.least_processes) == least
+
+
+@needs_mpi
+def test_a_launcher_that_gives_only_each_rank_its_number(project):
+    project.lin([1, 1])
+    command = [MPIEXEC, "-pmi-port", "-n", "2", sys.executable, "-m", "tlflow", "train", "c.yaml"]
+    done = subprocess.run(command, stdin=DEVNULL, capture_output=True, text=True, timeout=120)
+    assert "on each of 2 ranks" in done.stderr and os.listdir("runs") == ["c"]
+
+
+@needs_mpi
+def test_sigusr1_to_the_launcher_saves_and_stops(project):
+    project.lin([1, 1])
+    with launched(2, "train={steps: 1e9, log_every: 1}") as job:
+        log = Path("runs/c/metrics.jsonl")
+        wait_for(lambda: log.exists() and log.stat().st_size, job)
+        job.send_signal(signal.SIGUSR1)
+        out = job.communicate(timeout=60)[0]
+    result = json.loads(out)
+    assert result["status"] == "interrupted" and project.checkpoints()[-1].stem == f"step-{result['steps']:08}"

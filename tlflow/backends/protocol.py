@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from tlflow.schedule.lowering import Arranger
     from tlflow.schedule.passes import Pass
     from tlflow.schedule.schedule import Schedule
+
+Listener = Callable[[Sequence[str]], None]
+"""Hears, during a run, the names of announced updates that the run is done with. It need not hear of all."""
 
 
 class Backend(Protocol):
@@ -96,12 +99,17 @@ class Executable(Protocol):
 
     def resize(self, name: str, value: int) -> None: ...
 
-    def run(self, repeats: int, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+    def run(
+        self, repeats: int, inputs: Mapping[str, Array], outputs: Mapping[str, Array], listener: Listener | None = None
+    ) -> None:
         """Raises the first check that fails."""
 
 
 class Residency(Protocol):
     bytes_on_host: int  # of the arrays that did not fit
 
-    def fetch(self) -> None:
-        """Bring what runs have changed into the host's arrays."""
+    def fetch(self, arrays: Iterable[Array] | None = None, count: int | None = None) -> None:
+        """Bring what runs have changed into the host's arrays: all, or the first `count` elements of some."""
+
+    def send(self, arrays: Iterable[Array], count: int | None = None) -> None:
+        """The other way, for what the host has changed."""

@@ -37,11 +37,12 @@ class Build:
     sizes: Mapping[str, int] = field(default_factory=dict)  # the others stay run-time sizes
     metadata: Any = None  # JSON
     dependencies: Dependencies = field(default_factory=Dependencies)
+    announced: tuple[str, ...] = ()  # the updates that a run's listener wants to hear of
 
     @cached_property
     def fingerprint(self) -> str:
         """Equal for builds that give the same program."""
-        return _digest(json.dumps([self.function.fingerprint(), self.sizes, self.metadata]).encode())
+        return _digest(json.dumps([self.function.fingerprint(), self.sizes, self.metadata, self.announced]).encode())
 
 
 class Spec(Protocol):
@@ -71,12 +72,16 @@ def cache_folder() -> Path:
 
 
 def plan_function(
-    function: Function, options: Options | None = None, sizes: Mapping[str, int] | None = None, metadata: Any = None
+    function: Function,
+    options: Options | None = None,
+    sizes: Mapping[str, int] | None = None,
+    metadata: Any = None,
+    announced: tuple[str, ...] = (),
 ) -> Plan:
     """Everything short of code generation."""
     from tlflow.compiler.pipeline import Plan
 
-    return Plan(function, options or Options(), sizes or {}, metadata)
+    return Plan(function, options or Options(), sizes or {}, metadata, announced)
 
 
 def compile_function(
@@ -148,7 +153,7 @@ def _find(spec: Spec, options: Options) -> Program | None:
 
 def _compile(spec: Spec, options: Options) -> Program:
     path, build = _descriptor_path(spec, options), spec.build()
-    plan = plan_function(build.function, options, build.sizes, build.metadata)
+    plan = plan_function(build.function, options, build.sizes, build.metadata, build.announced)
     code, suffix, entry = plan.code()
     library = path.with_name(_digest(code) + suffix)
     origin = {"fingerprint": build.fingerprint, "dependencies": build.dependencies}

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -71,14 +72,21 @@ def graph_passes(
 class Plan(Descriptor):
     """A function that has been through every pass. It answers what a compiled program does, and has no code yet."""
 
-    def __init__(self, function: g.Function, options: Options, sizes: Mapping[str, int], metadata: Any = None) -> None:
+    def __init__(
+        self,
+        function: g.Function,
+        options: Options,
+        sizes: Mapping[str, int],
+        metadata: Any = None,
+        announced: Sequence[str] = (),
+    ) -> None:
         self.options, self.generator = options, options.backend.generator(options.target, options.precision)
         self.seconds: dict[str, float] = {}
         function, prints = lift_prints(function)
         known = _known_sizes(function, sizes)
         substituted = {} if "shape-inference" in options.disabled else known
         self.function = self._optimised(function, known)
-        self.schedule = self._scheduled(Schedule.of(self.function, function, substituted))
+        self.schedule = self._scheduled(replace(Schedule.of(self.function, function, substituted), announced=announced))
         self._shared_bytes = g.substitute(self.schedule.arena.bytes, known)
         fields = {
             "device": options.backend.device,

@@ -11,7 +11,7 @@ from typing import Any
 from tlflow.backends.descriptor import Descriptor
 from tlflow.backends.devices import backend_for
 from tlflow.backends.machine import zeros
-from tlflow.backends.protocol import Binding
+from tlflow.backends.protocol import Binding, Listener
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import CheckFailed, TlflowError
 from tlflow.base.printing import printed_text
@@ -101,13 +101,13 @@ class BoundProgram:
         self.sizes[name] = value
         self.executable.resize(name, value)
 
-    def run(self, repeat: int = 1) -> None:
-        """Run the function that many times, or until a check fails."""
+    def run(self, repeat: int = 1, listener: Listener | None = None) -> None:
+        """Run the function that many times, or until a check fails. A listener suits only a single run."""
         self.repeats += repeat
         if self.program.printed:
             self._run_printing(repeat)
         else:
-            self.executable.run(repeat, self.inputs, self.outputs)
+            self.executable.run(repeat, self.inputs, self.outputs, listener)
 
     def _run_printing(self, repeats: int) -> None:
         """What leads up to a failed check is printed too."""

@@ -132,7 +132,7 @@ class TrainConfig:
 
 @dataclass(frozen=True)
 class CheckpointConfig:
-    """When the state is saved. It is also saved at a new best, at the end, and on SIGINT, SIGTERM or SIGHUP."""
+    """When the state is saved. It is also saved at a new best, at the end, and on a signal to stop."""
 
     every: int | str = key("30s", "A number of steps, or a time such as `30s`, `10m` or `1h`.", min=1, max=MOST_STEPS)
     keep: int = key(3, "How many of the newest to keep, beside the best.", min=1)

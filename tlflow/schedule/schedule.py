@@ -20,6 +20,7 @@ class Schedule:
     arguments: dict[Port, Buffer]  # the inputs, then the outputs
     variables: list[Size]  # the run-time sizes
     requirements: list[g.Requirement]
+    announced: Sequence[str] = ()  # the updates that the host wants to hear of as soon as they are complete
     commands: list[Command] = field(default_factory=list)
     arena: Arena = field(default_factory=Arena)
     scratch_bytes: int = 0  # that one kernel needs on each thread

@@ -49,7 +49,7 @@ class ProgramFactory:
 
     def plan(self, spec: Spec) -> Plan:
         build = spec.build()
-        return plan_function(build.function, self.options, build.sizes, build.metadata)
+        return plan_function(build.function, self.options, build.sizes, build.metadata, build.announced)
 
     def step(self, split: Split) -> WholeStep:
         return WholeStep(self.model, split.spec, tuple(zip(self.phases, self.optimizers)))

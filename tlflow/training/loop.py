@@ -262,6 +262,8 @@ class TrainingLoop:
         numbers = [signal.SIGINT, signal.SIGTERM]
         if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
             numbers.append(signal.SIGHUP)
+        if signal.getsignal(signal.SIGUSR1) is signal.SIG_DFL:  # launchers pass it on, and start no clock to kill by
+            numbers.append(signal.SIGUSR1)
         in_main_thread = threading.current_thread() is threading.main_thread()
         previous = {number: signal.signal(number, request_stop) for number in numbers if in_main_thread}
         try:

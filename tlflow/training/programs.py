@@ -45,6 +45,11 @@ class Halves(NamedTuple, Generic[P]):
     gradient: Piece[P]
     update: Piece[P]
 
+    @property
+    def sums(self) -> list[str]:
+        """What the one half passes to the other."""
+        return [x.name for x in starmap(StateTensor, self.gradient.program.metadata["state"]) if x.is_sum]
+
 
 @dataclass(frozen=True)
 class Programs(Generic[P]):
@@ -65,12 +70,13 @@ class Programs(Generic[P]):
         short_rows = frozenset(len(ranks.share(size)) % rows for size in timeline.step_sizes) - {0}
 
         def piece(graph: StepGraph, takes_batches: bool = True) -> Piece[P]:
-            program = build(StepSpec(graph, rows if takes_batches else None))
+            announces = takes_batches and ranks.count > 1
+            program = build(StepSpec(graph, rows if takes_batches else None, announces))
             figures = [name.rpartition("/")[2] for name in program.metadata["figures"]]
             refuse_logged_metrics(figures, config.metric_names, config.places)
             for split in dataset.splits.values() if program.metadata["logits"] else ():
                 split.check_labels(program.metadata["logits"])
-            short = build(StepSpec(graph, None)) if short_rows and takes_batches else None
+            short = build(StepSpec(graph, None, announces)) if short_rows and takes_batches else None
             return Piece(graph, program, short, build(WatchSpec(graph)) if config.train.watch else None)
 
         pieces = []

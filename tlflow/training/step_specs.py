@@ -83,6 +83,7 @@ class UpdateHalf(StepGraph):
 class StepSpec:
     graph: StepGraph
     rows: int | None  # of a batch, or None for any number
+    announces: bool = False  # each sum, as soon as it is complete
 
     def build(self) -> Build:
         function, state, result = self.graph.staged
@@ -94,7 +95,9 @@ class StepSpec:
             "logits": max((objective.logits for objective in result.objectives), default=0),
             "dropouts": [path for objective in result.objectives for path in objective.staged.dropouts],
         }
-        return state.build(function, {names.BATCH: self.rows} if self.rows else {}, **facts)
+        build = state.build(function, {names.BATCH: self.rows} if self.rows else {}, **facts)
+        sums = tuple(x.name for x in state.declared_in(result.updates) if x.is_sum)
+        return replace(build, announced=sums) if self.announces else build
 
 
 @dataclass(frozen=True)

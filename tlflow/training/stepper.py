@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tlflow.backends.protocol import Listener
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import CheckFailed, Place
 from tlflow.compiler import BoundProgram, Program, zeros
@@ -15,6 +16,7 @@ from tlflow.config import Config
 from tlflow.data import Split, bucketed_order, row_order
 from tlflow.model import names
 from tlflow.training.batches import data_arrays, in_data_terms, resize
+from tlflow.training.exchange import Exchange
 from tlflow.training.figures import merged
 from tlflow.training.hyperparameters import hyperparameters
 from tlflow.training.programs import Halves, Piece, Programs, threads_for
@@ -53,22 +55,25 @@ class Stepper:
         ranks: Ranks,
     ) -> None:
         """Binds the programs to their arrays, once. `model/names.py` says what each input holds."""
-        self._timeline, self._split, self._state, self._ranks = timeline, split, state, ranks
+        self._timeline, self._split, self._ranks = timeline, split, ranks
         self._programs, self._halves, self.arena = programs, programs.halves, arena
         self._order = _Order(config, timeline, split.lengths)
         self._factors = zeros(names.MOST_STEPS_IN_A_CALL, "float64")
         self._history = {name: zeros(self._factors.shape, "float32") for name in programs.listed("figures")}
         counters = (names.FIRST_STEP, names.CURSOR, names.POSITION, names.FIRST_ROW, names.REPEAT)
         self._counters = {name: np.zeros((), np.int64) for name in counters}
-        resident = hyperparameters(config) | state.model | state.optimizer | state.sums | data_arrays(split)
-        self.arrays = {
-            **resident,
-            **self._counters,
+        resident = {
+            **hyperparameters(config),
+            **state.model,
+            **state.optimizer,
+            **state.sums,
             **{names.HISTORY + name: history for name, history in self._history.items()},
             names.SEED: np.array(config.train.seed, np.int64),
             names.RATE_FACTORS: self._factors,
             names.ORDER: self._order.rows,
+            **data_arrays(split),
         }
+        self.arrays = resident | self._counters
         self._calls: dict[tuple[Piece[Program], int], BoundProgram] = {}  # by the rows of the batch
         for piece in programs.pieces:
             for rows in (programs.batch_rows, *(programs.short_rows if piece.short else ())):
@@ -77,15 +82,21 @@ class Stepper:
                 self._calls[piece, rows] = program.bind(self.arrays, threads_for(config, program), arena, sizes)
         self.calls = list(self._calls.values())
         self._inspect: Inspector | None = None
-        exchanged = {*state.sums, *programs.shared_buffers} if ranks.count > 1 else {names.FAILURES}  # by the host
-        self.residency = programs.step.backend.keep(x for name, x in resident.items() if name not in exchanged)
+        self.residency = programs.step.backend.keep(resident.values())
+        self._exchanges = {
+            halves.gradient: Exchange(ranks, state, self.residency, halves.sums, programs.shared_buffers)
+            for halves in self._halves
+            if ranks.count > 1
+        }
 
     def run(self, start: int, stop: int, inspect: Inspector | None = None) -> dict[str, Array]:
         """Run from step `start` to `stop`, or as far as the buffers reach. Returns each figure's sum in each step."""
         timeline, order, counters, self._inspect = self._timeline, self._order, self._counters, inspect
-        order.cover(start)
+        if new_rows := order.cover(start):
+            self.residency.send([order.rows], new_rows)
         stop = min(stop, start + names.MOST_STEPS_IN_A_CALL, order.last_step)
         self._factors[: stop - start] = timeline.rate_factors(np.arange(start, stop))
+        self.residency.send([self._factors], stop - start)
         counters[names.FIRST_STEP][...], counters[names.CURSOR][...] = start, 0
         counters[names.POSITION][...] = timeline.position(start) - order.first_position
         step = start
@@ -101,6 +112,7 @@ class Stepper:
         return self._figures(step - start)
 
     def _figures(self, steps: int) -> dict[str, Array]:
+        self.residency.fetch(self._history.values(), steps)
         return merged({name: history[:steps] for name, history in self._history.items()}, self._programs.phases)
 
     def _equal_steps(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
@@ -127,36 +139,42 @@ class Stepper:
             counters[names.POSITION] += rows
 
     def _run_halves(self, halves: Halves[Program], rows: int) -> _Failure | None:
-        ranks, state, failures = self._ranks, self._state, self._state.sums[names.FAILURES]
-        failure = self._add_gradients(halves, ranks.share(rows))
-        failures[...] = failure is not None
-        ranks.add_up(state.sum_block)
-        if failures:
-            return next(filter(None, ranks.from_all(failure)))
-        ranks.copy_leaders(state.buffer_block)
+        exchange = self._exchanges.get(halves.gradient)
+        failure = self._add_gradients(halves, self._ranks.share(rows), exchange.offer if exchange else None)
+        if failure := exchange.finish(failure) if exchange else failure:
+            return failure
         self._counters[names.FIRST_ROW][...] = rows
         self._call(halves.update, self._programs.batch_rows, 1, halves.phase)
         return None
 
-    def _add_gradients(self, halves: Halves[Program], share: range) -> _Failure | None:
-        """Of some of a step's rows."""
+    def _add_gradients(self, halves: Halves[Program], share: range, listener: Listener | None) -> _Failure | None:
+        """Of some of a step's rows. Only the last batch completes any sum, so only that has the listener."""
         batch_rows = self._programs.batch_rows
-        whole_batches, short_rows = divmod(len(share), batch_rows)
+        whole_batches, last_rows = divmod(len(share), batch_rows)
+        if listener and whole_batches and not last_rows:
+            whole_batches, last_rows = whole_batches - 1, batch_rows
         first = self._counters[names.FIRST_ROW][...] = share.start
-        for rows, batches in ((batch_rows, whole_batches), (short_rows, 1)):
+        for rows, batches, listening in ((batch_rows, whole_batches, None), (last_rows, 1, listener)):
             try:
                 if rows and batches:
-                    self._call(halves.gradient, rows, batches, halves.phase)
+                    self._call(halves.gradient, rows, batches, halves.phase, listening)
             except CheckFailed as error:
                 return error.template, error.place, first + error.repeat * rows + error.row, error.value
             first += rows * batches
         return None
 
-    def _call(self, piece: Piece[Program], rows: int, times: int, phase: PhaseSpec | None = None) -> None:
+    def _call(
+        self,
+        piece: Piece[Program],
+        rows: int,
+        times: int,
+        phase: PhaseSpec | None = None,
+        listener: Listener | None = None,
+    ) -> None:
         """The phase is that of a half."""
         call = self._calls[piece, rows]
         if self._inspect is None:
-            return call.run(times)
+            return call.run(times, listener)
         for done in range(times):
             position, first, repeat = (int(self._counters[x]) for x in (names.POSITION, names.FIRST_ROW, names.REPEAT))
             number, is_last = (phase.number or 0, repeat == phase.repeat - 1) if phase else (0, True)
@@ -180,21 +198,26 @@ class _Order:
         self._upcoming: Array | None = None
         self._shuffling: threading.Thread | None = None
 
-    def cover(self, step: int) -> None:
-        """Make the window hold the next step's rows. Steps come in order, so a window starts where the last ended."""
+    def cover(self, step: int) -> int:
+        """Make the window hold the next step's rows, and return how many rows that has replaced.
+
+        Steps come in order, so a window starts where the last ended.
+        """
         if step < self.last_step:
-            return
+            return 0
         if self._shuffling is None:
             self._shuffle(step)
         else:
             self._shuffling.join()
         assert self._upcoming is not None
-        self.rows[: len(self._upcoming)] = self._upcoming
+        count = len(self._upcoming)
+        self.rows[:count] = self._upcoming
         self.first_position, self.last_step = self._timeline.position(step), self._window_end(step)
         self._upcoming = None
         if self.last_step < self._timeline.steps:
             self._shuffling = threading.Thread(target=self._shuffle, args=[self.last_step])
             self._shuffling.start()
+        return count
 
     def of_step(self, step: int) -> Array:
         start, stop = (self._timeline.position(each) - self.first_position for each in (step, step + 1))

@@ -42,5 +42,8 @@ class CpuBackend:
 class _InPlace:
     bytes_on_host = 0
 
-    def fetch(self) -> None:
+    def fetch(self, arrays: Iterable[Array] | None = None, count: int | None = None) -> None:
         """The arrays never left."""
+
+    def send(self, arrays: Iterable[Array], count: int | None = None) -> None:
+        """Runs read the host's own."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence, Set
 from functools import partial
 
 from tlflow import graph as g
+from tlflow.backends.cpu.arranging.announcements import add_announcements
 from tlflow.backends.cpu.arranging.copies import add_transposed_copies
 from tlflow.backends.cpu.arranging.invariants import pack_ahead
 from tlflow.backends.cpu.arranging.rows import make_parallel_loops
@@ -61,6 +62,7 @@ class CpuGenerator:
             Pass("packing-ahead", partial(pack_ahead, target=self.cpu.target), verify.bounds),
             Pass("threads", share_out, verify.sharing),
             Pass("postponing", postpone_small_kernels, verify.sharing),
+            Pass("announcements", add_announcements, verify.sharing),
         ]
         return [each for each in passes if each.name not in disabled]
 

@@ -14,13 +14,14 @@ import numpy as np
 from tlflow.backends.cpu.threads import EntryPoint, enter
 from tlflow.backends.descriptor import Descriptor
 from tlflow.backends.machine import zeros
-from tlflow.backends.protocol import Binding
+from tlflow.backends.protocol import Binding, Listener
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import CheckFailed
 
 ENTRY = "tlflow_entry"
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 3)
+_LISTENER = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 
 
 class SharedState(ctypes.Structure):
@@ -34,6 +35,7 @@ class SharedState(ctypes.Structure):
         ("value", ctypes.c_double),
         ("yield_function", ctypes.c_void_p),
         ("ticks", ctypes.c_void_p),
+        ("listener", _LISTENER),
     )
 
 
@@ -53,7 +55,7 @@ class CpuExecutable:
         self._arguments = (ctypes.c_void_p * len(addresses))(*addresses)
         self.sizes = (ctypes.c_int64 * len(binding.sizes))(*binding.sizes.values())
         self._pointers = self._arguments, self.sizes, arena.ctypes.data, ctypes.byref(self.shared)
-        self._entry = load(code, ENTRY)
+        self._entry, self._announcements = load(code, ENTRY), program.entry["announcements"]
 
     def point(self, position: int, array: Array) -> None:
         self._arguments[position] = array.ctypes.data
@@ -61,8 +63,12 @@ class CpuExecutable:
     def resize(self, name: str, value: int) -> None:
         self.sizes[self.program.variables.index(name)] = value
 
-    def run(self, repeats: int, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+    def run(
+        self, repeats: int, inputs: Mapping[str, Array], outputs: Mapping[str, Array], listener: Listener | None = None
+    ) -> None:
         """A failed check ends the call once its repeat is complete."""
+        if announcements := self._announcements:
+            self.shared.listener = _LISTENER(lambda k: listener(announcements[k])) if listener else _LISTENER()
         if status := enter(self._entry, self._pointers, self.threads, repeats):
             self.raise_failure(status)
 

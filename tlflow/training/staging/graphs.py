@@ -58,7 +58,8 @@ def gradient_half(
         moment = counters.moment._replace(first_row=counters.first_row)
         batch = _batch(data, rows, counters, moment)
         result, gradients = differentiate(state, batch, moment.within(phase), phase, of_mean=False, watches=watches)
-        terms = {state.declare_sum(names.GRADIENT + path, path): x for path, x in gradients.items()}
+        paths = sorted(gradients, key=lambda path: gradients[path].serial)  # as the backward pass completes them
+        terms = {state.declare_sum(names.GRADIENT + path, path): gradients[path] for path in paths}
         terms |= {state.declare_sum(names.TOTAL + name): x for name, x in result.totals.items()}
         g.current_stage().origin = g.Origin("gradient")
         updates = {total: total + g.cast(term, total.dtype) for total, term in terms.items()}

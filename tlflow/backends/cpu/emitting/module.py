@@ -21,6 +21,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from tlflow import graph as g
+from tlflow.backends.cpu.arranging.announcements import Announcement
 from tlflow.backends.cpu.emitting.loops import emit_loops
 from tlflow.backends.cpu.emitting.packing import transposer
 from tlflow.backends.cpu.emitting.tiles import TiledProduct
@@ -47,6 +48,7 @@ class Entry(NamedTuple):
 
     sites: list[tuple[str, Place | None]]
     routines: list[tuple[str, str]]  # library and symbol
+    announcements: list[list[str]]  # the names of the updates in each
 
 
 class _Team(NamedTuple):
@@ -100,7 +102,7 @@ class CpuModule:
         """With `timed`, the first thread adds its clock ticks, in all and by stage, to the shared counters."""
         writer = _EntryWriter(self, name, schedule, timed)
         self._entries += writer.definitions(linkage)
-        return Entry(writer.sites, writer.routines)
+        return Entry(writer.sites, writer.routines, writer.announcements)
 
     def cell(self, key: Hashable) -> int:
         return self._cells.setdefault(key, len(self._cells))
@@ -148,6 +150,7 @@ class _EntryWriter:
         self.sizes = Sizes(b, {})
         self.sites: list[tuple[str, Place | None]] = []
         self.routines: list[tuple[str, str]] = []
+        self.announcements: list[list[str]] = []
         self.rows: list[bytes] = []
         self.constants: list[str] = []
         self.timers = 1  # after the one for the whole function
@@ -244,7 +247,7 @@ class _EntryWriter:
                     self._parallel_loop(command)
                 elif isinstance(command, Repeat):
                     self._repeat(command, is_first=command is commands[0])
-                elif isinstance(command, Assertion | ExternalCall):
+                elif isinstance(command, Assertion | ExternalCall | Announcement):
                     self._alone(command)
         self._barrier()
 
@@ -279,12 +282,15 @@ class _EntryWriter:
             part.following = b.call(I64, "tl.claim", self.shared, parts, teams)
         self.team = everyone
 
-    def _alone(self, command: Assertion | ExternalCall) -> None:
+    def _alone(self, command: Assertion | ExternalCall | Announcement) -> None:
         if command.has_barrier:
             self._barrier()
         with self.b.when(self.thread.equals(0)):
             if isinstance(command, ExternalCall):
                 self._call(command)
+            elif isinstance(command, Announcement):
+                self.b.run("tl.announce", self.shared, len(self.announcements))
+                self.announcements.append([buffer.name for buffer in command.arguments])
             else:
                 site = self._site(command.message, command.place)
                 self.b.run("tl.report", self.shared, site, self.repeat, *self._addresses(command.buffers))

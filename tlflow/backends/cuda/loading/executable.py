@@ -13,7 +13,7 @@ from tlflow.backends.cuda.loading.launching import Launcher
 from tlflow.backends.cuda.loading.memory import Allocation, arena_of, residents
 from tlflow.backends.cuda.targets import RECORD_BYTES
 from tlflow.backends.descriptor import Descriptor
-from tlflow.backends.protocol import Binding
+from tlflow.backends.protocol import Binding, Listener
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import CheckFailed
 
@@ -45,8 +45,10 @@ class CudaExecutable:
         if value != self._sizes[name]:
             self._sizes[name], self._bases = int(value), []
 
-    def run(self, repeats: int, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
-        """The repeats are queued all at once, so those after a failed check run too."""
+    def run(
+        self, repeats: int, inputs: Mapping[str, Array], outputs: Mapping[str, Array], listener: Listener | None = None
+    ) -> None:
+        """The repeats are queued all at once, so those after a failed check run too. Nothing is announced."""
         done = 0
         while done < repeats:
             queued = self._run_some(repeats - done, inputs, outputs)

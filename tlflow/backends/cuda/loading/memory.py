@@ -36,10 +36,11 @@ class Allocation:
         device.release_with(self, cuda.cuMemFree, self.address)
 
     def upload(self, array: NDArray[Any]) -> None:
-        self.device.upload(self.address, array.ctypes.data, self.size)
+        """The array may be shorter, as in `download`."""
+        self.device.upload(self.address, array.ctypes.data, array.nbytes)
 
     def download(self, array: NDArray[Any]) -> None:
-        self.device.download(array.ctypes.data, self.address, self.size)
+        self.device.download(array.ctypes.data, self.address, array.nbytes)
 
 
 class _Pinned(Allocation):
@@ -52,10 +53,10 @@ class _Pinned(Allocation):
         self.address = int(cuda.cuMemHostGetDevicePointer(self._host, 0))
 
     def upload(self, array: NDArray[Any]) -> None:
-        ctypes.memmove(self._host, array.ctypes.data, self.size)
+        ctypes.memmove(self._host, array.ctypes.data, array.nbytes)
 
     def download(self, array: NDArray[Any]) -> None:
-        ctypes.memmove(array.ctypes.data, self._host, self.size)
+        ctypes.memmove(array.ctypes.data, self._host, array.nbytes)
 
 
 class DeviceArena:
@@ -100,7 +101,7 @@ class CudaResidency:
     """While this exists, runs use the device's copies of these arrays, and neither read nor write the host's."""
 
     def __init__(self, device: Device, arrays: Iterable[NDArray[Any]]) -> None:
-        self._device, self._residents = device, []
+        self._device, self._residents = device, dict[int, Resident]()
         known, room = residents(device), free_bytes(device)
         with device:
             for array in arrays:
@@ -111,13 +112,17 @@ class CudaResidency:
                     known[id(array)] = resident = Resident(device, array, fits)
                     if fits:
                         room -= array.nbytes
-                self._residents.append(resident)
-        self.bytes_on_host = sum(x.array.nbytes for x in self._residents if isinstance(x.allocation, _Pinned))
+                self._residents[id(array)] = resident
+        self.bytes_on_host = sum(x.array.nbytes for x in self._residents.values() if isinstance(x.allocation, _Pinned))
 
-    def fetch(self) -> None:
-        """Bring what runs have changed into the host's arrays."""
+    def fetch(self, arrays: Iterable[NDArray[Any]] | None = None, count: int | None = None) -> None:
         with self._device:
-            for resident in self._residents:
+            for resident in self._residents.values() if arrays is None else (self._residents[id(x)] for x in arrays):
                 if resident.is_ahead:
-                    resident.allocation.download(resident.array)
-                    resident.is_ahead = False
+                    resident.allocation.download(resident.array.reshape(-1)[:count])
+                    resident.is_ahead = count is not None
+
+    def send(self, arrays: Iterable[NDArray[Any]], count: int | None = None) -> None:
+        with self._device:
+            for array in arrays:
+                self._residents[id(array)].allocation.upload(array.reshape(-1)[:count])
