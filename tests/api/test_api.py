@@ -184,3 +184,20 @@ def test_a_function_holds_only_its_latest_programs(monkeypatch):
     total = tlflow.compile("fn f(x: Tensor) -> Tensor { x.sum() }")
     assert [float(total(np.ones(length, np.float32))) for length in (1, 2, 3, 1)] == [1, 2, 3, 1]
     assert len(total._programs) == 2
+
+
+def test_in_training_each_call_draws_afresh_and_updates_the_buffers():
+    source = """use nn::*;
+    struct Net { norm: BatchNorm1d, dropout: Dropout }
+    impl Net {
+        fn new() -> Net { Net(BatchNorm1d::new(50), Dropout::new(0.5)) }
+        fn forward(self, x: Tensor) -> Tensor { self.dropout.forward(self.norm.forward(x)) }
+    }"""
+    net, x = tlflow.compile(source, training=True), np.float32([[1] * 50, [3] * 50])
+    first, second = net(x), net(x)
+    assert 20 < np.count_nonzero(first) < 80 and (first != second).any()
+    np.testing.assert_allclose(net.weights["norm.running_mean"], 0.2 + 0.9 * 0.2)
+    net.step = 0
+    np.testing.assert_array_equal(net(x), first)
+    net.training = False
+    assert np.count_nonzero(net(x)) == 100 and net.step == 1

@@ -170,6 +170,8 @@ def test_assertions_become_checks(body, fails, passes):
         ("let mut y = x; for i in 0..N { y += 1.0; y = y.sin(); } x = x * y;", "an update in place has reached"),
         ('if x[0] > 0.0 { Param::log("a", x); }', "`Param::log` reports once in every step"),
         ('for i in 0..N { Param::log("a", x); }', "`Param::log` reports once in every step"),
+        ("x = grad(x * x, x * 2.0);", "made after the result"),
+        ("let w = x * 1.0; for i in 0..N { x = x * w + grad(x * w, w); }", "follow its earlier iterations"),
         ("x.sum().backward();", "`tlflow train` finds the parameters' gradients itself"),
         ('x.save("x");', "works only under `tlflow run`"),
         ('VarBuilder::get("w", 2);', "a model's parameters are made in `new`"),

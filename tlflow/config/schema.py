@@ -55,7 +55,9 @@ class ModelConfig:
         "for `data`.",
         excludes="init_from",
     )
-    struct: str | None = key(None, "The struct. By default, the file's last one that has `forward`.")
+    struct: str | None = key(
+        None, "The struct. By default, the file's last one that has the loss's method, or `forward`."
+    )
     args: dict[str, Argument | tuple[Argument, ...]] = field(
         default_factory=dict,
         metadata=about(

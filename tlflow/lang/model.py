@@ -117,7 +117,11 @@ def _batch_rows(arguments: Mapping[str, Any], first_row: g.Node | int) -> g.Batc
 
 
 def load_model(
-    source: Path, struct: str | None, arguments: Mapping[str, Any], place: Place | None = None, having: str = "forward"
+    source: Path,
+    struct: str | None,
+    arguments: Mapping[str, Any],
+    place: Place | None = None,
+    having: Sequence[str] = ("forward",),
 ) -> LoadedModel:
     """Call a struct's `new`, in the current stage. `place` is where the arguments were written."""
     program = load_program(source)

@@ -26,7 +26,7 @@ class LoadedOptimizer(Source):
         """Without a source, it is one of the standard library's."""
         program = load_program(source or STANDARD_LIBRARY / "optim.tl")
         super().__init__(program)
-        self._record: Record = find_item(program, struct, Record, having="update")
+        self._record: Record = find_item(program, struct, Record, having=["update"])
         self.name = self._record.name
         new, self._update = map(self._function, _FORMS)
         self._weight, *self.parameters = [parameter.name for parameter in new.signature.parameters]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,9 +35,12 @@ class CallContext:
 
 
 def find_item(
-    program: CheckedProgram, name: str | None, *kinds: type[FunctionDef | Record], having: str = "forward"
+    program: CheckedProgram, name: str | None, *kinds: type[FunctionDef | Record], having: Sequence[str] = ("forward",)
 ) -> Any:
-    """By default the file's last struct with that method, or else its last function other than `main`."""
+    """By default the file's last struct with the first of those methods, or else its last function other than `main`.
+
+    A struct that has more of the methods goes first.
+    """
     root = program.root
     items: dict[str, Any] = {key: item for key, item in root.visible().items() if isinstance(item, kinds)}
     if name is not None:
@@ -46,13 +49,14 @@ def find_item(
             raise TlflowError(f"{root.path} has no {wanted} `{name}`{did_you_mean(name, items)}")
         return items[name]
     own = [item for item in items.values() if item.syntax in root.syntax.items]
-    models = [item for item in own if having in program.methods.get(item, {})]
+    models = [item for item in own if having[0] in program.methods.get(item, {})]
+    models.sort(key=lambda item: len(program.methods[item].keys() & set(having)))
     functions = [item for item in own if isinstance(item, FunctionDef) and item.name != "main"]
     if models or functions:
         return (models or functions)[-1]
     if FunctionDef in kinds:
         raise TlflowError("this file has no function outside an `impl`, other than `main`", Place(str(root.path)))
-    raise TlflowError(f"no struct in this file has the `{having}` method", Place(str(root.path)))
+    raise TlflowError(f"no struct in this file has the `{having[0]}` method", Place(str(root.path)))
 
 
 class Source:

@@ -33,7 +33,7 @@ class ConfiguredModel:
         lora: LoraSpec | None,
         format: str,
         eval_mode: Sequence[str],
-        having: str,
+        having: tuple[str, ...],
     ) -> None:
         self.places = places
         self.freezing_key = "model.freeze" if trainable is None else "model.trainable"

@@ -24,7 +24,7 @@ class ModelSpec:
     lora: LoraSpec | None = None
     format: str = "f32"
     eval_mode: tuple[str, ...] = ()
-    having: str = "forward"  # the method by which the struct is found, unless it is named
+    having: tuple[str, ...] = ("forward",)  # the methods by which the struct is found, unless it is named
 
     @cached_property
     def configured(self) -> ConfiguredModel:

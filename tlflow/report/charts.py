@@ -17,10 +17,11 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 18, 10, 26
 _MOST_POINTS = 1000
 _MOST_DOTS = 40
 _LOGARITHMIC_RATIO = 100
+_SPLIT_COLOURS = {"train": "#2a78d6", "validation": "#e0661b"}
 
 
 def chart(title: str, curves: Mapping[str, Curve], marked_step: int | None, may_be_logarithmic: bool = False) -> Markup:
-    """Curves by step, each styled by its name, with a dashed line at one step."""
+    """Curves by step, each in a colour of its own, with a dashed line at one step."""
     points = {name: _thinned(np.array(curve, np.float64)) for name, curve in curves.items() if curve}
     steps, values = np.concatenate(list(points.values())).T
     is_logarithmic = may_be_logarithmic and 0 < values.min() < values.max() / _LOGARITHMIC_RATIO
@@ -45,17 +46,26 @@ def chart(title: str, curves: Mapping[str, Curve], marked_step: int | None, may_
     if marked_step is not None:
         at = x(marked_step)
         shapes.append(tag("line", x1=at, x2=at, y1=_TOP, y2=_HEIGHT - _BOTTOM, class_="best"))
+    styles = _styles(list(points))
     for name, curve in points.items():
         places = [
             (x(step), y(float(scale(value))), f"{value:.5g} at step {step:,.0f}") for step, value in curve.tolist()
         ]
-        shapes.append(tag("polyline", points=" ".join(f"{a:.1f},{b:.1f}" for a, b, _ in places), class_=name))
+        line = " ".join(f"{a:.1f},{b:.1f}" for a, b, _ in places)
+        marks = [tag("polyline", tag("title", name), points=line)]
         if len(places) <= _MOST_DOTS:
-            shapes += [tag("circle", tag("title", text), cx=a, cy=b, r=2.5, class_=name) for a, b, text in places]
-    legend = [tag("span", name, class_=name) for name in points]
+            marks += [tag("circle", tag("title", text), cx=a, cy=b, r=2.5) for a, b, text in places]
+        shapes.append(tag("g", *marks, style=styles[name]))
+    legend = tag("div", *(tag("span", name, style=styles[name]) for name in points), class_="legend")
     drawing = tag("svg", *shapes, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=f"{title} by step")
     caption = f"{title} (log scale)" if is_logarithmic else title
-    return tag("figure", tag("figcaption", caption, *legend), drawing)
+    return tag("figure", tag("figcaption", caption), drawing, legend)
+
+
+def _styles(names: Sequence[str]) -> dict[str, str]:
+    """Other curves than the splits run from blue to red, so that a layer's depth shows."""
+    hues = np.linspace(250, 0, len(names))
+    return {name: f"color: {_SPLIT_COLOURS.get(name, f'hsl({hue:.0f} 70% 45%)')}" for name, hue in zip(names, hues)}
 
 
 def _thinned(points: Array) -> Array:

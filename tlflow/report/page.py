@@ -14,12 +14,13 @@ from tlflow.runs.comparison import summarise
 from tlflow.runs.folder import RunFolder
 from tlflow.runs.log import Record, read_log
 
+_WATCHED = ("activation_mean", "activation_std", "grad_norm", "update_ratio")
 _HEAD = Markup("""
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <style>
-:root { color-scheme: light dark; --line: #8884; --train: #2a78d6; --validation: #e0661b; }
+:root { color-scheme: light dark; --line: #8884; }
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 1040px; margin: 2rem auto; padding: 0 1rem; }
 h1 { margin-bottom: 0; overflow-wrap: anywhere; }
 h2 { margin-top: 2.2rem; border-bottom: 1px solid var(--line); }
@@ -29,9 +30,7 @@ h2 { margin-top: 2.2rem; border-bottom: 1px solid var(--line); }
 .figure b { display: block; font-size: 1.5rem; }
 figure { margin: 0; flex: 0 1 500px; }
 figcaption { font-weight: 600; }
-figcaption span { float: right; margin-left: 1rem; font-weight: 400; }
-.train { color: var(--train); }
-.validation { color: var(--validation); }
+.legend { display: flex; flex-wrap: wrap; gap: 0 1rem; font-size: 0.85rem; max-height: 6rem; overflow-y: auto; }
 svg text { font-size: 11px; fill: currentColor; opacity: 0.75; }
 polyline { fill: none; stroke: currentColor; stroke-width: 1.5; stroke-linejoin: round; }
 circle { fill: currentColor; }
@@ -54,6 +53,7 @@ def report_page(run: RunFolder, checkpoint: str | None, warn: Callable[[str], No
         _figures(summary.figures),
         tag("h2", "Curves"),
         tag("div", *_charts(log, summary.best_step), class_="row"),
+        *_layers(log),
         *_evaluation(run, checkpoint, warn),
         *_model(run),
         tag("h2", "Data"),
@@ -67,16 +67,35 @@ def report_page(run: RunFolder, checkpoint: str | None, warn: Callable[[str], No
 
 def _charts(log: Sequence[Record], best_step: int | None) -> Iterator[Markup]:
     curves: dict[str, dict[str, list[tuple[int, float]]]] = {"loss": {}}
-    for record in log:
-        for key, value in record.items():
-            if key not in ("step", "epoch") and value is not None:
-                name = key.removeprefix("val_").removeprefix("train_")
-                split = "validation" if key.startswith("val_") else "train"
-                curves.setdefault(name, {}).setdefault(split, []).append((record["step"], value))
+    for key, curve in _by_key(log).items():
+        if key.partition("/")[0] not in _WATCHED or "/" not in key:
+            split = "validation" if key.startswith("val_") else "train"
+            curves.setdefault(key.removeprefix("val_").removeprefix("train_"), {})[split] = curve
     rates: dict[str, Curve] = dict(curves.pop("lr", {}))
     yield from (chart(name, each, best_step, name in ("loss", "perplexity")) for name, each in curves.items() if each)
     if rates:
         yield chart("learning rate", rates, None)
+
+
+def _layers(log: Sequence[Record]) -> Iterator[Markup]:
+    """What `train.watch` has logged: a chart for each kind of figure, with a curve for each layer."""
+    by_key, charts = _by_key(log), []
+    for kind in _WATCHED:
+        curves = {key.partition("/")[2]: curve for key, curve in by_key.items() if key.startswith(f"{kind}/")}
+        if curves:
+            charts.append(chart(f"{kind.replace('_', ' ')} by layer", curves, None, may_be_logarithmic=True))
+    if charts:
+        yield tag("h2", "Layers")
+        yield tag("div", *charts, class_="row")
+
+
+def _by_key(log: Sequence[Record]) -> dict[str, list[tuple[int, float]]]:
+    curves: dict[str, list[tuple[int, float]]] = {}
+    for record in log:
+        for key, value in record.items():
+            if key not in ("step", "epoch") and value is not None:
+                curves.setdefault(key, []).append((record["step"], value))
+    return curves
 
 
 def _evaluation(run: RunFolder, checkpoint: str | None, warn: Callable[[str], None]) -> Iterator[Markup]:

@@ -30,7 +30,7 @@ class ProgramFactory:
         lora = LoraSpec(model.lora, model.init_skip) if model.lora else None
         self.phases = _phases(config, preprocessing)
         self.optimizers = tuple(optimizer_spec(key, optimizer, config.train) for key, optimizer in config.optimizers)
-        methods = [phase.method for phase in self.phases if phase.number is not None and phase.loss.name == "model"]
+        methods = [phase.method for phase in self.phases if phase.loss.name == "model"]
         self.model = ModelSpec(
             model.source,
             model.struct,
@@ -41,7 +41,7 @@ class ProgramFactory:
             lora,
             model.weights,
             model.eval_mode,
-            having=next(iter(methods), "forward"),
+            having=(*methods, "forward"),
         )
 
     def compile(self, spec: Spec) -> Program:

@@ -21,7 +21,7 @@ from tlflow.lang.values import Scalar, Span
 
 def loop_while(
     stager: TensorStager, test: Body, bound: Body, body: Body, assigned: Sequence[Any], read: Sequence[Any]
-) -> Sequence[Any]:
+) -> Any:
     """`test` and `bound` return a value, and then the variables. The bound is None unless the loop states one."""
 
     def tested(variables: Sequence[Any]) -> tuple[Any, ...]:
