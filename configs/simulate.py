@@ -1,4 +1,4 @@
-"""Writes the simulated data of `gp.yaml` and `crf.yaml`. Their true laws are known, so a fit can be judged."""
+"""Writes the simulated data of the templates `gp`, `crf` and `pinn`. The laws are known, so a fit can be judged."""
 
 from pathlib import Path
 
@@ -22,6 +22,17 @@ def casino(rng: np.random.Generator, games: int = 500, rolls: int = 60) -> None:
     np.savez_compressed(HERE / "casino.npz", x=faces.astype(np.int32), y=loaded.astype(np.int32))
 
 
+def burgers(rng: np.random.Generator, points: int = 5120, viscosity: float = 0.02) -> None:
+    """Burgers' equation from u = -sin(pi x), solved at random points (t, x) by the Cole-Hopf integral."""
+    t, x = rng.uniform([0, -1], [1, 1], (points, 2)).T
+    nodes, weights = np.polynomial.hermite.hermgauss(100)
+    origins = np.pi * (x[:, None] - np.sqrt(4 * viscosity * t)[:, None] * nodes)
+    density = weights * np.exp(-np.cos(origins) / (2 * np.pi * viscosity))
+    u = -(np.sin(origins) * density).sum(1) / density.sum(1)
+    np.savez_compressed(HERE / "burgers.npz", x=np.column_stack([t, x]).astype(np.float32), y=u.astype(np.float32))
+
+
 if __name__ == "__main__":
     waves(np.random.default_rng(0))
     casino(np.random.default_rng(0))
+    burgers(np.random.default_rng(0))

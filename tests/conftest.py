@@ -1,8 +1,9 @@
 import os
+from importlib import import_module
 
 import pytest
 
-from tests.project import project  # noqa: F401
+from tests.project import ROOT, project  # noqa: F401
 from tlflow.compiler import cache
 
 os.environ["TLFLOW_VERIFY"] = "1"  # for the commands that tests start too
@@ -32,3 +33,10 @@ def _restage_each_hit():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cache, "_find", find_and_compare)
         yield
+
+
+@pytest.fixture
+def module(monkeypatch):
+    """Imports a module of the training benchmark, which is a folder of scripts and no package."""
+    monkeypatch.syspath_prepend(ROOT / "benchmarks/training")
+    return import_module

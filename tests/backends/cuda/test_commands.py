@@ -10,7 +10,7 @@ import pytest
 
 from tests.backends.cuda.conftest import ON_HARDWARE
 from tests.project import ROOT
-from tests.training import tables
+from tests.training import tables, test_phases, test_while
 
 SHORT = ["train.epochs=2", "train.batch_size=24"]  # ten steps, of which two are short
 
@@ -49,6 +49,16 @@ def test_updates_of_some_rows_of_a_table(project, gpu, optimizer):
     assert_same_training(project, "c.yaml")
 
 
+def test_a_step_of_phases(project, gpu):
+    test_phases.chase(project, test_phases.FIRST, test_phases.SECOND)
+    assert_same_training(project, "c.yaml")
+
+
+def test_a_while_on_tensor_data(project, gpu):
+    test_while.solver(project)
+    assert_same_training(project, "c.yaml")
+
+
 def test_a_transformer(project, gpu, miniature):
     Path("a.txt").write_text("the quick brown fox jumps over the lazy dog\n" * 9)
     small = [
@@ -61,7 +71,7 @@ def test_a_transformer(project, gpu, miniature):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["crf", "forecast", "gp", "mps"])
+@pytest.mark.parametrize("name", ["crf", "forecast", "gp", "mps", "pinn", "wgan"])
 def test_shipped_configs(project, gpu, name):
     assert_same_training(project, ROOT / f"configs/{name}.yaml", "train.steps=3", "optimizer.eps=1e-3", tolerance=1e-4)
 
