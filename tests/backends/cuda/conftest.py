@@ -13,7 +13,16 @@ from tlflow.backends.cuda.targets import Gpu
 ON_HARDWARE = os.environ.get("TLFLOW_TEST_GPU") == "1"
 
 # With these limits, small tensors take the paths that large ones take otherwise.
-MINIATURE = Gpu(threads=256, block_points=128, longest_fold=1, library_points=1, library_extent=2)
+MINIATURE = Gpu(
+    threads=256,
+    block_points=128,
+    longest_fold=1,
+    library_points=1,
+    library_extent=2,
+    fewest_sorted_ids=2,
+    ids_in_a_slab=12,
+    ids_in_a_run=3,
+)
 
 
 @pytest.fixture(scope="session")

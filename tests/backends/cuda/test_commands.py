@@ -9,8 +9,15 @@ import numpy as np
 import pytest
 
 from tests.backends.cuda.conftest import ON_HARDWARE
+from tests.backends.cuda.emulator import functions
 from tests.project import ROOT
 from tests.training import tables, test_phases, test_while
+from tests.training.test_exchange import Twins
+from tlflow.backends.cuda.loading import blas
+from tlflow.base.observer import Silent
+from tlflow.config import load_config
+from tlflow.training import trainer
+from tlflow.training.ranks import Ranks
 
 SHORT = ["train.epochs=2", "train.batch_size=24"]  # ten steps, of which two are short
 
@@ -115,6 +122,20 @@ def test_state_and_data_stay_on_the_device(project, driver):
     assert traffic[1]["bytes down"] - traffic[0]["bytes down"] < 4 * 400 * 200 * 4
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_step_in_halves_sends_only_counters_and_what_ranks_exchange(project, driver, ranks):
+    project.lin([1] * 64)
+    traffic = []
+    for steps in (2, 12):
+        driver.counts.clear()
+        config = load_config(Path("c.yaml"), ["device=cuda", f"train={{steps: {steps}, batch_size: 2, accumulate: 2}}"])
+        trainer.train(config, Twins() if ranks == 2 else Ranks(), Silent(), False, False)
+        traffic.append(driver.counts.copy())
+    for way in ("bytes up", "bytes down"):
+        assert 0 < traffic[1][way] - traffic[0][way] < 10 * 200
+    assert project.w() == pytest.approx(1 - 0.8**12)
+
+
 def test_a_bad_id_and_a_diverging_loss_are_reported_as_on_the_cpu(project, gpu):
     ids = np.zeros((12, 3), np.int64)
     ids[9, 1] = 8
@@ -143,7 +164,7 @@ def test_a_model_that_does_not_fit_is_refused(project, driver, used_bytes):
     ("machine", "device", "reason"),
     [
         ({"gpus": 0}, "cuda", "the driver finds no GPU"),
-        ({"version": 12040}, "cuda", "the driver is for CUDA 12.4; update it to one for CUDA 13"),
+        ({"version": 12000}, "cuda", "the driver is for CUDA 12.0; update it to one for CUDA 12.1 or later"),
         ({}, "cuda:2", "there is no cuda:2, only cuda:0, cuda:1"),
         (
             {"gpus": 3, "capability": (6, 1)},
@@ -156,6 +177,39 @@ def test_without_a_usable_gpu_training_says_why(project, driver, machine, device
     project.lin([1])
     vars(driver).update(machine)
     assert f"cannot use the GPU: {reason}" in project.refusal("train", "c.yaml", f"device={device}")
+    assert not Path("runs").exists()
+
+
+def test_a_driver_for_cuda_12_trains(project, emulator, driver, miniature):
+    project.cls()
+    driver.version, driver.blas_version = 12010, 12
+    assert_same_training(project, "c.yaml", "train.steps=2")
+    assert driver.counts["cublasGemmEx_64"]
+    assert max(emulator.versions[name] for name in functions(driver)) <= driver.version
+
+
+def test_a_cublas_that_is_missing_or_too_new_is_found_before_the_run_begins(project, driver, miniature, monkeypatch):
+    from cuda import pathfinder
+
+    def missing(name):
+        raise pathfinder.DynamicLibNotFoundError(name)
+
+    project.cls()
+    driver.version = 12040
+    too_new = project.refusal("train", "c.yaml", "device=cuda")
+    assert "cuBLAS 13 cannot run on this driver, which is for CUDA 12" in too_new and "'.[cuda12]'" in too_new
+    driver.version = 13000
+    monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", missing)
+    blas._library.cache_clear()
+    assert "need cuBLAS; run `pip install '.[cuda]'`" in project.refusal("train", "c.yaml", "device=cuda")
+    assert not Path("runs").exists()
+
+
+def test_the_log_of_the_drivers_compiler_is_shown(project, driver, miniature):
+    project.lin([1])
+    driver.complaint = b"ptxas application ptx input, line 5; fatal : Unsupported .version\nptxas fatal : aborted"
+    error = project.refusal("train", "c.yaml", "device=cuda")
+    assert "CUDA_ERROR_INVALID_PTX" in error and all(line in error for line in driver.complaint.decode().splitlines())
     assert not Path("runs").exists()
 
 

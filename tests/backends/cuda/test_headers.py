@@ -36,14 +36,16 @@ def kinds(types):
 
 
 def constant(text, name):
-    return int(re.search(rf"\b{name}\s*=\s*(-?\d+)", text)[1])
+    """The first member of an enum needs no number."""
+    return int(re.search(rf"\b{name}\s*=\s*(-?\d+)|{{\s*{name},", text)[1] or 0)
 
 
 def test_the_emulated_driver_is_as_cuda_h_declares_it():
     text = headers("cudart", "cuda.h")
     for name, types in functions(driver.Driver).items():
         assert kinds(types) == declared(text, name.replace("InstantiateWithFlags", "Instantiate")), name
-    assert [constant(text, f"CUDA_ERROR_{name}") for name in ("OUT_OF_MEMORY", "NO_DEVICE")] == [*driver.DESCRIPTIONS]
+    errors = ("OUT_OF_MEMORY", "NO_DEVICE", "INVALID_PTX")
+    assert [constant(text, f"CUDA_ERROR_{name}") for name in errors] == [*driver.DESCRIPTIONS]
 
 
 def test_cublas_is_called_as_its_header_declares():

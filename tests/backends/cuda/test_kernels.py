@@ -14,10 +14,13 @@ from tests.compiler.engine import assert_close, run_compiled, with_gradients
 from tests.compiler.random_graphs import random_function
 from tlflow import graph as g
 from tlflow import ops
+from tlflow.compiler import plan_function
 from tlflow.graph import DType
 from tlflow.graph.oracle import interpret
 from tlflow.ops.normalization import layer_norm
 from tlflow.ops.pooling import max_pool
+from tlflow.schedule.commands import stages_of
+from tlflow.schedule.nest import extent
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -126,12 +129,30 @@ def test_a_long_sum_is_accurate(is_symbolic, miniature):
     assert error < 4 * np.finfo(np.float32).eps
 
 
-def test_a_scatter_adds_in_the_order_of_its_indices():
+def test_a_short_scatter_adds_in_the_order_of_its_indices():
     """So it has the bits of the CPU's, which atomic additions would not."""
     table, ids, values = g.input("table", [70, 40]), g.input("ids", [500], DType.i64), g.input("values", [500, 40])
     function, rng = g.Function({}, {"table": g.scatter(table, ids, values)}), np.random.default_rng(0)
     arrays = {"table": rng.random((70, 40)), "ids": rng.zipf(1.3, 500) % 70, "values": rng.random((500, 40))}
     np.testing.assert_array_equal(*(run_compiled(function, arrays, options)["table"] for options in (CUDA, None)))
+
+
+@pytest.mark.parametrize("adds", [True, False], ids=["adds", "replaces"])
+@pytest.mark.parametrize("rows", [7, g.variable("N")], ids=["fixed", "run-time"])
+def test_a_scatter_in_several_slabs(miniature, rows, adds):
+    table, ids, values = g.input("table", [6, 5]), g.input("ids", [rows, 5], DType.i64), g.input("values", [5, rows, 5])
+    function = g.Function({}, {"table": g.scatter(table, ids - 1, g.transpose(values, [1, 0, 2]) * 2, adds=adds)})
+    assert "sorting" in " ".join(launches(function))
+    assert_matches_oracle(function, {"ids": np.random.default_rng(0).zipf(1.8, (7, 5)) % 9}, sizes={"N": 7})
+
+
+@pytest.mark.parametrize("kinds", [1, 40, 600])
+def test_an_embeddings_gradient_has_threads_for_every_token(kinds):
+    table, ids, values = g.input("table", [600, 4]), g.input("ids", [600], DType.i64), g.input("values", [600, 4])
+    function = g.Function({}, {"table": g.scatter(table, ids, values)})
+    nests = [stage.nest for stage, _ in stages_of(plan_function(function, CUDA).schedule.commands)]
+    assert all(extent(nest.axes) >= 600 and extent(nest.inner) // nest.lanes <= 128 for nest in nests)
+    assert_matches_oracle(function, {"ids": np.random.default_rng(0).permutation(600) % kinds})
 
 
 @pytest.mark.parametrize("rows", [300, g.variable("N", 1, 999)], ids=["fixed", "run-time"])

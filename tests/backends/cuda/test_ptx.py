@@ -92,7 +92,7 @@ def test_every_model_is_listed():
 @pytest.mark.parametrize("model", MODELS)
 def test_ptx_assembles(project, ptxas, model, architecture):
     Path("model.ptx").write_text(ptx := emitted(project, model, "asm"))
-    assert ptx.count(".target") == 1 and ".extern" not in ptx
+    assert ptx.count(".target") == 1 and ".extern" not in ptx and ".version 8.1\n" in ptx
     command = [ptxas, f"-arch={architecture}", "--warning-as-error", "model.ptx"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr

@@ -26,6 +26,7 @@ class Emulator:
     def __init__(self, folder):
         self.driver = Driver(Machine(folder))
         self.faults = []  # exceptions cannot pass through C, so the call fails and they wait here
+        self.versions = {}  # of CUDA, in which the bindings have asked for each function
         self._callbacks = {}
         for library in (self.driver, blas := Blas(self.driver)):
             for name, types in functions(library).items():
@@ -52,6 +53,7 @@ class Emulator:
         return ctypes.cast(self._callbacks[name], c_void_p).value
 
     def _find(self, name, function, version, flags, status):
+        self.versions[name.decode()] = version
         put(function, c_void_p, self._address(name.decode()) if name.decode() in self._callbacks else None)
         return 0
 

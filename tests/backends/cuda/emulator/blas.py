@@ -20,6 +20,10 @@ class Blas:
     def __init__(self, driver):
         self.driver, self.machine = driver, driver.machine
 
+    def cublasGetProperty(self, kind: c_int, value: c_void_p):
+        require(kind == 0, "only the major version is emulated")
+        c_int.from_address(value).value = self.driver.blas_version
+
     def cublasCreate_v2(self, handle: c_void_p):
         self.driver.outside_capture()
         self.driver.new(handle, SimpleNamespace(stream=None, workspace=None))

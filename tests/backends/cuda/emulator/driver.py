@@ -14,8 +14,13 @@ from dataclasses import dataclass, field
 
 from tests.backends.cuda.emulator.machine import FIRST_ADDRESS, Fault
 
-OUT_OF_MEMORY, NO_DEVICE = 2, 100
-DESCRIPTIONS = {OUT_OF_MEMORY: b"out of memory", NO_DEVICE: b"no CUDA-capable device is detected"}
+OUT_OF_MEMORY, NO_DEVICE, INVALID_PTX = 2, 100, 218
+ERROR_LOG_BUFFER, ERROR_LOG_BUFFER_SIZE_BYTES = 5, 6
+DESCRIPTIONS = {
+    OUT_OF_MEMORY: b"out of memory",
+    NO_DEVICE: b"no CUDA-capable device is detected",
+    INVALID_PTX: b"a PTX JIT compilation failed",
+}
 MULTIPROCESSOR_COUNT, CAPABILITY_MAJOR, CAPABILITY_MINOR = 16, 75, 76
 
 
@@ -75,6 +80,7 @@ class Driver:
     def reset(self):
         """The settings and counts that a test may change."""
         self.version, self.gpus, self.capability, self.memory_bytes = 13000, 2, (9, 0), 16 << 30
+        self.blas_version, self.complaint = 13, b""  # with a complaint, no PTX compiles
         self.counts = Counter()
 
     def new(self, place, value):
@@ -179,8 +185,13 @@ class Driver:
     def cuMemsetD8Async(self, address: c_uint64, value: c_ubyte, size: c_size_t, stream: c_void_p):
         self.queue(stream, lambda: self.machine.bytes(address, size).fill(value))
 
-    def cuModuleLoadData(self, module: c_void_p, image: c_char_p):
+    def cuModuleLoadDataEx(self, module: c_void_p, image: c_char_p, count: c_uint, options: c_void_p, values: c_void_p):
         self.outside_capture()
+        given = dict(zip((c_int * count).from_address(options), (c_uint64 * count).from_address(values)))
+        if self.complaint:
+            text = self.complaint[: given[ERROR_LOG_BUFFER_SIZE_BYTES] - 1] + b"\0"
+            ctypes.memmove(given[ERROR_LOG_BUFFER], text, len(text))
+            return INVALID_PTX
         self.new(module, self.machine.load(image.decode()))
 
     def cuModuleUnload(self, module: c_void_p):
@@ -197,7 +208,9 @@ class Driver:
         kernel = _, _, entry = self.objects[function]
         require((grid_y, grid_z, block_y, block_z, shared_bytes, extra) == (1, 1, 1, 1, 0, None), "not emulated")
         require(0 < blocks < 1 << 31 and 0 < threads <= entry.most_threads <= 1024, "the launch's shape is invalid")
-        require(threads % 32 == 0 and entry.parameters * 8 <= 4096, "a warp is short, or there are too many parameters")
+        require(
+            threads % 32 == 0 and entry.parameters * 8 <= 32764, "a warp is short, or there are too many parameters"
+        )
         values = [c_uint64.from_address(at).value for at in (c_void_p * entry.parameters).from_address(parameters)]
         self.queue(stream, lambda: self.machine.launch(kernel, blocks, threads, values))
 

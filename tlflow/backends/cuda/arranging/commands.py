@@ -13,7 +13,18 @@ from tlflow.schedule.commands import Buffer, Kernel, Stage
 from tlflow.schedule.nest import Load, Nest, extent, looked_up, lookups_in
 
 WARP = 32
+USUAL_BLOCK = 256
 LARGEST_BLOCK = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class LimitedNest(Nest):
+    """Each result has one thread, which takes as many inner steps as a value says. With none, it stores nothing."""
+
+    limit: int
+
+    def __str__(self) -> str:
+        return super().__str__().replace("\n", f", up to #{self.limit}\n", 1)
 
 
 @dataclass(eq=False)
@@ -86,7 +97,7 @@ def derived(stage: Stage, nest: Nest, buffers: Sequence[Buffer], label: str = ""
 
     def renumbered(size: Dim) -> Dim:
         found = {v: k for v in g.variables(size) if (k := looked_up(v)) is not None}
-        return g.substitute(size, {v: _renamed(v, f"#{numbers[k]}") for v, k in found.items()})
+        return g.substitute(size, {v: renumbered_lookup(v, numbers[k]) for v, k in found.items()})
 
     body = []
     for value in (nest.body[number] for number in numbers):
@@ -98,6 +109,6 @@ def derived(stage: Stage, nest: Nest, buffers: Sequence[Buffer], label: str = ""
     return Stage(nest, tuple(buffers[slot] for slot in slots), label, stage.place)
 
 
-def _renamed(variable: Size, name: str) -> Size:
+def renumbered_lookup(variable: Size, number: int) -> Size:
     assert variable.atom
-    return g.variable(name, 0, variable.atom.operands[1])
+    return g.variable(f"#{number}", 0, variable.atom.operands[1])

@@ -10,6 +10,7 @@ from tlflow import graph as g
 from tlflow.backends.cuda.arranging.commands import Checking
 from tlflow.backends.cuda.arranging.products import split_product
 from tlflow.backends.cuda.arranging.rows import share_launches
+from tlflow.backends.cuda.arranging.scatters import split_scatter
 from tlflow.backends.cuda.arranging.threads import split_fold
 from tlflow.backends.cuda.targets import Gpu
 from tlflow.graph import DType
@@ -28,6 +29,8 @@ def make_launches(schedule: Schedule, gpu: Gpu, fuses: bool) -> None:
             yield replace(command, commands=launches(command.commands))
         elif isinstance(command, Assertion):
             yield _checking(command, next(sites))
+        elif isinstance(command, Kernel) and (parts := split_scatter(command.stages[0], gpu)):
+            yield from parts
         elif isinstance(command, Kernel):
             for part in split_product(command.stages[0], gpu):
                 yield from split_fold(part, gpu) if isinstance(part, Stage) else [part]

@@ -22,7 +22,7 @@ from tlflow.schedule.nest import Nest, axis, estimate, extent
 from tlflow.schedule.rows import Run, join_rows, one_row
 
 _MOST_STAGES = 24
-_MOST_BUFFERS = 400  # a kernel's parameters take at most 4,096 bytes
+_MOST_BUFFERS = 400  # each is a parameter, which every launch has to send
 _NARROWEST_BLOCK = 128  # however many rows there are, a wide row gets this many threads
 _TERMS_FOR_A_THREAD = 4  # of a fold, which take about as long as one result does
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tlflow import graph as g
-from tlflow.backends.cuda.arranging.commands import LARGEST_BLOCK, WARP, Launch, derived
+from tlflow.backends.cuda.arranging.commands import LARGEST_BLOCK, USUAL_BLOCK, WARP, Launch, derived
 from tlflow.backends.cuda.arranging.layout import scattered
 from tlflow.backends.cuda.targets import Gpu
 from tlflow.graph.sizes import ceil_div, power_of_two
@@ -13,7 +13,6 @@ from tlflow.schedule.axes import substituted
 from tlflow.schedule.commands import Buffer, Stage
 from tlflow.schedule.nest import Fold, Guarded, Load, Nest, Number, Store, axis, estimate, extent, row_major
 
-_USUAL_BLOCK = 256
 _SECTOR = 8  # neighbouring lanes that use up one 32-byte read
 _PARTS_IN_A_LONGEST_FOLD = 4  # once a second launch is paid for, the parts may as well be short
 
@@ -44,7 +43,7 @@ def launch_alone(stage: Stage, gpu: Gpu) -> Launch:
     nest = with_lanes(stage.nest, gpu.threads)
     beside = 1 if nest.along in nest.inner else WARP
     needed = power_of_two(int(min(g.bounds(extent(nest.axes))[1], LARGEST_BLOCK))) * nest.lanes
-    threads = max(WARP, min(needed, LARGEST_BLOCK, max(_USUAL_BLOCK, nest.lanes * beside)))
+    threads = max(WARP, min(needed, LARGEST_BLOCK, max(USUAL_BLOCK, nest.lanes * beside)))
     return Launch([replace(stage, nest=nest)], threads=threads)
 
 

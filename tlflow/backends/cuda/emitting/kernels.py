@@ -8,7 +8,7 @@ from math import gcd
 from typing import NamedTuple
 
 from tlflow import graph as g
-from tlflow.backends.cuda.arranging.commands import LARGEST_BLOCK, WARP, groups
+from tlflow.backends.cuda.arranging.commands import LARGEST_BLOCK, WARP, LimitedNest, groups
 from tlflow.backends.cuda.emitting.functions import LIBM
 from tlflow.backends.llvm import arithmetic
 from tlflow.backends.llvm.builder import I32, I64, POINTER, Builder, IrType, Operand, Register
@@ -104,6 +104,10 @@ class _Group:
 
     def emit(self) -> None:
         b, point, fold = self.b, self.point, self.nest.fold
+        if isinstance(self.nest, LimitedNest):
+            with b.when(self.has_result):
+                self._up_to(point.value(self.nest.limit).resized("i64"))
+            return
         if self.nest.stores_inside:
             with b.when(self.has_result):
                 self._in_order()
@@ -142,6 +146,15 @@ class _Group:
         with b.when(position < self.point.size(count), [total]) as rest:
             rest.carried = [add_term(position, total)]
         return rest.carried[0]
+
+    def _up_to(self, limit: Register) -> None:
+        point, fold = self.point, self.nest.fold
+        with self.b.when(limit > 0):
+            if fold is not None:
+                with self.b.loop(0, limit, carried=[point.identity(fold, 1)]) as loop:
+                    loop.carried = [_unravelled(point, loop.index, self.nest.inner).accumulate(fold, *loop.carried)]
+                point.values[fold] = loop.carried[0]
+            point.store(self.nest.stores)
 
     def _in_order(self) -> None:
         """A scan or a scatter. Each lane reads all of a scatter's indices, and serves the places that it owns."""

@@ -17,7 +17,7 @@ import llvmlite.binding as llvm
 from tlflow import graph as g
 from tlflow.backends.cuda.arranging.commands import Checking, Launch, MatrixProduct
 from tlflow.backends.cuda.emitting.kernels import PRELUDE, KernelCode, emit_kernel
-from tlflow.backends.cuda.targets import ARCHITECTURE, RECORD_BYTES
+from tlflow.backends.cuda.targets import ARCHITECTURE, PTX_FEATURE, RECORD_BYTES
 from tlflow.backends.descriptor import formula
 from tlflow.base.errors import Place
 from tlflow.graph import Dim
@@ -50,7 +50,8 @@ class PtxModule:
         """The driver compiles it for the GPU at hand, and keeps the result in a cache of its own."""
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-        machine = llvm.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(ARCHITECTURE, opt=3)
+        target = llvm.Target.from_triple("nvptx64-nvidia-cuda")
+        machine = target.create_target_machine(ARCHITECTURE, PTX_FEATURE, opt=3)
         module = llvm.parse_assembly(str(self), llvm.create_context())
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()

@@ -8,7 +8,7 @@ from ctypes import c_int, c_int64, c_size_t, c_void_p
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from tlflow.backends.cuda.loading.driver import Device
+from tlflow.backends.cuda.loading.driver import Device, driver_version
 from tlflow.backends.cuda.loading.memory import Allocation
 from tlflow.base.errors import TlflowError, install_advice
 
@@ -22,6 +22,7 @@ CONSTANTS = {
     "CUBLAS_COMPUTE_64F": 70,
     "CUDA_R_32F": 0,
     "CUDA_R_64F": 1,
+    "MAJOR_VERSION": 0,
 }
 _PRECISIONS = {
     "f32": "CUBLAS_COMPUTE_32F",
@@ -37,6 +38,7 @@ def _gemm(stride: Sequence[type], count: Sequence[type]) -> list[type]:
 
 
 SIGNATURES: dict[str, list[type]] = {
+    "cublasGetProperty": [c_int, c_void_p],
     "cublasCreate_v2": [c_void_p],
     "cublasSetStream_v2": [c_void_p, c_void_p],
     "cublasSetWorkspace_v2": [c_void_p, c_void_p, c_size_t],
@@ -62,12 +64,26 @@ def _library() -> ctypes.CDLL:
 
     try:
         library = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
-    except DynamicLibNotFoundError:
-        raise TlflowError(f"this model's matrix products need cuBLAS; {install_advice('cuda')}") from None
+    except (DynamicLibNotFoundError, OSError) as error:
+        cause = [] if isinstance(error, DynamicLibNotFoundError) else [str(error)]
+        raise TlflowError(f"this model's matrix products need cuBLAS; {_advice()}", notes=cause) from None
     for name, arguments in SIGNATURES.items():
         getattr(library, name).argtypes = arguments
     library.cublasGetStatusString.restype = ctypes.c_char_p
     return library
+
+
+def _advice() -> str:
+    return install_advice("cuda12" if driver_version()[0] == 12 else "cuda")
+
+
+def require_library() -> None:
+    """cuBLAS runs on drivers of its own major version, and on later ones."""
+    major = c_int()
+    _call("cublasGetProperty", CONSTANTS["MAJOR_VERSION"], ctypes.byref(major))
+    if major.value > (served := driver_version()[0]):
+        message = f"cuBLAS {major.value} cannot run on this driver, which is for CUDA {served}"
+        raise TlflowError(message, notes=[f"run `pip uninstall nvidia-cublas`, and then {_advice()}"])
 
 
 def _call(name: str, *arguments: Any) -> None:

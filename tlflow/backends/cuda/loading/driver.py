@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from tlflow.backends.cuda.targets import OLDEST_CAPABILITY, STREAMS
+from tlflow.backends.cuda.targets import OLDEST_CAPABILITY, OLDEST_DRIVER, STREAMS
 from tlflow.base.errors import TlflowError, install_advice
 
 
@@ -76,12 +76,16 @@ def gpus() -> list[GpuFacts]:
         if error.name == "CUDA_ERROR_NO_DEVICE":
             raise NoGpu("the driver finds no GPU; CUDA_VISIBLE_DEVICES or a container may be hiding it") from None
         raise NoGpu(error.message) from None
-    installed, needed = cuda.cuDriverGetVersion(), cuda.CUDA_VERSION // 1000
-    if installed // 1000 < needed:
-        raise NoGpu(
-            f"the driver is for CUDA {installed // 1000}.{installed % 1000 // 10}; update it to one for CUDA {needed}"
-        )
+    if (installed := driver_version()) < OLDEST_DRIVER:
+        text = "the driver is for CUDA {}.{}; update it to one for CUDA {}.{} or later"
+        raise NoGpu(text.format(*installed, *OLDEST_DRIVER))
     return [_facts(cuda.cuDeviceGet(ordinal)) for ordinal in range(cuda.cuDeviceGetCount())]
+
+
+def driver_version() -> tuple[int, int]:
+    """The newest CUDA that the driver serves."""
+    number = cuda.cuDriverGetVersion()
+    return number // 1000, number % 1000 // 10
 
 
 def _facts(device: Any) -> GpuFacts:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tlflow.backends.cuda.loading.driver import Device, cuda
-from tlflow.backends.cuda.loading.launching import Launcher
+from tlflow.backends.cuda.loading.launching import Launcher, prepare
 from tlflow.backends.cuda.loading.memory import Allocation, arena_of, residents
 from tlflow.backends.cuda.targets import RECORD_BYTES
 from tlflow.backends.descriptor import Descriptor
@@ -32,6 +32,7 @@ class CudaExecutable:
         self._bases: list[int] = []  # what the launcher was made for
         literals = [np.frombuffer(base64.b64decode(text), np.uint8) for text in program.entry["literals"]]
         with device:
+            prepare(device, program, code)
             self._arena.address(self._arena_bytes)
             self._device_records = Allocation(device, self._records.nbytes)
             self._literals = [Allocation(device, literal.nbytes) for literal in literals]

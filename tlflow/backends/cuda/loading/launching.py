@@ -23,13 +23,20 @@ Sizes = Mapping[str, int]
 Action = Callable[[], object]
 
 _LARGEST_GRAPH = 100_000  # launches; only a very long loop has more
+_LOG_BYTES = 4096  # of the driver's compiler, whose first complaints are those that matter
 
 
 class _Module:
     """Loaded PTX. It is unloaded once no launcher holds it, and it is not among the latest."""
 
     def __init__(self, device: Device, path: Path) -> None:
-        self._handle = cuda.cuModuleLoadData(path.read_bytes() + b"\0")
+        log, option = bytearray(_LOG_BYTES), cuda.CUjit_option
+        options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        try:
+            self._handle = cuda.cuModuleLoadDataEx(path.read_bytes() + b"\0", len(options), options, [log, len(log)])
+        except DriverError as error:
+            error.notes += [f"while compiling {path}", *log.partition(b"\0")[0].decode(errors="replace").splitlines()]
+            raise
         self._kernels: dict[str, Any] = {}
         device.release_with(self, cuda.cuModuleUnload, self._handle)
 
@@ -40,6 +47,17 @@ class _Module:
 
 
 _load = lru_cache(256)(_Module)
+
+
+def prepare(device: Device, program: Descriptor, ptx: Path) -> None:
+    """Compile the kernels and find cuBLAS, so that neither can fail once a run has begun."""
+    _load(device, ptx)
+    if _has_products(program.entry["launches"]):
+        blas.require_library()
+
+
+def _has_products(launches: Sequence[Json]) -> bool:
+    return any(launch["kind"] == "product" or _has_products(launch.get("launches", ())) for launch in launches)
 
 
 class Launcher:
