@@ -115,8 +115,8 @@ def test_batch_norm_keeps_the_leaders_statistics(project):
     assert together["val_loss"] == approx(alone["val_loss"])
 
 
-def process_of_rank(job, rank):
-    """Among the launcher's descendants."""
+def descendants(job):
+    """The launcher, and all that it has started."""
     children = defaultdict(list)
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError):
@@ -124,7 +124,12 @@ def process_of_rank(job, rank):
     family = [job.pid]
     for pid in family:
         family += children[pid]
-    [found] = [pid for pid in family if f"PMI_RANK={rank}\0".encode() in Path(f"/proc/{pid}/environ").read_bytes()]
+    return family
+
+
+def process_of_rank(job, rank):
+    mark = f"PMI_RANK={rank}\0".encode()
+    [found] = [pid for pid in descendants(job) if mark in Path(f"/proc/{pid}/environ").read_bytes()]
     return found
 
 

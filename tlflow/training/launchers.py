@@ -29,3 +29,8 @@ def launch() -> Launch | None:
                 return Launch(f"{name}={text}", int(text) + 1)
             return Launch(f"{name}={text}", int(text)) if int(text) > 1 else None
     return None
+
+
+def kills_at_once() -> bool:
+    """Open MPI's `mpirun` follows a Ctrl-C with SIGKILL within a second, which is too soon for a large checkpoint."""
+    return "OMPI_COMM_WORLD_SIZE" in os.environ

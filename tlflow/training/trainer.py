@@ -24,6 +24,7 @@ from tlflow.training.batches import Batches
 from tlflow.training.checkpoint_manager import CheckpointManager
 from tlflow.training.evaluator import Evaluator
 from tlflow.training.factory import ProgramFactory
+from tlflow.training.launchers import kills_at_once
 from tlflow.training.loop import Ending, TrainingLoop
 from tlflow.training.memory import Memory, require_room
 from tlflow.training.programs import Programs, threads_for
@@ -159,6 +160,8 @@ def _describe(config: Config, programs: Programs[Program], memory: Memory, ranks
     observer.note("model", f"{manifest.struct}, {total:,} parameters{share}, {size_text(memory.total)} to train")
     each = f" on each of {ranks.count} ranks" if ranks.count > 1 else ""
     observer.note("device", f"{config.device}, {programs.step.backend.workers(threads)}{each}")
+    if kills_at_once():
+        observer.note("stop", "with `kill -USR1` to mpirun; after Ctrl-C it leaves no time to save")
     describe_host_work(programs.step.host_operations, observer)
     if manifest.format != "f32" and not manifest.narrow:
         observer.warn("`model.weights` changes nothing, since the model has no large matrix that is frozen")
