@@ -11,7 +11,7 @@ import pytest
 from tests.backends.cuda.conftest import ON_HARDWARE
 from tests.backends.cuda.emulator import functions
 from tests.project import ROOT
-from tests.training import tables, test_phases, test_while
+from tests.training import tables, test_phases, test_ranks, test_while
 from tests.training.test_exchange import Twins
 from tlflow.backends.cuda.loading import blas
 from tlflow.base.observer import Silent
@@ -262,23 +262,17 @@ def test_a_program_can_ask_for_the_gpu(project, driver, asking):
 
 
 @pytest.mark.slow
-def test_two_ranks_take_a_gpu_each(project):
+@pytest.mark.parametrize("model", ["cls", "normed"])
+def test_two_ranks_take_a_gpu_each(project, model):
+    """In an evaluation of batch norm, the second rank shows whether the leader's statistics have reached its GPU."""
     pytest.importorskip("mpi4py")
-    project.cls()
-    project.train(*SHORT, "output=alone")
+    getattr(project, model)()
+    settings = SHORT if model == "cls" else ["data.val=train.npz", "optimizer={name: sgd, lr: 0.1}"]
+    on_cpu = test_ranks.train(2, *settings, "output=cpu")
     module = "tlflow" if ON_HARDWARE else "tests.backends.cuda.emulator"
-    command = [
-        Path(sys.executable).with_name("mpiexec"),
-        "-n",
-        "2",
-        "-genv",
-        "PYTHONPATH",
-        ROOT,
-        sys.executable,
-        "-m",
-        module,
-    ]
-    subprocess.run([*command, "train", "c.yaml", *SHORT, "device=cuda", "output=two"], check=True)
-    together = project.weights("two")
-    for name, x in project.weights("alone").items():
+    command = [test_ranks.MPIEXEC, "-n", "2", "-genv", "PYTHONPATH", ROOT, sys.executable, "-m", module]
+    subprocess.run([*command, "train", "c.yaml", *settings, "device=cuda", "output=cuda"], check=True)
+    assert project.log("cuda")[-1]["val_loss"] == pytest.approx(on_cpu["val_loss"], 1e-5)
+    together = project.weights("cuda")
+    for name, x in project.weights("cpu").items():
         np.testing.assert_allclose(together[name], x, 2e-5, 2e-5)
