@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tlflow.data import SettingError, row_order
-from tlflow.data.order import Holdout, StratifiedPicker
+from tlflow.data import row_order
+from tlflow.data.holdout import Holdout
 
 SIZES = [1, 2, 3, 103, 4096, 4097, 70_001]
 
@@ -45,18 +45,5 @@ def test_the_largest_data_set_needs_no_memory_for_its_order():
 def test_orders_and_splits_never_change_because_stored_runs_depend_on_them():
     assert row_order(10, 0, 5, 15).tolist() == [2, 4, 8, 1, 5, 3, 0, 7, 1, 4]
     assert row_order(10_000, 3, 9_998, 10_002).tolist() == [4537, 5618, 5910, 3203]
-    held = StratifiedPicker(np.array([10, 10]), Holdout(0.2, 0)).held(np.arange(20) % 2)
+    held = Holdout(0.2, 0).held(np.arange(20) % 2)
     assert np.flatnonzero(held).tolist() == [0, 1, 14, 15]
-
-
-def test_a_holdout_takes_its_share_of_each_class_however_rows_are_chunked():
-    classes = np.random.default_rng(0).permutation(np.repeat([0, 1, 2, 3], [900, 90, 9, 1]))
-    whole = StratifiedPicker(np.bincount(classes), Holdout(0.2, 0)).held(classes)
-    picker = StratifiedPicker(np.bincount(classes), Holdout(0.2, 0))
-    assert (np.concatenate([picker.held(chunk) for chunk in np.array_split(classes, 7)]) == whole).all()
-    assert np.bincount(classes[whole], minlength=4).tolist() == [180, 18, 2, 0]
-
-
-def test_a_holdout_that_would_be_empty_is_refused():
-    with pytest.raises(SettingError, match="holds out no rows"):
-        StratifiedPicker(np.array([1, 1]), Holdout(0.5, 0))

@@ -84,7 +84,8 @@ class Model:
             rows = trained.split(split)
         else:
             rows = trained.read(os.fspath(data))
-        observer.note("data", f"{rows.rows:,} rows of {rows.source}" + (f" (the {split} split)" if split else ""))
+        which = " (training rows, out of fold)" if rows.has_folds else f" (the {split} split)" if split else ""
+        observer.note("data", f"{rows.rows:,} rows of {rows.source}{which}")
         for warning in rows.warnings:
             observer.warn(warning)
         if split and trained.has_changed(split, rows):

@@ -62,12 +62,14 @@ def _summarise(run: "tlflow.Run") -> None:
         note("stopped", f"early, after {length}: `train.patience` has run out")
     else:
         note("finished" if run.status == "finished" else "saved", length)
-    note("last", figures(run.last))
+    data = read_config(str(run.folder), None).data
+    how = "  (out of fold)" if data.validates_out_of_fold and run.best else ""
+    note("last", figures(run.last) + how)
     if run.best_step is not None:
-        note("best", f"{figures(run.best)}  at step {run.best_step:,}")
+        note("best", f"{figures(run.best)}  at step {run.best_step:,}{how}")
     if run.status == "interrupted":
         return note("next", f"tlflow train {folder} --resume")
-    has_split = "val_loss" in run.last or read_config(str(run.folder), None).data.test is not None
+    has_split = "val_loss" in run.last or data.test is not None
     note("next", f"tlflow eval {folder}" + ("" if has_split else " --data FILE"))
     note("", f"tlflow report {folder}")
     note("", f"tlflow export {folder} --format safetensors")

@@ -62,7 +62,7 @@ class ModelConfig:
         default_factory=dict,
         metadata=about(
             "Arguments of `new`, by name. The data fills in `$features`, `$classes`, `$vocab`, `$context`, "
-            "and `$outputs`, the width that the loss wants."
+            "`$folds`, and `$outputs`, the width that the loss wants."
         ),
     )
     init_from: Location | None = key(
@@ -186,10 +186,12 @@ class Config:
             rule.check(section)
         if self.schedule.min_lr > self.peak_rate:
             raise SettingError("schedule.min_lr", f"is above `optimizer.lr` ({self.peak_rate:g})")
-        if self.schedule.name == "plateau" and self.data.val is None:
+        if self.schedule.name == "plateau" and not self.data.has_validation:
             raise SettingError("schedule.name", "is `plateau`, which counts evaluations, so it needs `data.val`")
-        if self.train.patience is not None and self.data.val is None:
+        if self.train.patience is not None and not self.data.has_validation:
             raise SettingError("train.patience", "counts evaluations, so it needs `data.val`")
+        if self.data.out_of_fold and (self.phases or self.loss.name != "model"):
+            raise SettingError("data.out_of_fold", "needs `loss: model`, with a `loss` method that takes `fold`")
         for metric in self.metric_names:
             self._check_metric(metric)
         self._check_monitor()
@@ -224,7 +226,7 @@ class Config:
             raise SettingError(
                 "checkpoint.monitor", f"is `val_loss`, or `val_` and one of `metrics`, not `{monitor}`{hint}"
             )
-        if monitor != "val_loss" and self.data.val is None:
+        if monitor != "val_loss" and not self.data.has_validation:
             raise SettingError("checkpoint.monitor", f"is `{monitor}`, which needs `data.val`")
 
     @property

@@ -18,7 +18,7 @@ from tlflow.data.cache import ArrayWriter, cached, digest_of, file_digest
 from tlflow.data.config import AugmentConfig, DataConfig, ImageConfig, SettingError, Source
 from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task, describe_classes
 from tlflow.data.fetch import fetch_all
-from tlflow.data.order import Holdout, StratifiedPicker
+from tlflow.data.holdout import Holdout
 from tlflow.data.planes import Plane, plane_of_image, plane_of_map
 
 if TYPE_CHECKING:
@@ -398,6 +398,5 @@ def _hold_out(loaded: Loaded, task: Task, holdout: Holdout | None) -> list[Array
         strata = np.maximum(loaded.arrays["y"].ravel().astype(np.int32), -1) + 1
     else:
         strata = np.zeros(rows, np.uint8)
-    picker = StratifiedPicker(np.bincount(strata), holdout)
-    held = np.concatenate([picker.held(strata[first : first + _CHUNK]) for first in range(0, rows, _CHUNK)])
+    held = holdout.held(strata)
     return [np.flatnonzero(part).astype(np.int32) for part in (~held, held)]

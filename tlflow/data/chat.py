@@ -19,7 +19,7 @@ from tlflow.data.chat_template import SETTINGS_FILES, ChatTemplate, read_chat_te
 from tlflow.data.config import DataConfig, SettingError, Source
 from tlflow.data.dataset import POSITIONS, Batch, Dataset, Split, Task
 from tlflow.data.fetch import fetch_beside, fetch_one, open_unzipped
-from tlflow.data.order import Holdout, StratifiedPicker
+from tlflow.data.holdout import Holdout
 from tlflow.data.packing import pack
 from tlflow.data.text import Text
 
@@ -76,7 +76,7 @@ class Chat(Text):
 
         if holdout is None:
             return Dataset(split("all", np.ones(len(line_of), np.bool_)), None)
-        held = StratifiedPicker(np.array([len(lines)]), holdout).held(np.zeros(len(lines), np.int64))[line_of]
+        held = holdout.held(np.zeros(len(lines), np.int64))[line_of]
         return Dataset(split("train", ~held), split("val", held))
 
     def _tokenize(self, path: Path, writer: ArrayWriter) -> dict[str, Any]:

@@ -30,6 +30,8 @@ _FITTED = (
     "pack",
     "image",
     "refit",
+    "split_by",
+    "out_of_fold",
 )
 FITTED_SETTINGS = tuple(f"data.{key}" for key in _FITTED)
 
@@ -111,6 +113,14 @@ class DataConfig:
         below=1,
     )
     test: Location | dict[str, Location] | None = _setting(None, "The test data, for `tlflow eval`.", under="root")
+    split_by: str | None = _setting(None, "A column whose rows stay together: no value is on both sides of a split.")
+    out_of_fold: int | None = _setting(
+        None,
+        "Deal a table's training rows into this many folds, and give `loss` and `forward` each row's as `fold`. "
+        "Without `val`, those rows also validate the model.",
+        min=2,
+        max=255,
+    )
     root: Location | None = _setting(None, "The folder or URL that `train`, `val` and `test` are relative to.")
     checksums: dict[str, str] = _section(dict, "The SHA-256 of each file that is downloaded, by the file's name.")
     target: str | tuple[str, ...] | None = _setting(None, "The column or columns of a table to predict.")
@@ -130,6 +140,14 @@ class DataConfig:
     image: ImageConfig = _section(ImageConfig, "The size and scaling of images.")
     augment: AugmentConfig = _section(AugmentConfig, "Random changes to training images.")
     refit: bool = _setting(False, "Fit the preprocessing afresh, although `model.init_from` brings its own.")
+
+    @property
+    def has_validation(self) -> bool:
+        return self.val is not None or self.out_of_fold is not None
+
+    @property
+    def validates_out_of_fold(self) -> bool:
+        return self.out_of_fold is not None and not self.val
 
     @property
     def targets(self) -> tuple[str, ...]:

@@ -19,8 +19,9 @@ from tlflow.base.files import write_atomically
 from tlflow.base.wording import first_few
 from tlflow.data.cache import digest_of
 from tlflow.data.config import DataConfig, Source
+from tlflow.data.holdout import Holdout
 from tlflow.data.matching import find_values
-from tlflow.data.order import PADDED_LENGTH, Holdout
+from tlflow.data.order import PADDED_LENGTH, row_order
 
 if TYPE_CHECKING:
     from tlflow.graph import Node
@@ -33,7 +34,9 @@ FORMAT = 2  # which added the checksum
 MOST_ROWS = 2**31 - 1
 PREPROCESSING_FILE = "preprocessing.json"
 POSITIONS = "x/positions"  # a further input where a row holds several examples: each token's place in its own
+FOLD = "x/fold"  # a further input under `data.out_of_fold`: the fold that each training row belongs to
 
+_MOST_ROWS_OUT_OF_FOLD = 50_000  # in an evaluation
 _WIDEST_ALIGNED_NAME = 30
 
 
@@ -187,7 +190,10 @@ class SplitSpec:
         from tlflow.data import graphs
 
         positions = graphs.take_rows(arrays["index"], rows) if "index" in arrays else rows
-        return self.preprocessing.gather(arrays, positions, key)
+        batch = self.preprocessing.gather(arrays, positions, key)
+        if "fold" in arrays:
+            batch.inputs[FOLD] = graphs.widen(graphs.take_rows(arrays["fold"], positions))
+        return batch
 
 
 @dataclass(frozen=True)
@@ -196,6 +202,7 @@ class Split:
 
     The arrays are C-contiguous, and may be read-only memory maps. Their first sizes need not be `rows`, or agree.
     An array named `index` gives each row's position in the others. Where rows differ in length, `lengths` has those.
+    Under `data.out_of_fold`, the training rows have their `fold`.
     """
 
     preprocessing: Preprocessing
@@ -234,6 +241,20 @@ class Split:
         order = np.argsort(self.lengths, kind="stable").astype(np.int32)
         index = self.arrays["index"][order] if "index" in self.arrays else order
         return replace(self, arrays=self.arrays | {"index": index})
+
+    @property
+    def has_folds(self) -> bool:
+        return "fold" in self.arrays
+
+    def without_folds(self) -> Split:
+        return replace(self, arrays={name: array for name, array in self.arrays.items() if name != "fold"})
+
+    def out_of_fold(self, seed: int) -> Split:
+        """The training rows as a validation split. Of very many, it takes a sample."""
+        if self.rows <= _MOST_ROWS_OUT_OF_FOLD:
+            return self
+        sample = np.sort(row_order(self.rows, seed + 1, 0, _MOST_ROWS_OUT_OF_FOLD))
+        return replace(self, arrays=self.arrays | {"index": sample}, rows=len(sample))
 
     def position(self, row: int) -> int:
         """Where a row is in the arrays; for array files, that is its index in the user's file."""
@@ -281,6 +302,8 @@ class Dataset:
 
     def summary(self) -> list[tuple[str, str]]:
         rows = ", ".join(f"{split.rows:,} {name}" for name, split in self.splits.items())
+        if self.val and self.val.has_folds:
+            rows = f"{self.train.rows:,} train, {self.val.rows:,} of them validated out of fold"
         parts = self.preprocessing.summary()
         width = min(max(len(name) for name, _ in parts), _WIDEST_ALIGNED_NAME)
         return [("rows", rows), *(("", f"{name:<{width}}  {text}") for name, text in parts)]

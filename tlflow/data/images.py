@@ -21,7 +21,7 @@ from tlflow.data.cache import ArrayWriter, announce, cached, digest_of, file_ide
 from tlflow.data.config import DataConfig, ImageConfig, SettingError, Source
 from tlflow.data.dataset import Dataset, Task
 from tlflow.data.fetch import fetch_one
-from tlflow.data.order import Holdout
+from tlflow.data.holdout import Holdout
 from tlflow.data.pixels import describe, read_pixels
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")

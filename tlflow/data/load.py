@@ -12,8 +12,8 @@ from tlflow.data.cache import digest_of, reading
 from tlflow.data.config import DataConfig, SettingError, Source
 from tlflow.data.dataset import FORMAT, PREPROCESSING_FILE, Dataset, Preprocessing, Split, Task
 from tlflow.data.fetch import CHECKSUM, fetch, suffix_of
+from tlflow.data.holdout import Holdout
 from tlflow.data.inheritance import Inheritance
-from tlflow.data.order import Holdout
 
 SPLITS = ("train", "val", "test")
 
@@ -43,10 +43,12 @@ def load_dataset(
     inheritance: Inheritance | None = None,
 ) -> Dataset:
     """The training and validation splits. The preprocessing is fitted on the training rows, unless it is given."""
-    source, holdout = _source(config, "train"), _holdout(config, seed)
+    source, holdout = _source(config, "train"), Holdout.of(config, seed)
     if fitted is None:
         settings = inheritance.settings(config) if inheritance else config
-        dataset = _kind(_kind_of(source, settings)).fit(source, settings, task, holdout)
+        kind = _kind(_kind_of(source, settings))
+        _check_division(config, kind.kind)
+        dataset = kind.fit(source, settings, task, holdout)
         if inheritance:
             dataset = inheritance.applied(dataset, lambda inherited: inherited.divide(source, holdout))
     elif task != fitted.task and "any" not in (task, fitted.task):
@@ -55,17 +57,21 @@ def load_dataset(
         dataset = fitted.configured(config).divide(source, holdout)
     warnings = (*_unused_settings(config, dataset.preprocessing), *dataset.train.warnings)
     train = dataclasses.replace(dataset.train, warnings=warnings)
-    if holdout is None and config.val:
+    if config.validates_out_of_fold:
+        return Dataset(train, train.out_of_fold(seed))
+    if dataset.val is None and config.val:
         return Dataset(train, dataset.preprocessing.read(_source(config, "val")))
     return Dataset(train, dataset.val)
 
 
 def load_split(config: DataConfig, name: str, seed: int, fitted: Preprocessing) -> Split:
     """One split of a run, as its training saw it. No other split's file is needed, unless it is a part of that."""
-    fitted, holdout = fitted.configured(config), _holdout(config, seed)
-    if name == "test" or holdout is None:
+    fitted, holdout = fitted.configured(config), Holdout.of(config, seed)
+    if name == "val" and config.validates_out_of_fold:
+        return fitted.divide(_source(config, "train"), holdout).train.out_of_fold(seed)
+    if name == "test" or holdout is None or not holdout.holds_rows:
         return fitted.read(_source(config, name))
-    return fitted.divide(_source(config, "train"), holdout).splits[name]
+    return fitted.divide(_source(config, "train"), holdout).splits[name].without_folds()
 
 
 def load_preprocessing(folder: Path) -> Preprocessing:
@@ -137,8 +143,10 @@ def _source(config: DataConfig, split: str) -> Source:
     return checked(source) if isinstance(source, str) else {name: checked(file) for name, file in source.items()}
 
 
-def _holdout(config: DataConfig, seed: int) -> Holdout | None:
-    return Holdout(config.val, seed) if isinstance(config.val, float) and config.val else None
+def _check_division(config: DataConfig, kind: str) -> None:
+    for key in ("out_of_fold", "split_by"):
+        if getattr(config, key) and kind not in ("table", "sentences"):
+            raise SettingError(f"data.{key}", f"needs a table with one example in each row, not this data ({kind})")
 
 
 def _unused_settings(config: DataConfig, fitted: Preprocessing) -> list[str]:
@@ -146,6 +154,6 @@ def _unused_settings(config: DataConfig, fitted: Preprocessing) -> list[str]:
     return [
         f"`data.{field.name}` has no effect on this kind of data ({fitted.kind})"
         for field in dataclasses.fields(config)
-        if field.name not in (*SPLITS, "root", "checksums", "refit", *fitted.settings)
+        if field.name not in (*SPLITS, "root", "checksums", "refit", "split_by", "out_of_fold", *fitted.settings)
         and getattr(config, field.name) != getattr(default, field.name)
     ]

@@ -1,19 +1,17 @@
-"""Seeded orders and splits. Each is a pure function of a row's position, so a run can resume anywhere."""
+"""Seeded orders. Each is a pure function of a row's position, so a run can resume anywhere."""
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-
-from tlflow.data.config import SettingError
 
 PADDED_LENGTH = "T"  # the run-time size of a batch whose rows differ in length: that of its longest
 
 _ROUNDS = 6
 _BLOCK = 1 << 15  # positions shuffled at once, so that the temporaries stay in the processor's cache
+_RANKED_AT_ONCE = 1 << 18
 _SHORT_BITS = 12  # an epoch whose row numbers fit in these bits is sorted whole
 _ORDER, _SPLIT = 1, 2  # keep the two uses of one seed unrelated
 _MOST_POOLED_STEPS = 50  # sorted together by length, as in transformers' `group_by_length`
@@ -73,44 +71,20 @@ def _short_epochs(rows: int, keys: NDArray[np.uint32]) -> NDArray[np.int32]:
     return epochs.view(np.int32)
 
 
-class Holdout(NamedTuple):
-    """The part of a training file that is kept for validation."""
-
-    fraction: float
-    seed: int
-
-
-class StratifiedPicker:
-    """Picks a fraction of each class for validation, from rows that arrive in order, a chunk at a time."""
-
-    def __init__(self, class_counts: NDArray[np.int64], holdout: Holdout) -> None:
-        self._counts = class_counts
-        self._keys = _keys(holdout.seed, _SPLIT, np.arange(len(class_counts)))
-        self._seen = np.zeros_like(class_counts)
-        self.held_counts = _apportion(class_counts, holdout.fraction)
-        if not self.held_counts.any():
-            raise SettingError("data.val", "holds out no rows: a class needs two before it can spare one")
-
-    def held(self, classes: NDArray[np.integer]) -> NDArray[np.bool_]:
-        """Which of the next rows, given their classes, are for validation."""
-        held = np.empty(len(classes), np.bool_)
-        by_class = np.argsort(classes, kind="stable")
-        present, starts = np.unique(classes[by_class], return_index=True)
+def shuffled_ranks(classes: NDArray[np.integer], seed: int) -> NDArray[np.int32]:
+    """Each row's place in a random order of the rows of its class."""
+    counts = np.bincount(classes)
+    keys, seen = _keys(seed, _SPLIT, np.arange(len(counts))), np.zeros_like(counts)
+    ranks = np.empty(len(classes), np.int32)
+    for first in range(0, len(classes), _RANKED_AT_ONCE):
+        block = classes[first : first + _RANKED_AT_ONCE]
+        by_class = np.argsort(block, kind="stable")
+        present, starts = np.unique(block[by_class], return_index=True)
         for label, members in zip(present, np.split(by_class, starts[1:])):
-            ranks = (self._seen[label] + np.arange(len(members))).astype(np.uint32)
-            held[members] = _permute(ranks, int(self._counts[label]), self._keys[label]) < self.held_counts[label]
-            self._seen[label] += len(members)
-        return held
-
-
-def _apportion(counts: NDArray[np.int64], fraction: float) -> NDArray[np.int64]:
-    """Each class's share of the held rows, by largest remainder. Every class keeps a row for training."""
-    exact = counts * fraction
-    most = np.maximum(counts - 1, 0)
-    shares = np.minimum(exact.astype(np.int64), most)
-    wanting = [label for label in np.argsort(shares - exact, kind="stable") if shares[label] < most[label]]
-    shares[wanting[: max(1, round(counts.sum() * fraction)) - shares.sum()]] += 1
-    return shares
+            places = (seen[label] + np.arange(len(members))).astype(np.uint32)
+            ranks[first + members] = _permute(places, int(counts[label]), keys[label])
+            seen[label] += len(members)
+    return ranks
 
 
 def _keys(seed: int, use: int, streams: NDArray[np.int64]) -> NDArray[np.uint32]:

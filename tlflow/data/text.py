@@ -19,7 +19,7 @@ from tlflow.data.chat_lines import is_example
 from tlflow.data.config import DataConfig, Location, SettingError, Source
 from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task
 from tlflow.data.fetch import fetch, fetch_one, open_unzipped, suffix_of
-from tlflow.data.order import Holdout
+from tlflow.data.holdout import Holdout
 from tlflow.data.tokenizers import Bytes, Characters, FileTokenizer, Tokenizer, UnknownCharacter, code_points
 
 if TYPE_CHECKING:

@@ -100,14 +100,14 @@ class TrainedModel:
     @property
     def default_split(self) -> SplitName:
         data = self._run_with_splits.config.data
-        if data.test is None and data.val is None:
+        if data.test is None and not data.has_validation:
             raise TlflowError("this run has no test or validation split; use --data FILE, or --split train")
         return "val" if data.test is None else "test"
 
     def split(self, name: SplitName) -> Split:
         config = self._run_with_splits.config
         with config.blame(f"data.{name}"):
-            if getattr(config.data, name) is None:
+            if not (config.data.has_validation if name == "val" else getattr(config.data, name)):
                 raise TlflowError(f"this run's config has no `data.{name}`; use --data FILE")
             return load_split(config.data, name, config.train.seed, self.run.preprocessing)
 

@@ -12,7 +12,7 @@ from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.compiler import Build
 from tlflow.config import Places
 from tlflow.data import Batch, SplitSpec
-from tlflow.data.dataset import POSITIONS
+from tlflow.data.dataset import FOLD, POSITIONS
 from tlflow.lang.model import Staged, load_model
 from tlflow.lang.source import CallContext
 from tlflow.model import names
@@ -88,6 +88,9 @@ class ConfiguredModel:
             message = f"`loss: model` needs `fn loss(self, x, y)` or `fn loss(self, x)` in `{self.loaded.name}`"
             raise TlflowError(message, self.places.of(key))
         method = self.loaded.method(name, self.places.of(key))
+        if FOLD in batch.inputs:
+            self._require_fold(name)
+            self._require_fold("forward")
         arguments = self._arguments(name, batch.inputs) if method.parameters else {}
         if unfilled := [each.name for each in method.parameters if each.required and each.name not in arguments]:
             if batch.target is None:
@@ -97,8 +100,9 @@ class ConfiguredModel:
 
     def _arguments(self, name: str, inputs: Mapping[str, g.Node]) -> dict[str, g.Node]:
         method = self.loaded.method(name, self.places.of("model.struct"))
-        if POSITIONS in inputs:
-            return self._arguments(name, {"x": inputs["x"]}) | self.positions(name, inputs)
+        if further := self.further_arguments(name, inputs):
+            data = {array: x for array, x in inputs.items() if array not in (POSITIONS, FOLD)}
+            return self._arguments(name, data) | further
         known = [parameter.name for parameter in method.parameters]
         if len(inputs) == 1 and known:
             return dict(zip(known, inputs.values()))
@@ -108,7 +112,18 @@ class ConfiguredModel:
                 raise TlflowError(message, method.place)
         return dict(inputs)
 
-    def positions(self, name: str, inputs: Mapping[str, g.Node]) -> dict[str, g.Node]:
+    def further_arguments(self, name: str, inputs: Mapping[str, g.Node]) -> dict[str, g.Node]:
+        """The optional ones, which only some batches have."""
+        return self._positions(name, inputs) | ({"fold": inputs[FOLD]} if FOLD in inputs else {})
+
+    def _require_fold(self, name: str) -> None:
+        method = self.loaded.method(name, self.places.of("data.out_of_fold"))
+        if not any(parameter.name == "fold" and not parameter.required for parameter in method.parameters):
+            notes = ["it holds the fold of each training row, which one member of the model must never learn from"]
+            message = f"`data.out_of_fold` needs `{name}` to take `fold: Option<Tensor> = None`"
+            raise TlflowError(message, method.place, notes)
+
+    def _positions(self, name: str, inputs: Mapping[str, g.Node]) -> dict[str, g.Node]:
         """The argument that tells a method where the examples in a row begin, if rows hold several."""
         if POSITIONS not in inputs:
             return {}

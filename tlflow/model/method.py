@@ -65,7 +65,7 @@ class ModelMethod:
             raise TlflowError(message, self._place, [*notes, "`predict` reads other tensors from .npy or .npz files"])
         rows = next(iter(data.values())).shape[0]
         arguments = {name: data[array] for name, array in self._arrays.items()}
-        outputs = self._call(arguments | self._model.positions(self._name, data), rows, first_row)
+        outputs = self._call(arguments | self._model.further_arguments(self._name, data), rows, first_row)
         outputs.require_rows(rows, self._name)
         return outputs
 

@@ -17,7 +17,7 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 18, 10, 26
 _MOST_POINTS = 1000
 _MOST_DOTS = 40
 _LOGARITHMIC_RATIO = 100
-_SPLIT_COLOURS = {"train": "#2a78d6", "validation": "#e0661b"}
+_SPLIT_COLOURS = {"train": "#2a78d6", "validation": "#e0661b", "out of fold": "#e0661b"}
 
 
 def chart(title: str, curves: Mapping[str, Curve], marked_step: int | None, may_be_logarithmic: bool = False) -> Markup:

@@ -52,7 +52,7 @@ def report_page(run: RunFolder, checkpoint: str | None, warn: Callable[[str], No
         tag("p", f"{run.manifest.struct}: {summary.status} at step {summary.steps:,}{best}", class_="note"),
         _figures(summary.figures),
         tag("h2", "Curves"),
-        tag("div", *_charts(log, summary.best_step), class_="row"),
+        tag("div", *_charts(run, log, summary.best_step), class_="row"),
         *_layers(log),
         *_evaluation(run, checkpoint, warn),
         *_model(run),
@@ -65,11 +65,12 @@ def report_page(run: RunFolder, checkpoint: str | None, warn: Callable[[str], No
     return "<!doctype html>\n" + tag("html", head, tag("body", *body), lang="en")
 
 
-def _charts(log: Sequence[Record], best_step: int | None) -> Iterator[Markup]:
+def _charts(run: RunFolder, log: Sequence[Record], best_step: int | None) -> Iterator[Markup]:
+    validation = "out of fold" if run.config.data.validates_out_of_fold else "validation"
     curves: dict[str, dict[str, list[tuple[int, float]]]] = {"loss": {}}
     for key, curve in _by_key(log).items():
         if key.partition("/")[0] not in _WATCHED or "/" not in key:
-            split = "validation" if key.startswith("val_") else "train"
+            split = validation if key.startswith("val_") else "train"
             curves.setdefault(key.removeprefix("val_").removeprefix("train_"), {})[split] = curve
     rates: dict[str, Curve] = dict(curves.pop("lr", {}))
     yield from (chart(name, each, best_step, name in ("loss", "perplexity")) for name, each in curves.items() if each)
@@ -103,13 +104,15 @@ def _evaluation(run: RunFolder, checkpoint: str | None, warn: Callable[[str], No
     yield tag("h2", "Evaluation")
     try:
         model = TrainedModel(run, checkpoint)
-        split = model.split("train" if run.config.data.val is None else "val")
+        split = model.split("val" if run.config.data.has_validation else "train")
         result = model.evaluate(split)
     except TlflowError as error:
         warn(f"the report has no evaluation: {error.message}")
         yield tag("p", f"Not available: {error.message}", class_="note")
         return
-    rows = f"{split.rows:,} {'training' if run.config.data.val is None else 'validation'} rows"
+    rows = f"{split.rows:,} {'validation' if run.config.data.has_validation else 'training'} rows"
+    if split.has_folds:
+        rows = f"{split.rows:,} training rows, out of fold"
     assert model.checkpoint is not None
     yield tag("p", f"The checkpoint of step {model.checkpoint.progress.step:,}, on {rows}", class_="note")
     yield _figures(dict(result.figures))

@@ -75,6 +75,8 @@ def _phases(config: Config, preprocessing: Preprocessing) -> tuple[PhaseSpec, ..
 def arguments_of(config: Config, preprocessing: Preprocessing) -> dict[str, Any]:
     """The arguments of `new`, with `$features` and its like filled in."""
     variables = {f"${name}": value for name, value in preprocessing.variables().items()}
+    if config.data.out_of_fold:
+        variables["$folds"] = config.data.out_of_fold
 
     def filled(name: str, value: Any) -> Any:
         if isinstance(value, tuple):

@@ -42,6 +42,10 @@ def infer_schema(values: Values, config: DataConfig, task: Task) -> Schema:
     if len(set(targets)) < len(targets):
         raise SettingError("data.target", "names a column twice")
     declared = _declared(cells, config)
+    if config.split_by:  # no value of it that training sees comes up again
+        if (position := cells.position(config.split_by, " (`data.split_by`)")) in targets:
+            raise SettingError("data.split_by", "names the target; name a column such as the customer or the patient")
+        declared.setdefault(position, "id")
 
     schema = Schema([], [], [], [], [])
     for position, (name, sample) in enumerate(zip(cells.names, values.samples)):
@@ -78,6 +82,8 @@ def text_roles(values: Values, config: DataConfig) -> dict[str, ColumnKind]:
     """For an encoder, which reads one column: `text`, `id` or `ignore` for each column that is not a target."""
     cells = values.cells
     stated = {cells.names[position]: kind for position, kind in _declared(cells, config).items()}
+    if config.split_by:
+        stated.setdefault(cells.names[cells.position(config.split_by, " (`data.split_by`)")], "id")
     targets = [cells.names[cells.position(name, " (`data.target`)")] for name in config.targets]
     samples = {name: sample for name, sample in zip(cells.names, values.samples) if name and name not in targets}
     roles = {name: stated.get(name) or ("id" if _ID_NAME.search(name) else "ignore") for name in samples}

@@ -20,8 +20,8 @@ from tlflow.data.cache import ArrayWriter, cached, file_digest
 from tlflow.data.config import ColumnKind, DataConfig, Location, SettingError, Source
 from tlflow.data.dataset import Batch, Dataset, RawInput, Split, Task
 from tlflow.data.fetch import fetch, fetch_one, suffix_of
+from tlflow.data.holdout import Holdout
 from tlflow.data.matching import name_key
-from tlflow.data.order import Holdout
 from tlflow.data.tables.columns import Column
 from tlflow.data.tables.csv_file import open_text
 from tlflow.data.tables.table import Table

@@ -16,8 +16,8 @@ from tlflow.base.wording import counted
 from tlflow.data.cache import ArrayWriter
 from tlflow.data.config import DataConfig, SettingError
 from tlflow.data.dataset import Batch, RawInput, Split, Task
+from tlflow.data.holdout import Holdout
 from tlflow.data.matching import name_key
-from tlflow.data.order import Holdout
 from tlflow.data.tables.columns import Column, Feature, Tally
 from tlflow.data.tables.table import Table, readers_of
 

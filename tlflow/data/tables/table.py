@@ -18,8 +18,8 @@ from tlflow.data.cache import ArrayWriter, announce, cached, file_digest
 from tlflow.data.config import CsvConfig, DataConfig, SettingError, Source
 from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task, describe_classes
 from tlflow.data.fetch import fetch_one, suffix_of
+from tlflow.data.holdout import Holdout
 from tlflow.data.matching import find_values, lookalikes, name_key
-from tlflow.data.order import Holdout, StratifiedPicker
 from tlflow.data.tables.columns import Column, Feature, Tally
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ _LEAST_SPREAD = 1e-6  # of a column, as a share of its mean: about ten steps of 
 @dataclass(frozen=True, kw_only=True)
 class Table(Preprocessing):
     kind = "table"
-    settings: ClassVar[tuple[str, ...]] = ("target", "columns", "max_categories", "csv")
+    settings: ClassVar[tuple[str, ...]] = ("target", "columns", "max_categories", "csv", "split_by")
 
     csv: CsvConfig
     columns: list[Column] = field(default_factory=list)
@@ -144,7 +144,7 @@ class Table(Preprocessing):
             }
             return Split(self, own, len(own.get("index", own["x"])), str(path), digest, warnings)
 
-        return Dataset(split("train"), split("val") if holdout else None)
+        return Dataset(split("train"), split("val") if holdout and holdout.holds_rows else None)
 
     def open(self, path: Path) -> contextlib.AbstractContextManager[Values]:
         return _open(path, self.csv, self._column_names())
@@ -166,6 +166,8 @@ class Table(Preprocessing):
                     writer.append(f"{name}.y", targets[rows, 0].astype(np.int32))
                 elif targets.shape[1]:
                     writer.append(f"{name}.y", targets[rows].astype(np.float32))
+        if holdout and holdout.out_of_fold:
+            writer.append("train.fold", holdout.training_folds(*self._strata_and_groups(values, holdout)))
         warnings = self._unseen_warnings(unseen)
         if unlabelled:
             warnings.append(f"leaving out {counted(unlabelled, 'row')} with no target")
@@ -200,27 +202,34 @@ class Table(Preprocessing):
     ) -> Iterator[tuple[Chunk, Array, Array, Array]]:
         """Each chunk, its targets, and which of its rows are for training and for validation."""
         targets = [readers[column.name] for column in self.targets] if labelled else []
-
-        def read(wanted: list[Reader]) -> Iterator[tuple[Chunk, Array, Array, Array]]:
-            for chunk in values.cells.chunks(expression for reader in wanted for expression in reader.expressions):
-                found = np.empty((chunk.rows, len(targets)))
-                for number, reader in enumerate(targets):
-                    found[:, number] = self._read_target(reader, chunk)
-                usable = np.asarray(~np.isnan(found).any(axis=1))
-                strata = found[usable, 0] if self.classes and targets else np.zeros(np.count_nonzero(usable))
-                yield chunk, found, usable, strata.astype(np.int32)
-
-        picker = None
-        if holdout:
-            counts = np.zeros(len(self.classes) or 1, np.int64)
-            for *_, strata in read(targets):
-                counts += np.bincount(strata, minlength=len(counts))
-            picker = StratifiedPicker(counts, holdout)
-        for chunk, found, usable, strata in read(list(readers.values())):
+        is_held = holdout.held(*self._strata_and_groups(values, holdout)) if holdout and holdout.holds_rows else None
+        for chunk, found, usable in self._with_targets(values, list(readers.values()), targets):
             held = np.zeros(chunk.rows, np.bool_)
-            if picker:
-                held[usable] = picker.held(strata)
+            if is_held is not None:
+                held[usable], is_held = np.split(is_held, [np.count_nonzero(usable)])
             yield chunk, found, usable & ~held, held
+
+    def _with_targets(
+        self, values: Values, wanted: list[Reader], targets: list[Reader]
+    ) -> Iterator[tuple[Chunk, Array, Array]]:
+        """Each chunk, its targets, and which of its rows have them all."""
+        for chunk in values.cells.chunks(expression for reader in wanted for expression in reader.expressions):
+            found = np.empty((chunk.rows, len(targets)))
+            for number, reader in enumerate(targets):
+                found[:, number] = self._read_target(reader, chunk)
+            yield chunk, found, np.asarray(~np.isnan(found).any(axis=1))
+
+    def _strata_and_groups(self, values: Values, holdout: Holdout) -> tuple[Array, Array | None]:
+        """Of the rows that have their targets, as `Holdout` takes them."""
+        targets = list(readers_of(values, self.targets).values())
+        grouping = [values.reader(holdout.split_by, "category")] if holdout.split_by else []
+        strata, groups = [], []
+        numbers: dict[str, int] = {}
+        for chunk, found, usable in self._with_targets(values, targets + grouping, targets):
+            strata.append((found[usable, 0] if self.classes else np.zeros(np.count_nonzero(usable))).astype(np.int32))
+            for texts, indices in (reader.distinct(chunk) for reader in grouping):
+                groups.append(np.array([numbers.setdefault(text, len(numbers)) for text in texts])[indices[usable]])
+        return np.concatenate(strata), np.unique(np.concatenate(groups), return_inverse=True)[1] if groups else None
 
     def _read_target(self, reader: Reader, chunk: Chunk) -> Array:
         if not self.classes:
