@@ -9,6 +9,8 @@ from pytest import approx
 
 from tests.project import SMALL
 from tests.training import test_ranks
+from tlflow.backends.machine import zeros
+from tlflow.training import divergence
 
 OWN = SMALL.with_name("own.tl")
 ROOT_LINE = 1 + OWN.read_text().splitlines().index("        (x * self.w).sqrt()")
@@ -49,6 +51,28 @@ def test_a_lower_rate_is_advised_where_the_weights_grew(project):
     project.lin([5, 5])
     message = project.refusal("train", "c.yaml", "optimizer.lr=3", "train.epochs=200")
     assert "the weights have grown, `w`" in message and "lower `optimizer.lr`" in message and "at fault" not in message
+
+
+@pytest.mark.parametrize("reads", ["true", "false"])
+def test_a_nan_in_a_buffer_names_the_line_that_made_it(project, reads):
+    fragile(project, 1)
+    message = project.refusal(
+        "train", "c.yaml", "model.struct=Drifter", f"model.args.reads={reads}", "checkpoint.every=9"
+    )
+    assert "`sqrt` made the first NaN, in the forward pass of step 2" in message and "self.level - 1.0" in message
+
+
+def test_a_tables_row_is_not_taken_for_a_line_of_its_file(project):
+    fragile(project, 1)
+    Path("train.csv").write_text("x,y\n5,\n5,1\n5,2\n0,3\n5,4\n")  # the first row has no target, and is left out
+    message = project.refusal("train", "c.yaml", "data.train=train.csv", "data.target=y")
+    assert "only row 2 is at fault; rows are counted from 0 among those that training takes from" in message
+
+
+def test_a_nan_is_reported_when_the_search_finds_no_memory(project, monkeypatch):
+    fragile(project, -1)
+    monkeypatch.setattr(divergence, "first_fault", lambda *_: zeros(2**60, np.uint8))
+    assert project.refusal("train", "c.yaml").startswith("the loss is nan at step 4\n")
 
 
 def test_an_optimisers_own_nan_names_its_line(project):

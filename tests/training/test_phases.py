@@ -95,6 +95,8 @@ def test_an_exported_step_runs_the_phases(project):
         ({"loss": "noisy", "trainable": ["a"]}, "depends on no parameter that this phase may change"),
         ({"loss": "second", "repeat": 0}, "at least 1"),
         ({"loss": "second", "optimizer": {"name": "adan"}}, "adam"),
+        ({"loss": "second", "optimizer": {"sparse": ["c"]}}, "`phases.1.optimizer.sparse` has the pattern `c`"),
+        ({"loss": "second", "optimizer": {"sparse": ["b"]}}, "`phases.1.optimizer.sparse` names `b`"),
         ({"trainable": ["b"]}, "loss"),
     ],
 )
@@ -114,3 +116,18 @@ def test_eval_mode_keeps_a_teachers_dropout_off(project):
     assert project.state("off") == project.state("none") != project.state("on")
     assert [run for run, text in errors.items() if "eval_mode" in text] == ["on"]
     assert "teachr" in project.refusal("train", "c.yaml", *teacher, "model.eval_mode=[teachr]")
+
+
+def test_a_misspelt_first_phase_names_its_place(project):
+    project.lin([1, 2])
+    assert "`Lin` has no method `secnod`" in project.refusal("train", "c.yaml", "loss=null", "phases=[{loss: secnod}]")
+    chase(project, {"loss": "secnod"})
+    assert project.refusal("train", "c.yaml").startswith("c.yaml:")
+
+
+def test_a_phases_loss_does_not_take_the_place_of_a_metric_or_a_logged_figure(project):
+    chase(project, {"loss": "rmse"}, {"loss": "spread"})
+    project.train("optimizer.lr=0", "train.steps=1", "data.val=train.npz", "metrics=[rmse]")
+    [line] = project.log()
+    assert line["val_rmse"] == approx((TARGETS**2).mean() ** 0.5) and line["val_rmse_loss"] == 1
+    assert line["spread"] == 7 and line["spread_loss"] == 1

@@ -158,6 +158,12 @@ def test_a_users_update_fuses_into_the_gradients_kernel(project):
         ("fn new", "fn make", "sign.tl:1:8: as an optimiser, `Sign` needs `fn new("),
         ("weight - self.mean.tanh()", "self.mean.sum()", "sign.tl:6:8: the result of `update`"),
         ("self.mean = ", "self.beta = 0.5; self.mean = ", "sign.tl:6:8: `update` changes `beta`"),
+        (
+            "self.mean = ",
+            'Param::log("g", gradient); self.mean = ',
+            "sign.tl:6:8: an optimiser cannot use `Param::log`",
+        ),
+        ("weight * 0.0", "weight as c32", "the state `mean` is complex"),
         ("tanh", "tanj", "sign.tl:8:"),
         ("beta: f32 = 0.9", "beta: f32", "c.yaml:"),
     ],
@@ -178,3 +184,14 @@ def test_plateau_drops_the_rate_when_validation_stalls_and_resumes(project):
     project.train(*settings, "train.epochs=9", "output=broken", "--resume")
     assert project.log("broken") == project.log() and project.state("broken") == project.state()
     assert "data.val" in project.refusal("train", "c.yaml", *settings, "data.val=null")
+
+
+def test_state_that_an_edit_has_reshaped_starts_afresh(project):
+    project.lin([5, 5])
+    Path("sign.tl").write_text(SIGN.read_text())
+    own = ["optimizer.name=null", "optimizer.source=sign.tl", "optimizer.lr=0"]
+    project.train(*own)
+    edited = SIGN.read_text().replace("weight * 0.0", "Tensor::ones([2])").replace("tanh", "sum")
+    Path("sign.tl").write_text(edited)
+    project.train(*own, "train.epochs=2", "--resume", "--accept-changes")
+    assert np.frombuffer(project.state()["Sign.mean/w"], np.float32) == approx([0.9 - 1] * 2, abs=1e-6)

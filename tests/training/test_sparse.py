@@ -179,3 +179,30 @@ def test_adam_on_a_sparse_table_is_pytorchs_sparse_adam(project):
             optimizer.zero_grad()
     project.train()
     assert_trained_to({path: x.detach().numpy() for path, x in weights.items()})
+
+
+ROW_ADAGRAD = """struct Own { sum: Tensor }
+impl Own {
+    fn new(weight: Tensor) -> Own { Own(weight.mean(AXIS, true) * 0.0 + 0.1) }
+    fn update(self, weight: Tensor, gradient: Tensor, lr: f32, step: i64) -> Tensor {
+        self.sum += (gradient * gradient).mean(AXIS, true);
+        weight - gradient / self.sum.sqrt() * lr
+    }
+}"""
+
+
+def test_an_optimiser_with_a_number_for_each_row_is_sparse_however_the_step_is_divided(project):
+    Path("own.tl").write_text(ROW_ADAGRAD.replace("AXIS", "-1"))
+    configure(project, {"source": "own.tl", "lr": 0.1, "sparse": ["table"]}, count=30)
+    whole = project.weights(project.train()["run"])["table"]
+    halves = project.weights(project.train("train.batch_size=4", "train.accumulate=2")["run"])["table"]
+    assert_allclose(whole, halves, atol=1e-6)
+
+
+@pytest.mark.parametrize("count", [3, 30])
+@pytest.mark.parametrize("optimizer", [{"name": "muon"}, {"source": "own.tl"}])
+def test_an_optimiser_that_combines_rows_is_refused(project, optimizer, count):
+    Path("own.tl").write_text(ROW_ADAGRAD.replace("AXIS", "0"))
+    configure(project, optimizer | {"sparse": ["table"]}, count=count)
+    refusal = project.refusal("train", "c.yaml")
+    assert refusal.startswith("c.yaml:") and "combines the rows of `table`" in refusal

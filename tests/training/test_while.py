@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnxruntime
-from pytest import approx
+from pytest import approx, raises
 
 import tlflow
 from tests.export.library.host import Library, export
@@ -29,3 +29,14 @@ def test_a_solver_has_the_gradient_and_the_values_of_its_solution(project):
         Library(export("runs/c", "lib")).output("forward", [4], [SQUARES], (4, 1)),
     ):
         np.testing.assert_allclose(roots, np.sqrt(scale * SQUARES), rtol=1e-5)
+
+
+def test_a_loop_whose_limit_moves_is_not_cut_short():
+    function = tlflow.compile("""fn f(x: Tensor) -> Tensor {
+        let (mut i, mut limit) = (0, 2);
+        let extend = || { limit = 4; };
+        while x.sum() > 0.0 && i < limit { x = x * 0.5; extend(); i += 1; }
+        x
+    }""")
+    with raises(tlflow.TlflowError, match=r":4:\d+: this `while` has not ended within the bound of its counter"):
+        function([1.0])

@@ -98,7 +98,10 @@ def zeros(shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[
     if size < _HUGE_PAGE // 4 or not hasattr(mmap, "MADV_HUGEPAGE"):
         raw, alignment = np.zeros(size + _CACHE_LINE, np.uint8), _CACHE_LINE
     else:
-        pages = mmap.mmap(-1, (math.ceil(size / _HUGE_PAGE) + 1) * _HUGE_PAGE, mmap.MAP_PRIVATE)
+        try:
+            pages = mmap.mmap(-1, (math.ceil(size / _HUGE_PAGE) + 1) * _HUGE_PAGE, mmap.MAP_PRIVATE)
+        except OSError:
+            raise MemoryError(f"Unable to allocate {size:,} bytes") from None
         with suppress(OSError):
             pages.madvise(mmap.MADV_HUGEPAGE)
         raw, alignment = np.frombuffer(pages, np.uint8), _HUGE_PAGE

@@ -58,6 +58,9 @@ class LoadedOptimizer(Source):
             if isinstance(part, Scalar) and weight in g.topological([part.node], g.older_than(weight.serial)):
                 message = f"`{path}` is a number that depends on the first weights, so it would not be saved"
                 raise TlflowError(message, part.node.place, ["keep it as a tensor"])
+            if isinstance(part, Tensor) and part.value.dtype.is_complex:
+                message = f"the state `{path}` is complex, but to an optimiser a complex weight is two real ones"
+                raise TlflowError(message, part.value.place)
         return instance
 
     def update(
@@ -79,6 +82,9 @@ class LoadedOptimizer(Source):
             arguments = [own, Tensor(weight), Tensor(gradient), Scalar(rate), Scalar(g.as_node(context.step) + 1)]
             moved = self._call(self._update, arguments, [None] * len(arguments), self._record)
             g.current_stage().place = self._update.place
+            if self._stager.logs:
+                notes = ["`train.watch` logs the size of each layer's update, and `println` shows any value"]
+                raise TlflowError("an optimiser cannot use `Param::log`", self._update.place, notes)
             self._require_same_fields(before, dict(by_path(own)))
             new = {path: _like(x, state[path], f"the state `{path}`") for path, x in state_of(own).items()}
             return _like(moved.value, weight, "the result of `update`, which is the new weight,"), new

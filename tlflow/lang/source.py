@@ -37,9 +37,9 @@ class CallContext:
 def find_item(
     program: CheckedProgram, name: str | None, *kinds: type[FunctionDef | Record], having: Sequence[str] = ("forward",)
 ) -> Any:
-    """By default the file's last struct with the first of those methods, or else its last function other than `main`.
+    """By default the file's last struct with one of those methods, or else its last function other than `main`.
 
-    A struct that has more of the methods goes first.
+    A struct that has the earlier methods goes first.
     """
     root = program.root
     items: dict[str, Any] = {key: item for key, item in root.visible().items() if isinstance(item, kinds)}
@@ -49,8 +49,8 @@ def find_item(
             raise TlflowError(f"{root.path} has no {wanted} `{name}`{did_you_mean(name, items)}")
         return items[name]
     own = [item for item in items.values() if item.syntax in root.syntax.items]
-    models = [item for item in own if having[0] in program.methods.get(item, {})]
-    models.sort(key=lambda item: len(program.methods[item].keys() & set(having)))
+    models = [item for item in own if program.methods.get(item, {}).keys() & set(having)]
+    models.sort(key=lambda item: [method in program.methods[item] for method in having])
     functions = [item for item in own if isinstance(item, FunctionDef) and item.name != "main"]
     if models or functions:
         return (models or functions)[-1]

@@ -95,7 +95,9 @@ class Replay:
             )
             return program(stepper.arrays, program.useful_threads)
 
-        return first_fault([x for name, x in function.updates.items() if _must_be_finite(name)], evaluate)
+        results = [x for name, x in function.updates.items() if _must_be_finite(name)]
+        buffers = [x for name, x in function.updates.items() if name.startswith("buffer/")]
+        return first_fault(results, buffers, evaluate)
 
     def _report(self, error: NotFinite, finding: _Finding) -> TlflowError:
         fault, value = finding.fault, "NaN" if finding.fault.grade == NAN else "infinity"
@@ -106,7 +108,7 @@ class Replay:
         elif finding.rows:
             shown = ", ".join(map(str, sorted(finding.rows)[:_MOST_ROWS_SHOWN]))
             subject = f"row {shown} is" if len(finding.rows) == 1 else f"{len(finding.rows)} rows, such as {shown}, are"
-            notes.append(f"of this batch, only {subject} at fault; rows are counted from 0 in {self.split.source}")
+            notes.append(f"of this batch, only {subject} at fault; {_numbering(self.split)}")
         return TlflowError(f"{error.message}: {_cause(fault, value, when)}", fault.place, notes)
 
     def _growth(self, finding: _Finding) -> str | None:
@@ -121,9 +123,16 @@ class Replay:
 
 
 def _must_be_finite(name: str) -> bool:
-    """A logged figure need not be. A buffer that is not would show in a loss."""
+    """A logged figure need not be, and a buffer may hold an infinity on purpose."""
     is_figure = name.startswith((names.HISTORY, names.TOTAL))
     return name.endswith("/train_loss") if is_figure else not name.startswith("buffer/")
+
+
+def _numbering(split: Split) -> str:
+    """Only arrays keep the rows that are held out or left out in their places."""
+    if split.preprocessing.kind == "arrays":
+        return f"rows are counted from 0 in {split.source}"
+    return f"rows are counted from 0 among those that training takes from {split.source}"
 
 
 def _scales(state: State) -> dict[str, float]:

@@ -84,7 +84,7 @@ class Programs(Generic[P]):
             pieces.append(piece(factory.step(train)))
         else:
             for phase, optimizer in zip(factory.phases, factory.optimizers):
-                gradient = piece(GradientHalf(factory.model, train.spec, phase, optimizer.sparse))
+                gradient = piece(GradientHalf(factory.model, train.spec, phase, optimizer.sparse, optimizer.key))
                 learning, figures = (tuple(gradient.program.metadata[key]) for key in ("learning", "figures"))
                 update = piece(UpdateHalf(factory.model, phase, optimizer, learning, figures), takes_batches=False)
                 pieces += [gradient, update]

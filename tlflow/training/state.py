@@ -72,8 +72,10 @@ class State:
         return self.model | {x.owner: self.optimizer[x.name] for x in self._saved if x.owner and x.stands_in}
 
     def restore_optimizer(self, checkpoint: Checkpoint) -> set[str]:
-        """Returns the names of the declared tensors that the checkpoint lacks."""
+        """Returns the names of the declared tensors that the checkpoint lacks, or has in another shape."""
+        lacking = set(self.optimizer)
         for tensor in self._saved:
-            if tensor.name in checkpoint.tensors:
-                checkpoint.stored(tensor.name, tensor.spec).read_into(self.optimizer[tensor.name])
-        return self.optimizer.keys() - checkpoint.tensors.keys()
+            if (file := checkpoint.tensors.get(tensor.name)) and file.fits(tensor.name, tensor.shape, tensor.dtype):
+                StoredTensor(file, tensor.name).read_into(self.optimizer[tensor.name])
+                lacking.remove(tensor.name)
+        return lacking

@@ -59,11 +59,12 @@ class GradientHalf(StepGraph):
     data: SplitSpec
     phase: PhaseSpec
     sparse: tuple[str, ...]  # patterns of the tables whose lookups it counts
+    section: str  # of the config, which has those patterns
 
     def stage(self, watches: bool) -> StagedStep:
         from tlflow.training.staging.graphs import gradient_half
 
-        return gradient_half(self.model.configured, self.data, self.phase, self.sparse, watches)
+        return gradient_half(self.model.configured, self.data, self.phase, self.sparse, self.section, watches)
 
 
 @dataclass(frozen=True)

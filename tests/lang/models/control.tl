@@ -166,6 +166,24 @@ fn check_a_while_that_meets_its_bound(x: Tensor) -> Tensor {
     y
 }
 
+fn check_a_while_that_counts_down(x: Tensor) -> Tensor {
+    let (mut y, mut left) = (x, 3);
+    while y.abs().sum() < 1000.0 && left >= 1 {
+        y = y * 1.5;
+        left -= 1;
+    }
+    y
+}
+
+fn check_a_while_up_to_a_size(x: Tensor) -> Tensor {
+    let (mut y, mut i) = (x, 0);
+    while i < x.dim(-1) && y.abs().sum() < 20.0 {
+        y = y * 1.5;
+        i += 1;
+    }
+    y
+}
+
 fn check_a_while_without_a_bound(x: Tensor) -> Tensor {
     let mut y = x.detach().abs() + 0.1;
     let mut doublings = 0;

@@ -14,6 +14,13 @@ impl Chase {
     fn second(self, x: Tensor) -> Tensor { (x * self.b - self.a).pow(2.0) }
 
     fn noisy(self, x: Tensor) -> Tensor { x * self.b * Tensor::rand_like(x) }
+
+    fn rmse(self, x: Tensor) -> Tensor { x * self.b }
+
+    fn spread(self, x: Tensor) -> Tensor {
+        Param::log("spread", x * 7.0);
+        x * self.b
+    }
 }
 
 struct Distilled { teacher: Noisy, student: Linear }
@@ -74,5 +81,19 @@ impl Solver {
             i += 1;
         }
         root
+    }
+}
+
+// Its buffer goes from 1 to 0, and then to NaN.
+struct Drifter { w: Tensor<f32, 1>, level: Tensor<f32, 1>, floor: Tensor<f32, 1>, reads: bool }
+
+impl Drifter {
+    fn new(reads: bool) -> Drifter { Drifter(Tensor::ones([1], true), Tensor::ones([1]), Tensor::zeros([1]), reads) }
+
+    fn forward(self, x: Tensor) -> Tensor {
+        let y = if self.reads { x * self.w + self.level } else { x * self.w };
+        self.floor = self.floor.minimum((x * 0.0).log().max());  // an infinity on purpose
+        self.level = (self.level - 1.0).sqrt();
+        y
     }
 }

@@ -40,11 +40,12 @@ def loop_while(
         stager.truth(holds)
     start, most = (Scalar(node_of(holds)), *variables), bound(*variables)[0]
     if is_size(most):
-        _, *variables = Rolled(stager, Span(0, most), iteration, start, read, may_stop=True).run()
-        return variables
-    flag, *variables = _Unbounded(stager, Span(0, limits.WHILE_ITERATIONS), iteration, start, read, may_stop=True).run()
+        kind, when = Rolled, "within the bound of its counter; a call in it changes the counter or the limit"
+    else:
+        kind, most, when = _Unbounded, limits.WHILE_ITERATIONS, f"after {limits.WHILE_ITERATIONS:,} iterations"
+    flag, *variables = kind(stager, Span(0, most), iteration, start, read, may_stop=True).run()
     stager.stage()
-    g.check(~flag.node, flag.node, f"this `while` has not ended after {limits.WHILE_ITERATIONS:,} iterations")
+    g.check(~flag.node, flag.node, f"this `while` has not ended {when}")
     return variables
 
 

@@ -16,13 +16,16 @@ def stated_bound(condition: tree.Expression, body: tree.Expression) -> tree.Expr
     if not isinstance(body, tree.Block) or any(isinstance(node, tree.Jump) for node in nodes):
         return None
     assignments = [node for node in nodes if isinstance(node, tree.Assign)]
-    for counter, symbol, limit in _comparisons(condition):
+
+    def approaches(counter: tree.Expression, sign: str, limit: tree.Expression) -> bool:
         steps = [x for x in assignments if _is_same(x.target, counter)]
-        is_counted = len(steps) == 1 and steps[0] in body.statements and _counts_up(steps[0])
-        is_fixed = all(_stays(part, assignments) for part in limit.walk())
-        if is_counted and is_fixed and kind_of(counter) == kind_of(limit) == "i64":
-            left = _operation("-", limit, counter)
-            return left if symbol == "<" else _operation("+", left, _one(counter))
+        is_counted = len(steps) == 1 and steps[0] in body.statements and _counts(steps[0], sign)
+        return is_counted and all(_stays(part, assignments) for part in limit.walk())
+
+    for low, symbol, high in _comparisons(condition):
+        if kind_of(low) == kind_of(high) == "i64" and (approaches(low, "+", high) or approaches(high, "-", low)):
+            left = _operation("-", high, low)
+            return left if symbol == "<" else _operation("+", left, _one(low))
     return None
 
 
@@ -42,14 +45,14 @@ def _is_same(a: tree.Syntax, b: tree.Syntax) -> bool:
     return isinstance(a, tree.Path) and isinstance(b, tree.Path) and a.meaning is b.meaning
 
 
-def _counts_up(step: tree.Assign) -> bool:
+def _counts(step: tree.Assign, sign: str) -> bool:
     match step:
-        case tree.Assign(operator="+", value=tree.Literal(value=int(amount))):
-            return amount > 0
+        case tree.Assign(operator=symbol, value=tree.Literal(value=int(amount))):
+            return symbol == sign and amount > 0
         case tree.Assign(
-            operator="", value=tree.Binary(operator="+", left=left, right=tree.Literal(value=int(amount)))
+            operator="", value=tree.Binary(operator=symbol, left=left, right=tree.Literal(value=int(amount)))
         ):
-            return amount > 0 and _is_same(left, step.target)
+            return symbol == sign and amount > 0 and _is_same(left, step.target)
     return False
 
 
@@ -57,7 +60,9 @@ def _stays(part: tree.Syntax, assignments: list[tree.Assign]) -> bool:
     """Whether a part of the limit is sure to be the same in every iteration."""
     if isinstance(part, tree.Member):
         return not any(isinstance(x.target, tree.Member) and x.target.name == part.name for x in assignments)
-    is_arithmetic = isinstance(part, tree.Path | tree.Segment | tree.Literal | tree.Binary)
+    if isinstance(part, tree.Call):
+        return isinstance(part.callee, tree.Member) and part.callee.name == "dim"
+    is_arithmetic = isinstance(part, tree.Path | tree.Segment | tree.Literal | tree.Unary | tree.Binary | tree.Argument)
     return is_arithmetic and not any(_is_same(x.target, part) for x in assignments)
 
 

@@ -39,8 +39,9 @@ class _Source(NamedTuple):
     used: g.Node  # the part of it that reaches its user
 
 
-def first_fault(results: Sequence[g.Node], evaluate: Evaluate) -> Fault | None:
+def first_fault(results: Sequence[g.Node], may_be_infinite: Sequence[g.Node], evaluate: Evaluate) -> Fault | None:
     with g.staging():
+        results = [*results, *(g.select(_element_grades(x) >= NAN, x, 0) for x in may_be_infinite if x.dtype.is_float)]
         while found := _culprit(results, evaluate):
             node, grade = found
             if not (isinstance(node.op, g.Result | g.History) and isinstance(node.inputs[0].op, g.Loop)):

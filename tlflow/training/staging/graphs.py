@@ -50,7 +50,7 @@ def whole_step(
 
 
 def gradient_half(
-    model: ConfiguredModel, data: SplitSpec, phase: PhaseSpec, sparse: Sequence[str], watches: bool
+    model: ConfiguredModel, data: SplitSpec, phase: PhaseSpec, sparse: Sequence[str], section: str, watches: bool
 ) -> StagedStep:
     state, rows = StagedState(model), batch_size(phase.batch_size)
     with g.staging():
@@ -63,8 +63,8 @@ def gradient_half(
         terms |= {state.declare_sum(names.TOTAL + name): x for name, x in result.totals.items()}
         g.current_stage().origin = g.Origin("gradient")
         updates = {total: total + g.cast(term, total.dtype) for total, term in terms.items()}
-        for path, uses in _uses(state, sparse, gradients).items():
-            updates[uses] = with_uses_added(uses, required_lookups(model, path, gradients[path]))
+        for path, uses in _uses(state, sparse, section, gradients).items():
+            updates[uses] = with_uses_added(uses, required_lookups(model, path, gradients[path], section))
         return _staged(state, result, updates | {counters.first_row: counters.first_row + rows})
 
 
@@ -83,7 +83,7 @@ def update_half(
         sums = {path: state.declare_sum(names.GRADIENT + path, path) for path in learning}
         totals = {name: state.declare_sum(names.TOTAL + name) for name in figures}
         gradients = {path: total * mean_factor(totals[phase.prefix + "count"]) for path, total in sums.items()}
-        uses, moment = _uses(state, optimizer.sparse, learning), counters.moment.within(phase)
+        uses, moment = _uses(state, optimizer.sparse, optimizer.key, learning), counters.moment.within(phase)
         result = descend(state, gradients, totals, moment, phase, _optimizer(optimizer, counters), watches, uses)
         cleared = {total: g.zeros_like(total) for total in (*sums.values(), *totals.values(), *uses.values())}
         return _staged(state, result, _history(result.totals, counters) | cleared)
@@ -94,9 +94,9 @@ def _staged(state: StagedState, result: StepResult, further: Updates) -> StagedS
     return StagedStep(g.Function({}, by_name(result.updates), stage.checks, stage.requirements), state, result)
 
 
-def _uses(state: StagedState, sparse: Sequence[str], learning: Iterable[str]) -> dict[str, g.Node]:
+def _uses(state: StagedState, sparse: Sequence[str], section: str, learning: Iterable[str]) -> dict[str, g.Node]:
     """For each sparse table, how often the step's batches have looked up each row."""
-    tables = sparse_tables(state.model, sparse)
+    tables = sparse_tables(state.model, sparse, section)
     return {path: state.declare_row_sums(names.USES + path, path) for path in learning if path in tables}
 
 

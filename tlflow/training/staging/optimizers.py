@@ -46,7 +46,7 @@ class Optimizer:
         rule_of = cache(lambda group: self._rule(state, spec.rules[group], phase))
         updates: Updates = {}
         with model.places.blame(spec.key):
-            group_of, sparse = _groups(spec, model.manifest), sparse_tables(model, spec.sparse)
+            group_of, sparse = _groups(spec, model.manifest), sparse_tables(model, spec.sparse, spec.key)
             skips_rows = {
                 path for path, x in gradients.items() if _skips_rows(x, spec.rules[group_of[path]], spec.batch_size)
             }
@@ -55,7 +55,7 @@ class Optimizer:
                 if path in uses:
                     found[path] = Gradient(gradient, MarkedRows(uses[path]))
                 elif path in sparse or path in skips_rows:
-                    found[path] = gradient_by_rows(gradient, required_lookups(model, path, gradient))
+                    found[path] = gradient_by_rows(gradient, required_lookups(model, path, gradient, spec.key))
                 else:
                     found[path] = Gradient(gradient)
             stage.place, stage.origin = None, g.Origin("update", operation="clip_norm")
@@ -100,21 +100,21 @@ def _skips_rows(gradient: g.Node, rule: RuleSpec, batch_size: int) -> bool:
     return estimate(gradient.shape[0]) >= _ROWS_FOR_AN_ID * estimate(in_a_batch)
 
 
-def sparse_tables(model: ConfiguredModel, patterns: Sequence[str]) -> set[str]:
-    with model.places.blame("optimizer.sparse"):
-        return matching(patterns, model.manifest.weights, model.manifest.ties, "optimizer.sparse")
+def sparse_tables(model: ConfiguredModel, patterns: Sequence[str], section: str) -> set[str]:
+    with model.places.blame(f"{section}.sparse"):
+        return matching(patterns, model.manifest.weights, model.manifest.ties, f"{section}.sparse")
 
 
-def required_lookups(model: ConfiguredModel, path: str, gradient: g.Node) -> list[Lookup]:
+def required_lookups(model: ConfiguredModel, path: str, gradient: g.Node, section: str) -> list[Lookup]:
     """Those of a table that `optimizer.sparse` names."""
     if lookups := lookups_in(gradient):
         return lookups
-    message = f"`optimizer.sparse` names `{path}`, whose gradient does not come from lookups of its rows alone"
+    message = f"`{section}.sparse` names `{path}`, whose gradient does not come from lookups of its rows alone"
     notes = [
         "a sparse table is read only by `embedding` or `index_select(0, ..)`, directly and outside rolled loops",
         "a table that is tied to a head has a gradient in every row",
     ]
-    raise TlflowError(message, model.places.of("optimizer.sparse"), notes)
+    raise TlflowError(message, model.places.of(f"{section}.sparse"), notes)
 
 
 def _moving_average(state: StagedState, path: str, moved: g.Node, decay: g.Node) -> Updates:

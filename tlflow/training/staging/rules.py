@@ -6,11 +6,13 @@ The same rule serves for some rows of a table.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tlflow import graph as g
+from tlflow.base.errors import TlflowError
+from tlflow.lang.definitions import StructValue
 from tlflow.lang.optimizer import LoadedOptimizer, state_of
 from tlflow.lang.source import CallContext
 from tlflow.training.specs import RuleSpec
@@ -71,6 +73,8 @@ class Rule:
         if is_sparse and "sparse" in optimizer.parameters:
             arguments["sparse"] = True
         place, first_context = parameter.state.model.places.of(key), replace(context, step=0)
+        if is_sparse:
+            self._require_separate_rows(parameter, lambda x: optimizer.new(x, arguments, first_context, key, place))
         instances = [optimizer.new(x, arguments, first_context, key, place) for x in _parts(widened(parameter.table))]
         firsts = _joined([state_of(instance) for instance in instances])
         state = {field: parameter.declare(self._kind(field), first) for field, first in firsts.items()}
@@ -80,6 +84,29 @@ class Rule:
             results.append(optimizer.update(instance, own, weights[k], gradients[k], self.rate, context))
         moved, new = zip(*results)
         return _whole(*moved), {state[field]: x for field, x in _joined(new).items()}
+
+    def _require_separate_rows(self, parameter: Parameter, new: Callable[[g.Node], StructValue]) -> None:
+        """Which other rows a rule sees depends on how the step is divided, so it may not combine them.
+
+        It is staged on a table whose number of rows differs from its other sizes, and no operation may lose that axis.
+        """
+        count, *others = g.concrete(parameter.table.shape)
+        rows = count if count not in (1, *others) else max(count, *others, 1) + 1
+        with g.staging():
+            dtype = widened(parameter.table).dtype.real
+            weight, gradient = (g.input(name, (rows, *others), dtype) for name in ("weight", "gradient"))
+            instance = new(weight)
+            state = {field: g.input(field, x.shape, x.dtype) for field, x in state_of(instance).items()}
+            context = CallContext(True, step=g.input("step", (), g.DType.i64))
+            moved, state = self.optimizer.update(instance, state, weight, gradient, self.rate, context)
+        for node in g.topological([moved, *state.values()]):
+            loses_rows = rows not in node.shape and any(rows in x.shape for x in node.inputs)
+            if loses_rows and not isinstance(node.op, g.Loop):
+                message = (
+                    f"`{self.optimizer.name}` combines the rows of `{parameter.path}`, so that table cannot be sparse"
+                )
+                notes = ["take it out of `sparse`, or give it a group with an optimiser that treats each row by itself"]
+                raise TlflowError(message, parameter.state.model.places.of(self.spec.key), notes)
 
     def _kind(self, field: str) -> str:
         """A user's field may be called `average` or `weight`, so its struct's name goes first."""
