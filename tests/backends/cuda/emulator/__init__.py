@@ -32,7 +32,7 @@ class Emulator:
             for name, types in functions(library).items():
                 self._callbacks[name] = ctypes.CFUNCTYPE(c_int, *types)(self._guarded(name, getattr(library, name)))
         find = ctypes.CFUNCTYPE(c_int, c_char_p, c_void_p, c_int, c_uint64, c_void_p)
-        self._callbacks["cuGetProcAddress_v2"] = find(self._find)
+        self._callbacks["cuGetProcAddress"] = self._callbacks["cuGetProcAddress_v2"] = find(self._find)
         status_text = 'const char *cublasGetStatusString(int status) { return "the emulator refused the call"; }'
         self._library(folder, "libcuda.so.1", ["cuGetProcAddress_v2"])
         self._library(folder, "libcublas.so.13", functions(blas), status_text)
