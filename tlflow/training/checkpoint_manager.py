@@ -117,7 +117,8 @@ class CheckpointManager:
         last_logged = progress.step if progress.settled else progress.step - 1
         self._log = Log(run.log_path, last_logged, self._config.tensorboard)
         if damaged := self._log.damaged_lines:
-            self._observer.warn(f"dropping the damaged lines of {run.log_path} ({damaged:,}), and keeping the rest")
+            message = f"dropping the damaged lines of {run.log_path} ({damaged:,}), and keeping the rest"
+            self._observer.warn(f"{message}; {self._log.damaged_copy.name} has the log as it was")
         if self._writer.is_unprotected:
             self._observer.warn(f"this file system has no locks, so nothing keeps a second writer out of {run.folder}")
         self._observer.note("run", str(run.folder))
