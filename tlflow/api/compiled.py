@@ -21,6 +21,8 @@ from tlflow.lang.checker import load_program
 from tlflow.lang.definitions import FunctionDef, Record
 from tlflow.lang.model import SEED, FreeFunction, LoadedModel, ParameterSpec, Staged
 from tlflow.lang.source import CallContext, find_item
+from tlflow.lang.types import FLOATS
+from tlflow.lang.values import by_path
 
 _ARGUMENT, _WEIGHT, _RESULT, _BUFFER, _STEP = "argument/", "weight/", "result/", "buffer/", "step"
 _MOST_PROGRAMS = 64  # of one function; another is loaded again from the disk's cache
@@ -79,6 +81,7 @@ class Compiled:
         self.training = training
         """What `Param::training()` gives. While it is true, each call also updates the buffers, and counts a step."""
         self.step = 0
+        _require_i64("seed", seed)
         self._seed, self._method = seed, method
         self._programs: dict[object, tuple[Program, bool]] = {}
         self._model: LoadedModel | None = None
@@ -180,7 +183,10 @@ class Compiled:
 def _value(parameter: ParameterSpec, value: Any) -> Any:
     """An array for a tensor. Anything else is a constant of the compiled code."""
     if parameter.type != "Tensor":
-        return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+        plain = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+        if parameter.type not in FLOATS:
+            _require_i64(parameter.name, plain)
+        return plain
     array = np.asarray(value)
     if parameter.dtype is not None:
         return converted(parameter.name, array, _outside(parameter.dtype).storage)
@@ -188,6 +194,13 @@ def _value(parameter: ParameterSpec, value: Any) -> Any:
     return converted(
         parameter.name, array, array.dtype if is_known else np.dtype("i8" if array.dtype.kind in "iu" else "f8")
     )
+
+
+def _require_i64(name: str, value: Any) -> None:
+    """Python's integers have no bounds, and TL takes each for an i64."""
+    for _, part in by_path(value):
+        if isinstance(part, int) and not g.DType.i64.holds(part):
+            raise TlflowError(f"`{name}`: {g.DType.i64.misfit(part)}")
 
 
 def _result(part: Any, staged: Staged) -> g.Node:

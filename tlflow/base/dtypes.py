@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import enum
 from typing import Any
 
@@ -58,6 +59,13 @@ class DType(enum.Enum):
     @property
     def highest(self) -> Number:
         return np.inf if self.is_float else True if self is DType.bool else int(np.iinfo(self.storage).max)
+
+    def holds(self, number: int) -> builtins.bool:
+        """Whether an integer keeps its value in this type, but for rounding. Any number serves as a `bool`."""
+        return self.storage.kind not in "iu" or self.is_float or self.lowest <= number <= self.highest
+
+    def misfit(self, number: object) -> str:
+        return f"{number!s} does not fit in {self}, which holds {self.lowest} to {self.highest}"
 
     def convert(self, values: Any) -> Array:
         """The nearest values of this type; bf16 values come as f32. Floats truncate and saturate to integers."""

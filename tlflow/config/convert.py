@@ -37,7 +37,7 @@ _NOUNS: dict[Any, str] = {
     str: "text",
     Location: "a path",
 }
-_LARGEST_F32 = 3.4e38
+_LARGEST_F32, _LARGEST_I64 = 3.4e38, 2**63 - 1
 _MISFIT: Any = object()
 
 
@@ -187,6 +187,8 @@ def _check_bounds(value: float, rules: Mapping[str, Any], path: str, place: Plac
             raise TlflowError(f"`{path}` must be {words} {rules[rule]:,}, not {value}", place)
         if rule in rules and value > _LARGEST_F32:
             raise TlflowError(f"`{path}` must be at most {_LARGEST_F32}, as an f32 is, not {value}", place)
+    if isinstance(value, int) and value > _LARGEST_I64 and not rules.keys().isdisjoint(BOUNDS):
+        raise TlflowError(f"`{path}` must be at most {_LARGEST_I64:,}, as an i64 is, not {value}", place)
 
 
 def _locate(item: Item, text: str, root: str | None) -> str:

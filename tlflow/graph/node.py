@@ -106,7 +106,7 @@ class Node:
         return g.negate(self)
 
     def __invert__(self) -> Node:
-        return g.bit_xor(self, True if self.dtype is DType.bool else -1)
+        return g.bit_xor(self, -1 if self.dtype.is_signed else self.dtype.highest)
 
     def __add__(self, other: Operand) -> Node:
         return g.add(self, other)

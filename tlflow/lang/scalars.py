@@ -1,4 +1,4 @@
-"""Arithmetic and conversions on scalars that are known, with Rust's meanings. Integers wrap."""
+"""Arithmetic and conversions on scalars that are known, with Rust's meanings. Integer arithmetic and `as` wrap."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tlflow.base.dtypes import DType
 from tlflow.base.errors import TlflowError
 from tlflow.lang.definitions import StructValue
 from tlflow.lang.types import FLOATS, INTEGER_RANGES, promote
@@ -70,7 +71,7 @@ def cast(value: Any, name: str) -> Any:
 
 
 def convert(value: Any, name: str) -> Any:
-    """A value where a number of some type is expected. A float serves as an integer only if it is whole."""
+    """A value where a number of some type is expected. An integer must fit, and a float for one be whole."""
     if type(value) is SCALAR_CLASSES[name]:
         return value
     found = NUMBER_NAMES.get(type(value))
@@ -78,6 +79,8 @@ def convert(value: Any, name: str) -> Any:
         raise TlflowError(f"expected {name}, found {type_name(value)}")
     if found in FLOATS and name not in FLOATS and not float(value).is_integer():
         raise TlflowError(f"expected {name}, found the {found} {value!s}", notes=[f"`as {name}` truncates toward zero"])
+    if name in INTEGER_RANGES and int(value) not in INTEGER_RANGES[name]:
+        raise TlflowError(DType[name].misfit(value))
     return cast(value, name)
 
 

@@ -140,7 +140,8 @@ def sign(x: Node) -> Node:
     if x.dtype.is_complex:
         nonzero = g.select(g.equal(x, 0), 1, x)
         return g.select(g.equal(x, 0), 0, nonzero / absolute(nonzero))
-    return g.stop_gradient(g.select(x > 0, 1, g.select(x < 0, -1, x)))
+    is_unsigned = x.dtype.lowest == 0
+    return g.stop_gradient(g.select(x > 0, 1, x if is_unsigned else g.select(x < 0, -1, x)))
 
 
 def floor(x: Node) -> Node:

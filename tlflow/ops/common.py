@@ -41,6 +41,23 @@ def axis_of(x: Node, axis: Dim) -> int:
     return g.normal_axis(fixed(axis, "an axis"), x.rank)
 
 
+def check_fit(x: Node, dtype: DType) -> None:
+    """That each value lies in the type's range, if that is one of integers."""
+    if not dtype.is_float and dtype is not DType.bool and g.promote(x.dtype, dtype) is not dtype:
+        wide = g.cast(x, DType.f64 if x.dtype.is_float else DType.i64)
+        g.check((wide >= dtype.lowest) & (wide < dtype.highest + 1), x, dtype.misfit("{value}"))
+
+
+def as_element(value: g.Operand, dtype: DType) -> Node:
+    """A value that goes into a tensor of this type. An integer must fit."""
+    if isinstance(value, int):
+        if not dtype.holds(value):
+            raise error(dtype.misfit(value))
+    elif not (node := g.as_node(value)).dtype.is_float:
+        check_fit(node, dtype)
+    return g.as_node(value, dtype)
+
+
 def as_float(x: Node) -> Node:
     """In a type that is precise enough to compute in: integers and 16-bit floats become f32."""
     return x if x.dtype.is_float and not x.dtype.is_half else g.cast(x, DType.f32)

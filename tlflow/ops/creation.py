@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tlflow import graph as g
 from tlflow.graph import Dim, DType, Node, Operand
-from tlflow.ops.common import error, fixed, require
+from tlflow.ops.common import as_element, error, fixed, require
 
 
 def valid_shape(shape: Sequence[Dim]) -> Sequence[Dim]:
@@ -17,7 +17,7 @@ def valid_shape(shape: Sequence[Dim]) -> Sequence[Dim]:
 
 
 def full(shape: Sequence[Dim], value: Operand, dtype: DType = DType.f32) -> Node:
-    return g.broadcast(g.as_node(value, dtype), valid_shape(shape))
+    return g.broadcast(as_element(value, dtype), valid_shape(shape))
 
 
 def eye(size: Dim, dtype: DType = DType.f32) -> Node:

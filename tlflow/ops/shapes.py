@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tlflow import graph as g
 from tlflow.graph import Dim, DType, Node, Operand
 from tlflow.graph.sizes import ceil_div
-from tlflow.ops.common import axis_of, error, expect_rank, fixed, require, shown
+from tlflow.ops.common import as_element, axis_of, error, expect_rank, fixed, require, shown
 
 _MOST_PARTS = 10_000  # of a split, each of which is a node
 
@@ -90,7 +90,7 @@ def truncate(x: Node, axis: Dim, length: Dim) -> Node:
 
 
 def pad(x: Node, before: Dim, after: Dim, value: Operand = 0, axis: Dim = -1) -> Node:
-    return g.pad(x, axis_of(x, axis), before, after, value)
+    return g.pad(x, axis_of(x, axis), before, after, as_element(value, x.dtype))
 
 
 def pad_to(x: Node, axis: int, size: Dim) -> Node:

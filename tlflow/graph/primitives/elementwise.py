@@ -99,7 +99,7 @@ def common_type(operands: Sequence[Operand]) -> DType:
     for x in operands:
         if not isinstance(x, Node) and not dtype.is_float:
             own = DType.i64 if isinstance(x, Size) else dtype_of(x)
-            fits = isinstance(x, int) and dtype is not DType.bool and (dtype.lowest <= x <= dtype.highest or x == -1)
+            fits = isinstance(x, int) and dtype is not DType.bool and dtype.holds(x)
             dtype = dtype if fits else promote(dtype, own)
     return dtype
 

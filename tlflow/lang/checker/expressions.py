@@ -49,9 +49,11 @@ def _literal(context: Context, literal: tree.Literal, expected: Type | None) -> 
     if isinstance(value, float):
         return Type(literal.suffix or (hint if hint in FLOATS else "f32"))
     name = literal.suffix or (hint if hint in NUMBERS else "i64")
-    # Hashes and generators write 64-bit constants that are past the sign bit.
-    if name in INTEGERS and value not in INTEGER_RANGES[name] and not (name == "i64" and value > 0):
-        context.report(f"{value} does not fit in {name}", literal.place)
+    if name in INTEGERS and value not in INTEGER_RANGES[name]:
+        # Hashes and generators write 64-bit constants that are past the sign bit.
+        hints = [f"for these 64 bits, write 0x{value:X}"] if name == "i64" and value > 0 else []
+        if not (hints and literal.is_bits):
+            context.report(f"{value} does not fit in {name}", literal.place, *hints)
     return Type(name)
 
 

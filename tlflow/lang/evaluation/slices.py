@@ -11,7 +11,7 @@ from tlflow.lang.builtins import builtin_table
 from tlflow.lang.semantics.evaluator import ValueEvaluator
 from tlflow.lang.semantics.tensors import as_tensor
 from tlflow.lang.values import IntegerLiteral
-from tlflow.ops.common import fixed
+from tlflow.ops.common import as_element, fixed
 
 Call = Callable[..., Any]  # of a builtin, in the evaluator's own way
 
@@ -39,7 +39,7 @@ def _written(x: g.Node, places: g.Node, new: g.Operand) -> g.Node:
     dtype = g.common_type([x, new])
     if (dtype.is_float and not x.dtype.is_float) or (dtype.is_complex and not x.dtype.is_complex):
         raise TlflowError(f"a slice of a tensor of {x.dtype} cannot take values of {dtype}")
-    return g.reshape(g.scatter(g.reshape(x, [x.count]), places, g.as_node(new, x.dtype), adds=False), x.shape)
+    return g.reshape(g.scatter(g.reshape(x, [x.count]), places, as_element(new, x.dtype), adds=False), x.shape)
 
 
 def _by_axis(shape: g.Shape, subscripts: Sequence[Any]) -> list[Any]:

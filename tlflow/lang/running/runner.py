@@ -223,7 +223,9 @@ class Runner(ProgramEvaluator):
         if type(value) not in NUMBER_NAMES:
             raise TlflowError(f"a tensor's elements are numbers, not {type_name(value)}")
         if not dtype.is_float:
-            value = scalars.convert(value, dtype.name)
+            value = scalars.convert(value, "i64" if dtype is g.DType.i8 else dtype.name)  # no scalar is an i8
+            if not dtype.holds(value):
+                raise TlflowError(dtype.misfit(value))
         if type(tensor.history) is Link:
             return self.overwrite(tensor, self.compute(with_element, tensor, *map(self.operand, (value, *at))))
         if type(tensor.history) is GradientLeaf:

@@ -254,6 +254,9 @@ class ValueEvaluator(ABC):
         return self.compute(literals.stack_operands, *rows)
 
     def from_scalars(self, values: list[Any], shape: tuple[int, ...], dtype: g.DType) -> Tensor:
+        for extreme in (min(values), max(values)) if values and not dtype.is_float else ():
+            if not dtype.holds(int(extreme)):
+                raise TlflowError(dtype.misfit(extreme))
         return self.from_array(np.array(values).reshape(shape), dtype)
 
     def as_size(self, value: Any) -> g.Dim:

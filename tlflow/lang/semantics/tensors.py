@@ -11,6 +11,7 @@ from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang import limits
 from tlflow.lang.diagnostics import TooLarge
 from tlflow.lang.values import Rows, Tensor, type_name
+from tlflow.ops.common import as_element
 
 LATER_THAN_OUTPUT = "`grad` is asked for a tensor that was made after the result, which cannot depend on it"
 
@@ -28,12 +29,12 @@ def same(x: g.Node) -> g.Node:
 
 
 def from_numbers(shape: g.Shape, dtype: g.DType, *numbers: g.Operand) -> g.Node:
-    return g.reshape(g.concat([g.reshape(g.as_node(number, dtype), [1]) for number in numbers]), shape)
+    return g.reshape(g.concat([g.reshape(as_element(number, dtype), [1]) for number in numbers]), shape)
 
 
 def with_element_at(x: g.Node, position: g.Node, new: g.Operand) -> g.Node:
     """The position counts in row-major order."""
-    return g.reshape(g.scatter(g.reshape(x, [x.count]), position, g.as_node(new, x.dtype), adds=False), x.shape)
+    return g.reshape(g.scatter(g.reshape(x, [x.count]), position, as_element(new, x.dtype), adds=False), x.shape)
 
 
 def require_real(dtype: g.DType) -> None:
@@ -48,14 +49,15 @@ def stack(parts: list[g.Node]) -> g.Node:
     return g.concat([g.reshape(row, (1, *row.shape)) for row in rows])
 
 
+def blocks_gradient(node: g.Node) -> bool:
+    return not node.dtype.is_float or (isinstance(node.op, g.Composite) and node.op.name == "stop_gradient")
+
+
 def is_tracked(result: g.Node, tracked: Collection[g.Node], since: int = 0) -> bool:
     """Whether a gradient can flow from a result, which was built since then, to one of these operands."""
 
-    def blocks(node: g.Node) -> bool:
-        return not node.dtype.is_float or (isinstance(node.op, g.Composite) and node.op.name == "stop_gradient")
-
     def is_end(node: g.Node) -> bool:
-        return node.serial < since or blocks(node)
+        return node.serial < since or blocks_gradient(node)
 
     return bool(tracked) and any(node in tracked for node in g.topological([result], is_end))
 

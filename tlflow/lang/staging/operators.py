@@ -12,8 +12,9 @@ from tlflow.lang.evaluation.dispatch import ProgramEvaluator
 from tlflow.lang.semantics.evaluator import OPERATORS
 from tlflow.lang.staging import symbolic
 from tlflow.lang.staging.symbolic import is_size, node_of
-from tlflow.lang.types import FLOATS
+from tlflow.lang.types import FLOATS, INTEGERS
 from tlflow.lang.values import SYMBOLIC, Scalar, Tensor, by_path, type_key
+from tlflow.ops.common import check_fit
 
 
 class SymbolicEvaluator(ProgramEvaluator):
@@ -61,6 +62,9 @@ class SymbolicEvaluator(ProgramEvaluator):
             self.stage()
             node = node_of(value)
             g.check(g.equal(g.floor(node), node), node, f"expected {name}, found the {node.dtype} {{value}}")
+        if name in INTEGERS and type_key(value) != name:
+            self.stage()
+            check_fit(node_of(value), g.DType[name])
         return self.cast(value, name)
 
     def cast(self, value: Any, name: str) -> Any:

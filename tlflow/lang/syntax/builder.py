@@ -303,7 +303,7 @@ class TreeBuilder:
         value = int(digits, 10 if digits.isdigit() else 0)
         if value >= 2**64:
             raise TlflowError("this number does not fit in 64 bits", token.place)
-        return tree.Literal(token.place, value, (match[2] or "").replace("usize", "i64"))
+        return tree.Literal(token.place, value, (match[2] or "").replace("usize", "i64"), not digits.isdigit())
 
     def float(self, parts: Parts) -> tree.Literal:
         (token,) = parts

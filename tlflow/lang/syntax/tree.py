@@ -51,6 +51,7 @@ class FunctionType(Syntax):
 class Literal(Expression):
     value: bool | int | float | str
     suffix: str = ""  # the type that it was written with, as in `1u8`; `Char` for a character
+    is_bits: bool = False  # written in hexadecimal, octal or binary
 
 
 class Unary(Expression):

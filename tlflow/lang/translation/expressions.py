@@ -154,7 +154,7 @@ def _assign(writer: PythonWriter, assign: tree.Assign) -> None:
             return writer.py("rt.update(SYMBOL, OLD, VALUE)", SYMBOL=writer.constant(symbol), OLD=old, VALUE=value)
         result = operators.operation(writer, symbol, old, value, kinds)
         found = promote(*kinds) if set(kinds) <= set(NUMBERS) else "Number"
-        return writer.converted(result, found, kinds[0]) if kinds[0] in NUMBERS else result
+        return writer.wrapped(result, found, kinds[0]) if kinds[0] in NUMBERS else result
 
     if isinstance(target, tree.Path):
         writer.emit("TARGET = VALUE", TARGET=writer.raw(target), VALUE=new_value(writer.raw(target)))

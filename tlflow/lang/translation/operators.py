@@ -149,5 +149,5 @@ def _cast(writer: PythonWriter, cast: tree.Cast) -> ast.expr:
     if not writer.staged and wanted == "i64" and found in FLOATS:
         return writer.py("truncate(VALUE)", VALUE=value)
     if (found in INTEGERS and wanted in NUMBERS) or (found in FLOATS and wanted in FLOATS):
-        return writer.converted(value, found, wanted)
+        return writer.wrapped(value, found, wanted)
     return writer.py("rt.cast(VALUE, TYPE)", VALUE=value, TYPE=writer.constant(wanted))

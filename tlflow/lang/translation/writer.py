@@ -27,6 +27,18 @@ def kind_of(expression: tree.Expression) -> str:
     return (expression.converted or expression.type).known().name
 
 
+def _is_arithmetic_on(expression: tree.Expression, kind: str) -> bool:
+    """A literal widens `hash * 31` to i64. A result that goes back into the type of `hash` wraps as that does."""
+    pending = [expression]
+    while pending:
+        part = pending.pop()
+        if part.type.known().name == kind:
+            return True
+        if isinstance(part, tree.Binary):
+            pending += [part.left, part.right]
+    return False
+
+
 def _may_name_a_container(expression: tree.Expression) -> bool:
     is_read = isinstance(expression, tree.Path | tree.Member | tree.Index)
     return is_read and expression.type.known().name not in ("Tensor", "bool", "String", *NUMBERS)
@@ -141,7 +153,15 @@ class PythonWriter:
         if expression.converted is None:
             return value
         with self.at(expression.place):
-            return self.converted(value, expression.type.known().name, expression.converted.name)
+            wanted = expression.converted.name
+            convert = self.wrapped if _is_arithmetic_on(expression, wanted) else self.converted
+            return convert(value, expression.type.known().name, wanted)
+
+    def wrapped(self, value: ast.expr, found: str, wanted: str) -> ast.expr:
+        """As `converted`, but an integer that does not fit wraps around."""
+        if found == wanted or wanted not in ("u8", "u32", "i32"):
+            return self.converted(value, found, wanted)
+        return self.py("rt.cast(VALUE, TYPE)", VALUE=self.converted(value, found, "i64"), TYPE=self.constant(wanted))
 
     def converted(self, value: ast.expr, found: str, wanted: str) -> ast.expr:
         if found == wanted:
