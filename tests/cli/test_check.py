@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 import tlflow
-from tests.project import SMALL
+from tests.project import ROOT, SMALL
 from tlflow.backends.cpu import backend
+from tlflow.compiler.pipeline import Plan
 from tlflow.model import arrays
 from tlflow.training import memory
+from tlflow.training.staging import graphs
 
 
 def test_the_layer_tree_and_the_counts(project):
@@ -131,6 +133,36 @@ def test_a_model_that_cannot_fit_is_refused_with_the_largest_batch(project, monk
     largest = int(re.search(r"the largest batch that fits is (\d+)", message)[1])
     assert needed(largest) <= limit < needed(largest + 1)
     assert not Path("runs").exists()
+
+
+def forbidden(*arguments):
+    raise AssertionError("the refusal should have come before this")
+
+
+@pytest.mark.parametrize(
+    "settings", [[], ["train.ema=0.9", "optimizer.groups=[{match: '*.bias', name: sgd}]"], ["model.freeze=[hidden.*]"]]
+)
+def test_state_that_cannot_fit_is_refused_before_the_step_is_staged(project, monkeypatch, settings):
+    project.cls()
+    wide = ["model.args.hidden=777", "train.steps=1", *settings]
+    parts = project.json("check", *wide)["memory"]
+    monkeypatch.setattr(graphs, "whole_step", forbidden)
+    for limit in (parts["weights"] - 1, parts["weights"] + parts["optimizer"] - 1):
+        monkeypatch.setattr(memory, "available_bytes", lambda limit=limit: limit)
+        assert "training needs at least" in project.refusal("train", *wide)
+    monkeypatch.setattr(memory, "available_bytes", lambda: limit + 1)
+    with pytest.raises(AssertionError, match="should have come before"):
+        project("train", *wide)
+
+
+def test_a_large_steps_batch_is_estimated_before_any_code(project, monkeypatch):
+    wide = [ROOT / "configs/mlp.yaml", "model.args.hidden=778", "train.steps=1", "threads=1"]
+    limit = project.json("check", *wide, "train.batch_size=700")["memory_bytes"]
+    monkeypatch.setattr(memory, "available_bytes", lambda: limit)
+    monkeypatch.setattr(memory, "_MOST_KERNELS_TO_PLAN_AGAIN", 0)
+    monkeypatch.setattr(Plan, "code", forbidden)
+    message = project.refusal("train", *wide, "train.batch_size=1400")
+    assert int(re.search(r"the largest batch that fits is about (\d+)", message)[1]) == pytest.approx(700, rel=0.1)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -1,13 +1,14 @@
 """Every metric comes from the whole split, and equals scikit-learn's."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 from pytest import approx
 from sklearn import metrics as reference
 
-from tlflow.model.metrics import ClassTally, ValueTally
+from tlflow.model.metrics import ClassTally, LabelTally, ValueTally
 
 
 def evaluate(project, x, y, *overrides):
@@ -57,6 +58,68 @@ def test_one_logit(project):
     assert result["accuracy"] == approx(reference.accuracy_score(y, logits > 0))
     assert result["f1"] == approx(reference.f1_score(y, logits > 0))
     assert result["auc"] == approx(reference.roc_auc_score(y, logits))
+
+
+BINARY = ("loss=binary_cross_entropy", "metrics=[accuracy, precision, recall, f1, auc]")
+
+
+def rare_and_common(shape, axis):
+    """Labels, and logits that know little more than how common each label is."""
+    rng, rates = np.random.default_rng(4), np.array([0.15, 0.5, 0.85])
+    y = rng.random((*shape, 3)) < rates
+    logits = rng.standard_normal(y.shape) + 3 * (rates - 0.5) + 0.3 * y
+    return (np.moveaxis(x, -1, axis).astype(np.float32) for x in (logits, y))
+
+
+def by_label(logits, y):
+    precision, recall, f1, _ = reference.precision_recall_fscore_support(y, logits > 0, average="macro")
+    auc = reference.roc_auc_score(y, logits)
+    return {"accuracy": np.mean((logits > 0) == y), "precision": precision, "recall": recall, "f1": f1, "auc": auc}
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((60,), -1), ((12, 5), -1), ((4, 5, 6), 1)], ids=["rows", "steps", "masks"]
+)
+def test_several_labels_are_judged_one_by_one(project, shape, axis):
+    logits, y = rare_and_common(shape, axis)
+    result = evaluate(project, logits, y, *BINARY)
+    logits, y = (np.moveaxis(x, axis, -1).reshape(-1, 3) for x in (logits, y))
+    expected = by_label(logits, y)
+    assert {name: result[name] for name in expected} == approx(expected)
+    assert [each["count"] for each in result["classes"]] == y.sum(0).tolist()
+    assert [each["f1"] for each in result["classes"]] == approx(reference.f1_score(y, logits > 0, average=None))
+
+
+def test_the_pixels_of_one_mask_are_one_label(project):
+    logits, y = (x[:, None] for x in rare_and_common((8, 5), -1))
+    assert evaluate(project, logits, y, *BINARY)["auc"] == approx(reference.roc_auc_score(y.ravel(), logits.ravel()))
+
+
+def test_a_tables_labels_are_shown_by_name(project):
+    Path("t.csv").write_text("u,v,spam,urgent\n-1,1,0,1\n1,-1,1,1\n-1,-1,0,0\n1,1,1,1\n")
+    project.configure("Echo", {"width": 2}, data={"train": "t.csv", "target": ["spam", "urgent"]}, train={"steps": 0})
+    project.train(*BINARY)
+    shown = [line.split() for line in project.ok("eval", "--split", "train").out.splitlines()]
+    assert [row[:2] for row in shown[-2:]] == [["spam", "2"], ["urgent", "3"]]
+    project.ok("report", "-o", "report.html")
+    assert "urgent" in Path("report.html").read_text()
+
+
+def test_labels_that_are_skipped_or_never_vary_and_tallies_that_merge():
+    first, second = LabelTally(3, keeps_scores=True), LabelTally(3, keeps_scores=True)
+    first.add({"labels": np.array([[1, 0, -1], [0, 0, -1]]), "logits": np.array([[2.0, -1, 5], [1, -1, 5]])})
+    second.add({"labels": np.array([[-1, 0, -1]]), "logits": np.array([[3.0, -1, 5]])})
+    first.merge(second)
+    assert [first.figure(name) for name in ("auc", "precision", "recall", "accuracy")] == [1, 0.5, 1, 0.75]
+
+
+def test_spare_logits_are_no_classes(project):
+    y = np.array([0, 1, 1, 0, 1])
+    logits = np.array([[1, 0, 9], [0, 1, 9], [2, 0, 0], [1, 0, 0], [0, 3, 9]])
+    result = evaluate(project, logits, y, "metrics=[f1, auc, perplexity]")
+    assert result["confusion"] == [[2, 0], [1, 2]] and len(result["classes"]) == 2
+    assert (result["f1"], result["auc"]) == approx((0.8, 2 / 3))
+    assert result["perplexity"] == approx(math.exp(result["loss"]))
 
 
 def test_regression(project):

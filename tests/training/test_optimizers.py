@@ -34,7 +34,8 @@ def by_hand(name, steps, lr, weight_decay, clip_norm, ema, momentum=0, betas=(0,
             first = betas[0] * first + (1 - betas[0]) * gradient
             second = betas[1] * second + (1 - betas[1]) * gradient**2
             w -= lr * first / (1 - betas[0] ** step) / ((second / (1 - betas[1] ** step)) ** 0.5 + eps)
-        average = ema * average + (1 - ema) * w
+        decay = min(ema, step / (9 + step))
+        average = decay * average + (1 - decay) * w
     return w, average
 
 

@@ -123,7 +123,9 @@ def test_averages_move_in_every_row_and_a_run_resumes_to_the_same_bits(project):
     configure(project, LAZY)
     project.train("train.ema=0.5", "checkpoint.every=1")
     tables = [load_file(path)["weight/table"] for path in project.checkpoints()]
-    wanted = (first_weights(project)["table"] + tables[0] + 2 * tables[1] + 4 * tables[2]) / 8
+    wanted = first_weights(project)["table"]
+    for table, decay in zip(tables, (1 / 10, 2 / 11, 3 / 12), strict=True):
+        wanted = decay * wanted + (1 - decay) * table
     assert_allclose(tlflow.load("runs/c").weights()["table"], wanted, atol=1e-6)
     project.train("train.ema=0.5", "train.steps=1", "output=broken")
     project.train("train.ema=0.5", "output=broken", "threads=3", "--resume")

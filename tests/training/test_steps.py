@@ -104,10 +104,22 @@ def test_losses(project, loss, y, value, w):
 
 
 def test_the_average_starts_at_the_weights(project):
+    """They go from 2 to 1.8 and 1.64. The first decay is 0.1, and the second is held to the config's."""
     project.lin([1, 1], val=[1])
-    result = project.train("model.args.w=2", "train.ema=0.5", "train.steps=2")
-    assert (project.w("--raw"), project.w()) == approx((1.64, 1.77))
-    assert result["val_loss"] == project.json("eval")["loss"] == approx(0.77**2)
+    result = project.train("model.args.w=2", "train.ema=0.15", "train.steps=2")
+    assert (project.w("--raw"), project.w()) == approx((1.64, 1.667))
+    assert result["val_loss"] == project.json("eval")["loss"] == approx(0.667**2)
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_a_slow_average_forgets_the_first_weights_in_a_short_run(project, accumulate):
+    project.lin([1, 1, 1, 1])
+    settings = ["model.args.w=50", "train.ema=0.999", f"train.accumulate={accumulate}"]
+    project.train(*settings, "train.steps=100")
+    assert project.w() == approx(1, abs=1e-3)
+    project.train(*settings, "train.steps=7", "output=broken")
+    project.train(*settings, "train.steps=100", "output=broken", "--resume")
+    assert project.state("broken") == project.state()
 
 
 def test_clipping_groups_and_decay(project):

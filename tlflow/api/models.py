@@ -90,7 +90,7 @@ class Model:
             observer.warn(warning)
         if split and trained.has_changed(split, rows):
             observer.warn("this data has changed since training, so the split may hold rows that were trained on")
-        return trained.evaluate(rows)
+        return trained.evaluate(rows, observer)
 
     def __call__(self, *inputs: ArrayLike, **named: ArrayLike) -> Any:
         """What `forward` returns for these rows: logits, or numbers in the target's own units.
@@ -106,4 +106,7 @@ class Model:
 
     @cached_property
     def _forward(self) -> CompiledMethod:
-        return CompiledMethod(self._trained)
+        method = CompiledMethod(self._trained)
+        for caution in method.signature.cautions:
+            Observer().warn(caution)
+        return method

@@ -59,7 +59,9 @@ def _show(result: "tlflow.Evaluation") -> None:
         return
     out.print()
     rows = [[c.name, f"{c.count:,}", *map(figure, (c.precision, c.recall, c.f1))] for c in result.classes]
-    out.print(table(["class", "count", "precision", "recall", "f1"], rows))
+    out.print(table(["class" if result.confusion else "label", "count", "precision", "recall", "f1"], rows))
+    if not result.confusion:
+        return
     out.print()
     names = [entry.name for entry in result.classes]
     rows = [[name, *(f"{count:,}" if count else "." for count in row)] for name, row in zip(names, result.confusion)]

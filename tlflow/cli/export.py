@@ -142,7 +142,9 @@ def _write(model: "TrainedModel", path: Path, format: Format, method: str, dtype
     if format == "onnx":
         from tlflow.export.onnx import export_onnx
 
-        return export_onnx(model, path, method)
+        for caution in export_onnx(model, path, method).cautions:
+            note("warning", caution)
+        return None
     if format == "gguf":
         from tlflow.export.gguf import export_gguf
 
@@ -161,6 +163,8 @@ def _write_library(model: "TrainedModel", folder: Path, settings: "LibrarySettin
     library = build_library(model, settings)
     library.write(folder)
     for routine in library.routines:
+        for caution in routine.cautions:
+            note("warning", caution)
         for argument, shape in zip(routine.arguments, routine.shapes):
             note(routine.name, f"{argument.name}{shape}: {argument.about}")
     file, *others = library.files

@@ -52,6 +52,14 @@ class Spec(Protocol):
         """Reads nothing but the spec's own fields, and the files that it lists in the result."""
 
 
+class Gate:
+    """Is told of the slow parts of a compilation as each is about to begin, and may raise an error to spare them."""
+
+    def before_staging(self) -> None: ...
+
+    def before_code(self, plan: Plan) -> None: ...
+
+
 @dataclass(frozen=True)
 class _Built:
     """The spec of a function that exists already."""
@@ -92,8 +100,8 @@ def compile_function(
     return cached_program(_Built(build.fingerprint, build), options or Options())
 
 
-def cached_program(spec: Spec, options: Options) -> Program:
-    return _find(spec, options) or _compile(spec, options)
+def cached_program(spec: Spec, options: Options, gate: Gate | None = None) -> Program:
+    return _find(spec, options) or _compile(spec, options, gate or Gate())
 
 
 def _descriptor_path(spec: Spec, options: Options) -> Path:
@@ -151,9 +159,11 @@ def _find(spec: Spec, options: Options) -> Program | None:
     return program
 
 
-def _compile(spec: Spec, options: Options) -> Program:
+def _compile(spec: Spec, options: Options, gate: Gate) -> Program:
+    gate.before_staging()
     path, build = _descriptor_path(spec, options), spec.build()
     plan = plan_function(build.function, options, build.sizes, build.metadata, build.announced)
+    gate.before_code(plan)
     code, suffix, entry = plan.code()
     library = path.with_name(_digest(code) + suffix)
     origin = {"fingerprint": build.fingerprint, "dependencies": build.dependencies}

@@ -46,7 +46,7 @@ class Predictions:
         )
         outputs = [ModelOutput(*fields) for fields in program.metadata["outputs"]]
         self._identities, self._origins = preprocessing.identify(self._source), preprocessing.origins(split)
-        self.warnings += split.warnings
+        self.warnings += [*split.warnings, *program.metadata["cautions"]]
         has_numeric_targets = preprocessing.output_names() and not preprocessing.classes
         if self._method == "forward" and has_numeric_targets and all(x.meaning == "plain" for x in outputs):
             self.warnings.append(
@@ -72,6 +72,7 @@ class Predictions:
             raise TlflowError(f"`{self._method}` needs an array `{min(missing)}`", Place(self._source))
         if empty := [name for name, x in stored.items() if x.shape[:1] in ((), (0,))]:
             raise TlflowError(f"`{empty[0]}` has no rows", Place(self._source))
+        self.warnings += method.signature.cautions
         arrays = {name: np.concatenate([*x.blocks()]) for name, x in stored.items()}
         outputs = [x._replace(meaning="plain") for x in method.signature.outputs]
         return len(arrays[wanted[0]]), outputs, method.batches(arrays)

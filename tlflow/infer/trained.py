@@ -11,6 +11,7 @@ from typing import Any, Literal
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
 from tlflow.base.formats import Format
+from tlflow.base.observer import Observer
 from tlflow.base.tensorfile import as_numbers
 from tlflow.compiler import backend_for, claim_device
 from tlflow.data import Split, load_split
@@ -121,8 +122,11 @@ class TrainedModel:
         """Whether a split's file differs from the one that training read."""
         return bool(self._run_with_splits.record["data"].get(name, split.fingerprint) != split.fingerprint)
 
-    def evaluate(self, split: Split) -> Evaluation:
+    def evaluate(self, split: Split, observer: Observer | None = None) -> Evaluation:
         program = self.factory.compile(self.factory.evaluation(split))
+        if observer:
+            for caution in program.metadata["cautions"]:
+                observer.warn(caution)
         if logits := program.metadata["logits"]:
             split.check_labels(logits)
         config, ranks = self.run.config, Ranks()

@@ -68,6 +68,7 @@ class Staged:
     layers: Layer
     method: FunctionDef
     dropouts: Mapping[str, Place | None] = field(default_factory=dict)  # by the path of each struct with one that is on
+    batch_norms: Sequence[tuple[Place | None, g.Shape]] = ()  # those that train, with their inputs' shapes
 
     @property
     def output(self) -> g.Node:
@@ -263,9 +264,8 @@ class LoadedModel(Source):
         logs = {name: tensor.value for name, tensor in stager.logs.items()}
         updates = {path: node for path, node in updates.items() if path not in context.frozen}
         (layers,) = stager.layer.children
-        return Staged(
-            _without_handles(result), _without_handles(given), updates, logs, layers, function, stager.dropouts
-        )
+        result, given = _without_handles(result), _without_handles(given)
+        return Staged(result, given, updates, logs, layers, function, stager.dropouts, stager.batch_norms)
 
     def _updates(
         self, before: dict[str, Any], after: dict[str, Any], tensors: Mapping[str, g.Node], function: FunctionDef

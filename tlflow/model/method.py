@@ -93,7 +93,9 @@ class ModelMethod:
         inputs, function, outputs = with_open_sizes(self._preprocessing, batch, stage, any_length)
         limits = {name: size.high for name, size in inputs.sizes.items()}
         parameters = [names[x.name] for x in self.parameters]
-        signature = Signature(self._name, parameters, inputs.described, limits, outputs.described, outputs.returns)
+        signature = Signature(
+            self._name, parameters, inputs.described, limits, outputs.described, outputs.returns, outputs.cautions
+        )
         return StagedMethod(signature, function, inputs, outputs)
 
     def _call(

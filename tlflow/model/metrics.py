@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -48,17 +48,18 @@ class Evaluation:
 
     figures: dict[str, float]  # the loss, each metric, and whatever the model logs
     count: int  # of the elements that the loss is a mean of
-    classes: list[ClassFigures] = field(default_factory=list)
-    confusion: list[list[int]] = field(default_factory=list)  # [true class][predicted class]
+    classes: list[ClassFigures] = field(default_factory=list)  # or the labels, where a row has several
+    confusion: list[list[int]] = field(default_factory=list)  # [true class][predicted class]; labels have none
 
 
 class ClassTally:
     """Takes `label` and `predicted`, and where needed `rank` (of the label's logit) and `scores` (for each class).
 
-    Elements with a negative label are skipped.
+    Elements with a negative label are skipped. Of the model's `classes`, the data may have had only the first `known`.
     """
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: int, known: int | None = None) -> None:
+        self._known = known or classes
         self._support, self._predicted, self._hits, self._ranks = np.zeros((4, classes), np.int64)
         self._confusion = np.zeros((classes, classes) if classes <= MOST_CLASSES_IN_A_MATRIX else (0, 0), np.int64)
         self._scored: list[tuple[Array, Array]] = []
@@ -76,7 +77,7 @@ class ClassTally:
         if "scores" in outputs:
             self._scored.append((labels, outputs["scores"][counted]))
 
-    def merge(self, other: ClassTally) -> None:
+    def merge(self, other: Self) -> None:
         self._support += other._support
         self._predicted += other._predicted
         self._hits += other._hits
@@ -95,33 +96,100 @@ class ClassTally:
             return int(self._ranks[: int(top[1])].sum()) / count
         if name == "auc":
             return self._auc()
-        by_class = self._by_class()[name]
-        return float(by_class[1] if len(by_class) == 2 else by_class[self._support + self._predicted > 0].mean())
+        by_class = _by_class(self._hits, self._predicted, self._support)[name]
+        return float(by_class[1] if self._count == 2 else by_class[self._support + self._predicted > 0].mean())
 
     def details(self, names: Sequence[str]) -> dict[str, Any]:
         if not self._confusion.size:
             return {}
-        by_class = self._by_class()
-        classes = [
-            ClassFigures(names[i] if i < len(names) else str(i), count, *(float(f[i]) for f in by_class.values()))
-            for i, count in enumerate(self._support.tolist())
-        ]
-        return {"classes": classes, "confusion": self._confusion.tolist()}
+        count, classes = self._count, _listed(names, self._hits, self._predicted, self._support)
+        return {"classes": classes[:count], "confusion": self._confusion[:count, :count].tolist()}
 
-    def _by_class(self) -> dict[str, Array]:
-        return {
-            "precision": self._hits / np.maximum(self._predicted, 1),
-            "recall": self._hits / np.maximum(self._support, 1),
-            "f1": 2 * self._hits / np.maximum(self._predicted + self._support, 1),
-        }
+    @property
+    def _count(self) -> int:
+        """Of the classes that exist. A spare logit stands for one only if this split has its label."""
+        return max(self._known, int(np.flatnonzero(self._support).max(initial=0)) + 1)
 
     def _auc(self) -> float:
         present = np.flatnonzero(self._support)
         if len(present) < 2:
             return math.nan
         labels, scores = map(np.concatenate, zip(*self._scored))
-        judged = present[1:] if len(self._support) == 2 else present
+        judged = present[1:] if self._count == 2 else present
         return float(np.mean([_area_under_curve(scores[:, label], labels == label) for label in judged]))
+
+
+class LabelTally:
+    """For several labels that are each true or false. Takes `labels` and `logits` as [elements, labels].
+
+    Each label is judged alone, since pooled figures reward a model for knowing only which labels are common.
+    A label that is negative is skipped.
+    """
+
+    def __init__(self, labels: int, keeps_scores: bool) -> None:
+        self._counted, self._support, self._predicted, self._hits = np.zeros((4, labels), np.int64)
+        self._keeps_scores = keeps_scores
+        self._scored: list[tuple[Array, Array]] = []
+
+    def add(self, outputs: Mapping[str, Array]) -> None:
+        labels, logits = outputs["labels"], outputs["logits"]
+        counted, is_true = labels >= 0, labels > 0
+        is_predicted = counted & (logits > 0)
+        self._counted += counted.sum(0)
+        self._support += is_true.sum(0)
+        self._predicted += is_predicted.sum(0)
+        self._hits += (is_true & is_predicted).sum(0)
+        if self._keeps_scores:
+            self._scored.append((labels.astype(np.int8), logits.copy()))
+
+    def merge(self, other: Self) -> None:
+        self._counted += other._counted
+        self._support += other._support
+        self._predicted += other._predicted
+        self._hits += other._hits
+        self._scored += other._scored
+
+    def figure(self, name: str) -> float:
+        """The mean over the labels for which the figure is defined."""
+        if name == "auc":
+            return self._auc()
+        if name in ("precision", "recall", "f1"):
+            by_label = _by_class(self._hits, self._predicted, self._support)[name]
+            return _mean(by_label[self._support + self._predicted > 0])
+        misses = self._support + self._predicted - 2 * self._hits
+        if (top := TOP_K.fullmatch(name)) and int(top[1]) > 1:  # a label has only two values
+            misses = np.zeros_like(misses)
+        return _mean((1 - misses / np.maximum(self._counted, 1))[self._counted > 0])
+
+    def details(self, names: Sequence[str]) -> dict[str, Any]:
+        return {"classes": _listed(names, self._hits, self._predicted, self._support)}
+
+    def _auc(self) -> float:
+        judged = np.flatnonzero((self._support > 0) & (self._support < self._counted))
+        if not len(judged):
+            return math.nan
+        labels, logits = (np.concatenate(parts).T for parts in zip(*self._scored))
+        return _mean([_area_under_curve(logits[k][labels[k] >= 0], labels[k][labels[k] >= 0] > 0) for k in judged])
+
+
+def _by_class(hits: Array, predicted: Array, support: Array) -> dict[str, Array]:
+    return {
+        "precision": hits / np.maximum(predicted, 1),
+        "recall": hits / np.maximum(support, 1),
+        "f1": 2 * hits / np.maximum(predicted + support, 1),
+    }
+
+
+def _listed(names: Sequence[str], hits: Array, predicted: Array, support: Array) -> list[ClassFigures]:
+    figures = _by_class(hits, predicted, support).values()
+    return [
+        ClassFigures(names[i] if i < len(names) else str(i), count, *(float(each[i]) for each in figures))
+        for i, count in enumerate(support.tolist())
+    ]
+
+
+def _mean(values: Array | list[float]) -> float:
+    return float(np.mean(values)) if len(values) else math.nan
 
 
 def _area_under_curve(scores: Array, positive: Array) -> float:

@@ -14,6 +14,7 @@ from tlflow import graph as g
 from tlflow.base.errors import TlflowError
 from tlflow.data import Preprocessing
 from tlflow.data.tables.table import Table
+from tlflow.data.text import Text
 from tlflow.lang.definitions import StructValue
 from tlflow.lang.model import Staged
 from tlflow.model.signature import PREDICTION, Meaning, ModelOutput, Returns
@@ -23,6 +24,7 @@ class Outputs(NamedTuple):
     described: list[ModelOutput]
     nodes: dict[str, g.Node]  # in the units that their meanings state, and with no 16-bit floats
     returns: Returns
+    cautions: list[str]  # what to warn of, wherever the method is used
 
     def require_rows(self, rows: g.Dim, method: str) -> None:
         for name, node in self.nodes.items():
@@ -43,7 +45,28 @@ def interpret_result(staged: Staged, preprocessing: Preprocessing, rows: g.Dim) 
         has_parts = answers.get(name) is preprocessing and g.product(node.shape[1:]) == len(parts)
         described.append(ModelOutput(name, meaning, parts if has_parts else ()))
         nodes[name] = node
-    return Outputs(described, nodes, returns)
+    return Outputs(described, nodes, returns, dropout_cautions(staged))
+
+
+def dropout_cautions(staged: Staged) -> list[str]:
+    """Of a call in evaluation mode."""
+    advice = "`dropout(p, Param::training())`, or the `Dropout` layer, is off outside training"
+    places = dict.fromkeys(staged.dropouts.values())
+    return [f"{place}: this dropout stays on in evaluation and prediction; {advice}" for place in places]
+
+
+def class_count(preprocessing: Preprocessing) -> int | None:
+    """How many logits a classifier needs. A tokenizer's file does not say: published models pad their vocabularies."""
+    if isinstance(preprocessing, Text) and preprocessing.tokens == "file":
+        return None
+    return preprocessing.variables().get("classes")
+
+
+def without_spare_logits(logits: g.Node, classes: int | None) -> g.Node:
+    """Those beyond the data's classes become -inf, so that no caller's argmax or softmax picks one."""
+    if classes is None or g.concrete(logits.shape[-1:])[0] <= classes:
+        return logits
+    return g.select(g.iota(logits.shape, -1) < classes, logits, logits.dtype.lowest)
 
 
 def _named(staged: Staged) -> tuple[dict[str, g.Node], Returns]:
@@ -89,7 +112,7 @@ def _meaning(x: g.Node, preprocessing: Preprocessing) -> tuple[Meaning, g.Node]:
         return "binary", x
     has_scores = x.rank > 1 and isinstance(x.shape[-1], int)
     if (preprocessing.task == "classes" and has_scores) or _scores_classes(x, preprocessing):
-        return "classes", x
+        return "classes", without_spare_logits(x, class_count(preprocessing))
     if isinstance(preprocessing, Table) and not preprocessing.classes:
         restored = _in_units(x, preprocessing)
         return ("plain", x) if restored is None else ("targets", restored)

@@ -16,7 +16,7 @@ Encoding = Literal[
     "declared",  # not data: the method's own type for it, with no scaling
 ]
 Meaning = Literal[
-    "classes",  # a logit for each class, on the last axis
+    "classes",  # a logit for each class, on the last axis; any beyond the data's classes are -inf
     "binary",  # logits, of which one above 0 says yes
     "labels",  # class numbers
     "targets",  # the targets' values, in the data's own units
@@ -49,9 +49,10 @@ class Signature(NamedTuple):
     limits: Mapping[str, int]  # the largest value of each size that may vary, apart from the batch
     outputs: Sequence[ModelOutput]
     returns: Returns
+    cautions: Sequence[str]
 
     @classmethod
     def from_json(cls, fields: Sequence[Any]) -> Signature:
-        method, parameters, inputs, limits, outputs, returns = fields
+        method, parameters, inputs, limits, outputs, returns, cautions = fields
         inputs, outputs = [ModelInput(*x) for x in inputs], [ModelOutput(*x) for x in outputs]
-        return cls(method, parameters, inputs, limits, outputs, returns)
+        return cls(method, parameters, inputs, limits, outputs, returns, cautions)

@@ -72,25 +72,39 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> tuple[Node, Node, Node]:
-    """Over all axes but the second. Returns the result and the running statistics as they are afterwards."""
+    """Over all axes but the second. Returns the result and the running statistics as they are afterwards.
+
+    A lone value less its own mean is 0, whatever it was. So a batch with one value for each channel is normalised by
+    the running statistics, and leaves them as they are.
+    """
     expect_rank(x, 2, "the input of `batch_norm`")
     wide = as_float(x)
     gains, biases = _along(x, 1, gain, "gain"), _along(x, 1, bias, "bias")
-    if training:
-        axes = [0, *range(2, x.rank)]
+
+    def by_running_statistics() -> Node:
+        scale = _along(x, 1, gain / g.sqrt(running_variance + eps), "variance")
+        value = (wide - _along(x, 1, running_mean, "mean")) * scale + biases
+        return g.composite("batch_norm", value, [wide, gain, bias, running_mean, running_variance], settings=[eps])
+
+    count, statistics = values_in_a_channel(x.shape), [running_mean, running_variance]
+    if not training or count == 1:
+        value = by_running_statistics()
+    else:
+        axes, n = [0, *range(2, x.rank)], g.size_value(count, wide.dtype)
         centre, centred = mean_and_centred(wide, axes)
         spread = mean(centred * centred, axes, keep=True)
         value = _standardized(wide, centred, spread, axes, eps) * gains + biases
-        # One value says nothing of the variance, so a last batch of one row leaves it as it is.
-        count = g.size_value(g.product(x.shape[axis] for axis in axes), wide.dtype)
-        unbiased = g.select(count > 1, g.reshape(spread, [-1]) * (count / (count - 1)), running_variance)
-        running_mean = _blended(running_mean, g.reshape(centre, [-1]), momentum)
-        running_variance = _blended(running_variance, unbiased, momentum)
-    else:
-        scale = _along(x, 1, gain / g.sqrt(running_variance + eps), "variance")
-        value = (wide - _along(x, 1, running_mean, "mean")) * scale + biases
-        value = g.composite("batch_norm", value, [wide, gain, bias, running_mean, running_variance], settings=[eps])
-    return g.cast(value, x.dtype) if x.dtype.is_half else value, running_mean, running_variance
+        current = g.reshape(centre, [-1]), g.reshape(spread, [-1]) * (n / (n - 1))
+        blended = [_blended(old, new, momentum) for old, new in zip(statistics, current)]
+        if g.bounds(count)[0] < 2:
+            value = g.select(n > 1, value, by_running_statistics())
+            blended = [g.select(n > 1, new, g.stop_gradient(old)) for old, new in zip(statistics, blended)]
+        statistics = blended
+    return g.cast(value, x.dtype) if x.dtype.is_half else value, statistics[0], statistics[1]
+
+
+def values_in_a_channel(shape: g.Shape) -> Dim:
+    return g.product([*shape[:1], *shape[2:]])
 
 
 def _blended(running: Node, current: Node, momentum: float) -> Node:

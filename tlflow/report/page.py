@@ -121,7 +121,10 @@ def _evaluation(run: RunFolder, checkpoint: str | None, warn: Callable[[str], No
             [c.name, f"{c.count:,}", *(f"{value:.3f}" for value in (c.precision, c.recall, c.f1))]
             for c in result.classes
         ]
-        tables = [_confusion(result), _table(["class", "count", "precision", "recall", "F1"], by_class)]
+        tables = [_confusion(result)] if result.confusion else []
+        tables.append(
+            _table(["class" if result.confusion else "label", "count", "precision", "recall", "F1"], by_class)
+        )
         yield tag("div", *tables, class_="row", style="margin-top: 1.2rem")
 
 

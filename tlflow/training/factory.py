@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast, get_args
 
 from tlflow.base.errors import TlflowError, did_you_mean
-from tlflow.compiler import Options, Program, Spec, cached_program, plan_function
+from tlflow.compiler import Gate, Options, Program, Spec, cached_program, plan_function
 from tlflow.config import Config, LossConfig
 from tlflow.config.schema import LossName
 from tlflow.data import Preprocessing, SettingError, Split
@@ -44,8 +44,8 @@ class ProgramFactory:
             having=(*methods, "forward"),
         )
 
-    def compile(self, spec: Spec) -> Program:
-        return cached_program(spec, self.options)
+    def compile(self, spec: Spec, gate: Gate | None = None) -> Program:
+        return cached_program(spec, self.options, gate)
 
     def plan(self, spec: Spec) -> Plan:
         build = spec.build()

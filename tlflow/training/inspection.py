@@ -21,7 +21,7 @@ from tlflow.training.programs import Piece, Programs, threads_for
 from tlflow.training.ranks import Ranks
 from tlflow.training.step_specs import StepSpec
 from tlflow.training.timeline import Timeline
-from tlflow.training.trainer import describe_data, describe_host_work, read_dataset
+from tlflow.training.trainer import describe_cautions, describe_data, describe_host_work, read_dataset
 
 
 class LayerSummary(NamedTuple):
@@ -53,6 +53,7 @@ class Inspection:
         """The data, and the starting weights, whose names and shapes are checked here."""
         describe_data(self.factory.config, self.dataset, observer)
         describe_host_work(self.programs.step.host_operations, observer)
+        describe_cautions(self.programs, observer)
         starting_weights(self.factory.config, self.programs.manifest).report_unused(observer)
 
     def emit(self, form: str) -> str:

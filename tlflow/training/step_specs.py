@@ -42,10 +42,24 @@ class StepGraph:
     def stage(self, watches: bool) -> StagedStep:
         raise NotImplementedError
 
+    def cautions(self, rows: int) -> list[str]:
+        return []
+
 
 @dataclass(frozen=True)
-class WholeStep(StepGraph):
+class BatchGraph(StepGraph):
+    """One that runs the model on a batch."""
+
     data: SplitSpec
+
+    def cautions(self, rows: int) -> list[str]:
+        from tlflow.training.staging.cautions import cautions
+
+        return cautions(self.model.configured, self.data.preprocessing, self.staged.result.objectives, rows)
+
+
+@dataclass(frozen=True)
+class WholeStep(BatchGraph):
     phases: tuple[tuple[PhaseSpec, OptimizerSpec], ...]
 
     def stage(self, watches: bool) -> StagedStep:
@@ -55,8 +69,7 @@ class WholeStep(StepGraph):
 
 
 @dataclass(frozen=True)
-class GradientHalf(StepGraph):
-    data: SplitSpec
+class GradientHalf(BatchGraph):
     phase: PhaseSpec
     sparse: tuple[str, ...]  # patterns of the tables whose lookups it counts
     section: str  # of the config, which has those patterns
@@ -95,6 +108,7 @@ class StepSpec:
             "figures": list(result.totals),
             "logits": max((objective.logits for objective in result.objectives), default=0),
             "dropouts": [path for objective in result.objectives for path in objective.staged.dropouts],
+            "cautions": self.graph.cautions(self.rows) if self.rows else [],
         }
         build = state.build(function, {names.BATCH: self.rows} if self.rows else {}, **facts)
         sums = tuple(x.name for x in state.declared_in(result.updates) if x.is_sum)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.observer import Observer, Silent
@@ -26,7 +27,7 @@ from tlflow.training.evaluator import Evaluator
 from tlflow.training.factory import ProgramFactory
 from tlflow.training.launchers import kills_at_once
 from tlflow.training.loop import Ending, TrainingLoop
-from tlflow.training.memory import Memory, require_room
+from tlflow.training.memory import EarlyRefusal, Memory, require_room
 from tlflow.training.programs import Programs, threads_for
 from tlflow.training.ranks import Ranks
 from tlflow.training.start import first_state, restored_state
@@ -67,7 +68,8 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
         timeline = Timeline(config, dataset.train.rows, progress)
 
         factory = ProgramFactory(config, dataset.preprocessing)
-        programs = Programs.make(factory, dataset, timeline, factory.compile, ranks)
+        build = partial(factory.compile, gate=EarlyRefusal(factory, dataset, timeline, ranks))
+        programs = Programs.make(factory, dataset, timeline, build, ranks)
         if config.threads == "auto" and ranks.count > 1:
             config = replace(config, threads=min(programs.step.useful_threads, ranks.cores))
         memory = Memory.of(programs, config)
@@ -153,6 +155,11 @@ def describe_host_work(operations: Sequence[tuple[str, Place | None]], observer:
         observer.warn(f"{where}LAPACK's `{name}` has no form for the GPU, so each step waits for the CPU to run it")
 
 
+def describe_cautions(programs: Programs[Any], observer: Observer) -> None:
+    for caution in dict.fromkeys(programs.listed("cautions")):
+        observer.warn(caution)
+
+
 def _describe(config: Config, programs: Programs[Program], memory: Memory, ranks: Ranks, observer: Observer) -> None:
     manifest, threads = programs.manifest, threads_for(config, programs.step)
     total, trained = manifest.count(manifest.weights), manifest.count(manifest.trained)
@@ -163,6 +170,7 @@ def _describe(config: Config, programs: Programs[Program], memory: Memory, ranks
     if kills_at_once():
         observer.note("stop", "with `kill -USR1` to mpirun; after Ctrl-C it leaves no time to save")
     describe_host_work(programs.step.host_operations, observer)
+    describe_cautions(programs, observer)
     if manifest.format != "f32" and not manifest.narrow:
         observer.warn("`model.weights` changes nothing, since the model has no large matrix that is frozen")
     learning = set(programs.listed("learning"))

@@ -14,12 +14,22 @@ from tlflow.export.library.routines import ArrayArgument, Routine
 
 _EACH = "for (size_t k = 0; k < sizeof $array / sizeof *$array; k++)"
 _COPY = _EACH + " $array[k] = ($type)*next++;"
+_COPY_INTEGERS = (
+    _EACH
+    + """ {
+    if (!(*next >= $lowest && *next < $limit && *next == floor(*next))) {
+        fprintf(stderr, "line %ld: %.17g does not fit in $type\\n", number, *next);
+        return 1;
+    }
+    $array[k] = ($type)*next++;
+}"""
+)
 _VALUES = _EACH + ' printf(k ? "\\t%.9g" : "%.9g", (double)$array[k]);'
 _LABELS = """\
 /* The likeliest class at each position. */
 for (size_t first = 0; first < sizeof $array / sizeof *$array; first += $width) {
     int best = 0;
-    for (int k = 1; k < $width; k++) best = $array[first + k] > $array[first + best] ? k : best;
+    for (int k = 1; k < $classes; k++) best = $array[first + k] > $array[first + best] ? k : best;
     if (first) printf("\\t");
     printf($best);
 }"""
@@ -27,10 +37,10 @@ _SOFTMAX = """\
 /* The likeliest class, and then the probability of each. */
 int best = 0;
 double total = 0;
-for (int k = 1; k < $width; k++) best = $array[k] > $array[best] ? k : best;
-for (int k = 0; k < $width; k++) total += exp($array[k] - $array[best]);
+for (int k = 1; k < $classes; k++) best = $array[k] > $array[best] ? k : best;
+for (int k = 0; k < $classes; k++) total += exp($array[k] - $array[best]);
 printf($best);
-for (int k = 0; k < $width; k++) printf("\\t%.9g", exp($array[k] - $array[best]) / total);"""
+for (int k = 0; k < $classes; k++) printf("\\t%.9g", exp($array[k] - $array[best]) / total);"""
 _SIGMOID = """\
 /* The likelier class, and then the probability of each. */
 int best = $array[0] > 0;
@@ -53,9 +63,15 @@ def example(name: str, routine: Routine, named_classes: int, platform: Platform)
         arrays="\n".join(f"    static {c_text.TYPES[x.dtype]} {x.name}[{count}];" for x, count in counts.items()),
         array_names=", ".join(x.name for x in routine.arguments),
         count=" + ".join(counts[x] for x in inputs),
-        copies="\n".join(_statements(_COPY, x) for x in inputs),
+        copies="\n".join(map(_copy, inputs)),
         prints="\n".join(_print(name, x, named_classes) for x in routine.arguments if x.is_output),
     )
+
+
+def _copy(array: ArrayArgument) -> str:
+    if array.dtype.is_float:
+        return _statements(_COPY, array)
+    return _statements(_COPY_INTEGERS, array, lowest=float(array.dtype.lowest), limit=float(array.dtype.highest + 1))
 
 
 def _print(name: str, output: ArrayArgument, named_classes: int) -> str:
@@ -66,8 +82,10 @@ def _print(name: str, output: ArrayArgument, named_classes: int) -> str:
         template, width = (_SIGMOID if g.product(output.shape[1:]) == 1 else _SIGMOIDS), 2
     else:
         template = _VALUES
-    best = f'"%s", {name}_classes[best]' if width == named_classes else '"%d", best'
-    return _statements(template + '\nprintf("\\n");', output, width=width, best=best)
+    named_classes = named_classes if isinstance(width, int) and named_classes <= width else 0
+    best = f'"%s", {name}_classes[best]' if named_classes else '"%d", best'
+    fields = {"width": width, "classes": named_classes or width, "best": best}
+    return _statements(template + '\nprintf("\\n");', output, **fields)
 
 
 def _statements(template: str, array: ArrayArgument, **fields: object) -> str:

@@ -58,6 +58,7 @@ class Routine:
     arguments: list[ArrayArgument]
     passes: list[g.Function]  # each runs only if those before it have succeeded
     trains: bool = False  # it changes a state, and takes a learning rate
+    cautions: Sequence[str] = ()
 
     @classmethod
     def of(cls, name: str, inputs: RawInputs, outputs: Sequence[ArrayArgument], passes: list[g.Function]) -> Routine:
@@ -83,7 +84,8 @@ def method_routine(method: ModelMethod, tensors: Mapping[str, g.Node] | None = N
         ArrayArgument(name, x.shape, x.dtype, _OUTPUTS[output.meaning], True, output.meaning)
         for (name, x), output in zip(nodes.items(), signature.outputs)
     ]
-    return Routine.of(signature.method, inputs, outputs, [replace(function, outputs=nodes)])
+    routine = Routine.of(signature.method, inputs, outputs, [replace(function, outputs=nodes)])
+    return replace(routine, cautions=signature.cautions)
 
 
 def input_names(names: list[str]) -> dict[str, str]:

@@ -18,7 +18,7 @@ from tlflow.model.signature import Signature
 FORMAT = 1
 
 
-def export_onnx(model: TrainedModel, path: Path, method: str = "forward") -> None:
+def export_onnx(model: TrainedModel, path: Path, method: str = "forward") -> Signature:
     if find_spec("onnx") is None:
         raise TlflowError(f"`--format onnx` needs the `onnx` package; {install_advice('onnx')}")
     from tlflow.export.onnx.document import write_onnx
@@ -29,6 +29,7 @@ def export_onnx(model: TrainedModel, path: Path, method: str = "forward") -> Non
     weights = {name: (node, model.tensor(name)) for name, node in configured.tensors.items()}
     metadata = _metadata(staged.signature, model.run.preprocessing)
     write_onnx(path, model.run.manifest.struct, function, staged.inputs.nodes, weights, metadata)
+    return staged.signature
 
 
 def _metadata(signature: Signature, preprocessing: Preprocessing) -> dict[str, str]:

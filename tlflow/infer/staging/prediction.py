@@ -8,6 +8,7 @@ from tlflow.data import Preprocessing, SplitSpec
 from tlflow.model import names
 from tlflow.model.configured import ConfiguredModel, batch_size, data_nodes, scalar
 from tlflow.model.method import ModelMethod
+from tlflow.model.outputs import class_count
 from tlflow.model.signature import Meaning
 
 
@@ -19,10 +20,9 @@ def prediction(model: ConfiguredModel, method: str, split: SplitSpec, most_rows:
         outputs = ModelMethod(model, split.preprocessing, method).on_batch(batch.inputs, first_row)
         found = dict(outputs.nodes)
         for output in outputs.described:
-            found |= _decision(
-                output.meaning, outputs.nodes[output.name], split.preprocessing.variables().get("classes")
-            )
-    return model.build(g.Function(found, {}, stage.checks, stage.requirements), outputs=outputs.described)
+            found |= _decision(output.meaning, outputs.nodes[output.name], class_count(split.preprocessing))
+    function = g.Function(found, {}, stage.checks, stage.requirements)
+    return model.build(function, outputs=outputs.described, cautions=outputs.cautions)
 
 
 def _decision(meaning: Meaning, x: g.Node, classes: int | None) -> dict[str, g.Node]:
@@ -36,7 +36,7 @@ def _decision(meaning: Meaning, x: g.Node, classes: int | None) -> dict[str, g.N
     if meaning != "classes":
         return {}
     logits, last = g.cast(x, g.DType.f32), [x.rank - 1]
-    if classes and logits.shape[-1] > classes:
+    if classes and g.concrete(logits.shape[-1:])[0] > classes:
         logits = g.narrow(logits, x.rank - 1, 0, classes)
     is_largest = g.equal(logits, g.reduce(g.MAX, logits, last, keep=True))
     label = g.reduce(g.MIN, g.select(is_largest, g.iota(logits.shape, -1), logits.shape[-1]), last)

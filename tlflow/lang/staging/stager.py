@@ -62,6 +62,8 @@ class Stager(TensorStager):
             printing.print_as_it_runs(self, builtin, arguments)
         if builtin.name == "Tensor.dropout" and self.truth(arguments[2]) and arguments[1] != 0:
             self.dropouts.setdefault(self.layer.path, self.stage().place)
+        if builtin.name == "Tensor.batch_norm" and self.truth(arguments[5]):
+            self.batch_norms.append((self.stage().place, as_tensor(arguments[0]).shape))
         with self._performing(builtin.name.rpartition(".")[2]):
             return self._call(builtin, arguments)
 

@@ -54,6 +54,7 @@ class TensorStager(SymbolicEvaluator):
         self.frozen: set[str] = set()  # the paths of the structs whose buffers are frozen
         self.evaluated: Container[str] = ()  # the paths of the structs that never train
         self.dropouts: dict[str, Place | None] = {}  # by the path of each struct that has dropped elements
+        self.batch_norms: list[tuple[Place | None, g.Shape]] = []  # those that train, with their inputs' shapes
         self.adapted: dict[g.Node, LowRank] = {}  # the parts of each weight that has an adapter
         self.layer = Layer("", "")
         self.operation = ""  # the builtin or the operator that is being staged

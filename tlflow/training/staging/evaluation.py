@@ -8,14 +8,16 @@ from tlflow import graph as g
 from tlflow.base.errors import TlflowError
 from tlflow.compiler import Build
 from tlflow.config.schema import CLASS_METRICS, TOP_K, VALUE_METRICS
-from tlflow.data import Preprocessing, SplitSpec
+from tlflow.data import Batch, Preprocessing, SplitSpec
 from tlflow.data.tables.table import Table
 from tlflow.model import names
 from tlflow.model.configured import ConfiguredModel, batch_size, data_nodes, scalar
 from tlflow.model.method import ModelMethod
 from tlflow.model.metrics import MOST_CLASSES_IN_A_MATRIX, refuse_logged_metrics
-from tlflow.model.outputs import Outputs, interpret_result
+from tlflow.model.outputs import Outputs, dropout_cautions, interpret_result, without_spare_logits
 from tlflow.model.signature import PREDICTION
+from tlflow.ops.common import as_float
+from tlflow.ops.shapes import move_axis
 from tlflow.training.specs import PhaseSpec
 from tlflow.training.staging.objective import aligned, labels_for, plain_cross_entropy, stage_objective
 
@@ -23,7 +25,7 @@ from tlflow.training.staging.objective import aligned, labels_for, plain_cross_e
 def evaluation(
     model: ConfiguredModel, split: SplitSpec, phases: Sequence[PhaseSpec], metrics: tuple[str, ...]
 ) -> Build:
-    """Its metadata has `logits`, as in `Objective`, and `classes`: how many its predictions range over, or 0."""
+    """Its metadata has `logits`, as in `Objective`; `classes`, how many the model scores, or 0; and `known_classes`."""
     loss, preprocessing = phases[-1].loss, split.preprocessing
     with g.staging() as stage:
         first_row = scalar(names.FIRST_ROW)
@@ -36,7 +38,7 @@ def evaluation(
             outputs |= {names.TOTAL + phase.prefix + name: total for name, total in objective.totals.items()}
         wants_values = any(metric in VALUE_METRICS for metric in metrics)
         wants_classes = any(metric in CLASS_METRICS or TOP_K.fullmatch(metric) for metric in metrics)
-        classes = 0
+        classes, cautions = 0, dropout_cautions(objective.staged) if objective.output is not None else []
         if wants_values or wants_classes or loss.classifies:
             if batch.target is None:
                 raise TlflowError("these metrics need a target, and the data has none", model.places.of("metrics"))
@@ -44,17 +46,21 @@ def evaluation(
                 results = ModelMethod(model, preprocessing).on_batch(batch.inputs, first_row)
             else:
                 results = interpret_result(objective.staged, preprocessing, batch.target.shape[0])
-            stage.place = objective.place
+            stage.place, cautions = objective.place, results.cautions
             output = _prediction(model, results, preprocessing)
             if "perplexity" in metrics and loss.name == "cross_entropy":
-                outputs["surprise"] = plain_cross_entropy(output, batch.target)
+                logits = objective.staged.output  # spare ones too, as in the loss
+                outputs["surprise"] = plain_cross_entropy(as_float(logits), batch.target)
             if wants_values:
                 outputs |= _values(output, preprocessing.unscale(batch.target))
             if wants_classes or (loss.classifies and output.shape[-1:] <= (MOST_CLASSES_IN_A_MATRIX,)):
-                found, classes = _classes(model, preprocessing, metrics, output, batch.target)
+                found = _labels(preprocessing, output, batch)
+                if not found:
+                    found, classes = _classes(model, preprocessing, metrics, output, batch.target)
                 outputs |= found
     function = g.Function(outputs, {}, stage.checks, stage.requirements)
-    return model.build(function, classes=classes, logits=objective.logits)
+    known = _known_classes(preprocessing, classes)
+    return model.build(function, classes=classes, known_classes=known, logits=objective.logits, cautions=cautions)
 
 
 def _prediction(model: ConfiguredModel, results: Outputs, preprocessing: Preprocessing) -> g.Node:
@@ -82,6 +88,44 @@ def _values(output: g.Node, target: g.Node) -> dict[str, g.Node]:
     return {"prediction": output, "target": target, "counted": g.equal(target, target)}
 
 
+def _is_binary(preprocessing: Preprocessing, output: g.Node, target: g.Node) -> bool:
+    return output.dtype.is_float and (preprocessing.task == "binary" or output.count == target.count)
+
+
+def _truth(target: g.Node) -> g.Node:
+    """1 or 0, or -1 where it does not count."""
+    return g.select(target >= 0, g.cast(target >= 0.5, g.DType.i64), -1)
+
+
+def _known_classes(preprocessing: Preprocessing, scored: int) -> int:
+    """How many of the classes that the model scores are the data's. A lone logit always scores two."""
+    return min(scored, max(2, preprocessing.variables().get("classes", scored)))
+
+
+def _labels(preprocessing: Preprocessing, output: g.Node, batch: Batch) -> dict[str, g.Node]:
+    """Nothing, unless a row has several labels that are each true or false."""
+    target = batch.target
+    assert target is not None
+    axis = -1 if preprocessing.output_names() else _label_axis(target, next(iter(batch.inputs.values())))
+    if axis is None or target.rank < 2 or not _is_binary(preprocessing, output, target):
+        return {}
+    if not isinstance(count := target.shape[axis], int) or count == 1:
+        return {}
+    found = {"labels": _truth(target), "logits": aligned(output, target)}
+    return {name: g.reshape(move_axis(x, axis, -1), (-1, count)) for name, x in found.items()}
+
+
+def _label_axis(target: g.Node, x: g.Node) -> int | None:
+    """The last, or a mask's channels. A lone value for each pixel of `x`, or each position in it, is one label."""
+    if x.rank > 3 and target.rank > 2:
+        if target.rank < x.rank:
+            return None
+        is_channels_last = target.shape[1:-1] == x.shape[2:] != target.shape[2:]
+        return -1 if is_channels_last else 1
+    is_sequence = x.rank == 3 or not x.dtype.is_float
+    return None if is_sequence and target.shape == x.shape[:2] else -1
+
+
 def _classes(
     model: ConfiguredModel, preprocessing: Preprocessing, metrics: tuple[str, ...], output: g.Node, target: g.Node
 ) -> tuple[dict[str, g.Node], int]:
@@ -93,18 +137,17 @@ def _classes(
         classes = preprocessing.variables().get("classes", 0)
         g.check_range(predicted, classes, "the predicted class")
         return {"label": labels, "predicted": predicted}, classes
-    if preprocessing.task == "binary" or output.count == target.count:
+    if _is_binary(preprocessing, output, target):
         logit, target = (g.reshape(x, (-1, 1)) for x in (aligned(output, target), target))
         output = g.concat([g.zeros_like(logit), logit], 1)
-        target = g.select(target >= 0, g.cast(target >= 0.5, g.DType.i64), -1)
+        target = _truth(target)
     [classes] = g.concrete(output.shape[-1:])
     logits, labels = g.reshape(output, (-1, classes)), g.reshape(labels_for(output, target), (-1,))
     g.check(labels < classes, labels, f"label {{value}} in row {{row}} is outside 0..{classes}")
-    index = g.iota(logits.shape, 1)
-    if (known := preprocessing.variables().get("classes", classes)) < classes:  # spare logits stand for no class
-        logits = g.select(index < known, logits, logits.dtype.lowest)
+    known = _known_classes(preprocessing, classes)
+    index, logits = g.iota(logits.shape, 1), without_spare_logits(logits, known)
     is_largest = g.equal(logits, g.reduce(g.MAX, logits, [1], keep=True))
-    found = {"label": labels, "predicted": g.reduce(g.MIN, g.select(is_largest, index, classes - 1), [1])}
+    found = {"label": labels, "predicted": g.reduce(g.MIN, g.select(is_largest, index, known - 1), [1])}
     if needs_ranks:  # among equal logits the first class wins, as it does for `predicted`
         column = g.reshape(labels, (-1, 1))
         own = g.take(logits, column, axis=1, batch=1)

@@ -44,9 +44,10 @@ class Optimizer:
         """
         spec, model, stage = self.spec, state.model, g.current_stage()
         rule_of = cache(lambda group: self._rule(state, spec.rules[group], phase))
+        decay = cache(lambda: _warmed_up(self._numbers("train.ema"), context.step))
         updates: Updates = {}
         with model.places.blame(spec.key):
-            group_of, sparse = _groups(spec, model.manifest), sparse_tables(model, spec.sparse, spec.key)
+            group_of, sparse = groups_of(spec, model.manifest), sparse_tables(model, spec.sparse, spec.key)
             skips_rows = {
                 path for path, x in gradients.items() if _skips_rows(x, spec.rules[group_of[path]], spec.batch_size)
             }
@@ -72,7 +73,7 @@ class Optimizer:
                     own = replace(context, seed=g.fold_key(g.as_node(context.seed), number))
                     updates |= rule.updates(Parameter(state, path, found[path].rows), gradient, path in sparse, own)
                 if spec.averages:
-                    updates |= _moving_average(state, path, updates[weight], self._numbers("train.ema"))
+                    updates |= _moving_average(state, path, updates[weight], decay())
         return updates, norm
 
     def _rule(self, state: StagedState, spec: RuleSpec, phase: PhaseSpec) -> Rule:
@@ -117,6 +118,12 @@ def required_lookups(model: ConfiguredModel, path: str, gradient: g.Node, sectio
     raise TlflowError(message, model.places.of(f"{section}.sparse"), notes)
 
 
+def _warmed_up(decay: g.Node, steps: g.Node | int) -> g.Node:
+    """Early on, an average looks back over about a tenth of the steps so far, so that it forgets the first weights."""
+    count = g.as_node(steps, g.DType.f64)
+    return g.minimum(decay, (1 + count) / (10 + count))
+
+
 def _moving_average(state: StagedState, path: str, moved: g.Node, decay: g.Node) -> Updates:
     if moved.dtype.is_half:
         raise SettingError("train.ema", f"needs weights of f32 or f64, and `{path}` is {moved.dtype}")
@@ -124,7 +131,7 @@ def _moving_average(state: StagedState, path: str, moved: g.Node, decay: g.Node)
     return {average: average + g.cast(1 - decay, moved.dtype.real) * (moved - average)}
 
 
-def _groups(spec: OptimizerSpec, manifest: Manifest) -> dict[str, int]:
+def groups_of(spec: OptimizerSpec, manifest: Manifest) -> dict[str, int]:
     """For each weight, the first group that matches it, or else the one after the last."""
     group_of: dict[str, int] = {}
     for group, patterns in enumerate(spec.groups):

@@ -78,9 +78,8 @@ def differentiate(
     state: StagedState, batch: Batch, moment: Moment, phase: PhaseSpec, of_mean: bool, watches: bool
 ) -> tuple[StepResult, dict[str, g.Node]]:
     """The forward and backward passes, for the loss's mean or its sum. Of the state, only buffers change."""
-    model, paths = state.model, _trained_in(state.model, phase)
-    call = CallContext(True, moment.seed, moment.step, moment.first_row, set(model.manifest.frozen), model.evaluated)
-    objective = stage_objective(model, batch, call, phase)
+    model, paths = state.model, trained_in(state.model, phase)
+    objective = stage_objective(model, batch, training_call(model, moment), phase)
     scale = mean_factor(objective.count) if of_mean else g.constant(1.0)
     found = g.gradients([objective.total], [scale], [model.tensors[path] for path in paths])
     gradients = {path: gradient for path, gradient in zip(paths, found) if gradient is not None}
@@ -90,6 +89,10 @@ def differentiate(
     totals = {phase.prefix + name: total for name, total in objective.totals.items()}
     watched = watch.activations(objective.staged.layers) if watches else {}
     return StepResult(buffers, totals, watched, list(gradients), [objective]), gradients
+
+
+def training_call(model: ConfiguredModel, moment: Moment) -> CallContext:
+    return CallContext(True, moment.seed, moment.step, moment.first_row, set(model.manifest.frozen), model.evaluated)
 
 
 def descend(
@@ -145,7 +148,7 @@ def _after(earlier: Updates, phase: StepResult, checks: Sequence[g.Node], moment
     )
 
 
-def _trained_in(model: ConfiguredModel, phase: PhaseSpec) -> list[str]:
+def trained_in(model: ConfiguredModel, phase: PhaseSpec) -> list[str]:
     manifest = model.manifest
     if phase.trainable is None:
         return manifest.trained
