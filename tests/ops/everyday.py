@@ -49,6 +49,8 @@ LABELS = np.array([[2, -100, 0, 6], [1, 1, -100, 3], [5, 4, 0, 0]])
 _ALL = [
     *(functional(f"{name}()", 3 * X) for name in ("mish", "hardswish", "hardsigmoid")),
     method("x.log().isnan()", X),
+    method("x[:, 1:-1:2, -5:]", X),
+    Twins("x[::-1, 2, 5:0:-2]", "x.flip(0)[:, 2, 1:6:2].flip(1)", (X,)),
     method("x.dot(w)", normal(7), positive(7)),
     method("x.norm()", X),
     method("x.norm(dim = -1, keepdim = true)", complex_normal(3, 7)),
