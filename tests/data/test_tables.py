@@ -14,7 +14,7 @@ import pytest
 from tlflow.base.errors import TlflowError
 from tlflow.data import CsvConfig, DataConfig, load_dataset, load_preprocessing, load_split
 from tlflow.data.tables import spelling
-from tlflow.data.tables.cells import open_cells
+from tlflow.data.tables.cells import Request, open_cells
 
 ROWS = [
     ["size", "city", "signed up", "label"],
@@ -148,7 +148,7 @@ def test_ambiguous_values_are_never_guessed(load, content, setting, raw):
         ('a,label\n1,x\n2,"y\n3,x\n', ":3: the quotes in this row are broken"),
         ('a\tlabel\nu\tx\n"v\ty\nw\tx\n5"\ty\n', ":3: a quote in this row opens a cell that takes in the next rows"),
         ("a,label\n1,x\ninf,y\n", ":3: `inf` in column `a` is not a number"),
-        ("a,b,label\nu,1,x\nv,2,y\nTotal,3,\n", ":4: this row looks like a total"),
+        ("a,label\n1,x\n2,y\nTotal,\n", "(?s):4: `Total` in column `a` is not a number.*looks like a total"),
         ("a,label\n2024-01-01,x\n2024-02-30,y\n", ":3: `2024-02-30` in column `a` is not a date"),
         ("a,label\n1,x\n2,x\n", "two classes or more"),
         ("label\nx\ny\n", "no column is left"),
@@ -175,22 +175,22 @@ SALES = "shop,price,staff,label\n" + "".join(f"s{n % 5},{n}.5,{n % 4},{3 * n}\n"
         "Total,1800,90,5310\nCount,60,60,60\n\nSource: the tills,,,",
     ],
 )
-def test_a_closing_summary_is_no_example(load, write, foot):
-    with pytest.raises(TlflowError, match=r"data\.csv:62: this row looks like a total or an average"):
-        load(SALES + foot, "numbers")
-    with pytest.raises(TlflowError, match=r"later\.csv:62: this row looks like a total or an average"):
-        load(SALES, "numbers").preprocessing.read(write("later.csv", SALES + foot), labelled=False)
+def test_a_closing_summary_is_warned_of(load, write, foot):
+    assert "data.csv: line 62 looks like a total or an average" in load(SALES + foot, "numbers").warnings[0]
+    later = load(SALES, "numbers").preprocessing.read(write("later.csv", SALES + foot), labelled=False)
+    assert "later.csv: line 62 looks like a total or an average" in later.warnings[0]
 
 
 def test_a_total_is_found_from_the_sample_of_a_long_table(load, monkeypatch):
     monkeypatch.setattr("tlflow.data.tables.cells._CHUNK_CELLS", 1)
-    with pytest.raises(TlflowError, match=":5002: this row looks like a total"):
-        load("a;label\n" + "".join(f"{n},5;{n % 4}\n" for n in range(5000)) + "12.500.000,0;7500", "numbers")
+    content = "a;label\n" + "".join(f"{n},5;{n % 4}\n" for n in range(5000)) + "12.500.000,0;7500"
+    assert "line 5002 looks like a total" in load(content, "numbers").warnings[0]
 
 
 @pytest.mark.parametrize("row", ["Max,30,1.5,88.5", "s1,1800,2,7", ",30,1,88", "s9,9999,99,9999", "s1,,,"])
 def test_an_unusual_last_row_is_an_example(load, write, row):
-    assert load(SALES, "numbers").preprocessing.read(write("later.csv", SALES + row), labelled=False).rows == 61
+    later = load(SALES, "numbers").preprocessing.read(write("later.csv", SALES + row), labelled=False)
+    assert later.rows == 61 and not any("total" in warning for warning in later.warnings)
 
 
 def test_a_category_may_be_called_average(load, write):
@@ -222,7 +222,7 @@ def test_every_format_gives_the_clean_result(load, batch, tmp_path):
         ("a.parquet", "not parquet", "a.parquet: cannot read this table"),
         ("a.csv.gz", "not gzip", "a.csv.gz: cannot read"),
         ("a.csv.zip", "PK\3\4", "a.csv.zip: .*unpack it"),
-        ("a.xlsx", "PK\3\4", "a.xlsx: .*save it as CSV"),
+        ("a.xlsx", "PK\3\4", "a.xlsx: cannot read this workbook"),
     ],
 )
 def test_other_formats_name_their_faults(load, name, content, message):
@@ -323,12 +323,12 @@ def test_lookalikes_are_warned_of_in_training_and_matched_afterwards(load, write
 
 
 def test_numbers_never_become_categories_in_silence(load):
-    with pytest.raises(TlflowError, match="`unknown` in column `a` is not a number"):
-        load("a,label\n" + "".join(f"{n}.5,x\nunknown,y\nunknown,y\n" for n in range(30)))
+    mostly_gaps = load("a,label\n" + "".join(f"{n}.5,x\nunknown,y\nunknown,y\n" for n in range(30)))
+    assert "read as categories: `unknown` is no number" in mostly_gaps.warnings[0]
     assert load("a,label\n05,x\n1.5,y\n").train.arrays["x"].tolist() == [[5], [1.5]]
     assert "has leading zeros" in load("a,label\n05,x\n15,y\n").warnings[0]
     weights = "a,label\n" + "".join(f"{n}kg,x\n{n}kg,y\n" for n in range(12))
-    assert "most start with a digit, as `0kg` does" in load(weights).warnings[0]
+    assert "read as categories: `0kg` is no number" in load(weights).warnings[0]
     assert not load(weights, columns={"a": "category"}).warnings
     assert load(weights, csv=CsvConfig(units=("kg",))).train.arrays["x"].max() == 11
 
@@ -354,7 +354,10 @@ def test_the_header_of_a_joined_file_is_no_example(load, mark):
 def test_ctrl_c_in_a_query_stays_a_keyboard_interrupt(write):
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        with pytest.raises(KeyboardInterrupt), open_cells(Path(write("data.csv", table())), CsvConfig(), []) as cells:
+        with (
+            pytest.raises(KeyboardInterrupt),
+            open_cells(Request(Path(write("data.csv", table())), CsvConfig())) as cells,
+        ):
             threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
             next(cells.chunks(["(SELECT sum(range) FROM range(100000000000))"]))
     finally:
@@ -450,3 +453,83 @@ def test_the_shipped_digits_load_as_plain_numbers():
         np.c_[dataset.train.arrays["x"], dataset.train.arrays["y"]] == np.loadtxt(path, delimiter=",", skiprows=1)
     ).all()
     assert dataset.preprocessing.variables()["features"] == 64 and not dataset.warnings
+
+
+def column(values, rows=200):
+    return table([["a", "label"], *([values[n % len(values)], "xy"[n % 2]] for n in range(rows))])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [*(str(3100 + 7 * n) for n in range(30)), *(f"PC {n}" for n in range(10))],
+        [*(str(3100 + 7 * n) for n in range(36)), *(f"8512{n}A" for n in range(4))],
+        [*map(str, range(35)), *["Ground"] * 15],
+        ["1. Yes", "2. No"],
+        ["0", "1", "2", "3+"],
+        [*map(str, range(1, 23)), "X", "Y"],
+        ["9:15", "10:30", "23:59"],
+        ["9 am", "9.30 pm", "11 am"],
+        ["2 BHK", "3 BHK"],
+        ["10-20", "20-30", "<10"],
+        ["1.2", "1.2.1", "2.0.3"],
+        ["20-45-77", "40-47-84", "60-16-13"],
+        ["2010-11", "2012-13", "2013-14"],
+    ],
+    ids=lambda values: values[-1],
+)
+def test_what_is_not_clearly_numbers_or_dates_is_a_category_and_says_so(load, values):
+    dataset = load(column(values))
+    assert dataset.preprocessing.columns[0].values == sorted(set(values))
+    assert "column `a` is read as categories" in dataset.warnings[0]
+
+
+@pytest.mark.parametrize("strays", [["12O"], ["#DIV/0!", "oops", "1..5", "see note"]])
+def test_a_few_strays_among_numbers_are_an_error_at_their_line(load, strays):
+    with pytest.raises(TlflowError, match=rf":{202 - len(strays)}: `{strays[0]}` in column `a` is not a number"):
+        load(column([*(str(n % 7) for n in range(200 - len(strays))), *strays]))
+
+
+def test_a_word_for_gaps_among_many_numbers_is_an_error_too(load):
+    with pytest.raises(TlflowError, match=r"(?s):42: `unknown` in column `a` is not a number.*data\.csv\.missing"):
+        load(column([*map(str, range(40)), *["unknown"] * 4]))
+
+
+@pytest.mark.parametrize(
+    ("content", "target"),
+    [
+        ("0.5,0.25,1\n1.5,3,0\n2,7,1\n", "1"),
+        ("5.1;3.5;setosa\n4.9;3;setosa\n7;3.2;other\n", "setosa"),
+        ("a,u,p\nb,u,e\na,v,p\n", "p"),
+    ],
+)
+def test_a_missing_header_is_noticed_and_can_be_stated(load, content, target):
+    for named in (target, "label"):
+        with pytest.raises(TlflowError, match=r"(?s)data\.csv:1: .*no header.*header: false"):
+            load(content, target=named)
+    assert load(content, target=target, csv=CsvConfig(header=True)).train.rows == 2
+    dataset = load(content, target="3", csv=CsvConfig(header=False))
+    assert dataset.train.rows == 3 and [column.name for column in dataset.preprocessing.columns] == ["1", "2"]
+    assert load(f"A title\n{content}", target="3", csv=CsvConfig(header=False, header_line=2)).train.rows == 3
+
+
+@pytest.mark.parametrize("header", ["0,1,2", "2019,2020,2021", "400.5,417.2,label"])
+def test_names_may_be_numbers(load, header):
+    assert load(f"{header}\n1,5,0\n2,7,1\n", target=header.split(",")[-1]).train.rows == 2
+
+
+def test_a_missing_number_matches_in_any_spelling(load):
+    rows = ["1,5;u;0", "-9.999,0;-9999.0;1", "-9999,00;u;0", "−9999;v;1", "-9,999e3;v;1", "2;v;-9999,0"]
+    dataset = load("\n".join(["a;kind;label", *rows]), csv=CsvConfig(missing=("-9999",)))
+    nan = np.nan
+    np.testing.assert_equal(dataset.train.arrays["x"], [[1.5, 0], [nan, nan], [nan, 0], [nan, 1], [nan, 1]])
+    assert dataset.preprocessing.classes == ["0", "1"]
+    zeros = load("a,label\n0,x\n2,y\n", csv=CsvConfig(missing=("0.0",)))
+    np.testing.assert_equal(zeros.train.arrays["x"], [[nan], [2]])
+
+
+@pytest.mark.parametrize("twin", [0.1 + 0.2, float(np.float32(0.3))])
+def test_a_column_that_is_constant_up_to_rounding_is_constant(load, write, batch, twin):
+    fitted = load(column([0.3, twin])).preprocessing
+    assert batch(fitted.read(write("later.csv", "a,label\n0.31,x\n")))["x"].item() == pytest.approx(0.01, abs=1e-6)
+    assert batch(load(column([1e-20, 3e-20], 2)).train)["x"].ravel().tolist() == pytest.approx([-1, 1])

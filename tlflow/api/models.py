@@ -14,6 +14,7 @@ from tlflow.base.formats import Format
 from tlflow.base.observer import Observer
 from tlflow.base.tensorfile import as_numbers
 from tlflow.infer.arrays import by_name
+from tlflow.infer.frames import matched_by_name
 from tlflow.infer.method import CompiledMethod
 from tlflow.infer.published import open_run
 from tlflow.infer.trained import TrainedModel
@@ -95,10 +96,13 @@ class Model:
     def __call__(self, *inputs: ArrayLike, **named: ArrayLike) -> Any:
         """What `forward` returns for these rows: logits, or numbers in the target's own units.
 
+        A data frame's columns are matched by name.
         A tensor comes as an array, a tuple as a tuple of arrays, and a struct as a dict of them.
         """
         signature = self._forward.signature
-        batches = list(self._forward.batches(by_name(signature.parameters, inputs, named)))
+        given = by_name(signature.parameters, inputs, named)
+        given |= {x.name: matched_by_name(given[x.name], self._preprocessing) for x in signature.inputs if x.columns}
+        batches = list(self._forward.batches(given))
         outputs = {x.name: np.concatenate([batch[x.name] for batch in batches]) for x in signature.outputs}
         if signature.returns == "struct":
             return outputs

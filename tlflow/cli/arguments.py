@@ -93,6 +93,8 @@ def naming_set_option() -> Iterator[None]:
     except TlflowError as error:
         if "`data.csv." in str(error):
             error.notes.append("here, a key is set as `--set data.csv.KEY=VALUE`")
+        elif "`data.sheet`" in str(error):
+            error.notes.append("here, it is set as `--set data.sheet=NAME`")
         raise
 
 
@@ -111,10 +113,13 @@ def open_trained(
 
     run = open_run(location, settings, weights)
     # A published model has no training whose windows and columns it must keep to.
-    published = ("data.csv.", "data.context=", "data.columns", "data.target=")
-    allowed = published if isinstance(run, Published) else "data.csv."
+    reading = ("data.csv.", "data.sheet=")
+    published = (*reading, "data.context=", "data.columns", "data.target=")
+    allowed = published if isinstance(run, Published) else reading
     if not all(setting.startswith(allowed) for setting in settings):
-        raise typer.BadParameter("only the keys under `data.csv` can differ from training", param_hint="--set")
+        raise typer.BadParameter(
+            "only `data.sheet` and the keys under `data.csv` can differ from training", param_hint="--set"
+        )
     note("model" if isinstance(run, Published) else "run", run.name)
     model = TrainedModel(run, checkpoint, raw, device, weights, merge)
     if model.checkpoint is None:

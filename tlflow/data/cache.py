@@ -53,7 +53,7 @@ class ArrayWriter:
         block = np.ascontiguousarray(block)
         with open(self.folder / layout["file"], "ab") as file:
             file.write(block.data)
-        layout["crc"] = zlib.crc32(block, layout["crc"])
+        layout["crc"] = zlib.crc32(block.data, layout["crc"])
         layout["shape"][0] += len(block)
 
     def rows(self, name: str) -> int:

@@ -58,10 +58,17 @@ class CsvConfig:
 
     delimiter: str | None = _setting(None, "The character between cells. Default: a comma, semicolon, tab or bar.")
     decimal: Literal[".", ","] | None = _setting(None, "The decimal mark; the other mark may group thousands.")
-    header_line: int | None = _setting(None, "The line that holds the column names, counted from 1.", min=1)
+    header: bool | None = _setting(
+        None, "`false` if no row holds names, and the columns are called 1, 2, 3 ...; `true` if they look like data."
+    )
+    header_line: int | None = _setting(
+        None, "The line of the column names, or without those of the first row, counted from 1.", min=1, max=1_000_000
+    )
     encoding: str = _setting("utf-8", "The file's encoding, such as `cp1252` or `utf-16`.")
     date_format: str | None = _setting(None, "How dates other than ISO 8601 are written, such as `%d/%m/%Y`.")
-    missing: tuple[str, ...] = _setting((), "Further spellings of a missing value, in any column.")
+    missing: tuple[str, ...] = _setting(
+        (), "Further marks of a missing value, in any column. A number matches in any spelling."
+    )
     units: tuple[str, ...] = _setting((), "Signs to drop from either end of a number, such as `$`, `%` or `kg`.")
 
 
@@ -100,8 +107,9 @@ class DataConfig:
 
     train: Location | dict[str, Location] = field(
         metadata={
-            "doc": "The training data: CSV, TSV, Parquet, JSON Lines, npz, safetensors, text, an image folder, "
-            "or {x: FILE, y: FILE} of npy or IDX files. A file may be a URL, and may end in `#sha256=DIGEST`.",
+            "doc": "The training data: CSV, TSV, Parquet, JSON Lines, xlsx, ods, npz, safetensors, text, "
+            "an image folder, or {x: FILE, y: FILE} of npy or IDX files. "
+            "A file may be a URL, and may end in `#sha256=DIGEST`.",
             "under": "root",
         }
     )
@@ -127,6 +135,7 @@ class DataConfig:
     columns: dict[str, ColumnKind] = _section(dict, "The kind of a table's column, by name. The rest are inferred.")
     max_categories: int = _setting(100, "The most values of one column that get a slot of their own.", min=1)
     csv: CsvConfig = _section(CsvConfig, "How a table's text is read.")
+    sheet: str | None = _setting(None, "The sheet of a workbook. Default: its only one.")
     context: int | None = _setting(
         None, "The positions in a window of text or of a series, or the most tokens of a text in a table.", min=1
     )

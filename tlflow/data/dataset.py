@@ -83,8 +83,10 @@ class Preprocessing(ABC):
         """What the model is given, as (subject, description) lines. Both may hold users' text."""
 
     def configured(self, config: DataConfig) -> Self:
-        """With the config's choice of the settings that nothing was fitted to: `csv` and `augment`."""
-        chosen: dict[str, Any] = {name: getattr(config, name) for name in ("csv", "augment") if name in self.settings}
+        """With the config's choice of the settings that nothing was fitted to: `csv`, `sheet` and `augment`."""
+        chosen: dict[str, Any] = {
+            name: getattr(config, name) for name in ("csv", "sheet", "augment") if name in self.settings
+        }
         return replace(self, **chosen)
 
     def defaults_for(self, config: DataConfig) -> DataConfig:

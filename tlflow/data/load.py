@@ -29,7 +29,7 @@ _KINDS = {
 }
 _SUFFIXES = {
     "arrays": (".npz", ".safetensors", ".npy"),
-    "table": (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson"),
+    "table": (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".xlsx", ".ods"),
     "text": (".txt", ".md"),
 }
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 _MEDIAN_SAMPLE = 1 << 14
 _MOST_TALLIED = 1 << 17  # distinct values; past this, the rarer half is forgotten
+_F32_ROUNDING, _F64_ROUNDING = 1.2e-7, 1e-13  # as shares of a value; the second allows for a long calculation
+_LEAST_SPREAD = 1e-6  # of a column, as a share of its mean: about ten steps of an f32
 _GAP = float(np.finfo(np.float32).max)  # above any value that a table may hold
 
 
@@ -50,10 +52,13 @@ class Column:
     values: list[str] = field(default_factory=list)
     rare: int = 0  # training rows whose category got no slot of its own
     gaps: int = 0  # training rows with no category
+    # Of training's times that had a zone, in minutes from UTC. An old run has None, and read Parquet's times in UTC.
+    offsets: list[int] | None = field(default_factory=list)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Column:
         parts: dict[str, Any] = {"scales": {part: Scale(**scale) for part, scale in fields["scales"].items()}}
+        parts["offsets"] = fields.get("offsets")
         return cls(**fields | parts)
 
     @property
@@ -128,8 +133,12 @@ class Tally:
     def highest(self, part: str) -> float:
         return self._moments[part].high
 
+    def is_lost_in_f32(self) -> bool:
+        """Whether a column of numbers varies only in digits that an f32 does not keep."""
+        return 0 < self._moments[""].deviation < _LEAST_SPREAD * abs(self._moments[""].mean)
+
     def fitted(self, max_categories: int) -> Column:
-        column = replace(self._column, notation=self._reader.notation)
+        column = replace(self._column, notation=self._reader.notation, offsets=sorted(self._reader.offsets))
         if column.kind == "category":
             gaps = self._counts.pop("", 0)
             kept = sorted(self._counts, key=lambda value: (-self._counts[value], value))[:max_categories]
@@ -165,8 +174,16 @@ class _Moments:
         self._sample, self._draws = np.concatenate([self._sample, values])[kept], draws[kept]
         self.count = total
 
+    @property
+    def deviation(self) -> float:
+        """Zero where the values differ only by an f64's rounding."""
+        varies = self.high - self.low > _F64_ROUNDING * abs(self.mean)
+        return float((self.squares / self.count) ** 0.5) if varies else 0.0
+
     def scale(self, rows: int) -> Scale:
         if not self.count:
             return Scale(0.0, 0.0, 0.0, rows)
-        std = (self.squares / self.count) ** 0.5 if self.low < self.high else 0.0
+        # Dividing by a deviation that is only an f32's rounding would turn any later change into a huge input.
+        is_constant = self.deviation < min(_F32_ROUNDING * abs(self.mean), 0.1)
+        std = 0.0 if is_constant else self.deviation
         return Scale(self.mean, std, float(np.median(self._sample)), rows - self.count)

@@ -1,4 +1,4 @@
-"""The layout of a delimited file as people save it: its delimiter, its header, and the line that each row is on."""
+"""A delimited file as people save it: its encoding, its delimiter, and the line that each row is on."""
 
 from __future__ import annotations
 
@@ -8,21 +8,19 @@ import csv
 import itertools
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
 from tlflow.base.errors import Place, TlflowError
-from tlflow.base.wording import counted
 from tlflow.data.cache import reading
 from tlflow.data.config import CsvConfig, SettingError
 from tlflow.data.fetch import open_unzipped
-from tlflow.data.matching import name_key
+from tlflow.data.tables.grid import SAMPLE_LINES, Grid, Record
 
 MOST_LINE_CHARACTERS = 1 << 24
 
 _DELIMITERS = ("\t", ";", "|", ",")  # a tie goes to the first: commas are the likeliest to be part of a cell
-_SAMPLE_LINES = 200
 
 
 @contextlib.contextmanager
@@ -44,48 +42,29 @@ def is_utf8(encoding: str) -> bool:
     return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
 
 
-class CsvFile:
-    """A delimited file, whose header is expected to hold the `expected` names."""
-
+class CsvFile(Grid):
     def __init__(self, path: Path, config: CsvConfig, expected: Sequence[str]) -> None:
         csv.field_size_limit(MOST_LINE_CHARACTERS)
         self.path = path
         self._config = config
-        with open_text(path, config.encoding) as file:
-            sample = list(itertools.islice(self._lines(file), _SAMPLE_LINES + (config.header_line or 0)))
         skipped = (config.header_line or 1) - 1
-        self.delimiter = self._given_delimiter() or max(_DELIMITERS, key=lambda mark: _fit(sample[skipped:], mark))
-        records = list(self._parse(sample[skipped:], first_line=skipped + 1, strict=False))
-        if not records:
-            raise TlflowError("there is no header row", Place(str(path), config.header_line or 0))
-        self.header_line, self.header = records[0] if config.header_line else _header(records, expected)
+        with open_text(path, config.encoding) as file:
+            sample = list(itertools.islice(self._lines(file), skipped, skipped + SAMPLE_LINES))
+        self.delimiter = self._given_delimiter() or max(_DELIMITERS, key=lambda mark: _fit(sample, mark))
+        super().__init__(path, config, list(self._parse(sample, skipped + 1, strict=False)), expected)
         # DuckDB reads a regular file in place; any other is first copied as one.
         self.is_regular = (
-            self.header_line == 1
+            self.first_line == 1
+            and self.has_header
             and is_utf8(config.encoding)
             and not any(f'{self.delimiter} "' in line for line in sample)
-            and not any("\n" in name or "\r" in name for name in self.header)
+            and not any("\n" in name or "\r" in name for name in self.names)
         )
 
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row below the header that holds anything, with its line, and as wide as the header."""
-        width = len(self.header)
-        named = max(position for position, name in enumerate(self.header, 1) if name.strip())
+    def _records(self) -> Iterator[Record]:
         with open_text(self.path, self._config.encoding) as file:
-            lines = itertools.islice(self._lines(file), self.header_line - 1, None)
-            for line, cells in itertools.islice(self._parse(lines, self.header_line, strict=True), 1, None):
-                if len(cells) != width:
-                    if len(cells) < named or "".join(cells[width:]).strip():
-                        raise self._ragged(line, cells, named)
-                    cells = (cells + [""] * width)[:width]
-                yield line, cells
-
-    def copy_regular(self, destination: Path) -> None:
-        """Write the header and rows as strict, comma-separated UTF-8."""
-        with destination.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n")
-            writer.writerow(range(len(self.header)))
-            writer.writerows(cells for _, cells in self.rows())
+            lines = itertools.islice(self._lines(file), self.first_line - 1, None)
+            yield from self._parse(lines, self.first_line, strict=True)
 
     def _given_delimiter(self) -> str | None:
         delimiter = "\t" if self._config.delimiter in ("\\t", "tab") else self._config.delimiter
@@ -105,9 +84,7 @@ class CsvFile:
                 raise TlflowError(message, Place(str(self.path), number))
             yield line
 
-    def _parse(
-        self, lines: Iterator[str] | list[str], first_line: int, strict: bool
-    ) -> Iterator[tuple[int, list[str]]]:
+    def _parse(self, lines: Iterable[str], first_line: int, strict: bool) -> Iterator[Record]:
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=strict)
         line = first_line
         try:
@@ -121,16 +98,6 @@ class CsvFile:
                 f"the quotes in this row are broken: {error}", Place(str(self.path), line), notes
             ) from None
 
-    def _ragged(self, line: int, cells: list[str], named: int) -> TlflowError:
-        return TlflowError(
-            f"this row has {counted(len(cells), 'cell')}, but the header on line {self.header_line} has {named}",
-            Place(str(self.path), line, text=self.delimiter.join(cells)[:200]),
-            [
-                f"remove any note or total, and quote a cell that holds {self.delimiter!r}",
-                "if the header or the delimiter is another, set `data.csv.header_line` or `data.csv.delimiter`",
-            ],
-        )
-
 
 def _fit(lines: list[str], delimiter: str) -> int:
     """How many lines this delimiter cuts into the same number of cells, two or more."""
@@ -140,16 +107,3 @@ def _fit(lines: list[str], delimiter: str) -> int:
         if 2 * most >= min(widths.total() - widths[0], 4):
             return most or -(delimiter != ",")
     return -(delimiter != ",")
-
-
-def _header(records: list[tuple[int, list[str]]], expected: Sequence[str]) -> tuple[int, list[str]]:
-    """The first record that names the most expected columns; failing any, the first that is not a title."""
-    keys = {name_key(name) for name in expected}
-    filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in records]
-    widest = max(filled)
-
-    def merit(number: int) -> tuple[int, bool]:
-        named = len(keys.intersection(map(name_key, records[number][1])))
-        return named, filled[number] >= max(widest - 1, min(widest, 2))
-
-    return records[max(range(len(records)), key=merit)]

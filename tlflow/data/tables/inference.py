@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -21,6 +23,10 @@ MOST_CLASSES = 100_000
 
 _ID_NAME = re.compile(r"(?i:(?:^|[\s_.-])(?:id|uuid|guid))$|[a-z]I[dD]$|^Unnamed: \d+$|^__index_level_")
 _NESTED = re.compile(r"\[.*\]|\{.*:.*\}|\{\}", re.DOTALL)
+_LIKE_A_NUMBER = re.compile(r"(?:[A-Z]{3} |\W{0,2})\d")
+_MANY_VALUES = 30
+_MOST_DOUBTED = 2000  # distinct values, which are enough to word a warning
+_MOST_WORDS_FOR_GAPS = 3  # among many different numbers, in up to a tenth of the cells
 _ROWS_TO_JUDGE = 20  # in fewer, any column may happen to have no repeats
 
 
@@ -36,6 +42,7 @@ class Schema(NamedTuple):
 
 def infer_schema(values: Values, config: DataConfig, task: Task) -> Schema:
     cells = values.cells
+    _refuse_missing_header(values, config)
     if not config.targets and task != "any":
         raise SettingError("data.target", f"must name the column to predict, such as `{cells.names[-1]}`")
     targets = [cells.position(name, " (`data.target`)") for name in config.targets]
@@ -70,7 +77,7 @@ def infer_schema(values: Values, config: DataConfig, task: Task) -> Schema:
         if is_class and len(targets) > 1:
             raise SettingError("data.target", "must be one column to predict classes")
         if is_class:
-            schema.classes.extend(_classes(cells, position, task, position in declared, schema.warnings))
+            schema.classes.extend(_classes(values, position, task, position in declared, schema.warnings))
         elif is_text and not any(map(spelling.looks_numeric, sample)):
             raise SettingError(
                 "data.target", f"names `{name}`, which holds text; for classes, set `loss: cross_entropy`"
@@ -119,20 +126,33 @@ def _declared(cells: Cells, config: DataConfig) -> dict[int, ColumnKind]:
 
 
 def _kind(sample: Counter[str], config: DataConfig) -> ColumnKind:
-    """What half of the cells, or of many distinct values, are. The rest are errors, not a reason for categories."""
+    """Dates or numbers, where all cells are but a few strays. Those are then errors, and no reason for categories."""
     filled = Counter({text: count for text, count in sample.items() if not spelling.is_missing(text)})
-    judged = list(filled.items())[:: len(filled) // 2000 + 1]
+    cells = filled.total()
 
-    def mostly(test: Callable[[str], object]) -> bool:
-        passed = [count for text, count in judged if test(text)]
-        by_rows = 2 * sum(passed) >= sum(count for _, count in judged) > 0
-        return by_rows or 2 * len(passed) >= len(judged) >= _ROWS_TO_JUDGE
+    def clearly(test: Callable[[str], object]) -> bool:
+        words = strays = 0
+        for text in itertools.filterfalse(test, filled):
+            words, strays = words + 1, strays + filled[text]
+            are_few = strays <= math.ceil(math.sqrt(cells) / 2)
+            are_words_for_gaps = words <= _MOST_WORDS_FOR_GAPS and len(filled) > _MANY_VALUES and 10 * strays <= cells
+            if not (are_few or are_words_for_gaps):
+                return False
+        return strays < cells
 
-    date_format = config.csv.date_format
-    if mostly(lambda text: spelling.looks_like_date(text) or (date_format and spelling.parse_date(text, date_format))):
+    stated = config.csv.date_format or ""
+    if stated and clearly(lambda text: spelling.parse_date(text, stated)):
         return "date"
-    is_numeric = mostly(lambda text: spelling.looks_numeric(text, config.csv.units))
+    if clearly(spelling.looks_like_date) and _are_dates(list(itertools.islice(filled, _MANY_VALUES))):
+        return "date"
+    is_numeric = clearly(lambda text: spelling.looks_numeric(text, config.csv.units))
     return "number" if is_numeric and not _are_codes(filled) else "category"
+
+
+def _are_dates(texts: list[str]) -> bool:
+    """Codes such as `20-45-77` only have the shape of a date."""
+    date_format, *_ = spelling.date_formats(texts)
+    return 2 * sum(spelling.parse_date(text, date_format) is not None for text in texts) >= len(texts)
 
 
 def _are_codes(sample: Counter[str]) -> bool:
@@ -157,27 +177,56 @@ def _infer(name: str, sample: Counter[str], config: DataConfig, warnings: list[s
         return kind
     rows = sample.total()
     rarely_repeats = len(sample) > 0.95 * rows
+    doubt = _doubt(sample, config) if kind == "category" else ""
     if rarely_repeats and (_ID_NAME.search(name) or (kind == "category" and rows >= _ROWS_TO_JUDGE)):
-        if not _ID_NAME.search(name) and _led_by_digits(sample):
-            settle = f"for numbers or dates, see `data.csv.units` and `data.csv.date_format`, or else {settle}"
-        warnings.append(f"column `{name}` looks like an id, so the model does not see it; {settle}")
+        doubt = "" if _ID_NAME.search(name) else doubt
+        warnings.append(f"column `{name}` looks like an id, so the model does not see it{doubt}; {settle}")
         return "id"
     if kind == "number" and (_ID_NAME.search(name) or (rows >= _ROWS_TO_JUDGE and _counts_rows(sample))):
         warnings.append(f"column `{name}` looks like an id, but the model sees it as a number; {settle}")
     if kind == "category" and _are_codes(sample):
         warnings.append(f"column `{name}` has leading zeros, so it is read as categories; {settle}")
-    elif kind == "category" and (numeric := _led_by_digits(sample)):
-        warnings.append(
-            f"column `{name}` is read as categories, though most start with a digit, as `{numeric[0][:30]}` does; "
-            f"for numbers, see `data.csv.units` and `data.csv.missing`, or else {settle}"
-        )
+    elif doubt:
+        warnings.append(f"column `{name}` is read as categories{doubt}; {settle}")
     return kind
 
 
-def _led_by_digits(sample: Counter[str]) -> list[str]:
-    """Values such as `12kg` or `9:15`, where they are many and most."""
-    found = [text for text in sample if text[0].isdigit()]
-    return found if 2 * len(found) > max(len(sample), _ROWS_TO_JUDGE) else []
+def _doubt(sample: Counter[str], config: DataConfig) -> str:
+    """Why a column of text is not numbers or dates, if many of its cells start as those do."""
+    filled = list(itertools.islice(itertools.filterfalse(spelling.is_missing, sample), _MOST_DOUBTED))
+    alike = [text for text in filled if _LIKE_A_NUMBER.match(text) or spelling.looks_like_date(text)]
+    share_of_cells = sum(sample[text] for text in alike) / sum(sample[text] for text in filled)
+    if share_of_cells < 0.25 and 2 * len(alike) <= len(filled):
+        return ""
+    strays = [text for text in filled if not spelling.looks_numeric(text, config.csv.units)]
+    stray = min(strays or filled, key=spelling.looks_like_date)
+    keys = "`data.csv.missing`, `data.csv.units` and `data.csv.date_format`"
+    return f": `{stray[:30]}` is no number or date (see {keys})"
+
+
+def _refuse_missing_header(values: Values, config: DataConfig) -> None:
+    """Names are data if each could be a cell of its own column. Numbers in even steps, such as years, are names."""
+    cells = values.cells
+    if cells.grid is None or config.csv.header is not None or config.csv.header_line:
+        return
+    numbers, repeated = [], 0
+    for name, sample in zip(cells.names, values.samples):
+        if spelling.is_missing(name) or not sample:
+            continue
+        if _kind(sample, config) != "category":
+            if not (spelling.looks_numeric(name, config.csv.units) or spelling.looks_like_date(name)):
+                return
+            numbers.append(spelling.parse_number(name, ".") or 0.0)
+        elif name in sample:
+            repeated += 1
+        elif name in config.targets or 1 not in sample.values():
+            return
+    steps = {round(after - before, 9) for before, after in itertools.pairwise(numbers)}
+    are_steps = len(steps) == 1 and min(steps) > 0 and (len(numbers) > 2 or numbers == [0, 1])
+    if repeated > 1 or (numbers and not are_steps):
+        notes = ["set `data.csv.header: false`, which calls the columns 1, 2, 3 ...; or `true`, if these are the names"]
+        message = f"the file seems to have no header: {first_few(cells.names, 6)} look like data"
+        raise TlflowError(message, cells.header_place, notes)
 
 
 def _counts_rows(sample: Counter[str]) -> bool:
@@ -188,9 +237,10 @@ def _counts_rows(sample: Counter[str]) -> bool:
     return numbers == sorted(numbers)
 
 
-def _classes(cells: Cells, position: int, task: Task, is_declared: bool, warnings: list[str]) -> list[str]:
-    name = cells.names[position]
-    labels = sorted(set(map(canonical, cells.distinct(position, MOST_CLASSES + 1))) - {""})
+def _classes(values: Values, position: int, task: Task, is_declared: bool, warnings: list[str]) -> list[str]:
+    cells, name = values.cells, values.cells.names[position]
+    spelt = set(map(canonical, cells.distinct(position, MOST_CLASSES + 1))) - {""}
+    labels = sorted(itertools.filterfalse(values.reader(name, "category").is_missing_number, spelt))
     numbers = [spelling.parse_number(label, "," if "," in label else ".") for label in labels]
     is_numeric = None not in numbers
     has_fractions = any(number % 1 for number in numbers if number)

@@ -24,7 +24,7 @@ from tlflow.data.holdout import Holdout
 from tlflow.data.matching import name_key
 from tlflow.data.tables.columns import Column
 from tlflow.data.tables.csv_file import open_text
-from tlflow.data.tables.table import Table
+from tlflow.data.tables.table import Table, open_table
 from tlflow.data.text import OTHER_TOKENIZER, TOKENIZER_FILE
 from tlflow.data.tokenizers import FileTokenizer, Marks, marks_of
 
@@ -43,7 +43,7 @@ class Sentences(Table):
     """The splits share the array `tokens`. A row has its start there as `x`, and its length."""
 
     kind = "sentences"
-    settings = ("target", "columns", "csv", "context", "tokenizer")
+    settings = ("target", "columns", "csv", "sheet", "context", "tokenizer")
 
     text: str = ""  # the column; where nothing was trained, each file shows its own
     stated: dict[str, ColumnKind] = field(default_factory=dict)  # `data.columns`, which helps to find it
@@ -112,7 +112,7 @@ class Sentences(Table):
         from tlflow.data.tables.inference import text_roles
 
         targets = tuple(self.output_names()) if labelled else ()
-        with self.open(path) as values:
+        with open_table(path, self.csv, self._column_names(), self.sheet, is_later=True) as values:
             roles = text_roles(
                 values, DataConfig(Location(str(path)), target=targets, columns=self.stated, csv=self.csv)
             )
@@ -151,7 +151,7 @@ class Sentences(Table):
         return [name for name in (self.text, *self.stated, *self.output_names()) if name]
 
     def _input_readers(self, values: Values) -> dict[str, Reader]:
-        return {self.text: values.reader(self.text, "text")}
+        return {self.text: values.reader(self.text, "category")}
 
     def _stored(
         self, chunk: Chunk, readers: dict[str, Reader], unseen: Counter[str], used: Array, writer: ArrayWriter

@@ -131,9 +131,10 @@ class Series(Table):
                 need = f"{self.context} rows of `data.context`"
                 if labelled:
                     need += f" and {self.horizon} of `data.horizon`"
-                raise TlflowError(f"{part} is too short for one window of {need}", Place(str(values.cells.path)))
+                notes = [] if is_past.all() else ["rows after the last known target do not count"]
+                raise TlflowError(f"{part} is too short for one window of {need}", Place(str(values.cells.path)), notes)
             writer.append(f"{name}.index", (ends - (self.context - 1)).astype(np.int32))
-        warnings = self._unseen_warnings(unseen)
+        warnings = self._input_warnings(readers, unseen)
         if future := values.cells.rows - len(timeline.order):
             warnings.append(
                 f"leaving out {counted(future, 'row')} after the last known target, whose row holds the forecast"
@@ -225,6 +226,9 @@ class Series(Table):
         if self.horizon == 1:
             return super().output_names()
         return [f"{column.name}+{step}" for step in range(1, self.horizon + 1) for column in self.targets]
+
+    def _column_names(self) -> list[str]:
+        return [*super()._column_names(), self.time.name, *([self.group] if self.group else [])]
 
     def _identifying(self) -> list[str]:
         return [*self.ids, *([self.group] if self.group else []), self.time.name]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from datetime import datetime
+
+import numpy as np
 
 # Missing in a column of numbers or dates. In a column of categories these are values like any other.
 _MISSING = {"", "na", "n/a", "nan", "nat", "null", "none", "?", "-", "–", "—", ".", "#n/a", "<na>", "\\n"}
@@ -23,10 +26,8 @@ _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 _PLAIN = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
 _ACCOUNTANTS_NEGATIVE = re.compile(r"^([^\d(]*)\((.*)\)([^\d)]*)$")
 _CODE = re.compile(r"0\d+")
-_QUANTITY = re.compile(
-    r"(?:[A-Z]{3} |R\$|[^\w\s#]{0,3} ?)[.,]?\d[\d.,'’ ]*(?:[eE][+-]?\d+)?(?:[^\w\s]{0,2}| [^\d\s]{1,3})"
-    r"|[+-]?inf(?:inity)?"
-)
+_SIGNS = re.compile(r"R?\$|[%‰°¢£¤¥\u20a0-\u20cf]")  # of a share, an angle or a currency
+_INFINITY = re.compile(r"[+-]?inf(?:inity)?", re.IGNORECASE)
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ].*)?")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -71,10 +72,18 @@ def parse_number(text: str, decimal: str, units: Sequence[str] = ()) -> float | 
 
 
 def looks_numeric(text: str, units: Sequence[str] = ()) -> bool:
-    """Whether a person would call it a number, if perhaps with a sign or a unit."""
-    if _QUANTITY.fullmatch(unicodedata.normalize("NFKC", text).strip()):
-        return text.isdigit() or not _DATE.fullmatch(text)
-    return bool(units) and any(parse_number(text, decimal, units) is not None for decimal in _NUMBER)
+    """Whether it is plainly a number, if perhaps with a sign such as `$` or `%`."""
+    if _NUMBER["."].fullmatch(text) or _INFINITY.fullmatch(text):
+        return True
+    return any(parse_number(each, mark, units) is not None for each in (text, _SIGNS.sub("", text)) for mark in _NUMBER)
+
+
+@functools.cache
+def missing_numbers(marks: tuple[str, ...]) -> tuple[float, ...]:
+    """The numbers among the marks of a missing value. A fraction may have passed through an f32."""
+    readings = ([parse_number(mark, decimal) for decimal in ".,"] for mark in marks)
+    numbers = [number for first, second in readings if (number := second if first is None else first) is not None]
+    return (*numbers, *(float(np.float32(number)) for number in numbers if number % 1))
 
 
 def is_code(text: str) -> bool:

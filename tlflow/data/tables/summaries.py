@@ -1,4 +1,4 @@
-"""Totals and averages at the foot of a spreadsheet, which are no examples."""
+"""Totals and averages at the foot of a spreadsheet, which are probably no examples."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ _LABEL = re.compile(
 Row = tuple[str | None, ...]
 
 
-def refuse_summary(cells: Cells, samples: list[Counter[str]], categories: Collection[str]) -> None:
+def summary_warnings(cells: Cells, samples: list[Counter[str]], categories: Collection[str]) -> list[str]:
     """`categories` are known from training, so a row that starts with one is an example, whatever it is called."""
-    if cells.delimiter is None:
-        return
+    if cells.grid is None:
+        return []
     foot = cells.last_rows(min(_FOOT_ROWS, cells.rows // 2))
     above = [sample.copy() for sample in samples]
     for number, row in reversed(list(enumerate(foot, cells.rows - len(foot)))):
@@ -39,10 +39,12 @@ def refuse_summary(cells: Cells, samples: list[Counter[str]], categories: Collec
         is_new = bool(label) and label not in categories and label not in above[position]
         is_named = is_new and _LABEL.fullmatch(label) and cells.row_holding(position, label) == number
         if is_named or _sums_up(row, above, number, cells.config.units):
-            notes = ["if it is an example, move it to the top of the table"]
-            raise cells.error(number, "this row looks like a total or an average, not an example; remove it", notes)
+            return [
+                f"line {cells.place(number).line} looks like a total or an average; remove it, unless it is an example"
+            ]
         if not is_new and all(row):
-            return
+            break
+    return []
 
 
 def _sums_up(row: Row, above: list[Counter[str]], rows: int, units: tuple[str, ...]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -29,15 +29,15 @@ if TYPE_CHECKING:
 
 _NUMBERS_LISTED = 12
 _DOUBTFUL_YEAR = 2050  # from here on, more likely a birth a century before
-_LEAST_SPREAD = 1e-6  # of a column, as a share of its mean: about ten steps of an f32
 
 
 @dataclass(frozen=True, kw_only=True)
 class Table(Preprocessing):
     kind = "table"
-    settings: ClassVar[tuple[str, ...]] = ("target", "columns", "max_categories", "csv", "split_by")
+    settings: ClassVar[tuple[str, ...]] = ("target", "columns", "max_categories", "csv", "sheet", "split_by")
 
     csv: CsvConfig
+    sheet: str | None = None
     columns: list[Column] = field(default_factory=list)
     targets: list[Column] = field(default_factory=list)
     ids: list[str] = field(default_factory=list)
@@ -52,10 +52,18 @@ class Table(Preprocessing):
     def _fitted(cls, path: Path, config: DataConfig, task: Task, holdout: Holdout | None) -> tuple[Self, list[str]]:
         def convert(_: ArrayWriter) -> dict[str, Any]:
             announce("Fitting on", path, path.stat().st_size)
-            with _open(path, config.csv, [*config.targets, *config.columns]) as values:
-                values.refuse_summary()
-                fitted, warnings = cls._fit(values, config, task, holdout)
-            return {"fields": asdict(fitted), "warnings": warnings}
+            needed = {name_key(name) for name in (*config.targets, config.time, config.group, config.split_by) if name}
+            unused = {name for name, kind in config.columns.items() if kind in ("ignore", "id")}
+            unused = {name for name in unused if name_key(name) not in needed}
+            expected = [*config.targets, *config.columns]
+            with open_table(path, config.csv, expected, config.sheet, lambda name: name not in unused) as values:
+                summary = [f"{path.name}: {warning}" for warning in values.summary_warnings()]
+                try:
+                    fitted, warnings = cls._fit(values, config, task, holdout)
+                except TlflowError as error:
+                    error.notes += summary
+                    raise
+            return {"fields": asdict(replace(fitted, sheet=config.sheet)), "warnings": [*summary, *warnings]}
 
         settings = {name: value for name, value in asdict(config).items() if name in cls.settings}
         facts = cached(["fit", cls.kind, file_digest(path), suffix_of(path), settings, task, holdout], convert).facts
@@ -94,7 +102,7 @@ class Table(Preprocessing):
         warnings += [
             f"the values of `{name}` differ too little for the seven digits of an f32; subtract a constant from them"
             for name, column in fitted.items()
-            if column.kind == "number" and 0 < column.scales[""].std < _LEAST_SPREAD * abs(column.scales[""].mean)
+            if column.kind == "number" and tallies[name].is_lost_in_f32()
         ]
         warnings += [
             f"`{name}` has years of two digits, which are read as 1969 to 2068; if some are earlier, write all four"
@@ -131,9 +139,10 @@ class Table(Preprocessing):
 
         def convert(writer: ArrayWriter) -> list[str]:
             announce("Converting", path, path.stat().st_size)
-            with self.open(path) as values:
-                values.refuse_summary({*self.classes, *(value for column in self.columns for value in column.values)})
-                return self._convert(values, writer, holdout, labelled)
+            grouping = [holdout.split_by] if holdout and holdout.split_by else []
+            with self.open(path, [*self._column_names(), *grouping]) as values:
+                known = {*self.classes, *(value for column in self.columns for value in column.values)}
+                return [*values.summary_warnings(known), *self._convert(values, writer, holdout, labelled)]
 
         arrays, warnings = cached(["rows", self.to_json(), digest, suffix_of(path), holdout, labelled], convert)
         warnings = tuple(f"{path.name}: {warning}" for warning in warnings)
@@ -146,8 +155,23 @@ class Table(Preprocessing):
 
         return Dataset(split("train"), split("val") if holdout and holdout.holds_rows else None)
 
-    def open(self, path: Path) -> contextlib.AbstractContextManager[Values]:
-        return _open(path, self.csv, self._column_names())
+    def open(self, path: Path, used: Sequence[str]) -> contextlib.AbstractContextManager[Values]:
+        """A later file, of which only the `used` columns need be read."""
+        keys = set(map(name_key, used))
+        return open_table(
+            path, self.csv, self._column_names(), self.sheet, lambda name: name_key(name) in keys, is_later=True
+        )
+
+    def encode(self, path: Path) -> tuple[Array, list[str]]:
+        """The raw inputs of each of a file's rows, without the cache; and warnings."""
+        unseen: Counter[str] = Counter()
+        with self.open(path, self._column_names()) as values:
+            readers = self._input_readers(values)
+            rows = [
+                self._encode(chunk, readers, unseen, used)
+                for chunk, _, used, _ in self._scan(values, readers, None, False)
+            ]
+        return np.concatenate(rows), self._input_warnings(readers, unseen)
 
     def _column_names(self) -> list[str]:
         return [column.name for column in (*self.columns, *self.targets)]
@@ -168,7 +192,7 @@ class Table(Preprocessing):
                     writer.append(f"{name}.y", targets[rows].astype(np.float32))
         if holdout and holdout.out_of_fold:
             writer.append("train.fold", holdout.training_folds(*self._strata_and_groups(values, holdout)))
-        warnings = self._unseen_warnings(unseen)
+        warnings = self._input_warnings(readers, unseen)
         if unlabelled:
             warnings.append(f"leaving out {counted(unlabelled, 'row')} with no target")
         return warnings
@@ -181,6 +205,14 @@ class Table(Preprocessing):
     ) -> dict[str, Array]:
         """The arrays that have a row for each of the chunk's. What the splits share goes to the writer."""
         return {"x": self._encode(chunk, readers, unseen, used)}
+
+    def _input_warnings(self, readers: dict[str, Reader], unseen: Counter[str]) -> list[str]:
+        """One offset in training settles the local time, but several leave summer time open."""
+        return self._unseen_warnings(unseen) + [
+            f"`{column.name}` has times in a zone that training never saw, so their local time may be an hour off"
+            for column in self.columns
+            if column.offsets and len(column.offsets) > 1 and readers[column.name].offsets - set(column.offsets)
+        ]
 
     def _unseen_warnings(self, unseen: Counter[str]) -> list[str]:
         return [
@@ -324,7 +356,7 @@ class Table(Preprocessing):
         return self.scale_target(graphs.widen(graphs.take_rows(arrays["y"], rows))) if "y" in arrays else None
 
     def identify(self, source: Source) -> Iterator[Sequence[str]]:
-        with self.open(fetch_one(source, "a table")) as values:
+        with self.open(fetch_one(source, "a table"), self._identifying()) as values:
             found = {name: at for name in self._identifying() if (at := values.cells.find(name)) is not None}
             yield list(found)
             for chunk in values.cells.chunks(f"c{position}" for position in found.values()):
@@ -350,7 +382,7 @@ class Table(Preprocessing):
 
 
 def readers_of(values: Values, columns: list[Column]) -> dict[str, Reader]:
-    return {column.name: values.reader(column.name, column.kind, column.notation) for column in columns}
+    return {x.name: values.reader(x.name, x.kind, x.notation, x.offsets) for x in columns}
 
 
 def _table_file(source: Source) -> Path:
@@ -360,9 +392,16 @@ def _table_file(source: Source) -> Path:
 
 
 @contextlib.contextmanager
-def _open(path: Path, config: CsvConfig, expected: list[str]) -> Iterator[Values]:
-    from tlflow.data.tables.cells import open_cells
+def open_table(
+    path: Path,
+    config: CsvConfig,
+    expected: list[str],
+    sheet: str | None,
+    is_used: Callable[[str], bool] = bool,
+    is_later: bool = False,
+) -> Iterator[Values]:
+    from tlflow.data.tables.cells import Request, open_cells
     from tlflow.data.tables.values import Values
 
-    with open_cells(path, config, expected) as cells:
+    with open_cells(Request(path, config, expected, sheet, is_used, is_later)) as cells:
         yield Values(cells)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import re
 from collections import Counter
-from collections.abc import Collection
-from datetime import UTC, datetime
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
 
@@ -30,17 +30,17 @@ class Values:
         self.cells = cells
         self.samples = cells.sample()
 
-    def reader(self, name: str, kind: str, usual_notation: str = "") -> Reader:
-        """`usual_notation` is the training file's, and settles what this file leaves open."""
+    def reader(self, name: str, kind: str, usual: str = "", offsets: Sequence[int] | None = ()) -> Reader:
+        """`usual` and `offsets` are training's notation and zones, which settle what this file leaves open."""
         position = self.cells.position(name)
         if kind == "number":
-            return NumberReader(self.cells, position, self._decimal(position, usual_notation))
+            return NumberReader(self.cells, position, self._decimal(position, usual))
         if kind == "date":
-            return DateReader(self.cells, position, self._date_format(position, usual_notation))
+            return DateReader(self.cells, position, self._date_format(position, usual), offsets)
         return Reader(self.cells, position, "")
 
-    def refuse_summary(self, categories: Collection[str] = ()) -> None:
-        summaries.refuse_summary(self.cells, self.samples, categories)
+    def summary_warnings(self, categories: Collection[str] = ()) -> list[str]:
+        return summaries.summary_warnings(self.cells, self.samples, categories)
 
     @functools.cached_property
     def _votes(self) -> list[Counter[str]]:
@@ -56,6 +56,11 @@ class Values:
                 vote["".join(marks)] += 1
         return votes
 
+    @functools.cached_property
+    def _settled_marks(self) -> list[str]:
+        """The decimal marks that some column is sure of."""
+        return [mark for mark in ".," if any(vote[mark] > vote[""] for vote in self._votes)]
+
     def _decimal(self, position: int, usual: str) -> str:
         if position in self.cells.typed_numbers:
             return "."
@@ -64,9 +69,8 @@ class Values:
         vote = self._votes[position]
         if vote["."] or vote[","]:
             return max(".,", key=vote.__getitem__)
-        elsewhere = [mark for mark in ".," if any(other[mark] > other[""] for other in self._votes)]
-        if len(elsewhere) == 1:
-            return elsewhere[0]
+        if len(self._settled_marks) == 1:
+            return self._settled_marks[0]
         doubtful = [text for text in self.samples[position] if self._is_doubtful(text, usual)]
         doubtful = doubtful or self._grouped_by_points(position)
         if not doubtful:
@@ -113,8 +117,10 @@ class Reader:
     def __init__(self, cells: Cells, position: int, notation: str) -> None:
         self.cells = cells
         self.name = cells.names[position]
+        self.offsets: set[int] = set()  # of the times so far that have a zone, in minutes from UTC
         self.notation = notation  # the decimal mark, or the date format
         self.cell = f"c{position}"
+        self._missing_numbers = spelling.missing_numbers(cells.config.missing)
 
     @property
     def expressions(self) -> list[str]:
@@ -125,7 +131,17 @@ class Reader:
         texts = chunk.values[expression or self.cell].tolist()
         numbering = {text: index for index, text in enumerate(dict.fromkeys(texts))}
         indices = np.fromiter(map(numbering.__getitem__, texts), np.int32, len(texts))
-        return [canonical(text or "") for text in numbering], indices
+        spelt = [canonical(text or "") for text in numbering]
+        if self._missing_numbers:
+            spelt = ["" if self.is_missing_number(text) else text for text in spelt]
+        return spelt, indices
+
+    def is_missing_number(self, text: str) -> bool:
+        """Whether `data.csv.missing` lists it in another spelling."""
+        marks = self.notation if self.notation in (".", ",") else ".,"
+        return any(
+            spelling.parse_number(text, mark, self.cells.config.units) in self._missing_numbers for mark in marks
+        )
 
     def measures(self, chunk: Chunk) -> dict[str, Array]:
         """The f64 values of each part of the column, NaN where missing. A category has none."""
@@ -161,6 +177,8 @@ class NumberReader(Reader):
                     hint = f"list a unit in `data.csv.units`; `data.csv.decimal` is taken to be '{self.notation}'"
                     raise self._unreadable(chunk, indices == index, text, "number", hint)
             numbers = np.where(np.isnan(numbers), parsed[indices], numbers)
+        if self._missing_numbers:
+            numbers = np.where(np.isin(numbers, self._missing_numbers), np.nan, numbers)
         if (too_large := np.abs(numbers) > _LARGEST).any():
             text = str(numbers[too_large][0])
             raise self._unreadable(chunk, too_large, text, "number", f"the limit is {_LARGEST:.1e}")
@@ -168,18 +186,36 @@ class NumberReader(Reader):
 
 
 class DateReader(Reader):
-    """The calendar parts are those of the time as written; `instant`, which orders a series, heeds its time zone."""
+    """The calendar parts are those of the local time; `instant`, which orders a series, heeds its time zone.
+
+    A time in a zone that training never saw is moved to the nearest one that it did see.
+    """
+
+    def __init__(self, cells: Cells, position: int, notation: str, trained_offsets: Sequence[int] | None) -> None:
+        super().__init__(cells, position, notation)
+        self._trained_offsets = trained_offsets or ()
+        self._zone = None if trained_offsets is None else cells.zones.get(position)
 
     def measures(self, chunk: Chunk) -> dict[str, Array]:
         texts, indices = self.distinct(chunk)
         parts = np.full((len(texts), len(DATE_PARTS) + 1), np.nan)
         for index, text in enumerate(texts):
             if date := spelling.parse_date(text, self.notation):
-                parts[index] = _parts(date)
+                parts[index] = _parts(self._local(date) if date.tzinfo else date)
             elif not spelling.is_missing(text):
                 hint = f"`data.csv.date_format` is taken to be '{self.notation or '%Y-%m-%d'}'"
                 raise self._unreadable(chunk, indices == index, text, "date", hint)
         return dict(zip((*DATE_PARTS, "instant"), parts[indices].T))
+
+    def _local(self, date: datetime) -> datetime:
+        if date.year in (datetime.min.year, datetime.max.year):  # a mark for "never", which no zone can move
+            return date
+        date = date.astimezone(self._zone) if self._zone else date
+        offset = (date.utcoffset() or timedelta()) // timedelta(minutes=1)
+        self.offsets.add(offset)
+        nearest = min(self._trained_offsets, key=lambda trained: abs(trained - offset), default=offset)
+        is_summer_time = abs(nearest - offset) == 60 and 0 not in (nearest, offset)  # UTC has none
+        return date if is_summer_time else date.astimezone(timezone(timedelta(minutes=nearest)))
 
 
 def _parts(date: datetime) -> tuple[float, ...]:
