@@ -44,6 +44,7 @@ FLOAT_FORMULAS = FORMULAS | {
     "copysign": "copysign{f}({1}, {0})",
 }
 KNOWN_MODIFIERS = {"ftz", "rn", "lo", "to", "global"}
+JUMP_TABLE = r"(\$\w+): \.branchtargets([^;]*);"
 
 
 class Entry(NamedTuple):
@@ -78,7 +79,8 @@ class _Kernel:
 
     def function(self, name, body):
         lines = []
-        for label, statement in re.findall(r"(\$\w+):|([@\w.][^;]*);", body):
+        self.jump_tables = dict(re.findall(JUMP_TABLE, body))
+        for label, statement in re.findall(r"(\$\w+):|([@\w.][^;]*);", re.sub(JUMP_TABLE, "", body)):
             if label:
                 lines.append(f"{label}:;")
             elif not statement.startswith((".reg", ".shared", ".pragma")):
@@ -225,8 +227,14 @@ class _Kernel:
     def _bra(self, name, modifiers, types, label):
         return f"goto {label};"
 
+    def _brx(self, name, modifiers, types, index, table):
+        cases = "".join(f"case {k}: goto {label}; " for k, label in enumerate(self.jump_tables[table].split(",")))
+        return f"switch ({self.read(index, 'u32')}) {{ {cases}}}"
+
     def _ret(self, name, modifiers, types):
         return "return FINISHED;"
+
+    _exit = _ret
 
     def stop(self, reason):
         self.stops += 1
