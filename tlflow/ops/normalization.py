@@ -80,26 +80,22 @@ def batch_norm(
     expect_rank(x, 2, "the input of `batch_norm`")
     wide = as_float(x)
     gains, biases = _along(x, 1, gain, "gain"), _along(x, 1, bias, "bias")
-
-    def by_running_statistics() -> Node:
-        scale = _along(x, 1, gain / g.sqrt(running_variance + eps), "variance")
-        value = (wide - _along(x, 1, running_mean, "mean")) * scale + biases
-        return g.composite("batch_norm", value, [wide, gain, bias, running_mean, running_variance], settings=[eps])
-
     count, statistics = values_in_a_channel(x.shape), [running_mean, running_variance]
+    shifted, deviation = wide - _along(x, 1, running_mean, "mean"), g.sqrt(running_variance + eps)
     if not training or count == 1:
-        value = by_running_statistics()
+        value = shifted * _along(x, 1, gain / deviation, "variance") + biases
+        value = g.composite("batch_norm", value, [wide, gain, bias, *statistics], settings=[eps])
     else:
         axes, n = [0, *range(2, x.rank)], g.size_value(count, wide.dtype)
         centre, centred = mean_and_centred(wide, axes)
         spread = mean(centred * centred, axes, keep=True)
-        value = _standardized(wide, centred, spread, axes, eps) * gains + biases
+        unit = _standardized(wide, centred, spread, axes, eps)
         current = g.reshape(centre, [-1]), g.reshape(spread, [-1]) * (n / (n - 1))
         blended = [_blended(old, new, momentum) for old, new in zip(statistics, current)]
         if g.bounds(count)[0] < 2:
-            value = g.select(n > 1, value, by_running_statistics())
+            unit = g.choose(n > 1, unit, shifted / _along(x, 1, deviation, "variance"))
             blended = [g.select(n > 1, new, g.stop_gradient(old)) for old, new in zip(statistics, blended)]
-        statistics = blended
+        value, statistics = unit * gains + biases, blended
     return g.cast(value, x.dtype) if x.dtype.is_half else value, statistics[0], statistics[1]
 
 
