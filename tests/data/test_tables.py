@@ -55,7 +55,7 @@ def test_each_kind_of_column_is_encoded(load, batch):
     parts = np.array([[2024, 1, 15, 0], [2023, 2, 3, 4], [2024, 11, 30, 5], [2024, 3, 4, 0]])
     assert np.allclose(given["x"][:, 6:], (parts - parts.mean(axis=0)) / parts.std(axis=0))
     assert given["y"].tolist() == [1, 0, 0, 1] and dataset.preprocessing.classes == ["no", "yes"]
-    assert dataset.preprocessing.variables() == {"features": 10, "classes": 2, "outputs": 2}
+    assert dataset.preprocessing.variables() == {"features": 10, "ids": 0, "words": 0, "classes": 2, "outputs": 2}
     assert dataset.warnings == []
 
 

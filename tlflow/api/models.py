@@ -14,7 +14,7 @@ from tlflow.base.formats import Format
 from tlflow.base.observer import Observer
 from tlflow.base.tensorfile import as_numbers
 from tlflow.infer.arrays import by_name
-from tlflow.infer.frames import matched_by_name
+from tlflow.infer.frames import raw_inputs_of
 from tlflow.infer.method import CompiledMethod
 from tlflow.infer.published import open_run
 from tlflow.infer.trained import TrainedModel
@@ -93,6 +93,12 @@ class Model:
             observer.warn("this data has changed since training, so the split may hold rows that were trained on")
         return trained.evaluate(rows, observer)
 
+    def encode(self, frame: Any) -> dict[str, NDArray[Any]]:
+        """A table model's raw inputs for the rows of a data frame, by name, as its ONNX and C exports take them."""
+        if (raw := raw_inputs_of(frame, self._preprocessing)) is None:
+            raise TlflowError("`encode` takes a data frame with named columns, for a model of a table")
+        return raw
+
     def __call__(self, *inputs: ArrayLike, **named: ArrayLike) -> Any:
         """What `forward` returns for these rows: logits, or numbers in the target's own units.
 
@@ -100,8 +106,13 @@ class Model:
         A tensor comes as an array, a tuple as a tuple of arrays, and a struct as a dict of them.
         """
         signature = self._forward.signature
+        has_media = any(x.encoding in ("words", "pixels") for x in signature.inputs)
+        if has_media and len(inputs) == 1 and (raw := raw_inputs_of(inputs[0], self._preprocessing)):
+            inputs, named = (), {name: raw[name] for name in signature.parameters if name in raw} | named
         given = by_name(signature.parameters, inputs, named)
-        given |= {x.name: matched_by_name(given[x.name], self._preprocessing) for x in signature.inputs if x.columns}
+        for x in signature.inputs:
+            if x.columns and (raw := raw_inputs_of(given[x.name], self._preprocessing)):
+                given[x.name] = raw["x"]
         batches = list(self._forward.batches(given))
         outputs = {x.name: np.concatenate([batch[x.name] for batch in batches]) for x in signature.outputs}
         if signature.returns == "struct":

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from tlflow.backends.devices import device_problem
 from tlflow.base.errors import Place, TlflowError, did_you_mean
@@ -62,7 +62,7 @@ class ModelConfig:
         default_factory=dict,
         metadata=about(
             "Arguments of `new`, by name. The data fills in `$features`, `$classes`, `$vocab`, `$context`, "
-            "`$folds`, and `$outputs`, the width that the loss wants."
+            "`$folds`, `$ids`, `$words`, `$idf`, `$sizes.NAME`, and `$outputs`, the width that the loss wants."
         ),
     )
     init_from: Location | None = key(
@@ -245,6 +245,15 @@ class Config:
     def peak_rate(self) -> float:
         """The one that the log shows, and that `schedule.min_lr` is measured against."""
         return self.optimizers[0][1].lr
+
+    @property
+    def model_methods(self) -> tuple[str, ...]:
+        """Those that training calls, by which the struct is found unless it is named."""
+        losses = [phase.loss for phase in self.phases] or [self.loss.name]
+        own = [
+            "loss" if name == "model" else name for name in losses if name == "model" or name not in get_args(LossName)
+        ]
+        return (*own, "forward")
 
     @property
     def metric_names(self) -> tuple[str, ...]:

@@ -229,11 +229,10 @@ class Arrays(Preprocessing):
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any], folder: Path) -> Self:
-        image = fields["image"]
         parts: dict[str, Any] = {
             "inputs": {name: Field(**field) for name, field in fields["inputs"].items()},
             "target": fields["target"] and Field(**fields["target"]),
-            "image": ImageConfig(**image | {"mean": tuple(image["mean"]), "std": tuple(image["std"])}),
+            "image": ImageConfig.from_json(fields["image"]),
             "augment": AugmentConfig(**fields["augment"]),
         }
         return cls(**fields | parts)

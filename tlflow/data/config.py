@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NewType, TypeAlias, TypeVar
+from typing import Any, Literal, NewType, TypeAlias, TypeVar
 
 from tlflow.base.errors import TlflowError
 
@@ -15,12 +15,13 @@ T = TypeVar("T")
 Location = NewType("Location", str)  # a URL, or a path that the config's loader has made absolute
 
 Source: TypeAlias = str | Mapping[str, str]  # one file or folder, or a file for each named array
-ColumnKind: TypeAlias = Literal["number", "category", "date", "text", "id", "ignore"]
+ColumnKind: TypeAlias = Literal["number", "category", "date", "embedding", "text", "image", "weight", "id", "ignore"]
 
 # What a run's preprocessing is fitted under, so that a resumed run cannot change it.
 _FITTED = (
     "target",
     "columns",
+    "inputs",
     "max_categories",
     "context",
     "time",
@@ -76,7 +77,7 @@ class CsvConfig:
 class ImageConfig:
     """The size and scaling of images."""
 
-    size: int | None = _setting(None, "Resize an image folder's files to a square of this side.", min=1, max=8192)
+    size: int | None = _setting(None, "Resize image files to a square of this side.", min=1, max=8192)
     channels: int | None = _setting(
         None, "1 for grey or 3 for RGB. Default: grey only if every training image is.", min=1
     )
@@ -89,6 +90,11 @@ class ImageConfig:
     filter: Literal["nearest", "bilinear", "bicubic", "lanczos"] = _setting("bicubic", "The filter that resizes.")
     mean: tuple[float, ...] = _setting((0.0,), "Subtracted from each channel, once pixels are scaled to 0..1.")
     std: tuple[float, ...] = _setting((1.0,), "Divides each channel after that.", above=0)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> ImageConfig:
+        scaling: dict[str, Any] = {name: tuple(fields[name]) for name in ("mean", "std")}
+        return cls(**fields | scaling)
 
 
 @dataclass(frozen=True)
@@ -133,6 +139,7 @@ class DataConfig:
     checksums: dict[str, str] = _section(dict, "The SHA-256 of each file that is downloaded, by the file's name.")
     target: str | tuple[str, ...] | None = _setting(None, "The column or columns of a table to predict.")
     columns: dict[str, ColumnKind] = _section(dict, "The kind of a table's column, by name. The rest are inferred.")
+    inputs: dict[str, str] = _section(dict, "Arguments of `forward`, each with the column of a table that it gets.")
     max_categories: int = _setting(100, "The most values of one column that get a slot of their own.", min=1)
     csv: CsvConfig = _section(CsvConfig, "How a table's text is read.")
     sheet: str | None = _setting(None, "The sheet of a workbook. Default: its only one.")
@@ -149,6 +156,9 @@ class DataConfig:
     image: ImageConfig = _section(ImageConfig, "The size and scaling of images.")
     augment: AugmentConfig = _section(AugmentConfig, "Random changes to training images.")
     refit: bool = _setting(False, "Fit the preprocessing afresh, although `model.init_from` brings its own.")
+
+    arguments: tuple[str, ...] = ()
+    """The model's, which tell what it can take of a table. This is no key: `load_dataset` fills it in."""
 
     @property
     def has_validation(self) -> bool:

@@ -43,6 +43,7 @@ _WIDEST_ALIGNED_NAME = 30
 class Batch(NamedTuple):
     inputs: dict[str, Node]  # by name; a lone input is `x`, and goes to `forward` whatever its argument is called
     target: Node | None
+    weight: Node | None = None  # of each row, with a mean of 1 over its split
 
 
 class RawInput(NamedTuple):
@@ -52,6 +53,8 @@ class RawInput(NamedTuple):
     dtype: str  # NumPy's name for it
     columns: tuple[str, ...] = ()  # what each position of the last axis holds, for tables; NaN is missing
     categories: Mapping[str, tuple[str, ...]] = {}  # such a column holds a value's index here, or the count for others
+    texts: tuple[str, ...] = ()  # for a bag of words, the columns that it is made of
+    hashes: tuple[int, ...] = ()  # and those of its ids, from 1 on
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,11 +79,19 @@ class Preprocessing(ABC):
 
     @abstractmethod
     def variables(self) -> dict[str, int]:
-        """Those of `features`, `classes`, `outputs`, `vocab` and `context` that this data defines."""
+        """The sizes that this data defines, such as `features`, `classes`, `outputs`, `vocab` and `context`."""
 
     @abstractmethod
     def summary(self) -> list[tuple[str, str]]:
         """What the model is given, as (subject, description) lines. Both may hold users' text."""
+
+    def tensor_variables(self) -> dict[str, list[Any]]:
+        """Fitted values that a model's `new` may ask for, as it does for `variables`."""
+        return {}
+
+    def used_settings(self) -> tuple[str, ...]:
+        """Those of `settings` that have an effect on this data."""
+        return self.settings
 
     def configured(self, config: DataConfig) -> Self:
         """With the config's choice of the settings that nothing was fitted to: `csv`, `sheet` and `augment`."""
@@ -130,6 +141,14 @@ class Preprocessing(ABC):
     @abstractmethod
     def scale(self, raw: Mapping[str, Node]) -> dict[str, Node]:
         """The model's inputs, from a batch of raw ones."""
+
+    def raw_input_of(self, name: str) -> str | None:
+        """The raw input that one of the model's is made from, if any."""
+        return name
+
+    def mean_weight(self) -> float | None:
+        """Of the training rows, if they have weights."""
+        return None
 
     @abstractmethod
     def raw_target(self) -> RawInput | None:
@@ -256,7 +275,10 @@ class Split:
         if self.rows <= _MOST_ROWS_OUT_OF_FOLD:
             return self
         sample = np.sort(row_order(self.rows, seed + 1, 0, _MOST_ROWS_OUT_OF_FOLD))
-        return replace(self, arrays=self.arrays | {"index": sample}, rows=len(sample))
+        arrays = self.arrays | {"index": sample}
+        if "weight" in arrays:
+            arrays["weight"] = arrays["weight"] / (arrays["weight"][sample].mean() or np.float32(1))
+        return replace(self, arrays=arrays, rows=len(sample))
 
     def position(self, row: int) -> int:
         """Where a row is in the arrays; for array files, that is its index in the user's file."""

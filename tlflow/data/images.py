@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
-import os
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,16 +13,13 @@ from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.base.wording import counted
 from tlflow.data.arrays import Arrays, Field, Loaded
-from tlflow.data.cache import ArrayWriter, announce, cached, digest_of, file_identity, reading
+from tlflow.data.cache import digest_of, reading
 from tlflow.data.config import DataConfig, ImageConfig, SettingError, Source
 from tlflow.data.dataset import Dataset, Task
 from tlflow.data.fetch import fetch_one
 from tlflow.data.holdout import Holdout
-from tlflow.data.pixels import describe, read_pixels
+from tlflow.data.image_files import SUFFIXES, ImageFiles
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
-
-_DECODED_AT_ONCE = 64
 _HIDDEN = (".", "__MACOSX", "@eaDir")  # the last holds a Synology server's thumbnails
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
@@ -39,8 +32,6 @@ class Images(Arrays):
     def fit(cls, source: Source, config: DataConfig, task: Task, holdout: Holdout | None) -> Dataset:
         if task == "numbers":
             raise SettingError("loss", "is for regression, but the targets of an image folder are classes")
-        if config.image.channels not in (None, 1, 3):
-            raise SettingError("data.image.channels", "must be 1 for grey or 3 for RGB")
         folder = _Folder(fetch_one(source, "an image folder"))
         classes = folder.classes()
         if len(splits := [name for name in classes if name.lower() in _SPLIT_NAMES]) > 1:
@@ -52,7 +43,7 @@ class Images(Arrays):
         elif len(classes) < 2 or (task == "binary" and len(classes) > 2):
             need = "two subfolders" if task == "binary" else "a subfolder for each class, and two or more"
             raise TlflowError(f"the images need {need}, but there are {len(classes)}", Place(str(folder.path)))
-        channels = config.image.channels or (1 if folder.contents.is_grey and len(config.image.mean) != 3 else 3)
+        channels = folder.channels(config.image)
         loaded = folder.load(config.image, channels, folder.contents.deep_files > 0, classes, task)
         return cls.fit_loaded(loaded, config, task, holdout, classes)
 
@@ -69,42 +60,26 @@ class Images(Arrays):
         yield from ([file.relative_to(folder.path).as_posix()] for file in folder.files)
 
 
-class _Contents(NamedTuple):
-    is_grey: bool
-    deep_files: int  # which have 16 bits a channel
-
-
-class _Folder:
+class _Folder(ImageFiles):
     """The images under a folder, sorted by path; or a lone image."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path if path.is_dir() else path.parent
         files = list(_walk(path, ())) if path.is_dir() else [path]
-        self.files = [file for file in files if file.suffix.lower() in SUFFIXES]
+        images = [file for file in files if file.suffix.lower() in SUFFIXES]
         self._others = [file for file in files if file.suffix.lower() not in SUFFIXES]
-        if not self.files:
+        if not images:
             raise TlflowError(f"there are no images here ({', '.join(SUFFIXES)})", Place(str(path)))
-        self._identity = digest_of([file_identity(file) for file in self.files])
+        super().__init__(path if path.is_dir() else path.parent, images)
 
     def classes(self) -> list[str]:
         names = sorted({self._label(file) for file in self.files} - {""})
         return sorted(names, key=int) if all(name.isdecimal() for name in names) else names
 
-    @functools.cached_property
-    def contents(self) -> _Contents:
-        def survey(_: ArrayWriter) -> _Contents:
-            grey, deep = zip(*map(describe, self.files))
-            return _Contents(all(grey), sum(deep))
-
-        return _Contents(*cached(["contents", self._identity], survey).facts)
-
     def load(self, config: ImageConfig, channels: int, deep: bool, classes: list[str], task: Task) -> Loaded:
         """The pixels, and the labels if there are `classes`."""
         labels = self._labels(classes) if classes else None
-        key = ["pixels", self._identity, config.size, config.resize, config.crop, config.filter, channels, deep]
-        arrays, digest = cached(
-            key, lambda out: self._decode(out, lambda file: read_pixels(file, config, channels, deep))
-        )
+        pixels, digest = self.pixels(config, channels, deep)
+        arrays = {"x": pixels}
         fields = {"x": Field("deep pixels" if deep else "pixels", list(arrays["x"].shape[1:]))}
         if labels is not None:
             arrays["y"] = labels.astype(np.float32)[:, None] if task == "binary" else labels
@@ -112,8 +87,8 @@ class _Folder:
         warnings = [
             f"skipping {counted(len(self._others), 'other file')}, such as {file.name}" for file in self._others[:1]
         ]
-        if not deep and (count := self.contents.deep_files):
-            warnings.append(f"dropping the low bits of {counted(count, '16-bit image')}, since the model takes 8 bits")
+        if not deep:
+            warnings += self.depth_warnings()
         if classes:
             bare = sorted({self._label(file) for file in self._others} - {"", *map(self._label, self.files)})
             warnings += [f"the subfolder `{name}` has no image of a known format, and is left out" for name in bare]
@@ -133,24 +108,6 @@ class _Folder:
                 message = f"`{label}` is not a class of the training data{did_you_mean(label, classes)}"
                 raise TlflowError(message, Place(str(self.path / label)))
         return np.array([numbers[self._label(file)] for file in self.files], np.int32)
-
-    def _decode(self, writer: ArrayWriter, read: Callable[[Path], Array]) -> str:
-        from concurrent.futures import ThreadPoolExecutor
-
-        announce("Decoding", self.path, sum(file.stat().st_size for file in self.files))
-        digest = hashlib.sha256()
-        shape = read(self.files[0]).shape
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            for first in range(0, len(self.files), _DECODED_AT_ONCE):
-                files = self.files[first : first + _DECODED_AT_ONCE]
-                for file, pixels in zip(files, pool.map(read, files)):
-                    if pixels.shape != shape:
-                        found, usual = (f"{width} by {height}" for _, height, width in (pixels.shape, shape))
-                        message = f"this image is {found}, but {self.files[0].name} is {usual}; set `data.image.size`"
-                        raise TlflowError(message, Place(str(file)))
-                    writer.append("x", pixels[None])
-                    digest.update(pixels.data)
-        return digest.hexdigest()
 
 
 def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:

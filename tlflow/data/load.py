@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 
 from tlflow.base.errors import Place, TlflowError
@@ -41,13 +42,19 @@ def load_dataset(
     seed: int = 0,
     fitted: Preprocessing | None = None,
     inheritance: Inheritance | None = None,
+    arguments: Callable[[], tuple[str, ...]] = tuple,
 ) -> Dataset:
-    """The training and validation splits. The preprocessing is fitted on the training rows, unless it is given."""
+    """The training and validation splits. The preprocessing is fitted on the training rows, unless it is given.
+
+    `arguments` gives the names of the model's. Only a table asks for them.
+    """
     source, holdout = _source(config, "train"), Holdout.of(config, seed)
     if fitted is None:
         settings = inheritance.settings(config) if inheritance else config
         kind = _kind(_kind_of(source, settings))
         _check_division(config, kind.kind)
+        if kind.kind == "table":
+            settings = dataclasses.replace(settings, arguments=arguments())
         dataset = kind.fit(source, settings, task, holdout)
         if inheritance:
             dataset = inheritance.applied(dataset, lambda inherited: inherited.divide(source, holdout))
@@ -154,6 +161,6 @@ def _unused_settings(config: DataConfig, fitted: Preprocessing) -> list[str]:
     return [
         f"`data.{field.name}` has no effect on this kind of data ({fitted.kind})"
         for field in dataclasses.fields(config)
-        if field.name not in (*SPLITS, "root", "checksums", "refit", "split_by", "out_of_fold", *fitted.settings)
+        if field.name not in (*SPLITS, "root", "checksums", "refit", "split_by", "out_of_fold", *fitted.used_settings())
         and getattr(config, field.name) != getattr(default, field.name)
     ]

@@ -71,7 +71,7 @@ def _pillow() -> ModuleType:
         import PIL.Image
         import PIL.ImageOps
     except ImportError:
-        raise TlflowError(f"an image folder needs Pillow; {install_advice('images')}") from None
+        raise TlflowError(f"reading images needs Pillow; {install_advice('images')}") from None
     return PIL
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
 from tlflow.data import Preprocessing
 from tlflow.data.matching import name_key
@@ -19,31 +19,33 @@ from tlflow.data.tables.spelling import looks_numeric
 from tlflow.data.tables.table import Table
 
 
-def matched_by_name(rows: Any, table: Preprocessing) -> Any:
-    """Anything but a frame with names stays as it is."""
+def raw_inputs_of(rows: Any, table: Preprocessing) -> dict[str, Array] | None:
+    """None for anything but a frame, and for any model but a table's."""
     labels = list(getattr(rows, "column_names" if hasattr(type(rows), "column_names") else "columns", ()))
     if type(table) is not Table or not labels:
-        return rows
-    raw_names = table.raw_inputs()["x"].columns
+        return None
+    raw_names = [name for raw in table.raw_inputs().values() for name in raw.columns]
     if labels == list(range(len(labels))) and not set(raw_names) <= set(map(str, labels)):  # made from an array
-        return np.asarray(rows)
-    wanted = {name_key(name) for name in (*raw_names, *(column.name for column in table.columns))}
+        return None
+    wanted = {name_key(name) for name in (*raw_names, *table.input_names())}
     used = [label for label in labels if name_key(str(label)) in wanted]
     if len(set(used)) < len(used):
         raise TlflowError(f"several of the frame's columns are called `{max(used, key=used.count)}`; rename one")
     if set(raw_names) <= set(used) and not _needs_reading(table):
         columns = [np.asarray(rows[name]) for name in raw_names]
         if all(column.dtype.kind in "iuf" for column in columns):  # categories and dates are encoded already
-            return np.stack(columns, axis=1, dtype=np.float32)
+            return {"x": np.stack(columns, axis=1, dtype=np.float32)}
     return _read({str(label): rows[label] for label in used or labels}, table)
 
 
 def _needs_reading(table: Table) -> bool:
-    """Whether a number in a frame may be a mark of a gap, or a category itself and not its index."""
+    """Whether there are texts, images or ids, or a number may be a mark of a gap, or a category and not its index."""
+    if table.feeds.column_names or any(column.kind == "embedding" for column in table.columns):
+        return True
     return bool(table.csv.missing) or any(looks_numeric(value) for column in table.columns for value in column.values)
 
 
-def _read(columns: dict[str, Any], table: Table) -> ArrayLike:
+def _read(columns: dict[str, Any], table: Table) -> dict[str, Array]:
     """Through the table reader, so that each cell means what it would in a file."""
     lists = [column.to_pylist() if hasattr(column, "to_pylist") else column.to_list() for column in columns.values()]
     if not lists[0]:

@@ -92,6 +92,8 @@ class ConfiguredModel:
             self._require_fold(name)
             self._require_fold("forward")
         arguments = self._arguments(name, batch.inputs) if method.parameters else {}
+        if batch.weight is not None and any(each.name == "weight" for each in method.parameters):
+            arguments["weight"] = batch.weight
         if unfilled := [each.name for each in method.parameters if each.required and each.name not in arguments]:
             if batch.target is None:
                 raise TlflowError(f"`{name}` takes `{unfilled[0]}`, but the data has no target", method.place)
@@ -104,7 +106,7 @@ class ConfiguredModel:
             data = {array: x for array, x in inputs.items() if array not in (POSITIONS, FOLD)}
             return self._arguments(name, data) | further
         known = [parameter.name for parameter in method.parameters]
-        if len(inputs) == 1 and known:
+        if len(inputs) == 1 and known and (inputs.keys() - {"x"}).isdisjoint(known):
             return dict(zip(known, inputs.values()))
         for array in inputs:
             if array not in known:

@@ -55,6 +55,14 @@ class RawInputs:
             return None
         return self._preprocessing.scale_target(self._add("y", self._shape(row), row, _encoding(row)))
 
+    def weight(self) -> g.Node | None:
+        """Each row's, where training had them, on the scale that it had."""
+        if (mean := self._preprocessing.mean_weight()) is None:
+            return None
+        weight = self._add("weight", (self._batch,), RawInput((), "float32"), "numbers")
+        g.check(weight >= 0, weight, "the weight in row {row} is {value}, but must be 0 or more")
+        return weight / mean
+
     def declared(self, name: str, rank: int, dtype: g.DType) -> g.Node:
         """An input that is not data. The method's use of it settles what it can of its shape."""
         shape = (self._batch, *(self._size(f"{name}_size{axis}", 1, _LARGEST_SIZE) for axis in range(1, rank)))
@@ -126,6 +134,8 @@ def narrowed(size: OpenSize, function: g.Function) -> OpenSize:
 def _encoding(row: RawInput) -> Encoding:
     if row.columns:
         return "columns"
+    if row.texts:
+        return "words"
     if row.dtype == "uint8":
         return "pixels"
     return "ids" if row.dtype == "int64" else "numbers"

@@ -31,10 +31,25 @@ class ModelMethod:
         self._arrays = self._data_parameters()
         self.parameters = [x for x in method.parameters if x.required or x.name in self._arrays]
         self._declared = [x for x in self.parameters if x.name not in self._arrays]
+        self._raw = self._raw_inputs()
+        passed = (self._passed_for(x.name) for x in self.parameters)
+        self.inputs = list(dict.fromkeys(filter(None, passed)))  # what a caller passes, in the method's order
         for x in self._declared:
             if x.rank is None:
                 notes = ["give it a default value, or a type with a rank, such as `Tensor<f32, 2>`"]
                 raise TlflowError(f"`{name}` cannot be given `{x.name}` from outside the model", self._place, notes)
+
+    def _passed_for(self, parameter: str) -> str | None:
+        """The input that a caller passes for a parameter. Several may come from one row of a table's columns."""
+        if parameter not in self._arrays:
+            return parameter
+        raw = self._preprocessing.raw_input_of(self._arrays[parameter])
+        return parameter if raw == self._arrays[parameter] else raw
+
+    def _raw_inputs(self) -> dict[str, str]:
+        """The data's raw input for each of the caller's that is one."""
+        pairs = ((self._passed_for(name), self._preprocessing.raw_input_of(x)) for name, x in self._arrays.items())
+        return {passed: raw for passed, raw in pairs if passed and raw}
 
     def _data_parameters(self) -> dict[str, str]:
         """The array of the data for each parameter that takes one.
@@ -48,7 +63,7 @@ class ModelMethod:
             scaled = self._preprocessing.scale(
                 {array: g.constant(0, (1, *row.shape), g.DType(row.dtype)) for array, row in rows.items()}
             )
-        if len(scaled) > 1:
+        if len(scaled) > 1 or any(x.name != "x" and x.name in scaled for x in parameters):
             return {x.name: x.name for x in parameters if x.name in scaled and _admits(x, scaled[x.name])}
         [(array, node)] = scaled.items()
         trained = methods.get("forward") or methods.get("loss")
@@ -77,13 +92,13 @@ class ModelMethod:
         tensors: Mapping[str, g.Node] | None = None,
         any_length: bool = False,
     ) -> StagedMethod:
-        """As a function of its own. `names` gives each parameter's input, and `tensors` replaces the model's."""
+        """As a function of its own. `names` renames each of `inputs`, and `tensors` replaces the model's."""
         if names is None:
-            names = {x.name: x.name for x in self.parameters} if self._declared else self._arrays
+            names = {name: name for name in self.inputs} if self._declared else self._raw
 
         def stage(inputs: RawInputs) -> tuple[g.Function, Outputs]:
             with g.staging() as stage:
-                data = inputs.data({array: names[name] for name, array in self._arrays.items()})
+                data = inputs.data({raw: names[passed] for passed, raw in self._raw.items()})
                 arguments = {name: data[array] for name, array in self._arrays.items()}
                 for x in self._declared:
                     arguments[x.name] = inputs.declared(names[x.name], x.rank or 0, x.dtype or g.DType.f32)
@@ -92,7 +107,7 @@ class ModelMethod:
 
         inputs, function, outputs = with_open_sizes(self._preprocessing, batch, stage, any_length)
         limits = {name: size.high for name, size in inputs.sizes.items()}
-        parameters = [names[x.name] for x in self.parameters]
+        parameters = [names[name] for name in self.inputs]
         signature = Signature(
             self._name, parameters, inputs.described, limits, outputs.described, outputs.returns, outputs.cautions
         )

@@ -1,6 +1,7 @@
 """Figures over a whole split. The compiled model hands over a few numbers for each element; these classes add them up.
 
-No figure is an average of batches, so none depends on the batch size.
+No figure is an average of batches, so none depends on the batch size. Where rows have a `weight`, each counts as that
+many rows, except in the counts of the classes and in the confusion matrix.
 """
 
 from __future__ import annotations
@@ -60,22 +61,23 @@ class ClassTally:
 
     def __init__(self, classes: int, known: int | None = None) -> None:
         self._known = known or classes
-        self._support, self._predicted, self._hits, self._ranks = np.zeros((4, classes), np.int64)
+        self._support, self._predicted, self._hits, self._ranks = np.zeros((4, classes))
         self._confusion = np.zeros((classes, classes) if classes <= MOST_CLASSES_IN_A_MATRIX else (0, 0), np.int64)
-        self._scored: list[tuple[Array, Array]] = []
+        self._scored: list[tuple[Array, Array, Array]] = []
 
     def add(self, outputs: Mapping[str, Array]) -> None:
         counted = outputs["label"] >= 0
         labels, predicted = outputs["label"][counted], outputs["predicted"][counted]
-        np.add.at(self._support, labels, 1)
-        np.add.at(self._predicted, predicted, 1)
-        np.add.at(self._hits, labels[labels == predicted], 1)
+        weights = _weights(outputs, len(counted))[counted]
+        np.add.at(self._support, labels, weights)
+        np.add.at(self._predicted, predicted, weights)
+        np.add.at(self._hits, labels, weights * (labels == predicted))
         if self._confusion.size:
             np.add.at(self._confusion, (labels, predicted), 1)
         if "rank" in outputs:
-            np.add.at(self._ranks, outputs["rank"][counted], 1)
+            np.add.at(self._ranks, outputs["rank"][counted], weights)
         if "scores" in outputs:
-            self._scored.append((labels, outputs["scores"][counted]))
+            self._scored.append((labels, outputs["scores"][counted], weights))
 
     def merge(self, other: Self) -> None:
         self._support += other._support
@@ -87,13 +89,13 @@ class ClassTally:
 
     def figure(self, name: str) -> float:
         """With two classes, precision, recall, F1 and AUC are the second's. With more, the mean over the classes."""
-        count = int(self._support.sum())
+        count = float(self._support.sum())
         if not count:
             return math.nan
         if name == "accuracy":
-            return int(self._hits.sum()) / count
+            return float(self._hits.sum()) / count
         if top := TOP_K.fullmatch(name):
-            return int(self._ranks[: int(top[1])].sum()) / count
+            return float(self._ranks[: int(top[1])].sum()) / count
         if name == "auc":
             return self._auc()
         by_class = _by_class(self._hits, self._predicted, self._support)[name]
@@ -102,7 +104,7 @@ class ClassTally:
     def details(self, names: Sequence[str]) -> dict[str, Any]:
         if not self._confusion.size:
             return {}
-        count, classes = self._count, _listed(names, self._hits, self._predicted, self._support)
+        count, classes = self._count, _listed(names, self._confusion.sum(1), self._hits, self._predicted, self._support)
         return {"classes": classes[:count], "confusion": self._confusion[:count, :count].tolist()}
 
     @property
@@ -114,9 +116,9 @@ class ClassTally:
         present = np.flatnonzero(self._support)
         if len(present) < 2:
             return math.nan
-        labels, scores = map(np.concatenate, zip(*self._scored))
+        labels, scores, weights = map(np.concatenate, zip(*self._scored))
         judged = present[1:] if self._count == 2 else present
-        return float(np.mean([_area_under_curve(scores[:, label], labels == label) for label in judged]))
+        return float(np.mean([_area_under_curve(scores[:, label], labels == label, weights) for label in judged]))
 
 
 class LabelTally:
@@ -127,22 +129,26 @@ class LabelTally:
     """
 
     def __init__(self, labels: int, keeps_scores: bool) -> None:
-        self._counted, self._support, self._predicted, self._hits = np.zeros((4, labels), np.int64)
+        self._counted, self._support, self._predicted, self._hits = np.zeros((4, labels))
+        self._rows = np.zeros(labels, np.int64)  # that have each label
         self._keeps_scores = keeps_scores
-        self._scored: list[tuple[Array, Array]] = []
+        self._scored: list[tuple[Array, Array, Array]] = []
 
     def add(self, outputs: Mapping[str, Array]) -> None:
         labels, logits = outputs["labels"], outputs["logits"]
         counted, is_true = labels >= 0, labels > 0
         is_predicted = counted & (logits > 0)
-        self._counted += counted.sum(0)
-        self._support += is_true.sum(0)
-        self._predicted += is_predicted.sum(0)
-        self._hits += (is_true & is_predicted).sum(0)
+        weights = _weights(outputs, len(labels))
+        self._rows += is_true.sum(0)
+        self._counted += (weights[:, None] * counted).sum(0)
+        self._support += (weights[:, None] * is_true).sum(0)
+        self._predicted += (weights[:, None] * is_predicted).sum(0)
+        self._hits += (weights[:, None] * (is_true & is_predicted)).sum(0)
         if self._keeps_scores:
-            self._scored.append((labels.astype(np.int8), logits.copy()))
+            self._scored.append((labels.astype(np.int8), logits.copy(), weights))
 
     def merge(self, other: Self) -> None:
+        self._rows += other._rows
         self._counted += other._counted
         self._support += other._support
         self._predicted += other._predicted
@@ -159,32 +165,44 @@ class LabelTally:
         misses = self._support + self._predicted - 2 * self._hits
         if (top := TOP_K.fullmatch(name)) and int(top[1]) > 1:  # a label has only two values
             misses = np.zeros_like(misses)
-        return _mean((1 - misses / np.maximum(self._counted, 1))[self._counted > 0])
+        return _mean((1 - _share(misses, self._counted))[self._counted > 0])
 
     def details(self, names: Sequence[str]) -> dict[str, Any]:
-        return {"classes": _listed(names, self._hits, self._predicted, self._support)}
+        return {"classes": _listed(names, self._rows, self._hits, self._predicted, self._support)}
 
     def _auc(self) -> float:
         judged = np.flatnonzero((self._support > 0) & (self._support < self._counted))
         if not len(judged):
             return math.nan
-        labels, logits = (np.concatenate(parts).T for parts in zip(*self._scored))
-        return _mean([_area_under_curve(logits[k][labels[k] >= 0], labels[k][labels[k] >= 0] > 0) for k in judged])
+        labels, logits, weights = (np.concatenate(parts).T for parts in zip(*self._scored))
+        return _mean([_area_under_curve(logits[k], labels[k] > 0, weights * (labels[k] >= 0)) for k in judged])
+
+
+def _weights(outputs: Mapping[str, Array], elements: int) -> Array:
+    """Of each element. Those of a row lie together."""
+    if "weight" not in outputs:
+        return np.ones(elements)
+    return np.repeat(outputs["weight"].astype(np.float64), elements // len(outputs["weight"]))
+
+
+def _share(part: Array, whole: Array) -> Array:
+    """0 where the whole is."""
+    return np.asarray(part / np.where(whole > 0, whole, 1))
 
 
 def _by_class(hits: Array, predicted: Array, support: Array) -> dict[str, Array]:
     return {
-        "precision": hits / np.maximum(predicted, 1),
-        "recall": hits / np.maximum(support, 1),
-        "f1": 2 * hits / np.maximum(predicted + support, 1),
+        "precision": _share(hits, predicted),
+        "recall": _share(hits, support),
+        "f1": _share(2 * hits, predicted + support),
     }
 
 
-def _listed(names: Sequence[str], hits: Array, predicted: Array, support: Array) -> list[ClassFigures]:
+def _listed(names: Sequence[str], counts: Array, hits: Array, predicted: Array, support: Array) -> list[ClassFigures]:
     figures = _by_class(hits, predicted, support).values()
     return [
         ClassFigures(names[i] if i < len(names) else str(i), count, *(float(each[i]) for each in figures))
-        for i, count in enumerate(support.tolist())
+        for i, count in enumerate(counts.tolist())
     ]
 
 
@@ -192,11 +210,12 @@ def _mean(values: Array | list[float]) -> float:
     return float(np.mean(values)) if len(values) else math.nan
 
 
-def _area_under_curve(scores: Array, positive: Array) -> float:
+def _area_under_curve(scores: Array, positive: Array, weights: Array) -> float:
     """The chance that a positive outscores a negative, with a tie counted as half."""
-    negatives = np.sort(scores[~positive])
-    beaten = sum(int(np.searchsorted(negatives, scores[positive], side).sum()) for side in ("left", "right"))
-    return beaten / (2 * len(negatives) * int(positive.sum()))
+    order = np.argsort(scores[~positive])
+    negatives, below = scores[~positive][order], np.cumsum(np.append(0, weights[~positive][order]))
+    beaten = sum(below[np.searchsorted(negatives, scores[positive], side)] for side in ("left", "right"))
+    return float((beaten * weights[positive]).sum() / (2 * below[-1] * weights[positive].sum()))
 
 
 class ValueTally:
@@ -209,11 +228,12 @@ class ValueTally:
         counted = outputs["counted"]
         target = np.where(counted, outputs["target"], 0).astype(np.float64)
         error = np.where(counted, outputs["prediction"] - target, 0)
-        self._absolute += np.abs(error).sum(0)
-        self._squared += np.square(error).sum(0)
-        count = counted.sum(0)
-        mean = target.sum(0) / np.maximum(count, 1)
-        self._add_targets(count, mean, (counted * np.square(target - mean)).sum(0))
+        weights = counted * _weights(outputs, len(counted))[:, None]
+        self._absolute += (weights * np.abs(error)).sum(0)
+        self._squared += (weights * np.square(error)).sum(0)
+        count = weights.sum(0)
+        mean = _share((weights * target).sum(0), count)
+        self._add_targets(count, mean, (weights * np.square(target - mean)).sum(0))
 
     def merge(self, other: ValueTally) -> None:
         self._absolute += other._absolute
@@ -222,7 +242,7 @@ class ValueTally:
 
     def _add_targets(self, count: Array, mean: Array, spread: Array) -> None:
         """Chan's update of their variance, which stays exact when their mean is far from zero."""
-        shift, share = mean - self._mean, count / np.maximum(self._count + count, 1)
+        shift, share = mean - self._mean, _share(count, self._count + count)
         self._spread += spread + np.square(shift) * self._count * share
         self._mean += shift * share
         self._count += count

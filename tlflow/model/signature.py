@@ -12,6 +12,7 @@ Encoding = Literal[
     "columns",  # a table's, in the data's own units
     "pixels",  # from 0 to 255
     "ids",
+    "words",  # the ids of a bag of words
     "numbers",  # as in the training data
     "declared",  # not data: the method's own type for it, with no scaling
 ]

@@ -30,7 +30,6 @@ class ProgramFactory:
         lora = LoraSpec(model.lora, model.init_skip) if model.lora else None
         self.phases = _phases(config, preprocessing)
         self.optimizers = tuple(optimizer_spec(key, optimizer, config.train) for key, optimizer in config.optimizers)
-        methods = [phase.method for phase in self.phases if phase.loss.name == "model"]
         self.model = ModelSpec(
             model.source,
             model.struct,
@@ -41,7 +40,7 @@ class ProgramFactory:
             lora,
             model.weights,
             model.eval_mode,
-            having=(*methods, "forward"),
+            having=config.model_methods,
         )
 
     def compile(self, spec: Spec, gate: Gate | None = None) -> Program:
@@ -74,7 +73,8 @@ def _phases(config: Config, preprocessing: Preprocessing) -> tuple[PhaseSpec, ..
 
 def arguments_of(config: Config, preprocessing: Preprocessing) -> dict[str, Any]:
     """The arguments of `new`, with `$features` and its like filled in."""
-    variables = {f"${name}": value for name, value in preprocessing.variables().items()}
+    defined: dict[str, Any] = {**preprocessing.variables(), **preprocessing.tensor_variables()}
+    variables = {f"${name}": value for name, value in defined.items()}
     if config.data.out_of_fold:
         variables["$folds"] = config.data.out_of_fold
 

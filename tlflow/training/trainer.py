@@ -16,6 +16,7 @@ from tlflow.base.wording import size_text
 from tlflow.compiler import Program, claim_device
 from tlflow.config import Config
 from tlflow.data import Dataset, Preprocessing, Task, load_dataset
+from tlflow.model.arguments import arguments_taken
 from tlflow.model.pretrained.families import completed
 from tlflow.model.pretrained.weights import shortened
 from tlflow.runs.checkpoints import Checkpoint, NotFinite
@@ -50,7 +51,7 @@ def read_dataset(config: Config, fitted: Preprocessing | None = None, ranks: Ran
     ranks, task = ranks or Ranks(), _TASKS.get(config.loss.name, "numbers")
     inheritance = ranks.from_leader(inheritance_of(config) if ranks.is_leader and fitted is None else None)
     with config.blame("data.train"):
-        return load_dataset(config.data, task, config.train.seed, fitted, inheritance)
+        return load_dataset(config.data, task, config.train.seed, fitted, inheritance, lambda: arguments_taken(config))
 
 
 def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept_changes: bool) -> Outcome:

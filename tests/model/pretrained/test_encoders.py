@@ -95,8 +95,12 @@ def test_the_column_of_text_is_never_a_guess(project):
     assert read(table, columns={"body": "text"}).preprocessing.text == "body"
     with pytest.raises(TlflowError, match="no column holds text"):
         read("x,y\n1,a\n2,b\n")
-    with pytest.raises(TlflowError, match="needs an encoder"):
-        read(table, columns={"body": "text"}, tokenizer=None)
+    assert read(table, columns={"body": "text"}, tokenizer=None).preprocessing.feeds.text_columns == ["body"]
+
+
+def test_an_encoders_rows_may_have_weights(project):
+    dataset = read("body,w,y\nvery good,1,a\nvery bad,3,b\n", columns={"w": "weight"})
+    assert dataset.train.arrays["weight"].tolist() == [0.5, 1.5]
 
 
 @pytest.mark.parametrize(

@@ -124,9 +124,14 @@ class Cells:
             )
         raise TlflowError(f"there is no column `{name}`{why}{did_you_mean(name, self.names)}", self.header_place, notes)
 
+    @property
+    def sampled_share(self) -> float:
+        """Of the rows, that `sample` takes."""
+        return min(self._rows_at_once(len(self.names), least=1000) / self.rows, 1.0)
+
     def sample(self) -> list[Counter[str]]:
         """The filled cells of each column, in rows spread through the table; in a small table, all of them."""
-        share = self._rows_at_once(len(self.names), least=1000) / self.rows
+        share = self.sampled_share
         # Multiples of the golden ratio fall evenly, whatever period the rows have.
         query = f"SELECT * FROM cells WHERE rowid * 0.6180339887498949::DOUBLE % 1 < {share}::DOUBLE"
         return [Counter(np.ma.compressed(column).tolist()) for column in self._database.columns(query)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from tlflow.base.dtypes import Array
+from tlflow.base.errors import TlflowError
 from tlflow.base.wording import counted, first_few
 from tlflow.data.matching import find_values
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 _MEDIAN_SAMPLE = 1 << 14
 _MOST_TALLIED = 1 << 17  # distinct values; past this, the rarer half is forgotten
+_MOST_IDS = 10_000_000  # an index is held as an f32, which is exact up to 16,777,216
 _F32_ROUNDING, _F64_ROUNDING = 1.2e-7, 1e-13  # as shares of a value; the second allows for a long calculation
 _LEAST_SPREAD = 1e-6  # of a column, as a share of its mean: about ten steps of an f32
 _GAP = float(np.finfo(np.float32).max)  # above any value that a table may hold
@@ -43,10 +46,10 @@ class Scale:
 
 @dataclass(frozen=True)
 class Column:
-    """A column's raw values are a number, a date's parts, or a category's index (one past the last, for any other)."""
+    """A column's raw values are a number, a date's parts, or a value's index (one past the last, for any other)."""
 
     name: str
-    kind: Literal["number", "category", "date"]
+    kind: Literal["number", "category", "date", "embedding"]
     notation: str = ""  # the training file's decimal mark or date format
     scales: dict[str, Scale] = field(default_factory=dict)  # by part; a number's only part has no name
     values: list[str] = field(default_factory=list)
@@ -62,22 +65,41 @@ class Column:
         return cls(**fields | parts)
 
     @property
+    def is_indexed(self) -> bool:
+        return self.kind in ("category", "embedding")
+
+    @property
+    def size(self) -> int:
+        """The number of its features; or of an embedding's ids, whose last stands for gaps and unseen values."""
+        return len(self.values) + 1 if self.kind == "embedding" else len(self.features(0))
+
+    @property
     def raw_names(self) -> list[str]:
-        return [self.name] if self.kind == "category" else [f"{self.name} {part}".strip() for part in self.scales]
+        return [self.name] if self.is_indexed else [f"{self.name} {part}".strip() for part in self.scales]
 
     def encode(self, reader: Reader, chunk: Chunk, unseen: Counter[str], used: Array) -> list[Array]:
         """A vector for each raw name. `unseen` counts the categories or gaps in `used` rows that training lacked."""
-        if self.kind != "category":
+        if not self.is_indexed:
             measures = reader.measures(chunk)
             if not any(scale.gaps for scale in self.scales.values()):
                 unseen[self.name] += int(np.count_nonzero(used & np.isnan(next(iter(measures.values())))))
             return [measures[part] for part in self.scales]
         texts, indices = reader.distinct(chunk)
-        slots = [len(self.values) if slot is None else slot for slot in find_values(texts, self.values)]
+        slots = [len(self.values) if slot is None else slot for slot in self._find(texts)]
         codes = np.array([slot if text else np.nan for text, slot in zip(texts, slots)])[indices]
         if not self.rare:
             unseen[self.name] += int(np.count_nonzero(used & (codes == len(self.values))))
         return [codes]
+
+    def _find(self, texts: list[str]) -> list[int | None]:
+        """Ids that look alike are different ids. But a frame turns whole numbers into floats where some are missing."""
+        if self.kind == "category":
+            return find_values(texts, self.values)
+        return [self._ids.get(text, self._ids.get(_other_spelling(text))) for text in texts]
+
+    @functools.cached_property
+    def _ids(self) -> dict[str, int]:
+        return {value: index for index, value in enumerate(self.values)}
 
     def features(self, first: int) -> list[Feature]:
         """The features of this column, whose raw values start at position `first`."""
@@ -100,8 +122,12 @@ class Column:
         else:
             shown = first_few([value[:20] for value in self.values], 4)
             rare = f"; one slot for {counted(self.rare, 'rare row')}" if self.rare else ""
-            text = f"category of {len(self.values)}: {shown}{rare}"
+            text = f"{self.kind} of {len(self.values):,}: {shown}{rare}"
         return f"{text}; {gaps:,} missing" if gaps else text
+
+
+def _other_spelling(text: str) -> str:
+    return text.removesuffix(".0") if text.endswith(".0") else f"{text}.0"
 
 
 class Tally:
@@ -118,12 +144,15 @@ class Tally:
         self._rows += int(np.count_nonzero(training))
         for part, values in self._reader.measures(chunk).items():
             self._moments.setdefault(part, _Moments()).add(values[training])
-        if self._column.kind == "category":
+        if self._column.is_indexed:
             texts, indices = self._reader.distinct(chunk)
             for text, count in zip(texts, np.bincount(indices[training]).tolist()):
                 if count:
                     self._counts[text] += count
-            if len(self._counts) > _MOST_TALLIED:
+            if len(self._counts) > _MOST_IDS:
+                message = f"column `{self._column.name}` has more ids than the limit of {_MOST_IDS:,}"
+                raise TlflowError(message, self._reader.cells.header_place)
+            if len(self._counts) > _MOST_TALLIED and self._column.kind == "category":
                 self._counts = Counter(dict(self._counts.most_common(_MOST_TALLIED // 2)))
 
     def span(self) -> float:
@@ -139,6 +168,9 @@ class Tally:
 
     def fitted(self, max_categories: int) -> Column:
         column = replace(self._column, notation=self._reader.notation, offsets=sorted(self._reader.offsets))
+        if column.kind == "embedding":
+            gaps = self._counts.pop("", 0)
+            return replace(column, values=sorted(self._counts), gaps=gaps)
         if column.kind == "category":
             gaps = self._counts.pop("", 0)
             kept = sorted(self._counts, key=lambda value: (-self._counts[value], value))[:max_categories]

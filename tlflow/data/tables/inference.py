@@ -14,9 +14,11 @@ from tlflow.base.wording import first_few
 from tlflow.data.config import ColumnKind, DataConfig, SettingError
 from tlflow.data.dataset import Task
 from tlflow.data.matching import canonical
-from tlflow.data.tables import spelling
+from tlflow.data.tables import routing, spelling
 from tlflow.data.tables.cells import Cells
 from tlflow.data.tables.columns import Column
+from tlflow.data.tables.feeds import Feeds
+from tlflow.data.tables.labels import LabelList
 from tlflow.data.tables.values import Values
 
 MOST_CLASSES = 100_000
@@ -38,6 +40,9 @@ class Schema(NamedTuple):
     ids: list[str]
     classes: list[str]
     warnings: list[str]
+    feeds: Feeds
+    weight: Column | None
+    label_list: LabelList | None
 
 
 def infer_schema(values: Values, config: DataConfig, task: Task) -> Schema:
@@ -48,30 +53,32 @@ def infer_schema(values: Values, config: DataConfig, task: Task) -> Schema:
     targets = [cells.position(name, " (`data.target`)") for name in config.targets]
     if len(set(targets)) < len(targets):
         raise SettingError("data.target", "names a column twice")
-    declared = _declared(cells, config)
+    declared, own = _declared(cells, config), routing.own_arguments(cells, config, targets)
     if config.split_by:  # no value of it that training sees comes up again
         if (position := cells.position(config.split_by, " (`data.split_by`)")) in targets:
             raise SettingError("data.split_by", "names the target; name a column such as the customer or the patient")
-        declared.setdefault(position, "id")
+        if cells.names[position] not in own:
+            declared.setdefault(position, "id")
 
-    schema = Schema([], [], [], [], [])
-    for position, (name, sample) in enumerate(zip(cells.names, values.samples)):
-        if position in targets:
-            continue
-        kind = declared.get(position) or _infer(name, sample, config, schema.warnings)
-        if kind == "text":
-            raise SettingError(f"data.columns.{name}", "is `text`, which needs an encoder as `model.pretrained`")
-        if kind == "id":
-            schema.ids.append(name)
-        elif kind != "ignore":
-            schema.inputs.append(Column(name, kind))
+    warnings: list[str] = []
+    kinds: dict[str, ColumnKind] = {}
+    for position, name in enumerate(cells.names):
+        if position not in targets:
+            kind = declared.get(position) or _inferred(values, position, name in own, config, warnings)
+            if kind != "ignore" or name not in kinds:
+                kinds[name] = kind
+    inputs, feeds = routing.routed(kinds, own, config, warnings)
+    ids = [name for name, kind in kinds.items() if kind == "id"]
+    schema = Schema(inputs, [], ids, [], warnings, feeds, routing.weight_of(kinds), None)
     for position in targets:
         name, sample = cells.names[position], values.samples[position]
-        if declared.get(position) in ("id", "ignore", "date", "text"):
+        if declared.get(position) not in (None, "number", "category"):
             raise SettingError(f"data.columns.{name}", f"is `{declared[position]}`, but the column is a target")
         if not cells.distinct(position, 1):
             raise TlflowError(f"the target column `{name}` is empty", cells.header_place)
         is_text = (declared.get(position) or _kind(sample, config)) == "category"
+        if task == "binary" and is_text and len(targets) == 1 and (listed := LabelList.found_in(cells, position)):
+            return schema._replace(targets=[Column(label, "number") for label in listed.labels], label_list=listed)
         is_class = {"classes": True, "binary": len(targets) == 1, "numbers": False, "any": is_text}[task]
         schema.targets.append(Column(name, "category" if is_class else "number"))
         if is_class and len(targets) > 1:
@@ -86,7 +93,7 @@ def infer_schema(values: Values, config: DataConfig, task: Task) -> Schema:
 
 
 def text_roles(values: Values, config: DataConfig) -> dict[str, ColumnKind]:
-    """For an encoder, which reads one column: `text`, `id` or `ignore` for each column that is not a target."""
+    """For an encoder, which reads one column: `text`, `weight`, `id` or `ignore` for each but the targets."""
     cells = values.cells
     stated = {cells.names[position]: kind for position, kind in _declared(cells, config).items()}
     if config.split_by:
@@ -95,7 +102,7 @@ def text_roles(values: Values, config: DataConfig) -> dict[str, ColumnKind]:
     samples = {name: sample for name, sample in zip(cells.names, values.samples) if name and name not in targets}
     roles = {name: stated.get(name) or ("id" if _ID_NAME.search(name) else "ignore") for name in samples}
     for name, role in roles.items():
-        if role not in ("text", "id", "ignore"):
+        if role not in ("text", "weight", "id", "ignore"):
             raise SettingError(f"data.columns.{name}", f"is `{role}`, but an encoder reads only one column, of text")
     texts = [name for name, role in roles.items() if role == "text"]
     if len(texts) > 1:
@@ -157,6 +164,26 @@ def _are_dates(texts: list[str]) -> bool:
 
 def _are_codes(sample: Counter[str]) -> bool:
     return any(map(spelling.is_code, sample)) and not any("." in text or "," in text for text in sample)
+
+
+def _inferred(values: Values, position: int, is_own: bool, config: DataConfig, warnings: list[str]) -> ColumnKind:
+    """The kind of a column that states none. `is_own` is whether `data.inputs` names it."""
+    name, sample = values.cells.names[position], values.samples[position]
+    doubts: list[str] = []
+    plain = _infer(name, sample, config, doubts)
+    if plain not in ("ignore", "date") and not config.time:
+        is_text = plain == "category" or (plain == "id" and _kind(sample, config) == "category")
+        evidence = routing.Evidence(
+            name, sample, values.cells.sampled_share, plain, is_text, bool(_ID_NAME.search(name))
+        )
+        if is_own:
+            return routing.own_kind(evidence, config)
+        if richer := routing.richer_kind(evidence, config):
+            if routing.takes(richer, config):
+                return richer
+            doubts.append(routing.untaken_warning(evidence, richer, config))
+    warnings += doubts
+    return plain
 
 
 def _infer(name: str, sample: Counter[str], config: DataConfig, warnings: list[str]) -> ColumnKind:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 
 from tlflow import graph as g
 from tlflow.data.tables.columns import Feature
@@ -11,6 +12,8 @@ from tlflow.graph import DType, Node
 
 def table_features(raw: Node, features: Sequence[Feature]) -> Node:
     """Fill, standardise and one-hot encode the last axis, all in one elementwise pass."""
+    if not features:
+        return g.constant(0.0, (*raw.shape[:-1], 0), DType.f32)
     sources, fills, flags, centres, spreads = zip(*features)
     if list(sources) != list(range(len(features))) or raw.shape[-1] != len(features):
         raw = g.take(raw, g.literal(sources, DType.i32), axis=-1)
@@ -19,6 +22,14 @@ def table_features(raw: Node, features: Sequence[Feature]) -> Node:
     if not any(flags):
         return numbers
     return g.select(g.literal(flags), g.cast(g.equal(values, _floats(centres)), DType.f32), numbers)
+
+
+def table_ids(raw: Node, sizes: Mapping[int, int]) -> Node:
+    """The ids at these raw positions, as rows of one table. Each has its count of ids, and a gap takes its last."""
+    counts = list(sizes.values())
+    indices = g.take(raw, g.literal(list(sizes), DType.i32), axis=-1)
+    indices = g.select(g.not_equal(indices, indices), _floats([count - 1 for count in counts]), indices)
+    return g.cast(indices, DType.i64) + g.literal([0, *itertools.accumulate(counts[:-1])], DType.i64)
 
 
 def restore_units(values: Node, targets: Sequence[Feature]) -> Node:

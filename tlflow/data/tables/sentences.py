@@ -81,7 +81,7 @@ class Sentences(Table):
         roles = text_roles(values, config)
         [text] = [name for name, role in roles.items() if role == "text"]
         draft, warnings = super()._draft(
-            values, replace(config, columns=config.columns | roles | {text: "ignore"}), task
+            values, replace(config, columns=config.columns | roles | {text: "ignore"}, inputs={}), task
         )
         return replace(draft, text=text), warnings + _unread(text, roles, config.columns)
 
@@ -148,7 +148,7 @@ class Sentences(Table):
         return Split(self, arrays, len(arrays["x"]), str(path), digest, tuple(warnings))
 
     def _column_names(self) -> list[str]:
-        return [name for name in (self.text, *self.stated, *self.output_names()) if name]
+        return [name for name in (self.text, *self.stated, *super()._column_names()) if name]
 
     def _input_readers(self, values: Values) -> dict[str, Reader]:
         return {self.text: values.reader(self.text, "category")}
@@ -187,8 +187,7 @@ class Sentences(Table):
         return warnings
 
     def variables(self) -> dict[str, int]:
-        of_targets = {name: count for name, count in super().variables().items() if name != "features"}
-        return of_targets | {"vocab": self.marks.vocab, "context": self.context}
+        return self._target_variables() | {"vocab": self.marks.vocab, "context": self.context}
 
     def summary(self) -> list[tuple[str, str]]:
         return [(self.text, f"text, of at most {self.context:,} tokens"), *super().summary()]
@@ -204,7 +203,7 @@ class Sentences(Table):
 
         starts, lengths = (graphs.take_rows(arrays[name], rows) for name in ("x", "lengths"))
         ids = graphs.padded(arrays["tokens"], starts, lengths, self.context, self.marks.padding)
-        return Batch({"x": ids}, self._gather_target(arrays, rows))
+        return self._batch({"x": ids}, arrays, rows)
 
     def identify(self, source: Source) -> Iterator[Sequence[str]]:
         path = fetch_one(source, "a table")

@@ -19,7 +19,7 @@ from tlflow.data.dataset import Batch, RawInput, Split, Task
 from tlflow.data.holdout import Holdout
 from tlflow.data.matching import name_key
 from tlflow.data.tables.columns import Column, Feature, Tally
-from tlflow.data.tables.table import Table, readers_of
+from tlflow.data.tables.table import PLAIN_SETTINGS, Table, readers_of
 
 if TYPE_CHECKING:
     from tlflow.data.tables.cells import Chunk
@@ -46,7 +46,7 @@ class Series(Table):
     """The targets' own past is part of the input. The stored rows keep the file's order, and `order` sorts them."""
 
     kind = "series"
-    settings = (*Table.settings, "time", "group", "context", "horizon")
+    settings = (*PLAIN_SETTINGS, "time", "group", "context", "horizon")
 
     time: Column
     group: str | None
@@ -64,7 +64,7 @@ class Series(Table):
         cells = values.cells
         time = cells.names[cells.position(config.time or "", " (`data.time`)")]
         group = config.group and cells.names[cells.position(config.group, " (`data.group`)")]
-        schema = infer_schema(values, replace(config, time=time, group=group), "numbers")
+        schema = infer_schema(values, replace(config, time=time, group=group, inputs={}), "numbers")
         clock = next((column for column in schema.inputs if column.name == time), None)
         if clock is None or clock.kind == "category":
             message = "must name a column of dates or numbers that is no target; dates may need `data.csv.date_format`"
@@ -197,7 +197,7 @@ class Series(Table):
         return [target._replace(source=source) for source, target in enumerate(once * self.horizon)]
 
     def variables(self) -> dict[str, int]:
-        return super().variables() | {"context": self.context, "outputs": self.horizon * len(self.targets)}
+        return {"features": len(self.features()), "context": self.context, "outputs": self.horizon * len(self.targets)}
 
     def summary(self) -> list[tuple[str, str]]:
         apart = f", for each `{self.group}`" if self.group else ""

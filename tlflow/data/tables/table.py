@@ -14,19 +14,27 @@ import numpy as np
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.wording import counted, first_few
-from tlflow.data.cache import ArrayWriter, announce, cached, file_digest
-from tlflow.data.config import CsvConfig, DataConfig, SettingError, Source
+from tlflow.data.cache import ArrayWriter, announce, cached, digest_of, file_digest
+from tlflow.data.config import AugmentConfig, CsvConfig, DataConfig, ImageConfig, SettingError, Source
 from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task, describe_classes
 from tlflow.data.fetch import fetch_one, suffix_of
 from tlflow.data.holdout import Holdout
 from tlflow.data.matching import find_values, lookalikes, name_key
+from tlflow.data.tables.bags import BagTally
 from tlflow.data.tables.columns import Column, Feature, Tally
+from tlflow.data.tables.feeds import FILE_ROW, Feeds, stored_name
+from tlflow.data.tables.labels import LabelList
+from tlflow.data.tables.weights import read_weights, with_mean_one
 
 if TYPE_CHECKING:
+    from tlflow.data.image_files import ImageFiles
     from tlflow.data.tables.cells import Chunk
     from tlflow.data.tables.values import Reader, Values
     from tlflow.graph import Node
 
+PLAIN_SETTINGS = ("target", "columns", "max_categories", "csv", "sheet", "split_by")
+
+_IMAGE_SETTINGS = ("image", "augment")
 _NUMBERS_LISTED = 12
 _DOUBTFUL_YEAR = 2050  # from here on, more likely a birth a century before
 
@@ -34,17 +42,26 @@ _DOUBTFUL_YEAR = 2050  # from here on, more likely a birth a century before
 @dataclass(frozen=True, kw_only=True)
 class Table(Preprocessing):
     kind = "table"
-    settings: ClassVar[tuple[str, ...]] = ("target", "columns", "max_categories", "csv", "sheet", "split_by")
+    settings: ClassVar[tuple[str, ...]] = (*PLAIN_SETTINGS, "inputs", *_IMAGE_SETTINGS)
 
     csv: CsvConfig
     sheet: str | None = None
     columns: list[Column] = field(default_factory=list)
     targets: list[Column] = field(default_factory=list)
     ids: list[str] = field(default_factory=list)
+    feeds: Feeds = field(default_factory=Feeds)
+    weight: Column | None = None
+    label_list: LabelList | None = None  # the one column that the targets come from
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
 
     @classmethod
     def fit(cls, source: Source, config: DataConfig, task: Task, holdout: Holdout | None) -> Dataset:
-        fitted, warnings = cls._fitted(_table_file(source), config, task, holdout)
+        path = _table_file(source)
+        fitted, warnings = cls._fitted(path, config, task, holdout)
+        # Images can change while their table does not, so their shapes are no part of its entry in the cache.
+        if files := fitted._image_files(path):
+            images = {name: image.fitted(files[name]) for name, image in fitted.feeds.images.items()}
+            fitted = replace(fitted, feeds=replace(fitted.feeds, images=images), augment=config.augment)
         dataset = fitted.divide(source, holdout)
         return replace(dataset, train=replace(dataset.train, warnings=(*warnings, *dataset.train.warnings)))
 
@@ -55,7 +72,7 @@ class Table(Preprocessing):
             needed = {name_key(name) for name in (*config.targets, config.time, config.group, config.split_by) if name}
             unused = {name for name, kind in config.columns.items() if kind in ("ignore", "id")}
             unused = {name for name in unused if name_key(name) not in needed}
-            expected = [*config.targets, *config.columns]
+            expected = [*config.targets, *config.columns, *config.inputs.values()]
             with open_table(path, config.csv, expected, config.sheet, lambda name: name not in unused) as values:
                 summary = [f"{path.name}: {warning}" for warning in values.summary_warnings()]
                 try:
@@ -65,7 +82,7 @@ class Table(Preprocessing):
                     raise
             return {"fields": asdict(replace(fitted, sheet=config.sheet)), "warnings": [*summary, *warnings]}
 
-        settings = {name: value for name, value in asdict(config).items() if name in cls.settings}
+        settings = {name: value for name, value in asdict(config).items() if name in (*cls.settings, "arguments")}
         facts = cached(["fit", cls.kind, file_digest(path), suffix_of(path), settings, task, holdout], convert).facts
         return cls.from_fields(facts["fields"], path), facts["warnings"]
 
@@ -74,24 +91,28 @@ class Table(Preprocessing):
         """The columns and their roles, with nothing fitted yet; and warnings."""
         from tlflow.data.tables.inference import infer_schema
 
-        inputs, targets, ids, classes, warnings = infer_schema(values, config, task)
-        return cls(task=task, csv=config.csv, columns=inputs, targets=targets, ids=ids, classes=classes), warnings
+        roles = infer_schema(values, config, task)._asdict()
+        inputs, warnings = roles.pop("inputs"), roles.pop("warnings")
+        return cls(task=task, csv=config.csv, columns=inputs, **roles), warnings
 
     @classmethod
     def _fit(cls, values: Values, config: DataConfig, task: Task, holdout: Holdout | None) -> tuple[Self, list[str]]:
         draft, warnings = cls._draft(values, config, task)
-        columns = {column.name: column for column in (*draft.columns, *draft.targets)}
-        readers = readers_of(values, list(columns.values()))
+        columns = {column.name: column for column in (*draft.columns, *draft._target_columns(), *draft._weights())}
+        readers = readers_of(values, list(columns.values())) | draft._text_readers(values)
+        bags = {name: BagTally(bag, readers) for name, bag in draft.feeds.bags.items()}
         tallies = {name: Tally(column, readers[name]) for name, column in columns.items()}
         counts = np.zeros(len(draft.classes), np.int64)
         for chunk, targets, training, _ in draft._scan(values, readers, holdout, labelled=True):
             for tally in tallies.values():
                 tally.add(chunk, training)
+            for bag in bags.values():
+                bag.add(chunk, training)
             if draft.classes:
                 counts += np.bincount(targets[training, 0].astype(np.int64), minlength=len(counts))
         fitted = {name: draft._finish(name, tally, config) for name, tally in tallies.items()}
         inputs = [fitted[column.name] for column in draft.columns if fitted[column.name].raw_names]
-        if not inputs and cls.kind != "sentences":
+        if not inputs and not draft.feeds.column_names and cls.kind != "sentences":
             raise TlflowError("no column is left for the model to read", values.cells.header_place, warnings)
 
         spelt = [
@@ -109,19 +130,34 @@ class Table(Preprocessing):
             for name, column in fitted.items()
             if "%y" in column.notation and tallies[name].highest("year") >= _DOUBTFUL_YEAR
         ]
-        targets_fitted = draft.targets if draft.classes else [fitted[column.name] for column in draft.targets]
-        return replace(draft, columns=inputs, targets=targets_fitted, class_counts=counts.tolist()), warnings
+        targets_fitted = draft.targets if draft.classes or draft.label_list else [fitted[x.name] for x in draft.targets]
+        return replace(
+            draft,
+            columns=inputs,
+            targets=targets_fitted,
+            class_counts=counts.tolist(),
+            feeds=replace(draft.feeds, bags={name: bag.fitted() for name, bag in bags.items()}),
+            weight=draft.weight and fitted[draft.weight.name],
+        ), warnings
+
+    def used_settings(self) -> tuple[str, ...]:
+        return tuple(name for name in self.settings if self.feeds.images or name not in _IMAGE_SETTINGS)
+
+    def defaults_for(self, config: DataConfig) -> DataConfig:
+        image = next((image.config for image in self.feeds.images.values()), config.image)
+        return replace(config, image=image) if config.image == ImageConfig() else config
 
     def _finish(self, name: str, tally: Tally, config: DataConfig) -> Column:
         return tally.fitted(config.max_categories)
 
     def with_inputs_of(self, earlier: Self, warnings: list[str]) -> Self:
-        known = {name_key(column.name) for column in earlier.columns}
-        if new := [f"`{column.name}`" for column in self.columns if name_key(column.name) not in known]:
+        known = set(map(name_key, earlier.input_names()))
+        if new := [f"`{name}`" for name in self.input_names() if name_key(name) not in known]:
             warnings.append(f"leaving out {first_few(new, 6)}, which `model.init_from` was not trained on")
         if leaked := [name for name in Table.output_names(self) if name_key(name) in known and self.kind != "series"]:
             raise SettingError("data.target", f"names `{leaked[0]}`, which is an input column of `model.init_from`")
-        return replace(self, columns=earlier.columns, ids=[name for name in self.ids if name_key(name) not in known])
+        ids = [name for name in self.ids if name_key(name) not in known]
+        return replace(self, columns=earlier.columns, feeds=earlier.feeds, ids=ids)
 
     def with_targets_of(self, earlier: Self, warnings: list[str]) -> Self:
         if self.classes or earlier.classes:
@@ -145,13 +181,19 @@ class Table(Preprocessing):
                 return [*values.summary_warnings(known), *self._convert(values, writer, holdout, labelled)]
 
         arrays, warnings = cached(["rows", self.to_json(), digest, suffix_of(path), holdout, labelled], convert)
+        fingerprint = digest
+        for name, files in self._image_files(path).items():
+            arrays[stored_name(name)], content = self.feeds.images[name].pixels(files)
+            fingerprint, warnings = digest_of([fingerprint, content]), [*warnings, *files.depth_warnings()]
         warnings = tuple(f"{path.name}: {warning}" for warning in warnings)
 
         def split(name: str) -> Split:
             own = {
                 key.rpartition(".")[2]: array for key, array in arrays.items() if key.rpartition(".")[0] in ("", name)
             }
-            return Split(self, own, len(own.get("index", own["x"])), str(path), digest, warnings)
+            if self.weight and "weight" in own:
+                own["weight"] = with_mean_one(own["weight"], self.weight.name, str(path))
+            return Split(self, own, len(own.get("index", own["x"])), str(path), fingerprint, warnings)
 
         return Dataset(split("train"), split("val") if holdout and holdout.holds_rows else None)
 
@@ -162,26 +204,53 @@ class Table(Preprocessing):
             path, self.csv, self._column_names(), self.sheet, lambda name: name_key(name) in keys, is_later=True
         )
 
-    def encode(self, path: Path) -> tuple[Array, list[str]]:
-        """The raw inputs of each of a file's rows, without the cache; and warnings."""
+    def _image_files(self, path: Path) -> dict[str, ImageFiles]:
+        """By argument."""
+        return {
+            name: image.listed(path, [asdict(self.csv), self.sheet], lambda: self.open(path, self.feeds.column_names))
+            for name, image in self.feeds.images.items()
+        }
+
+    def encode(self, path: Path) -> tuple[dict[str, Array], list[str]]:
+        """The raw inputs of a file's rows, without the cache; and warnings. Images lie in the current folder."""
         unseen: Counter[str] = Counter()
         with self.open(path, self._column_names()) as values:
             readers = self._input_readers(values)
-            rows = [
-                self._encode(chunk, readers, unseen, used)
-                for chunk, _, used, _ in self._scan(values, readers, None, False)
-            ]
-        return np.concatenate(rows), self._input_warnings(readers, unseen)
+            blocks: dict[str, list[Array]] = {name: [] for name in self.raw_inputs()}
+            for chunk, _, used, _ in self._scan(values, readers, None, False):
+                if self.columns:
+                    blocks["x"].append(self._encode(chunk, readers, unseen, used))
+                for name, bag in self.feeds.bags.items():
+                    blocks[name].append(bag.encode(chunk, readers))
+            for name, image in self.feeds.images.items():
+                blocks[name].append(image.read(image.files(values.cells, Path.cwd())))
+        raw = {name: np.concatenate(blocks[name], dtype=row.dtype) for name, row in self.raw_inputs().items()}
+        return raw, self._input_warnings(readers, unseen)
+
+    def input_names(self) -> list[str]:
+        """Of the columns that the model reads."""
+        return [*(column.name for column in self.columns), *self.feeds.column_names]
 
     def _column_names(self) -> list[str]:
-        return [column.name for column in (*self.columns, *self.targets)]
+        return [*self.input_names(), *(column.name for column in (*self._target_columns(), *self._weights()))]
+
+    def _target_columns(self) -> list[Column]:
+        """As the file has them."""
+        return [Column(self.label_list.name, "category")] if self.label_list else self.targets
+
+    def _weights(self) -> list[Column]:
+        return [self.weight] if self.weight else []
 
     def _convert(self, values: Values, writer: ArrayWriter, holdout: Holdout | None, labelled: bool) -> list[str]:
-        readers = self._input_readers(values) | readers_of(values, self.targets if labelled else [])
+        readers = self._input_readers(values) | readers_of(values, self._target_columns() if labelled else [])
+        weights = [column for column in self._weights() if labelled and values.cells.find(column.name) is not None]
+        readers |= readers_of(values, weights)
         unseen: Counter[str] = Counter()
         unlabelled = values.cells.rows
         for chunk, targets, *parts in self._scan(values, readers, holdout, labelled):
             inputs = self._stored(chunk, readers, unseen, parts[0] | parts[1], writer)
+            if weights:
+                inputs["weight"] = read_weights(readers[weights[0].name], chunk, parts[0] | parts[1])
             for name, rows in zip(("train", "val"), parts):
                 unlabelled -= int(np.count_nonzero(rows))
                 for key, array in inputs.items():
@@ -193,18 +262,26 @@ class Table(Preprocessing):
         if holdout and holdout.out_of_fold:
             writer.append("train.fold", holdout.training_folds(*self._strata_and_groups(values, holdout)))
         warnings = self._input_warnings(readers, unseen)
+        if self.weight and labelled and not weights:
+            warnings.append(f"there is no column `{self.weight.name}`, so all rows weigh the same")
         if unlabelled:
             warnings.append(f"leaving out {counted(unlabelled, 'row')} with no target")
         return warnings
 
     def _input_readers(self, values: Values) -> dict[str, Reader]:
-        return readers_of(values, self.columns)
+        return readers_of(values, self.columns) | self._text_readers(values)
+
+    def _text_readers(self, values: Values) -> dict[str, Reader]:
+        return {name: values.reader(name, "text") for name in self.feeds.text_columns}
 
     def _stored(
         self, chunk: Chunk, readers: dict[str, Reader], unseen: Counter[str], used: Array, writer: ArrayWriter
     ) -> dict[str, Array]:
         """The arrays that have a row for each of the chunk's. What the splits share goes to the writer."""
-        return {"x": self._encode(chunk, readers, unseen, used)}
+        arrays = {stored_name(name): bag.encode(chunk, readers) for name, bag in self.feeds.bags.items()}
+        if self.feeds.images:
+            arrays[FILE_ROW] = np.arange(chunk.first, chunk.first + chunk.rows, dtype=np.int32)
+        return {"x": self._encode(chunk, readers, unseen, used)} | arrays
 
     def _input_warnings(self, readers: dict[str, Reader], unseen: Counter[str]) -> list[str]:
         """One offset in training settles the local time, but several leave summer time open."""
@@ -217,7 +294,7 @@ class Table(Preprocessing):
     def _unseen_warnings(self, unseen: Counter[str]) -> list[str]:
         return [
             f"`{column.name}` has {counted(count, 'value')} that training never saw; all such values share one slot"
-            if column.kind == "category"
+            if column.is_indexed
             else f"`{column.name}` has {counted(count, 'gap')}, but had none in training; a gap takes the median"
             for column in self.columns
             if (count := unseen[column.name])
@@ -227,13 +304,13 @@ class Table(Preprocessing):
         vectors = [
             vector for column in self.columns for vector in column.encode(readers[column.name], chunk, unseen, used)
         ]
-        return np.stack(vectors, axis=1, dtype=np.float32)
+        return np.stack(vectors, axis=1, dtype=np.float32) if vectors else np.empty((chunk.rows, 0), np.float32)
 
     def _scan(
         self, values: Values, readers: dict[str, Reader], holdout: Holdout | None, labelled: bool
     ) -> Iterator[tuple[Chunk, Array, Array, Array]]:
         """Each chunk, its targets, and which of its rows are for training and for validation."""
-        targets = [readers[column.name] for column in self.targets] if labelled else []
+        targets = [readers[column.name] for column in self._target_columns()] if labelled else []
         is_held = holdout.held(*self._strata_and_groups(values, holdout)) if holdout and holdout.holds_rows else None
         for chunk, found, usable in self._with_targets(values, list(readers.values()), targets):
             held = np.zeros(chunk.rows, np.bool_)
@@ -246,14 +323,12 @@ class Table(Preprocessing):
     ) -> Iterator[tuple[Chunk, Array, Array]]:
         """Each chunk, its targets, and which of its rows have them all."""
         for chunk in values.cells.chunks(expression for reader in wanted for expression in reader.expressions):
-            found = np.empty((chunk.rows, len(targets)))
-            for number, reader in enumerate(targets):
-                found[:, number] = self._read_target(reader, chunk)
+            found = np.column_stack([np.empty((chunk.rows, 0)), *(self._read_target(x, chunk) for x in targets)])
             yield chunk, found, np.asarray(~np.isnan(found).any(axis=1))
 
     def _strata_and_groups(self, values: Values, holdout: Holdout) -> tuple[Array, Array | None]:
         """Of the rows that have their targets, as `Holdout` takes them."""
-        targets = list(readers_of(values, self.targets).values())
+        targets = list(readers_of(values, self._target_columns()).values())
         grouping = [values.reader(holdout.split_by, "category")] if holdout.split_by else []
         strata, groups = [], []
         numbers: dict[str, int] = {}
@@ -264,6 +339,8 @@ class Table(Preprocessing):
         return np.concatenate(strata), np.unique(np.concatenate(groups), return_inverse=True)[1] if groups else None
 
     def _read_target(self, reader: Reader, chunk: Chunk) -> Array:
+        if self.label_list:
+            return self.label_list.read(reader, chunk)
         if not self.classes:
             numbers = reader.measures(chunk)[""]
             if self.task == "binary" and (outside := (numbers < 0) | (numbers > 1)).any():
@@ -289,14 +366,16 @@ class Table(Preprocessing):
         return [column.features(source)[0] for source, column in enumerate(self.targets)] if is_regression else []
 
     def features(self) -> list[Feature]:
-        features, first = [], 0
-        for column in self.columns:
-            features += column.features(first)
-            first += len(column.raw_names)
-        return features
+        return self.feeds.features(self.columns)
 
     def variables(self) -> dict[str, int]:
-        found = {"features": len(self.features())}
+        return self.feeds.variables(self.columns) | self._target_variables()
+
+    def tensor_variables(self) -> dict[str, list[Any]]:
+        return self.feeds.idf()
+
+    def _target_variables(self) -> dict[str, int]:
+        found = {}
         if self.classes:
             found["classes"] = len(self.classes)
         if self.targets:
@@ -310,7 +389,11 @@ class Table(Preprocessing):
         if len(numbers) > _NUMBERS_LISTED:
             others = [line for line, column in zip(lines, inputs) if column.kind != "number"]
             lines = [(f"{numbers[0]} ... {numbers[-1]}", f"{len(numbers):,} numbers, standardised"), *others]
+        lines += self.feeds.summary()
+        lines += [(column.name, f"weight, mean {self.mean_weight():.4g}") for column in self._weights()]
         lines += [(name, "id") for name in self.ids]
+        if self.label_list:
+            return [*lines, (self.label_list.name, f"target: {self.label_list.describe()}")]
         for column in self.targets:
             what = describe_classes(self.classes, self.class_counts) if self.classes else column.describe()
             lines.append((column.name, f"target: {what}"))
@@ -318,13 +401,20 @@ class Table(Preprocessing):
 
     def raw_inputs(self) -> dict[str, RawInput]:
         names = tuple(name for column in self.columns for name in column.raw_names)
-        categories = {column.name: tuple(column.values) for column in self.columns if column.kind == "category"}
-        return {"x": RawInput((len(names),), "float32", names, categories)}
+        categories = {column.name: tuple(column.values) for column in self.columns if column.is_indexed}
+        row = {"x": RawInput((len(names),), "float32", names, categories)} if names else {}
+        return row | self.feeds.raw_inputs()
+
+    def raw_input_of(self, name: str) -> str | None:
+        if name in (*self.feeds.bags, *self.feeds.images):
+            return name
+        return "x" if self.columns or not self.feeds.column_names else None
+
+    def mean_weight(self) -> float | None:
+        return self.weight.scales[""].mean if self.weight else None
 
     def scale(self, raw: Mapping[str, Node]) -> dict[str, Node]:
-        from tlflow.data.tables import scaling
-
-        return {"x": scaling.table_features(raw["x"], self.features())}
+        return self.feeds.scale(self.columns, raw)
 
     def raw_target(self) -> RawInput | None:
         if self._predicts_class_numbers:
@@ -347,13 +437,14 @@ class Table(Preprocessing):
     def gather(self, arrays: Mapping[str, Node], rows: Node, key: Node | None) -> Batch:
         from tlflow.data import graphs
 
-        target = self._gather_target(arrays, rows)
-        return Batch(self.scale({"x": graphs.take_rows(arrays["x"], rows)}), target)
+        raw = {"x": graphs.take_rows(arrays["x"], rows)} if self.columns else {}
+        return self._batch(self.scale(raw | self.feeds.gather(arrays, rows, self.augment, key)), arrays, rows)
 
-    def _gather_target(self, arrays: Mapping[str, Node], rows: Node) -> Node | None:
+    def _batch(self, inputs: dict[str, Node], arrays: Mapping[str, Node], rows: Node) -> Batch:
         from tlflow.data import graphs
 
-        return self.scale_target(graphs.widen(graphs.take_rows(arrays["y"], rows))) if "y" in arrays else None
+        target = self.scale_target(graphs.widen(graphs.take_rows(arrays["y"], rows))) if "y" in arrays else None
+        return Batch(inputs, target, graphs.take_rows(arrays["weight"], rows) if "weight" in arrays else None)
 
     def identify(self, source: Source) -> Iterator[Sequence[str]]:
         with self.open(fetch_one(source, "a table"), self._identifying()) as values:
@@ -378,6 +469,10 @@ class Table(Preprocessing):
             role: [Column.from_json(column) for column in fields[role]] for role in ("columns", "targets")
         }
         parts["csv"] = CsvConfig(**csv)
+        if "feeds" in fields:  # an older run has none of these
+            parts["feeds"], parts["augment"] = Feeds.from_json(fields["feeds"]), AugmentConfig(**fields["augment"])
+            parts["weight"] = fields["weight"] and Column.from_json(fields["weight"])
+            parts["label_list"] = fields["label_list"] and LabelList(**fields["label_list"])
         return cls(**fields | parts)
 
 

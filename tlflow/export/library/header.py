@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from string import Template
 
 from tlflow import graph as g
-from tlflow.data import Preprocessing
+from tlflow.data import Preprocessing, RawInput
 from tlflow.data.text import Text
 from tlflow.export.library import c_text
 from tlflow.export.library.image import PlacedTensor
@@ -73,6 +73,21 @@ class Header:
         heads = [x.name + shape for x, shape in zip(routine.arguments, routine.shapes)]
         return [f"{head:<{max(map(len, heads))}}  {x.about}" for head, x in zip(heads, routine.arguments)]
 
+    def _bag(self, argument: str, raw: RawInput) -> str:
+        symbol = f"{self._name}_{argument}"
+        about = f"Fills one row of `{argument}` from UTF-8 texts, one for each of the columns above. NULL is empty."
+        return self._filled(
+            "bag.h",
+            hashes=_array(f"const uint32_t {symbol}_hashes_", [*map(str, raw.hashes), "0"]),
+            about=_comment(about),
+            names=_strings(f"{symbol}_texts", raw.texts),
+            symbol=symbol,
+            SYMBOL=symbol.upper(),
+            columns=len(raw.texts),
+            count=len(raw.hashes),
+            length=raw.shape[0],
+        ).rstrip()
+
     def _data(self, preprocessing: Preprocessing) -> Iterator[str]:
         name = self._name
         for raw in (raw for raw in preprocessing.raw_inputs().values() if raw.columns):
@@ -91,6 +106,9 @@ class Header:
                 yield "\n".join(
                     [_comment(about), *parts, _array(f"const char *const *const {name}_categories", entries)]
                 )
+        if bags := {argument: raw for argument, raw in preprocessing.raw_inputs().items() if raw.texts}:
+            yield runtime_text("words.h").rstrip()
+            yield from (self._bag(argument, raw) for argument, raw in bags.items())
         if classes := class_names(preprocessing):
             yield _comment("The classes in order, up to a null.") + "\n" + _strings(f"{name}_classes", classes)
         elif targets := preprocessing.output_names():

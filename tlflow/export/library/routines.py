@@ -22,6 +22,7 @@ _INPUTS = {
     "columns": "the input columns, in the data's own units",
     "pixels": "pixels from 0 to 255",
     "ids": "ids",
+    "words": "the ids of texts, from the function above whose name ends in `_from`",
     "numbers": "as in the training data",
     "declared": "as the method takes it, with no scaling",
 }
@@ -76,7 +77,7 @@ class Routine:
 
 
 def method_routine(method: ModelMethod, tensors: Mapping[str, g.Node] | None = None) -> Routine:
-    own_names = input_names([x.name for x in method.parameters])
+    own_names = input_names(method.inputs)
     signature, function, inputs, _ = method.on_raw_inputs(BATCH.size, 0, own_names, tensors, any_length=True)
     fields = _prefixed("out", [*function.outputs]) if signature.returns == "struct" else {}
     nodes = {fields.get(name, name): _without_complex(x) for name, x in function.outputs.items()}
@@ -101,6 +102,8 @@ def _prefixed(prefix: str, names: list[str]) -> dict[str, str]:
 def _about(x: ModelInput) -> str:
     if x.name == "y":  # a training step's target; a method's inputs never go by this name
         return "the targets, in the data's own units" if x.dtype == "float32" else "each label's class number"
+    if x.name == "weight":
+        return "each row's weight, in the data's own units"
     has_channels = x.encoding == "pixels" and len(x.shape) == 4
     return _INPUTS[x.encoding] + (", channels first" if has_channels else "")
 

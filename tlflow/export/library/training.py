@@ -61,7 +61,8 @@ class TrainingFunction:
         """A failed check ends a call only after its updates, so a first pass makes the checks and changes nothing."""
         factory = self._factory
         with g.staging() as stage:
-            batch = Batch(inputs.data(input_names(list(self._preprocessing.raw_inputs()))), inputs.target())
+            data = inputs.data(input_names(list(self._preprocessing.raw_inputs())))
+            batch = Batch(data, inputs.target(), inputs.weight())
             moment, phases = (
                 Moment(scalar(names.SEED), scalar(_STEP)),
                 [replace(x, batch_size=MOST_ROWS) for x in factory.phases],

@@ -38,6 +38,11 @@ def _metadata(signature: Signature, preprocessing: Preprocessing) -> dict[str, s
         "classes": preprocessing.classes,
         "columns": [column for raw in signature.inputs for column in raw.columns],
         "categories": {column: values for raw in signature.inputs for column, values in raw.categories.items()},
+        "words": {
+            name: {"columns": raw.texts, "hashes": raw.hashes}
+            for name, raw in preprocessing.raw_inputs().items()
+            if raw.texts
+        },
         "outputs": {output.name: output.meaning for output in signature.outputs},
         "alphabet": preprocessing.alphabet if isinstance(preprocessing, Text) else None,
     }

@@ -50,7 +50,7 @@ def evaluation(
             output = _prediction(model, results, preprocessing)
             if "perplexity" in metrics and loss.name == "cross_entropy":
                 logits = objective.staged.output  # spare ones too, as in the loss
-                outputs["surprise"] = plain_cross_entropy(as_float(logits), batch.target)
+                outputs["surprise"] = plain_cross_entropy(as_float(logits), batch.target, batch.weight)
             if wants_values:
                 outputs |= _values(output, preprocessing.unscale(batch.target))
             if wants_classes or (loss.classifies and output.shape[-1:] <= (MOST_CLASSES_IN_A_MATRIX,)):
@@ -58,6 +58,8 @@ def evaluation(
                 if not found:
                     found, classes = _classes(model, preprocessing, metrics, output, batch.target)
                 outputs |= found
+            if batch.weight is not None:
+                outputs["weight"] = batch.weight
     function = g.Function(outputs, {}, stage.checks, stage.requirements)
     known = _known_classes(preprocessing, classes)
     return model.build(function, classes=classes, known_classes=known, logits=objective.logits, cautions=cautions)

@@ -66,24 +66,40 @@ def _built_in_loss(model: ConfiguredModel, batch: Batch, context: CallContext, s
     else:
         function = losses.squared_error if settings.name == "mse" else losses.absolute_error
         loss = function(aligned(output, target), target, g.equal(target, target))
-    return Objective(loss.total, g.cast(loss.count, loss.total.dtype), staged, place, output, logits)
+    total = losses.Loss(_weighted(loss.terms, batch.weight, place), loss.counted).total
+    return Objective(total, g.cast(loss.count, total.dtype), staged, place, output, logits)
 
 
 def _models_own_loss(model: ConfiguredModel, batch: Batch, context: CallContext, spec: PhaseSpec) -> Objective:
     """The method returns the losses, or those and a mask of the ones that count. One number is a mean over the rows."""
     staged = model.own_loss(spec.method, batch, context, spec.key("loss"))
     place = _after_call(staged, "mean")
+    weight = None if "weight" in staged.arguments else batch.weight  # a method that takes them applies them
     match staged.result:
         case (g.Node() as terms, g.Node() as mask):
             counted = g.not_equal(aligned(mask, terms), 0)
-            total, count = g.reduce(g.SUM, g.choose(counted, terms, 0)), g.reduce(g.SUM, counted)
+            total, count = (
+                g.reduce(g.SUM, _weighted(g.choose(counted, terms, 0), weight, place)),
+                g.reduce(g.SUM, counted),
+            )
         case _:
             terms = staged.output
             count = g.size_value(terms.count if terms.count != 1 else batch_size(spec.batch_size))
-            total = g.reduce(g.SUM, terms) * (count if terms.count == 1 else 1)
+            total = g.reduce(g.SUM, _weighted(terms, weight, place)) * (count if terms.count == 1 else 1)
     if not terms.dtype.is_float or terms.dtype.is_complex:
         raise TlflowError(f"`{spec.method}` must return real floats, not {terms.dtype}", place)
     return Objective(total, g.cast(count, g.promote(total.dtype, g.DType.f32)), staged, place)
+
+
+def _weighted(terms: g.Node, weight: g.Node | None, place: Place | None) -> g.Node:
+    """The rows' weights have a mean of 1 over their split, so the count stays as it is."""
+    if weight is None:
+        return terms
+    if terms.shape[:1] != weight.shape:
+        notes = ["return a loss for each row, or take `weight: Option<Tensor> = None` and apply it there"]
+        message = f"the rows have weights, but the loss has the shape {g.format_shape(terms.shape)}"
+        raise TlflowError(message, place, notes)
+    return terms * g.broadcast(g.cast(weight, terms.dtype), terms.shape, [0])
 
 
 def _after_call(staged: Staged, operation: str) -> Place | None:
@@ -121,9 +137,10 @@ def labels_for(logits: g.Node, target: g.Node) -> g.Node:
     return g.cast(g.reshape(target, logits.shape[:-1]), g.DType.i64)
 
 
-def plain_cross_entropy(logits: g.Node, target: g.Node) -> g.Node:
+def plain_cross_entropy(logits: g.Node, target: g.Node, weight: g.Node | None) -> g.Node:
     """The sum without class weights or smoothing, as perplexity is defined."""
-    return losses.cross_entropy(logits, labels_for(logits, target)).total
+    loss = losses.cross_entropy(logits, labels_for(logits, target))
+    return losses.Loss(_weighted(loss.terms, weight, None), loss.counted).total
 
 
 def _without_ones(shape: g.Shape) -> g.Shape:
