@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from tlflow.base.observer import Observer, Silent
 from tlflow.config import load_config
 from tlflow.config.load import as_override
+from tlflow.runs.comparison import mean_and_spread
 from tlflow.runs.folder import LOG
 from tlflow.runs.log import read_log
 from tlflow.training import trainer
+from tlflow.training.outcome import Ending, Outcome
 from tlflow.training.ranks import joined
 
 
@@ -24,7 +26,7 @@ class Run:
     """How a training ended. Wherever a path is wanted, it stands for its folder."""
 
     folder: Path
-    status: Literal["finished", "stopped early", "interrupted"]
+    status: Ending
     steps: int
     seconds: float
     last: dict[str, float]  # `train_loss`, and the figures of the last evaluation
@@ -32,6 +34,9 @@ class Run:
     best_step: int | None
     library: Path  # the compiled step
     rank: int  # of this process under MPI, else 0
+    folds: tuple[Run, ...] = ()  # of a cross-validation; `last` and `best` are then their means
+    last_spread: dict[str, float] = field(default_factory=dict)  # the standard deviations over the folds
+    best_spread: dict[str, float] = field(default_factory=dict)
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -66,12 +71,32 @@ def train(
     with joined() as ranks:
         settings = load_config(Path(config), [overrides] if isinstance(overrides, str) else overrides)
         observer = (observer or Observer()) if ranks.is_leader else Silent()
-        folder, progress, library, status, signal = trainer.train(settings, ranks, observer, resume, accept_changes)
-    figures = progress.figures, progress.best, progress.best_step
-    run = Run(folder, status, progress.step, progress.seconds, *figures, library, ranks.rank)
-    if signal:
-        raise Interrupted(run, signal)
+        outcome = trainer.train(settings, ranks, observer, resume, accept_changes)
+    run = _run_of(outcome, ranks.rank)
+    if outcome.stop_signal:
+        raise Interrupted(run, outcome.stop_signal)
     return run
+
+
+def _run_of(outcome: Outcome, rank: int) -> Run:
+    progress = outcome.progress
+    figures = progress.figures, progress.best, progress.best_step
+    run = Run(outcome.folder, outcome.status, progress.step, progress.seconds, *figures, outcome.library, rank)
+    if not outcome.folds or outcome.folds[-1].is_cut_short:
+        return run
+    folds = tuple(_run_of(fold, rank) for fold in outcome.folds)
+    last, last_spread = mean_and_spread([fold.last for fold in folds])
+    best, best_spread = mean_and_spread([fold.best for fold in folds])
+    return replace(
+        run,
+        seconds=run.seconds + sum(fold.seconds for fold in folds),
+        last=last,
+        best=best,
+        best_step=run.steps if run.best_step is None else run.best_step,
+        folds=folds,
+        last_spread=last_spread,
+        best_spread=best_spread,
+    )
 
 
 def _plain(value: object) -> Any:

@@ -44,6 +44,8 @@ class LiveView(PlainView):
     def update(self, status: Status) -> None:
         if self._console.is_dumb_terminal:
             return super().update(status)
+        if self._status and status.step < self._status.step:  # the next fold has begun
+            self._curve = []
         self._status = status
         if np.isfinite(loss := status.figures["train_loss"]):
             self._curve.append((status.step, loss))

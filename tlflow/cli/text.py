@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -44,8 +45,20 @@ def figure(value: float | None) -> str:
     return f"{value:.4f}" if 1e-2 <= abs(value) < 1e5 or value == 0 else f"{value:.3e}"
 
 
-def figures(values: Mapping[str, float | None]) -> str:
-    return "  ".join(f"{name} {figure(value)}" for name, value in values.items())
+def with_spread(value: float | None, spread: float | None) -> str:
+    return figure(value) if spread is None or math.isnan(spread) else f"{figure(value)} ± {figure(spread)}"
+
+
+def figures(values: Mapping[str, float | None], spreads: Mapping[str, float] | None = None) -> str:
+    return "  ".join(f"{name} {with_spread(value, (spreads or {}).get(name))}" for name, value in values.items())
+
+
+def setting(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, str):
+        return os.path.basename(value) if value.startswith("/") else value
+    return json.dumps(value, separators=(",", ":"))
 
 
 def duration(seconds: float) -> str:

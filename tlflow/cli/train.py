@@ -52,7 +52,9 @@ def _view() -> PlainView:
 def _as_json(run: "tlflow.Run") -> dict[str, Any]:
     best = {f"best_{name}": value for name, value in {"step": run.best_step, **run.best}.items()} if run.best else {}
     facts = {"run": str(run.folder), "status": run.status, "steps": run.steps, "seconds": run.seconds}
-    return facts | run.last | best | {"library": str(run.library)}
+    spread = run.last_spread | {f"best_{name}": value for name, value in run.best_spread.items()}
+    folds = {"folds": [*map(_as_json, run.folds)], "spread": spread} if run.folds else {}
+    return facts | run.last | best | {"library": str(run.library)} | folds
 
 
 def _summarise(run: "tlflow.Run") -> None:
@@ -64,8 +66,11 @@ def _summarise(run: "tlflow.Run") -> None:
         note("finished" if run.status == "finished" else "saved", length)
     data = read_config(str(run.folder), None).data
     how = "  (out of fold)" if data.validates_out_of_fold and run.best else ""
-    note("last", figures(run.last) + how)
-    if run.best_step is not None:
+    how = f"  (over {len(run.folds)} folds)" if run.folds else how
+    note("last", figures(run.last, run.last_spread) + how)
+    if run.folds:
+        note("best", figures(run.best, run.best_spread) + how)
+    elif run.best_step is not None:
         note("best", f"{figures(run.best)}  at step {run.best_step:,}{how}")
     if run.status == "interrupted":
         return note("next", f"tlflow train {folder} --resume")

@@ -186,9 +186,9 @@ class Config:
             rule.check(section)
         if self.schedule.min_lr > self.peak_rate:
             raise SettingError("schedule.min_lr", f"is above `optimizer.lr` ({self.peak_rate:g})")
-        if self.schedule.name == "plateau" and not self.data.has_validation:
+        if self.schedule.name == "plateau" and not self.is_evaluated:
             raise SettingError("schedule.name", "is `plateau`, which counts evaluations, so it needs `data.val`")
-        if self.train.patience is not None and not self.data.has_validation:
+        if self.train.patience is not None and not self.is_evaluated:
             raise SettingError("train.patience", "counts evaluations, so it needs `data.val`")
         if self.data.out_of_fold and (self.phases or self.loss.name != "model"):
             raise SettingError("data.out_of_fold", "needs `loss: model`, with a `loss` method that takes `fold`")
@@ -226,8 +226,13 @@ class Config:
             raise SettingError(
                 "checkpoint.monitor", f"is `val_loss`, or `val_` and one of `metrics`, not `{monitor}`{hint}"
             )
-        if monitor != "val_loss" and not self.data.has_validation:
+        if monitor != "val_loss" and not self.is_evaluated:
             raise SettingError("checkpoint.monitor", f"is `{monitor}`, which needs `data.val`")
+
+    @property
+    def is_evaluated(self) -> bool:
+        """Whether training gives validation figures: its own, or those of its folds."""
+        return self.data.has_validation or self.data.cross_validates
 
     @property
     def optimizers(self) -> list[tuple[str, OptimizerConfig]]:

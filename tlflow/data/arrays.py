@@ -82,7 +82,7 @@ class Arrays(Preprocessing):
     def fit_loaded(
         cls, loaded: Loaded, config: DataConfig, task: Task, holdout: Holdout | None, classes: list[str]
     ) -> Dataset:
-        inputs = {name: field for name, field in loaded.fields.items() if name != "y"}
+        inputs = {name: field for name, field in loaded.fields.items() if name not in ("y", config.split_by)}
         target = loaded.fields.get("y")
         if not inputs or (target is None and task != "any"):
             raise TlflowError(
@@ -91,6 +91,8 @@ class Arrays(Preprocessing):
                 ["save it with np.savez(file, x=inputs, y=targets), or give {x: FILE, y: FILE}"],
             )
         _check_image_settings(config, list(inputs.values()))
+        if config.split_by:
+            _check_groups(loaded, config.split_by)
         indices = _hold_out(loaded, task, holdout)
         counts = _count_labels(loaded.arrays["y"], indices[0], len(classes)) if _has_labels(loaded, task) else []
         ids = [int(loaded.arrays[name].max()) + 1 for name, field in inputs.items() if field.role == "ids"]
@@ -146,7 +148,6 @@ class Arrays(Preprocessing):
             if loaded.fields[name] != field:
                 message = f"a row of `{name}` is {loaded.fields[name]} here, but {field} in the training data"
                 raise TlflowError(message, Place(loaded.source))
-        loaded = replace(loaded, arrays={name: loaded.arrays[name] for name in wanted})
         return self._dataset(loaded, _hold_out(loaded, self.task, holdout))
 
     def defaults_for(self, config: DataConfig) -> DataConfig:
@@ -169,7 +170,9 @@ class Arrays(Preprocessing):
 
     def _dataset(self, loaded: Loaded, indices: list[Array | None]) -> Dataset:
         # Inputs get a prefix, since a user may call one `index`.
-        arrays = {name if name == "y" else f"x.{name}": array for name, array in loaded.arrays.items()}
+        arrays = {f"x.{name}": loaded.arrays[name] for name in self.inputs}
+        if "y" in loaded.arrays:
+            arrays["y"] = loaded.arrays["y"]
         whole = Split(self, arrays, _rows(loaded), loaded.source, loaded.fingerprint, loaded.warnings)
         train, *val = (
             whole if index is None else replace(whole, arrays={**arrays, "index": index}, rows=len(index))
@@ -388,6 +391,12 @@ def _count_labels(labels: Array, index: Array | None, least_classes: int) -> lis
     return [int(count) for count in counts]
 
 
+def _check_groups(loaded: Loaded, name: str) -> None:
+    if name == "y" or loaded.fields.get(name) not in (Field("ids", []), Field("ids", [1])):
+        rule = "must name an array beside the inputs and `y`, with one integer for each row"
+        raise SettingError("data.split_by", f"{rule}; the data holds {_listed(loaded.fields)}")
+
+
 def _hold_out(loaded: Loaded, task: Task, holdout: Holdout | None) -> list[Array | None]:
     """The positions of the training rows and then of the validation rows; `None` stands for every row."""
     if holdout is None:
@@ -397,5 +406,9 @@ def _hold_out(loaded: Loaded, task: Task, holdout: Holdout | None) -> list[Array
         strata = np.maximum(loaded.arrays["y"].ravel().astype(np.int32), -1) + 1
     else:
         strata = np.zeros(rows, np.uint8)
-    held = holdout.held(strata)
+    groups = None
+    if holdout.split_by:
+        _check_groups(loaded, holdout.split_by)
+        groups = np.unique(loaded.arrays[holdout.split_by].ravel(), return_inverse=True)[1]
+    held = holdout.held(strata, groups)
     return [np.flatnonzero(part).astype(np.int32) for part in (~held, held)]

@@ -14,7 +14,7 @@ import numpy as np
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.data.cache import ArrayWriter, CacheEntry, announce, cached, file_digest, reading
-from tlflow.data.chat_lines import Passage, passages_of
+from tlflow.data.chat_lines import fields_of, Passage, passages_of
 from tlflow.data.chat_template import SETTINGS_FILES, ChatTemplate, read_chat_template, read_ending
 from tlflow.data.config import DataConfig, SettingError, Source
 from tlflow.data.dataset import POSITIONS, Batch, Dataset, Split, Task
@@ -76,7 +76,8 @@ class Chat(Text):
 
         if holdout is None:
             return Dataset(split("all", np.ones(len(line_of), np.bool_)), None)
-        held = holdout.held(np.zeros(len(lines), np.int64))[line_of]
+        groups = _groups(path, lines, holdout.split_by) if holdout.split_by else None
+        held = holdout.held(np.zeros(len(lines), np.int64), groups)[line_of]
         return Dataset(split("train", ~held), split("val", held))
 
     def _tokenize(self, path: Path, writer: ArrayWriter) -> dict[str, Any]:
@@ -180,3 +181,15 @@ def _shared_length(ids: Array, start: Array) -> int:
     length = min(len(ids), len(start))
     differing = np.flatnonzero(ids[:length] != start[:length])
     return int(differing[0]) if differing.size else length
+
+
+def _groups(path: Path, lines: Array, key: str) -> Array:
+    """For each of these lines, a number for the value of its key."""
+    wanted, values = set(lines.tolist()), []
+    with reading(path), open_unzipped(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+        for number, line in enumerate(file, 1):
+            if number in wanted:
+                if key not in (fields := fields_of(line)):
+                    raise TlflowError(f"this line has no `{key}` (`data.split_by`)", Place(str(path), number))
+                values.append(str(fields[key]))
+    return np.unique(values, return_inverse=True)[1]

@@ -30,7 +30,7 @@ def is_example(line: str | bytes) -> bool:
 
 
 def passages_of(line: str, template: ChatTemplate | None) -> list[Passage]:
-    fields = _parsed(line)
+    fields = fields_of(line)
     if "messages" in fields:
         return _conversation(_messages(fields, "messages"), 0, fields.get("tools"), template)
     if "prompt" in fields or "completion" in fields:
@@ -45,7 +45,7 @@ def passages_of(line: str, template: ChatTemplate | None) -> list[Passage]:
     raise TlflowError(f"this line has {found}, which is no example", notes=[f"write {FORMS}"])
 
 
-def _parsed(line: str) -> dict[str, Any]:
+def fields_of(line: str) -> dict[str, Any]:
     """Keys that are null are left out, since a table that is saved as JSON has every key in every line."""
     notes = [f"each line holds one whole example: {FORMS}"]
     try:

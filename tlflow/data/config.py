@@ -31,6 +31,8 @@ _FITTED = (
     "pack",
     "image",
     "refit",
+    "folds",
+    "fold",
     "split_by",
     "out_of_fold",
 )
@@ -127,7 +129,12 @@ class DataConfig:
         below=1,
     )
     test: Location | dict[str, Location] | None = _setting(None, "The test data, for `tlflow eval`.", under="root")
-    split_by: str | None = _setting(None, "A column whose rows stay together: no value is on both sides of a split.")
+    folds: int | None = _setting(
+        None, "Cross-validate on this many folds of `train`, and then train on all of it.", min=2, max=1000
+    )
+    fold: int | None = _setting(None, "Train only this one of the `folds`, counted from 1.", min=1)
+    split_by: str | None = _setting(None, 
+        "The column, array or JSON key whose rows stay together: no value is on both sides of a split.")
     out_of_fold: int | None = _setting(
         None,
         "Deal a table's training rows into this many folds, and give `loss` and `forward` each row's as `fold`. "
@@ -160,13 +167,21 @@ class DataConfig:
     arguments: tuple[str, ...] = ()
     """The model's, which tell what it can take of a table. This is no key: `load_dataset` fills it in."""
 
+    def __post_init__(self) -> None:
+        if self.fold and self.fold > (self.folds or 0):
+            raise SettingError("data.fold", f"is {self.fold}, but `data.folds` is {self.folds or 'not set'}")
+
+    @property
+    def cross_validates(self) -> bool:
+        return self.folds is not None and self.fold is None
+
     @property
     def has_validation(self) -> bool:
-        return self.val is not None or self.out_of_fold is not None
+        return self.val is not None or self.out_of_fold is not None or self.fold is not None
 
     @property
     def validates_out_of_fold(self) -> bool:
-        return self.out_of_fold is not None and not self.val
+        return self.out_of_fold is not None and not self.val and self.fold is None
 
     @property
     def targets(self) -> tuple[str, ...]:

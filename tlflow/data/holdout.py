@@ -22,21 +22,41 @@ class Holdout(NamedTuple):
     seed: int
     split_by: str | None = None
     out_of_fold: int = 0  # the number of folds that the training rows are dealt into
+    folds: int = 0
+    fold: int = 0  # counted from 1; it is kept for validation, in place of a fraction
 
     @classmethod
     def of(cls, config: DataConfig, seed: int) -> Holdout | None:
+        if config.folds and config.fold:
+            return cls(0.0, seed, config.split_by, config.out_of_fold or 0, config.folds, config.fold)
         fraction = config.val if isinstance(config.val, float) else 0.0
         holdout = cls(fraction, seed, config.split_by, config.out_of_fold or 0)
         return holdout if holdout.holds_rows or holdout.out_of_fold else None
 
     @property
     def holds_rows(self) -> bool:
-        return self.fraction > 0
+        return self.fraction > 0 or self.fold > 0
+
+    @property
+    def held_part(self) -> str:
+        """For messages."""
+        return f"fold {self.fold} of `data.folds`" if self.fold else "the part that `data.val` holds"
+
+    def span_in_time(self, lengths: Array) -> tuple[Array, Array]:
+        """Where the held part of each series starts and stops. Only the rows before it may train.
+
+        So the folds are the later blocks of a series, and one more block comes before them.
+        """
+        if self.fold:
+            return lengths * self.fold // (self.folds + 1), lengths * (self.fold + 1) // (self.folds + 1)
+        return lengths - np.round(lengths * self.fraction).astype(np.int64), lengths
 
     def held(self, strata: Array, groups: Array | None = None) -> Array:
         """Whether each row is for validation."""
         if not self.holds_rows:
             return np.zeros(len(strata), np.bool_)
+        if self.fold:
+            return np.asarray(self._folds("data.folds", self.folds, strata, groups) == self.fold - 1)
         units = strata if groups is None else _strata_of_groups(strata, groups)
         shares = _apportion(np.bincount(units), self.fraction)
         if not shares.any():

@@ -17,6 +17,7 @@ from tlflow.data.holdout import Holdout
 from tlflow.data.inheritance import Inheritance
 
 SPLITS = ("train", "val", "test")
+_FOR_ANY_KIND = (*SPLITS, "root", "checksums", "refit", "folds", "fold", "split_by", "out_of_fold")
 
 # Each kind is imported only when data of that kind is read.
 _KINDS = {
@@ -151,9 +152,12 @@ def _source(config: DataConfig, split: str) -> Source:
 
 
 def _check_division(config: DataConfig, kind: str) -> None:
-    for key in ("out_of_fold", "split_by"):
-        if getattr(config, key) and kind not in ("table", "sentences"):
-            raise SettingError(f"data.{key}", f"needs a table with one example in each row, not this data ({kind})")
+    if config.out_of_fold and kind not in ("table", "sentences"):
+        raise SettingError("data.out_of_fold", f"needs a table with one example in each row, not this data ({kind})")
+    if config.split_by and kind in ("images", "text"):
+        raise SettingError("data.split_by", f"names a column, and this data ({kind}) has none; list it in a table")
+    if config.split_by and kind == "series" and config.split_by != config.group:
+        raise SettingError("data.split_by", "keeps whole series apart, so it must name the column of `data.group`")
 
 
 def _unused_settings(config: DataConfig, fitted: Preprocessing) -> list[str]:
@@ -161,6 +165,6 @@ def _unused_settings(config: DataConfig, fitted: Preprocessing) -> list[str]:
     return [
         f"`data.{field.name}` has no effect on this kind of data ({fitted.kind})"
         for field in dataclasses.fields(config)
-        if field.name not in (*SPLITS, "root", "checksums", "refit", "split_by", "out_of_fold", *fitted.used_settings())
+        if field.name not in (*_FOR_ANY_KIND, *fitted.used_settings())
         and getattr(config, field.name) != getattr(default, field.name)
     ]

@@ -103,10 +103,15 @@ class Text(Preprocessing):
 
         if holdout is None:
             return Dataset(split(slice(None), "the text"), None)
-        cut = len(tokens) - round(len(tokens) * holdout.fraction)
-        return Dataset(
-            split(slice(cut), "the training part"), split(slice(cut, None), "the part that `data.val` holds")
-        )
+        if not holdout.fold:
+            cut = len(tokens) - round(len(tokens) * holdout.fraction)
+            return Dataset(split(slice(cut), "the training part"), split(slice(cut, None), holdout.held_part))
+        start, stop = (len(tokens) * fold // holdout.folds for fold in (holdout.fold - 1, holdout.fold))
+        val, whole = split(slice(start, stop), holdout.held_part), split(slice(None), "the text")
+        firsts = np.arange(whole.rows) * self.context
+        reach = 2 * self.context  # of a window that has slid forward
+        index = np.flatnonzero((firsts + reach <= start) | (firsts >= stop)).astype(np.int32)
+        return Dataset(replace(whole, arrays=whole.arrays | {"index": index}, rows=len(index)), val)
 
     def _convert(self, path: Path, writer: ArrayWriter) -> None:
         announce("Tokenizing", path, path.stat().st_size)

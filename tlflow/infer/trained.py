@@ -21,7 +21,7 @@ from tlflow.model.arrays import model_arrays
 from tlflow.model.metrics import Evaluation
 from tlflow.model.pretrained.weights import StartingWeights
 from tlflow.runs.checkpoints import Checkpoint
-from tlflow.runs.folder import RunFolder
+from tlflow.runs.folder import FOLDS, RunFolder
 from tlflow.training.batches import Batches
 from tlflow.training.evaluator import Evaluator
 from tlflow.training.factory import ProgramFactory
@@ -99,8 +99,16 @@ class TrainedModel:
         return self.run
 
     @property
+    def is_judged_by_folds(self) -> bool:
+        """Whether it ends a cross-validation, and has no rows of its own to be measured on."""
+        data = self.run.config.data
+        return data.cross_validates and data.test is None and not data.has_validation
+
+    @property
     def default_split(self) -> SplitName:
         data = self._run_with_splits.config.data
+        if self.is_judged_by_folds:
+            raise TlflowError(f"this run has trained on all rows; evaluate its folds, in {self.run.name}/{FOLDS}")
         if data.test is None and not data.has_validation:
             raise TlflowError("this run has no test or validation split; use --data FILE, or --split train")
         return "val" if data.test is None else "test"

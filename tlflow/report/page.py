@@ -10,7 +10,7 @@ from tlflow.infer.trained import TrainedModel
 from tlflow.model.metrics import Evaluation
 from tlflow.report.charts import Curve, chart
 from tlflow.report.markup import Markup, tag
-from tlflow.runs.comparison import summarise
+from tlflow.runs.comparison import RunSummary, summarise
 from tlflow.runs.folder import RunFolder
 from tlflow.runs.log import Record, read_log
 
@@ -51,6 +51,7 @@ def report_page(run: RunFolder, checkpoint: str | None, warn: Callable[[str], No
         tag("h1", run.folder.absolute().name),
         tag("p", f"{run.manifest.struct}: {summary.status} at step {summary.steps:,}{best}", class_="note"),
         _figures(summary.figures),
+        *_folds(run, summary),
         tag("h2", "Curves"),
         tag("div", *_charts(run, log, summary.best_step), class_="row"),
         *_layers(log),
@@ -63,6 +64,16 @@ def report_page(run: RunFolder, checkpoint: str | None, warn: Callable[[str], No
     ]
     head = tag("head", _HEAD, tag("title", f"{run.folder.absolute().name} · tlflow"))
     return "<!doctype html>\n" + tag("html", head, tag("body", *body), lang="en")
+
+
+def _folds(run: RunFolder, summary: RunSummary) -> Iterator[Markup]:
+    if not summary.spread:
+        return
+    yield tag("p", f"These are means over {len(run.folds)} folds, each at its best step.", class_="note")
+    rows = {fold.folder.name: summarise(fold, read_log(fold.log_path)).figures for fold in run.folds}
+    rows["deviation"] = {**summary.spread}
+    cells = [[name, *(f"{row.get(key) or 0:.4g}" for key in summary.figures)] for name, row in rows.items()]
+    yield _table(["fold", *summary.figures], cells)
 
 
 def _charts(run: RunFolder, log: Sequence[Record], best_step: int | None) -> Iterator[Markup]:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tlflow.base.errors import TlflowError
+import numpy as np
+
+from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.config import as_plain, flatten
 from tlflow.model.metrics import is_better
 from tlflow.runs.folder import RunFolder
@@ -21,6 +25,35 @@ class RunSummary:
     best_step: int | None
     figures: dict[str, float | None]  # of the best evaluation; without any, the last training loss
     settings: dict[str, Any]
+    spread: dict[str, float] = field(default_factory=dict)  # of a cross-validation, whose figures are its folds' means
+
+
+def mean_and_spread(folds: Sequence[Mapping[str, float | None]]) -> tuple[dict[str, float], dict[str, float]]:
+    """Of each figure, over the folds in which it is defined. The spread is their standard deviation."""
+    means, spreads = {}, {}
+    for name in dict.fromkeys(name for fold in folds for name in fold):
+        values = np.array([fold.get(name) for fold in folds], np.float64)
+        values = values[~np.isnan(values)]
+        means[name] = float(values.mean()) if len(values) else math.nan
+        spreads[name] = float(values.std(ddof=1)) if len(values) > 1 and np.isfinite(values).all() else math.nan
+    return means, spreads
+
+
+def ranked(runs: Sequence[RunSummary], figure: str) -> tuple[str, list[RunSummary]]:
+    """The figure's full name, and the runs from best to worst. Those without the figure come last."""
+    known = list(dict.fromkeys(name for run in runs for name in run.figures))
+    name = next((name for name in (figure, f"val_{figure}") if name in known), None)
+    if name is None:
+        hint = did_you_mean(figure, known) or f"; they have {', '.join(known)}"
+        raise TlflowError(f"none of these runs has the figure `{figure}`{hint}")
+    return name, sorted(runs, key=lambda run: badness(name, run.figures.get(name)))
+
+
+def badness(figure: str, value: float | None) -> float:
+    """A key to sort by, which puts the best first."""
+    if value is None or math.isnan(value):
+        return math.inf
+    return value if is_better(figure, 0, 1) else -value
 
 
 def compare_runs(folder: Path) -> tuple[list[RunSummary], list[str]]:
@@ -48,4 +81,10 @@ def summarise(run: RunFolder, log: list[Record]) -> RunSummary:
     settings.pop("output", None)
     figures = figures or {"train_loss": last.get("train_loss")}
     steps = max([last["step"], *run.checkpoints.steps()])
-    return RunSummary(str(run.folder), status, steps, best.get("step"), figures, settings)
+    summary = RunSummary(str(run.folder), status, steps, best.get("step"), figures, settings)
+    if not run.folds:
+        return summary
+    if not all(fold.exists and fold.status in ("finished", "stopped early") for fold in run.folds):
+        return replace(summary, figures={})  # the mean of some folds compares with nothing
+    means, spread = mean_and_spread([summarise(fold, read_log(fold.log_path)).figures for fold in run.folds])
+    return replace(summary, figures={**means}, spread=spread)

@@ -29,6 +29,7 @@ CONFIG = "config.yaml"
 LOG = "metrics.jsonl"
 SOURCES = "sources"
 CHECKPOINTS = "checkpoints"
+FOLDS = "folds"
 _LOCK = ".lock"
 _RECORD_TYPES = {"name": str, "status": str, "steps": int, "updated": float, "data": dict, "compared_after": int}
 
@@ -64,6 +65,15 @@ class RunFolder:
     @property
     def exists(self) -> bool:
         return os.path.isfile(self.folder / RECORD)
+
+    def fold(self, number: int) -> RunFolder:
+        return RunFolder(self.folder / FOLDS / str(number))
+
+    @property
+    def folds(self) -> list[RunFolder]:
+        """Of a cross-validation, whether or not they have been trained yet."""
+        data = self.config.data
+        return [self.fold(number + 1) for number in range(data.folds or 0)] if data.cross_validates else []
 
     def check_format(self) -> None:
         """Before anything else in the folder is read, and perhaps misread."""
@@ -123,7 +133,7 @@ class RunFolder:
 
     @property
     def status(self) -> str:
-        """`running`, `finished`, `stopped early`, `interrupted`, `failed` or `killed`."""
+        """`running`, `finished`, `stopped early`, `pruned`, `interrupted`, `failed` or `killed`."""
         status: str = self.record["status"]
         if status != "running":
             return status
@@ -199,6 +209,12 @@ class RunWriter:
         self._record = {"format": FORMAT, "name": name, **facts, "model": model, "written": written}
         self.set_status("running")
         return RunFolder(folder)
+
+    def reopen(self) -> None:
+        """Mark the run that is resumed as running, and leave all else as it is."""
+        assert self.previous is not None
+        self._record = self.previous.record.copy()
+        self.set_status("running")
 
     def set_status(self, status: str) -> None:
         assert self._folder is not None

@@ -83,7 +83,9 @@ class CheckpointManager:
         if run and self.checkpoint:
             observer.note("resume", f"from {self.checkpoint.path}, at step {self.checkpoint.progress.step:,}")
             return run.preprocessing
-        if resume:
+        if run and self._config.data.cross_validates:
+            observer.note("resume", f"the folds of {run.folder}")
+        elif resume:
             observer.note("resume", "there is no checkpoint yet, so training starts at step 0")
         return None
 
@@ -109,8 +111,20 @@ class CheckpointManager:
             return replace(progress, best_step=None, best={}, stale_evaluations=0, plateau=None)
         return progress
 
+    def reserve(self, manifest: Manifest, dataset: Dataset, steps: int) -> Path:
+        """Be a run already while the folds train inside its folder, so that it is listed and can resume."""
+        if previous := self._writer.previous:
+            self._run = previous
+            self._writer.reopen()
+        else:
+            self._run = self._writer.begin(manifest, dataset.preprocessing, self._facts(dataset, steps))
+        return self._run.folder
+
+    def _facts(self, dataset: Dataset, steps: int) -> dict[str, object]:
+        return {"data": dataset.fingerprints, "steps": steps, "compared_after": self._compared_after}
+
     def begin(self, manifest: Manifest, dataset: Dataset, progress: Progress, steps: int) -> Path:
-        facts = {"data": dataset.fingerprints, "steps": steps, "compared_after": self._compared_after}
+        facts = self._facts(dataset, steps)
         run = self._writer.begin(manifest, None if self.checkpoint else dataset.preprocessing, facts)
         run.checkpoints.set_aside(self._damaged)
         self._run, self._began = run, time.monotonic()

@@ -6,10 +6,10 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
+from typing import TypeAlias
 
 import numpy as np
 
@@ -23,13 +23,15 @@ from tlflow.runs.log import Record
 from tlflow.runs.progress import Progress
 from tlflow.training.checkpoint_manager import CheckpointManager
 from tlflow.training.evaluator import Evaluator
+from tlflow.training.outcome import Ending
 from tlflow.training.ranks import Ranks
 from tlflow.training.state import State
 from tlflow.training.stepper import Stepper
 from tlflow.training.timeline import Timeline, next_multiple
 from tlflow.training.watch import watched_step
 
-Ending = Literal["finished", "stopped early", "interrupted"]
+# Hears the best figure after each evaluation, with the share of the run that is done, and says whether to give up.
+Pruner: TypeAlias = Callable[[float, float], bool]
 
 _CALL_SECONDS = 0.1  # between two looks at signals and the clock
 _RECENT_STEPS = 100  # the most that the reported training loss is a mean of
@@ -48,9 +50,11 @@ class TrainingLoop:
     manager: CheckpointManager | None  # only the leader has one
     ranks: Ranks
     observer: Observer
+    pruner: Pruner | None = None
 
     def __post_init__(self) -> None:
         self.stop_signal: int | None = None  # as all ranks have agreed on it
+        self._is_pruned = False
         self._caught_signal: int | None = None
         self._unsaved: tuple[str, int] | None = None  # why a checkpoint was refused, and its step
         self._is_saved = bool(self.manager and self.manager.checkpoint)  # whether a checkpoint holds the present state
@@ -69,6 +73,8 @@ class TrainingLoop:
     def status(self) -> Ending:
         if self.progress.step >= self.timeline.steps and self.progress.settled:
             return "finished"
+        if self._is_pruned:
+            return "pruned"
         return "stopped early" if self._is_out_of_patience else "interrupted"
 
     @property
@@ -81,7 +87,7 @@ class TrainingLoop:
         first_step, earlier_seconds = progress.step, progress.seconds
         self._evaluate_and_log()
         call_steps = self._agree(1)
-        while progress.step < timeline.steps and not self._is_out_of_patience and not self.stop_signal:
+        while progress.step < timeline.steps and not (self._is_out_of_patience or self._is_pruned or self.stop_signal):
             start, called_at = progress.step, time.monotonic()
             if self._next_watched() == start + 1:
                 history, progress.watched = watched_step(self.config, self.stepper, self.ranks, start)
@@ -180,6 +186,9 @@ class TrainingLoop:
             self._update_best(figures)
             if self.config.schedule.name == "plateau":
                 self._update_plateau(figures)
+            if self.pruner and not is_last and not self._is_out_of_patience:
+                best = progress.best.get(self.config.checkpoint.monitor, math.nan)
+                self._is_pruned = self.pruner(step / timeline.steps, best)
         if step > 0 and (figures or is_last or step % timeline.log_every == 0):
             [record] = self._records(np.array([step]), {name: [total] for name, total in progress.unlogged.items()})
             watched = {name: _rounded(value) for name, value in progress.watched.items() if name not in record}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,13 @@ DEFAULT_EPOCHS = 10
 LOG_LINES = 1000
 
 Steps = TypeVar("Steps", int, NDArray[np.int64])
+
+
+class Course(NamedTuple):
+    """What validation decided for another run, in shares of the planned steps."""
+
+    end: float
+    rate_drops: list[float]
 
 
 class Timeline:
@@ -36,10 +43,15 @@ class Timeline:
             self._shift = start.epoch * self.epoch_steps + within - start.step
         by_epochs = (train.epochs or DEFAULT_EPOCHS) * self.epoch_steps - self._shift
         self.steps = by_epochs if train.steps is None else train.steps
+        self._planned = self.steps  # which the schedule spans
         self.log_every = train.log_every or max(1, -(-self.steps // LOG_LINES))
         self._eval_every = train.eval_every
         self._schedule, self._peak = config.schedule, config.peak_rate
         self._drops = start.rate_drops if start else []  # the run's own list, which grows
+
+    def follow(self, course: Course) -> None:
+        self.steps = round(course.end * self._planned)
+        self._drops = [round(share * self._planned) for share in course.rate_drops]
 
     @property
     def epochs(self) -> int:
@@ -83,7 +95,7 @@ class Timeline:
     def rate_factors(self, steps: NDArray[np.int64]) -> NDArray[np.float64]:
         """What the peak rates are multiplied by in the step that follows each of these."""
         floor = self._schedule.min_lr / self._peak if self._peak else 0.0
-        return _factors(self._schedule, steps, self.steps, floor, self._drops)
+        return _factors(self._schedule, steps, self._planned, floor, self._drops)
 
 
 def next_multiple(step: int, period: int) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.observer import Observer, Silent
@@ -27,7 +27,9 @@ from tlflow.training.checkpoint_manager import CheckpointManager
 from tlflow.training.evaluator import Evaluator
 from tlflow.training.factory import ProgramFactory
 from tlflow.training.launchers import kills_at_once
-from tlflow.training.loop import Ending, TrainingLoop
+from tlflow.training.folds import course_of_median, train_folds
+from tlflow.training.loop import Pruner, TrainingLoop
+from tlflow.training.outcome import Ending, Outcome
 from tlflow.training.memory import EarlyRefusal, Memory, require_room
 from tlflow.training.programs import Programs, threads_for
 from tlflow.training.ranks import Ranks
@@ -39,14 +41,6 @@ from tlflow.training.timeline import Timeline
 _TASKS: dict[str, Task] = {"cross_entropy": "classes", "binary_cross_entropy": "binary", "model": "any"}
 
 
-class Outcome(NamedTuple):
-    folder: Path
-    progress: Progress
-    library: Path
-    status: Ending
-    stop_signal: int | None
-
-
 def read_dataset(config: Config, fitted: Preprocessing | None = None, ranks: Ranks | None = None) -> Dataset:
     ranks, task = ranks or Ranks(), _TASKS.get(config.loss.name, "numbers")
     inheritance = ranks.from_leader(inheritance_of(config) if ranks.is_leader and fitted is None else None)
@@ -54,7 +48,7 @@ def read_dataset(config: Config, fitted: Preprocessing | None = None, ranks: Ran
         return load_dataset(config.data, task, config.train.seed, fitted, inheritance, lambda: arguments_taken(config))
 
 
-def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept_changes: bool) -> Outcome:
+def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept_changes: bool, pruner: Pruner | None = None) -> Outcome:
     """Every rank reads the data and compiles. Whatever comes from the run folder, the leader passes on."""
     config = completed(config)
     with CheckpointManager(config, observer) if ranks.is_leader else nullcontext() as manager:
@@ -71,15 +65,29 @@ def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept
         factory = ProgramFactory(config, dataset.preprocessing)
         build = partial(factory.compile, gate=EarlyRefusal(factory, dataset, timeline, ranks))
         programs = Programs.make(factory, dataset, timeline, build, ranks)
-        if config.threads == "auto" and ranks.count > 1:
+        if config.threads == "auto" and max(ranks.count, ranks.on_host) > 1:
             config = replace(config, threads=min(programs.step.useful_threads, ranks.cores))
         memory = Memory.of(programs, config)
         require_room(memory, config, dataset, ranks)
         _describe(config, programs, memory, ranks, observer)
 
+        folds: list[Outcome] = []
+        if config.data.cross_validates:
+            folder = manager.reserve(programs.manifest, dataset, timeline.steps) if manager else Path()
+            folder = ranks.from_leader(folder)
+            train_fold = partial(train, ranks=ranks, resume=resume, accept_changes=accept_changes)
+            folds, pruner = train_folds(config, folder, train_fold, observer, pruner), None
+            if folds[-1].is_cut_short:
+                status: Ending = "interrupted" if folds[-1].stop_signal else "pruned"
+                ranks.from_leader(manager.end(status) if manager else None)
+                return folds[-1]._replace(folder=folder, status=status, folds=folds)
+            if dataset.val is None:
+                timeline.follow(course_of_median(folds))
+                observer.note("all rows", f"training to step {timeline.steps:,}, where the median fold was best")
+
         training = _Training(config, factory, programs, dataset, timeline, memory, ranks)
         try:
-            return training.run(progress, manager, observer)
+            return training.run(progress, manager, observer, pruner)._replace(folds=folds)
         except NotFinite as error:
             failure = error.with_traceback(None)  # which holds all the state
         raise training.explained(failure, manager, observer)
@@ -97,7 +105,7 @@ class _Training:
     memory: Memory
     ranks: Ranks
 
-    def run(self, progress: Progress, manager: CheckpointManager | None, observer: Observer) -> Outcome:
+    def run(self, progress: Progress, manager: CheckpointManager | None, observer: Observer, pruner: Pruner | None) -> Outcome:
         config, programs, dataset, ranks = self.config, self.programs, self.dataset, self.ranks
         state, stepper = self._start(manager.checkpoint if manager else None, observer)
         if spilled := stepper.residency.bytes_on_host:
@@ -110,9 +118,9 @@ class _Training:
 
         folder = manager.begin(programs.manifest, dataset, progress, self.timeline.steps) if manager else Path()
         folder = ranks.from_leader(folder)
-        loop = TrainingLoop(config, self.timeline, progress, state, stepper, evaluator, manager, ranks, observer)
+        loop = TrainingLoop(config, self.timeline, progress, state, stepper, evaluator, manager, ranks, observer, pruner)
         loop.run()
-        return Outcome(folder, progress, programs.step.path, loop.status, loop.stop_signal)
+        return Outcome(folder, progress, self.timeline.steps, programs.step.path, loop.status, loop.stop_signal)
 
     def explained(self, error: NotFinite, manager: CheckpointManager | None, observer: Observer) -> TlflowError:
         from tlflow.training.divergence import Replay

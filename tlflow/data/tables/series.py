@@ -37,6 +37,7 @@ class _Timeline(NamedTuple):
     place: Array  # how many rows of its group come before it
     remaining: Array  # how many come after it
     has_targets: Array
+    is_training: Array
     is_held: Array
     uneven_steps: int
 
@@ -109,7 +110,7 @@ class Series(Table):
     ) -> Iterator[tuple[Chunk, Array, Array, Array]]:
         timeline = self._timeline(values, holdout)
         training, held = np.zeros((2, values.cells.rows), np.bool_)
-        training[timeline.order], held[timeline.order] = ~timeline.is_held, timeline.is_held
+        training[timeline.order], held[timeline.order] = timeline.is_training, timeline.is_held
         for chunk in values.cells.chunks(
             expression for reader in readers.values() for expression in reader.expressions
         ):
@@ -127,7 +128,9 @@ class Series(Table):
         writer.append("order", timeline.order.astype(np.int32))
         for name, ends in zip(["train", "val"] if holdout else ["train"], self._window_ends(timeline, labelled)):
             if not len(ends):
-                part = "the part that `data.val` holds" if name == "val" else "the series"
+                part = "the series"
+                if holdout and (name == "val" or holdout.fold):
+                    part = holdout.held_part if name == "val" else f"the part before {holdout.held_part}"
                 need = f"{self.context} rows of `data.context`"
                 if labelled:
                     need += f" and {self.horizon} of `data.horizon`"
@@ -156,7 +159,8 @@ class Series(Table):
         ends = np.flatnonzero((timeline.place >= self.context - 1) & (timeline.remaining >= self.horizon))
         known = np.cumsum(timeline.has_targets)
         ends = ends[known[ends + self.horizon] - known[ends] == self.horizon]
-        return [ends[~timeline.is_held[ends + self.horizon]], ends[timeline.is_held[ends + 1]]]
+        first, last = ends + 1, ends + self.horizon
+        return [ends[timeline.is_training[last]], ends[timeline.is_held[first] & timeline.is_held[last]]]
 
     def _timeline(self, values: Values, holdout: Holdout | None) -> _Timeline:
         cells = values.cells
@@ -187,8 +191,8 @@ class Series(Table):
             row = int(order[place > 0][np.argmax(steps == 0)])
             raise cells.error(row, f"an earlier row has the same `{self.time.name}`", notes)
         uneven = int(np.count_nonzero(np.abs(steps / np.median(steps) - 1) > 0.25)) if len(steps) else 0
-        is_held = remaining < np.repeat(np.round(lengths * (holdout.fraction if holdout else 0)), lengths)
-        return _Timeline(order, place, remaining, known[order] == len(targets), is_held, uneven)
+        parts = _parts(holdout or Holdout(0.0, 0), lengths, place)
+        return _Timeline(order, place, remaining, known[order] == len(targets), *parts, uneven)
 
     @property
     def standardised_targets(self) -> list[Feature]:
@@ -236,3 +240,14 @@ class Series(Table):
     @classmethod
     def from_fields(cls, fields: dict[str, Any], folder: Path) -> Self:
         return super().from_fields(fields | {"time": Column.from_json(fields["time"])}, folder)
+
+
+def _parts(holdout: Holdout, lengths: Array, place: Array) -> tuple[Array, Array]:
+    """Which of the ordered rows are for training, and which for validation."""
+    lengths = lengths[lengths > 0]
+    if holdout.split_by:
+        groups = np.repeat(np.arange(len(lengths)), lengths)
+        is_held = holdout.held(np.zeros_like(groups), groups)
+        return ~is_held, is_held
+    start, stop = (np.repeat(bound, lengths) for bound in holdout.span_in_time(lengths))
+    return place < start, (start <= place) & (place < stop)
