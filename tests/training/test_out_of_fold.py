@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -83,3 +84,10 @@ def test_what_cannot_leave_a_fold_out_is_refused(members):
     assert "needs `forward` to take `fold: Option" in members.refusal("train", "c.yaml", "model.source=m.tl")
     np.savez("t.npz", x=Y, y=Y)
     assert "needs a table" in members.refusal("train", "c.yaml", "data.train=t.npz")
+
+
+def test_importance_is_measured_out_of_fold_and_leaves_each_row_its_fold(members):
+    members.train()
+    result = members.ok("eval", "--importance", "--json")
+    assert "out of fold" in result.err
+    assert [(x["column"], x["importance"]) for x in json.loads(result.out)["importance"]] == [("a", 0), ("patient", 0)]

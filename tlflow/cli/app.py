@@ -11,6 +11,7 @@ _COMMANDS = {
     "init": "init",
     "check": "check",
     "train": "train",
+    "sweep": "sweep",
     "eval": "evaluate",
     "predict": "predict",
     "generate": "generate",

@@ -1,11 +1,13 @@
 """`tlflow eval`."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 import tlflow
+from tlflow.base.observer import Silent
 from tlflow.cli.arguments import (
     CheckpointOption,
     DeviceOption,
@@ -19,7 +21,11 @@ from tlflow.cli.arguments import (
     origin,
 )
 from tlflow.cli.progress import PlainView
-from tlflow.cli.text import console, figure, fits, print_json, table
+from tlflow.cli.text import console, figure, fits, note, print_json, table, with_spread
+
+if TYPE_CHECKING:
+    from tlflow.infer.importance import Importance
+    from tlflow.infer.trained import TrainedModel
 
 _MOST_CLASSES_SHOWN = 20
 SplitName = Literal["train", "val", "test"]
@@ -29,6 +35,9 @@ def evaluate(
     run: ModelArgument = None,
     data: Annotated[str | None, typer.Option(metavar="PATH", help="Evaluate on this file or folder.")] = None,
     split: Annotated[SplitName | None, typer.Option(help="By default `test` if there is one, else `val`.")] = None,
+    importance: Annotated[
+        bool, typer.Option("--importance", help="Rank the columns by how much shuffling each one raises the loss.")
+    ] = False,
     settings: SetOption = None,
     checkpoint: CheckpointOption = None,
     raw: RawOption = False,
@@ -40,21 +49,62 @@ def evaluate(
     if data is not None and split is not None:
         raise typer.BadParameter("give it or --split, not both", param_hint="--data")
     model = open_trained(run, checkpoint, raw, device, settings or (), weights=weights)
-    name = None if data is not None else split or model.default_split
+    by_folds = data is None and model.is_judged_by_folds(split)
+    models, name = [model], split
+    if by_folds:
+        models, name = model.folds(checkpoint, raw, weights), "val"
+        note("data", f"each of the {len(models)} folds, as its own run predicts it")
+    elif data is None:
+        name = split or model.default_split
     with naming_set_option():
-        result = tlflow.Model(model).evaluate(data, split=name, observer=PlainView())
+        observer = Silent() if by_folds else PlainView()
+        results = [tlflow.Model(each).evaluate(data, split=name, observer=observer) for each in models]
+        ranked = _importances(models, data, name) if importance else []
+    result, spread = _over_folds(results) if by_folds else (results[0], {})
     if not as_json:
-        return _show(result)
-    where = {**origin(model), "split": name}
+        _show(result, spread)
+        return _show_importances(ranked)
+    found = _as_json(result) | origin(model) | {"split": name}
+    if by_folds:
+        found |= {"folds": [_as_json(x) | origin(each) for x, each in zip(results, models)], "spread": spread}
+    print_json(found | ({"importance": [*map(asdict, ranked)]} if importance else {}))
+
+
+def _importances(models: "Sequence[TrainedModel]", data: str | None, split: SplitName | None) -> "list[Importance]":
+    from tlflow.cli.waiting import waiting
+    from tlflow.infer.importance import importances
+
+    with waiting("shuffling the columns"):
+        return importances([(each, each.split(split) if split else each.read(data or "")) for each in models])
+
+
+def _over_folds(results: "Sequence[tlflow.Evaluation]") -> "tuple[tlflow.Evaluation, dict[str, float]]":
+    """The figures' means and spreads. The confusion matrix is that of all rows."""
+    from tlflow.model.metrics import pooled_classes
+    from tlflow.runs.comparison import mean_and_spread
+
+    means, spread = mean_and_spread([result.figures for result in results])
+    return tlflow.Evaluation(means, sum(result.count for result in results), **pooled_classes(results)), spread
+
+
+def _as_json(result: "tlflow.Evaluation") -> dict[str, Any]:
     details = {"classes": [asdict(entry) for entry in result.classes], "confusion": result.confusion}
-    print_json({**result.figures, "count": result.count, **where, **(details if result.classes else {})})
+    return {**result.figures, "count": result.count, **(details if result.classes else {})}
 
 
-def _show(result: "tlflow.Evaluation") -> None:
+def _show_importances(ranked: "Sequence[Importance]") -> None:
+    if not ranked:
+        return
+    rows = [[x.column, figure(x.importance), figure(x.spread), *map(figure, x.changes.values())] for x in ranked]
+    console().print()
+    console().print(table(["column", "rise in loss", "±", *(f"change in {name}" for name in ranked[0].changes)], rows))
+
+
+def _show(result: "tlflow.Evaluation", spread: dict[str, float]) -> None:
     out = console()
     out.print()
-    rows = [*([name, figure(value)] for name, value in result.figures.items()), ["count", f"{result.count:,}"]]
-    out.print(table(["metric", "value"], rows))
+    rows = [[name, with_spread(value, spread.get(name))] for name, value in result.figures.items()]
+    out.print(table(["metric", "value"], [*rows, ["count", f"{result.count:,}"]]))
     if not result.classes:
         return
     out.print()

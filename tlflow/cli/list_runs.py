@@ -39,7 +39,9 @@ def list_runs(
         return out.print(ranking(runs, sort, runs[0].run, out))
     names = list(dict.fromkeys(name for run in runs for name in run.figures))
     keys = list(runs[0].settings)
-    results = [[f"{x.steps:,}", *(with_spread(x.figures.get(name), x.spread.get(name)) for name in names)] for x in runs]
+    results = [
+        [f"{x.steps:,}", *(with_spread(x.figures.get(name), x.spread.get(name)) for name in names)] for x in runs
+    ]
     rows = [[run.run, run.status, *map(setting, run.settings.values()), *more] for run, more in zip(runs, results)]
     whole = table(["run", "status", *keys, "steps", *names], rows, text_columns=2 + len(keys))
     if fits(whole):

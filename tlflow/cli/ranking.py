@@ -13,6 +13,12 @@ from tlflow.cli.text import printable, setting, with_spread
 
 if TYPE_CHECKING:
     from tlflow.runs.comparison import RunSummary
+    from tlflow.sweeps.folder import SweepFolder, Trial
+
+
+def trial_ranking(folder: SweepFolder, trials: Sequence[Trial], console: Console) -> Text:
+    best = folder.summary(folder.best).run if folder.best else None
+    return ranking([*map(folder.summary, trials)], folder.monitor, best, console)
 
 
 def ranking(runs: Sequence[RunSummary], figure: str, best: str | None, console: Console) -> Text:

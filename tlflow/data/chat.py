@@ -14,7 +14,7 @@ import numpy as np
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.data.cache import ArrayWriter, CacheEntry, announce, cached, file_digest, reading
-from tlflow.data.chat_lines import fields_of, Passage, passages_of
+from tlflow.data.chat_lines import Passage, fields_of, passages_of
 from tlflow.data.chat_template import SETTINGS_FILES, ChatTemplate, read_chat_template, read_ending
 from tlflow.data.config import DataConfig, SettingError, Source
 from tlflow.data.dataset import POSITIONS, Batch, Dataset, Split, Task

@@ -133,8 +133,9 @@ class DataConfig:
         None, "Cross-validate on this many folds of `train`, and then train on all of it.", min=2, max=1000
     )
     fold: int | None = _setting(None, "Train only this one of the `folds`, counted from 1.", min=1)
-    split_by: str | None = _setting(None, 
-        "The column, array or JSON key whose rows stay together: no value is on both sides of a split.")
+    split_by: str | None = _setting(
+        None, "The column, array or JSON key whose rows stay together: no value is on both sides of a split."
+    )
     out_of_fold: int | None = _setting(
         None,
         "Deal a table's training rows into this many folds, and give `loss` and `forward` each row's as `fold`. "

@@ -98,16 +98,25 @@ class TrainedModel:
             raise TlflowError(f"{self.run.name} is not a run, so it has no splits; use --data FILE")
         return self.run
 
-    @property
-    def is_judged_by_folds(self) -> bool:
-        """Whether it ends a cross-validation, and has no rows of its own to be measured on."""
+    def is_judged_by_folds(self, split: SplitName | None = None) -> bool:
+        """Whether it ends a cross-validation, whose folds must stand in for a validation split of its own."""
         data = self.run.config.data
-        return data.cross_validates and data.test is None and not data.has_validation
+        wants_validation = split == "val" or (split is None and data.test is None)
+        return wants_validation and data.cross_validates and not data.has_validation
+
+    def folds(self, checkpoint: str | None, raw: bool, weights: Format | None) -> list[TrainedModel]:
+        """Each reads the data from where this run's config has it."""
+        if checkpoint not in (None, "best", "last"):
+            raise TlflowError("each fold has its own checkpoints, so choose `best` or `last`")
+        runs = [RunFolder.open(fold.folder) for fold in self._run_with_splits.folds]
+        for number, run in enumerate(runs, 1):
+            run.config = replace(run.config, data=replace(self.run.config.data, fold=number))
+        return [TrainedModel(run, checkpoint, raw, self._config.device, weights) for run in runs]
 
     @property
     def default_split(self) -> SplitName:
         data = self._run_with_splits.config.data
-        if self.is_judged_by_folds:
+        if self.is_judged_by_folds():
             raise TlflowError(f"this run has trained on all rows; evaluate its folds, in {self.run.name}/{FOLDS}")
         if data.test is None and not data.has_validation:
             raise TlflowError("this run has no test or validation split; use --data FILE, or --split train")

@@ -53,6 +53,15 @@ class Evaluation:
     confusion: list[list[int]] = field(default_factory=list)  # [true class][predicted class]; labels have none
 
 
+def pooled_classes(parts: Sequence[Evaluation]) -> dict[str, Any]:
+    """The `classes` and `confusion` of several splits as one, where all have a matrix of the same size."""
+    if len({len(part.confusion) for part in parts}) > 1 or not parts[0].confusion:
+        return {}
+    confusion, names = np.sum([part.confusion for part in parts], axis=0), [each.name for each in parts[0].classes]
+    classes = _listed(names, confusion.diagonal(), confusion.sum(0), confusion.sum(1))
+    return {"classes": classes, "confusion": confusion.tolist()}
+
+
 class ClassTally:
     """Takes `label` and `predicted`, and where needed `rank` (of the label's logit) and `scores` (for each class).
 

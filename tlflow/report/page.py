@@ -72,7 +72,7 @@ def _folds(run: RunFolder, summary: RunSummary) -> Iterator[Markup]:
     yield tag("p", f"These are means over {len(run.folds)} folds, each at its best step.", class_="note")
     rows = {fold.folder.name: summarise(fold, read_log(fold.log_path)).figures for fold in run.folds}
     rows["deviation"] = {**summary.spread}
-    cells = [[name, *(f"{row.get(key) or 0:.4g}" for key in summary.figures)] for name, row in rows.items()]
+    cells = [[name, *(_number(row.get(key)) for key in summary.figures)] for name, row in rows.items()]
     yield _table(["fold", *summary.figures], cells)
 
 
@@ -166,8 +166,12 @@ def _model(run: RunFolder) -> Iterator[Markup]:
     yield _table(["tensor", "shape", "elements", "kind"], rows)
 
 
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4g}"
+
+
 def _figures(figures: dict[str, float | None]) -> Markup:
-    shown = {name: "-" if value is None else f"{value:.4g}" for name, value in figures.items()}
+    shown = {name: _number(value) for name, value in figures.items()}
     return tag(
         "div", *(tag("div", tag("b", text), name, class_="figure") for name, text in shown.items()), class_="row"
     )

@@ -12,6 +12,7 @@ import numpy as np
 
 from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.config import as_plain, flatten
+from tlflow.config.schema import CLASS_METRICS, TOP_K, VALUE_METRICS
 from tlflow.model.metrics import is_better
 from tlflow.runs.folder import RunFolder
 from tlflow.runs.log import Record, read_log
@@ -50,10 +51,12 @@ def ranked(runs: Sequence[RunSummary], figure: str) -> tuple[str, list[RunSummar
 
 
 def badness(figure: str, value: float | None) -> float:
-    """A key to sort by, which puts the best first."""
+    """A key to sort by, which puts the best first. A figure that is no metric is taken for a loss."""
     if value is None or math.isnan(value):
         return math.inf
-    return value if is_better(figure, 0, 1) else -value
+    name = figure.removeprefix("val_")
+    is_metric = name in (*CLASS_METRICS, *VALUE_METRICS) or TOP_K.fullmatch(name)
+    return -value if is_metric and is_better(name, 1, 0) else value
 
 
 def compare_runs(folder: Path) -> tuple[list[RunSummary], list[str]]:

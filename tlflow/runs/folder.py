@@ -29,8 +29,9 @@ CONFIG = "config.yaml"
 LOG = "metrics.jsonl"
 SOURCES = "sources"
 CHECKPOINTS = "checkpoints"
+SWEEP = "sweep.json"  # in a folder of trials
 FOLDS = "folds"
-_LOCK = ".lock"
+LOCK = ".lock"
 _RECORD_TYPES = {"name": str, "status": str, "steps": int, "updated": float, "data": dict, "compared_after": int}
 
 
@@ -44,11 +45,17 @@ class RunFolder:
 
     @classmethod
     def open(cls, folder: Path | None = None) -> RunFolder:
-        """The run in this folder. By default, the one under ./runs that was trained last."""
+        """The run in this folder. By default, the one under ./runs that was trained last.
+
+        A sweep stands for its best trial.
+        """
         if folder is None:
             if not (runs := cls.all_under(RUNS)):
                 raise TlflowError(f"no run under ./{RUNS}; name a run folder, or make one with `tlflow train CONFIG`")
             folder = runs[-1].folder
+            folder = folder.parent if (folder.parent / SWEEP).is_file() else folder
+        if os.path.isfile(folder / SWEEP):
+            folder = _best_trial(folder)
         if not (run := cls(folder)).exists:
             near = [cls(RUNS / folder.stem), cls(folder.parent.parent), *cls.all_under(folder)[-3:]]
             notes = [f"did you mean {other.folder}?" for other in near if other.exists]
@@ -138,7 +145,7 @@ class RunFolder:
         if status != "running":
             return status
         try:
-            with (self.folder / _LOCK).open("rb") as file:
+            with (self.folder / LOCK).open("rb") as file:
                 return "killed" if lock(file, shared=True) == "taken" else "running"
         except OSError:
             return "killed"
@@ -161,7 +168,7 @@ class RunWriter:
         folder = Path(config.output) if config.output else _latest_of(config.name) if resume else None
         if folder is None:
             return None
-        self._folder = folder = _relative(folder)
+        self._folder = folder = relative(folder)
         if (run := RunFolder(folder)).exists:
             self._lock_folder(folder)
             if not resume:
@@ -169,7 +176,7 @@ class RunWriter:
                 raise TlflowError(f"{folder} already holds a run", config.place("output"), notes)
             run.check_format()
             self.previous = run
-        elif not os.path.exists(folder / _LOCK) or run.checkpoints.steps():  # else a start that was killed at once
+        elif not os.path.exists(folder / LOCK) or run.checkpoints.steps():  # else a start that was killed at once
             for name in (CONFIG, LOG, SOURCES, CHECKPOINTS):
                 if os.path.exists(folder / name):
                     message = f"{folder} is not a run, and a run there would overwrite its `{name}`"
@@ -179,7 +186,7 @@ class RunWriter:
     def begin(self, manifest: Manifest, preprocessing: Preprocessing | None, facts: Mapping[str, Any]) -> RunFolder:
         """Write all that the run needs beside its checkpoints. A resumed run keeps its preprocessing."""
         with explained(f"cannot write the run folder {self._folder or RUNS}"):
-            folder = self._folder = self._folder or _new_folder(self._config.name)
+            folder = self._folder = self._folder or new_folder(self._config.name)
             folder.mkdir(parents=True, exist_ok=True)
             if self._lock is None:
                 self._lock_folder(folder)
@@ -223,7 +230,7 @@ class RunWriter:
 
     def _lock_folder(self, folder: Path) -> None:
         with explained(f"cannot write the run folder {folder}"):
-            self._lock = (folder / _LOCK).open("ab")
+            self._lock = (folder / LOCK).open("ab")
             for _ in range(5):  # `tlflow list` holds the lock for an instant
                 if (outcome := lock(self._lock)) != "busy":
                     self.is_unprotected = outcome == "unsupported"
@@ -254,14 +261,24 @@ def copied_files(folder: Path, config: Config, manifest: Manifest) -> list[tuple
     return pairs
 
 
-def _numbered(name: str) -> dict[int, Path]:
+def _best_trial(sweep: Path) -> Path:
+    try:
+        best = json.loads((sweep / SWEEP).read_bytes())["best"]
+        if best is None:
+            raise TlflowError(f"no trial of {sweep} has finished yet; name the folder of one")
+        return sweep / Path(best).name
+    except (ValueError, TypeError, KeyError):
+        raise TlflowError("this is not a whole record of a sweep", Place(str(sweep / SWEEP))) from None
+
+
+def numbered(name: str) -> dict[int, Path]:
     pattern = re.compile(re.escape(name) + r"(?:-([0-9]+))?")
     return {int(found[1] or 1): path for path in RUNS.glob("*") if (found := pattern.fullmatch(path.name))}
 
 
-def _new_folder(name: str) -> Path:
+def new_folder(name: str) -> Path:
     RUNS.mkdir(exist_ok=True)
-    for number in itertools.count(max(_numbered(name), default=0) + 1):
+    for number in itertools.count(max(numbered(name), default=0) + 1):
         folder = RUNS / (name if number == 1 else f"{name}-{number}")
         try:
             folder.mkdir()
@@ -273,9 +290,9 @@ def _new_folder(name: str) -> Path:
 
 def _latest_of(name: str) -> Path | None:
     """The record tells the second run of `gpt.yaml` from the first of `gpt-2.yaml`."""
-    runs = (RunFolder(folder) for _, folder in sorted(_numbered(name).items(), reverse=True))
+    runs = (RunFolder(folder) for _, folder in sorted(numbered(name).items(), reverse=True))
     return next((run.folder for run in runs if run.exists and run.record["name"] == name), None)
 
 
-def _relative(folder: Path) -> Path:
+def relative(folder: Path) -> Path:
     return folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder

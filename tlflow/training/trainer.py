@@ -26,11 +26,11 @@ from tlflow.training.batches import Batches
 from tlflow.training.checkpoint_manager import CheckpointManager
 from tlflow.training.evaluator import Evaluator
 from tlflow.training.factory import ProgramFactory
-from tlflow.training.launchers import kills_at_once
 from tlflow.training.folds import course_of_median, train_folds
+from tlflow.training.launchers import kills_at_once
 from tlflow.training.loop import Pruner, TrainingLoop
-from tlflow.training.outcome import Ending, Outcome
 from tlflow.training.memory import EarlyRefusal, Memory, require_room
+from tlflow.training.outcome import Ending, Outcome
 from tlflow.training.programs import Programs, threads_for
 from tlflow.training.ranks import Ranks
 from tlflow.training.start import first_state, restored_state
@@ -48,7 +48,9 @@ def read_dataset(config: Config, fitted: Preprocessing | None = None, ranks: Ran
         return load_dataset(config.data, task, config.train.seed, fitted, inheritance, lambda: arguments_taken(config))
 
 
-def train(config: Config, ranks: Ranks, observer: Observer, resume: bool, accept_changes: bool, pruner: Pruner | None = None) -> Outcome:
+def train(
+    config: Config, ranks: Ranks, observer: Observer, resume: bool, accept_changes: bool, pruner: Pruner | None = None
+) -> Outcome:
     """Every rank reads the data and compiles. Whatever comes from the run folder, the leader passes on."""
     config = completed(config)
     with CheckpointManager(config, observer) if ranks.is_leader else nullcontext() as manager:
@@ -105,7 +107,9 @@ class _Training:
     memory: Memory
     ranks: Ranks
 
-    def run(self, progress: Progress, manager: CheckpointManager | None, observer: Observer, pruner: Pruner | None) -> Outcome:
+    def run(
+        self, progress: Progress, manager: CheckpointManager | None, observer: Observer, pruner: Pruner | None
+    ) -> Outcome:
         config, programs, dataset, ranks = self.config, self.programs, self.dataset, self.ranks
         state, stepper = self._start(manager.checkpoint if manager else None, observer)
         if spilled := stepper.residency.bytes_on_host:
@@ -118,7 +122,9 @@ class _Training:
 
         folder = manager.begin(programs.manifest, dataset, progress, self.timeline.steps) if manager else Path()
         folder = ranks.from_leader(folder)
-        loop = TrainingLoop(config, self.timeline, progress, state, stepper, evaluator, manager, ranks, observer, pruner)
+        loop = TrainingLoop(
+            config, self.timeline, progress, state, stepper, evaluator, manager, ranks, observer, pruner
+        )
         loop.run()
         return Outcome(folder, progress, self.timeline.steps, programs.step.path, loop.status, loop.stop_signal)
 

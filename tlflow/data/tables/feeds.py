@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # The arguments for the columns that `data.inputs` does not name.
 FEATURES, IDS, WORDS, IMAGE = "x", "ids", "words", "image"
 
-FILE_ROW = "file_row"  # an array of a split with images
+FILE_ROW = "file_row"  # an array of a split with images or texts: where each of its rows is in the file
 
 
 def stored_name(argument: str) -> str:

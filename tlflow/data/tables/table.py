@@ -279,7 +279,7 @@ class Table(Preprocessing):
     ) -> dict[str, Array]:
         """The arrays that have a row for each of the chunk's. What the splits share goes to the writer."""
         arrays = {stored_name(name): bag.encode(chunk, readers) for name, bag in self.feeds.bags.items()}
-        if self.feeds.images:
+        if self.feeds.images or self.feeds.bags:
             arrays[FILE_ROW] = np.arange(chunk.first, chunk.first + chunk.rows, dtype=np.int32)
         return {"x": self._encode(chunk, readers, unseen, used)} | arrays
 
