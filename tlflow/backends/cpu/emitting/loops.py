@@ -15,7 +15,7 @@ from tlflow.schedule.nest import LONGEST_RUN, Axis, Load, Nest, estimate
 
 CACHE_LINE = 64
 _PREFETCH_BYTES = 2048
-_FAR_POINTS = 1 << 16
+_FAR_ELEMENTS = 1 << 16
 
 Visit = Callable[[Point, list[Register]], list[Register]]
 
@@ -133,15 +133,12 @@ def _fold(point: Point, fold: int) -> Register:
 
 def _streamed_matrices(nest: Nest) -> list[Load]:
     """That of a large matrix-vector product. It is asked for ahead, since a processor stops doing so at each page."""
-    if (
-        not (nest.factors or nest.scaled_integers)
-        or nest.along not in nest.inner
-        or estimate(nest.points) < _FAR_POINTS
-    ):
+    if not (nest.factors or nest.scaled_integers) or nest.along not in nest.inner:
         return []
     axes = {a.variable for a in nest.axes}
     loads = [x for x in nest.body if isinstance(x, Load) and axes <= g.variables(x.sizes[0])]
-    return [load for load in loads if nest.lane_slope(load.sizes[0]) == 1]
+    # By its whole reach, since in a parallel loop the nest reads only a few rows at a time.
+    return [x for x in loads if nest.lane_slope(x.sizes[0]) == 1 and g.bounds(x.sizes[0])[1] >= _FAR_ELEMENTS]
 
 
 def _cut_into_runs(point: Point) -> tuple[int, int] | None:
