@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 ConfigArgument = Annotated[
     str | None,
-    typer.Argument(metavar="CONFIG", help="A YAML config. By default, the only one here or in ./configs."),
+    typer.Argument(
+        metavar="CONFIG",
+        help="A YAML config, by default the only one here or in ./configs. Or a table, a text or a folder of images.",
+    ),
 ]
 DeviceOption = Annotated[str, typer.Option(metavar="NAME", help="`cpu`, `cuda` or `cuda:1`, wherever the run trained.")]
 Overrides = Annotated[
@@ -48,6 +51,10 @@ SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="data.csv.KEY=VALUE", help="Read this table otherwise than the training one."),
 ]
+TargetOption = Annotated[
+    list[str] | None,
+    typer.Option("--target", metavar="COLUMN", help="What to predict. Short for `data.target=COLUMN`."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
@@ -61,6 +68,13 @@ def config_and_overrides(path: str | None, overrides: list[str] | None) -> tuple
         path = _only_config()
         note("config", path)
     return Path(path), overrides
+
+
+def with_target(overrides: list[str] | None, target: list[str] | None) -> list[str]:
+    from tlflow.config.load import as_override
+
+    stated = [as_override("data.target", target if len(target) > 1 else target[0])] if target else []
+    return [*(overrides or []), *stated]
 
 
 def read_config(path: str | None, overrides: list[str] | None) -> Config:

@@ -9,14 +9,25 @@ import typer
 
 import tlflow
 from tlflow.base.wording import counted
-from tlflow.cli.arguments import ConfigArgument, JsonOption, Overrides, config_and_overrides, read_config
+from tlflow.cli.arguments import (
+    ConfigArgument,
+    JsonOption,
+    Overrides,
+    TargetOption,
+    config_and_overrides,
+    read_config,
+    with_target,
+)
 from tlflow.cli.progress import PlainView
-from tlflow.cli.text import duration, figures, note, print_json, printable
+from tlflow.cli.text import duration, figure, figures, note, print_json, printable
+
+_BASELINES = {"val_linear_loss": "a linear model", "val_constant_loss": "a constant"}  # that a model may log
 
 
 def train(
     config: ConfigArgument = None,
     overrides: Overrides = None,
+    target: TargetOption = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with this config's newest run.")] = False,
     accept_changes: Annotated[
         bool, typer.Option("--accept-changes", help="Resume although the config, model or data has changed.")
@@ -26,7 +37,7 @@ def train(
     """Train a model. Ctrl-C saves a checkpoint, and --resume goes on from it to the same bits."""
     if accept_changes and not resume:
         raise typer.BadParameter("it needs --resume", param_hint="--accept-changes")
-    path, overrides = config_and_overrides(config, overrides)
+    path, overrides = config_and_overrides(config, with_target(overrides, target))
     interrupted = tlflow.Interrupted  # imported now, or `except` would restart an import that Ctrl-C has cut short
     with closing(_view()) as view:
         try:
@@ -72,9 +83,22 @@ def _summarise(run: "tlflow.Run") -> None:
         note("best", figures(run.best, run.best_spread) + how)
     elif run.best_step is not None:
         note("best", f"{figures(run.best)}  at step {run.best_step:,}{how}")
+    if _BASELINES.keys() <= run.best.keys():
+        note("score", _beside_baselines(run.best) + how)
     if run.status == "interrupted":
         return note("next", f"tlflow train {folder} --resume")
     has_split = "val_loss" in run.last or data.test is not None
     note("next", f"tlflow eval {folder}" + ("" if has_split else " --data FILE"))
     note("", f"tlflow report {folder}")
     note("", f"tlflow export {folder} --format safetensors")
+
+
+def _beside_baselines(best: dict[str, float]) -> str:
+    """A squared error of standardised targets is shown as its root, in their own units."""
+    in_units = "val_rmse" in best and best["val_loss"] > 0
+
+    def shown(name: str) -> str:
+        return figure(best["val_rmse"] * (best[name] / best["val_loss"]) ** 0.5 if in_units else best[name])
+
+    others = " and ".join(f"{shown(name)} for {title}" for name, title in _BASELINES.items())
+    return f"{'RMSE' if in_units else 'loss'} {shown('val_loss')}, beside {others}"

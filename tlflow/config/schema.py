@@ -62,7 +62,7 @@ class ModelConfig:
         default_factory=dict,
         metadata=about(
             "Arguments of `new`, by name. The data fills in `$features`, `$classes`, `$vocab`, `$context`, "
-            "`$folds`, `$ids`, `$words`, `$idf`, `$sizes.NAME`, and `$outputs`, the width that the loss wants."
+            "`$outputs` (the width that the loss wants) and [others](data.md)."
         ),
     )
     init_from: Location | None = key(
@@ -119,6 +119,7 @@ class TrainConfig:
     batch_size: int = key(64, "Rows in a batch, over all ranks.", min=1, max=2**31 - 1)
     accumulate: int = key(1, "Batches whose gradients make one step.", min=1, max=2**16)
     shuffle: bool = key(True, "Visit the rows in a new order each epoch.")
+    drop_last: bool = key(False, "Leave out the rows of an epoch's short last step, which then needs no program.")
     seed: int = key(0, "Decides the initial weights, the splits, the order and every random draw.", min=0, below=2**63)
     precision: Literal["f32", "tf32", "bf16"] = key(
         "f32", "`bf16` multiplies matrices in bf16, and on a GPU `tf32` in TF32; sums and weights stay f32."

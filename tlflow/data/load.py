@@ -107,13 +107,17 @@ def _kind(name: str) -> type[Preprocessing]:
     return kind
 
 
+def kind_by_name(path: Path) -> str | None:
+    return next((kind for kind, suffixes in _SUFFIXES.items() if suffix_of(path) in suffixes), None)
+
+
 def _kind_of(source: Source, config: DataConfig) -> str:
     if not isinstance(source, str):
         return "arrays"
     path = fetch(source)
     if path.is_dir() and not (config.target and any(path.rglob("*.parquet"))):
         return "images"
-    kind = next((kind for kind, suffixes in _SUFFIXES.items() if suffix_of(path) in suffixes), None)
+    kind = kind_by_name(path)
     if kind == "arrays":
         return kind
     if (

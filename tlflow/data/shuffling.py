@@ -80,7 +80,7 @@ def _text_columns(table: Table, sample: Split) -> dict[str, Shuffle]:
         for chunk in values.cells.chunks(reader.cell for reader in readers.values()):
             rows = wanted[(wanted >= chunk.first) & (wanted < chunk.first + chunk.rows)] - chunk.first
             parts.append({cell: texts[rows] for cell, texts in chunk.values.items()})
-    cells = {cell: np.ma.concatenate([part[cell] for part in parts]) for cell in parts[0]}
+    cells = {cell: np.ma.concatenate([part[cell] for part in parts]) for cell in parts[0]}  # type: ignore[no-untyped-call]
 
     def shuffle(argument: str, cell: str, order: Array) -> dict[str, Array]:
         chunk = Chunk(0, sample.rows, cells | {cell: cells[cell][order]})

@@ -58,7 +58,8 @@ def pooled_classes(parts: Sequence[Evaluation]) -> dict[str, Any]:
     if len({len(part.confusion) for part in parts}) > 1 or not parts[0].confusion:
         return {}
     confusion, names = np.sum([part.confusion for part in parts], axis=0), [each.name for each in parts[0].classes]
-    classes = _listed(names, confusion.diagonal(), confusion.sum(0), confusion.sum(1))
+    support = confusion.sum(1)
+    classes = _listed(names, support, confusion.diagonal(), confusion.sum(0), support)
     return {"classes": classes, "confusion": confusion.tolist()}
 
 

@@ -229,8 +229,10 @@ class _Order:
 
     def _shuffle(self, step: int) -> None:
         timeline, train = self._timeline, self._train
-        start, stop = map(timeline.position, (step, self._window_end(step)))
+        rows, dropped = timeline.split_rows, timeline.split_rows - timeline.rows
+        start, stop = (timeline.position(x) + dropped * timeline.epoch(x) for x in (step, self._window_end(step)))
         if train.shuffle and self._lengths is not None:
-            self._upcoming = bucketed_order(self._lengths, timeline.step_rows, train.seed, start, stop)
+            order = bucketed_order(self._lengths, timeline.step_rows, train.seed, start, stop)
         else:
-            self._upcoming = row_order(timeline.rows, train.seed, start, stop, train.shuffle)
+            order = row_order(rows, train.seed, start, stop, train.shuffle)
+        self._upcoming = order[np.arange(start, stop) % rows < timeline.rows] if dropped else order

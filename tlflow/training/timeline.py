@@ -32,10 +32,11 @@ class Timeline:
 
     def __init__(self, config: Config, rows: int, start: Progress | None = None) -> None:
         train = config.train
-        self.rows = rows
         self.batch_size = min(train.batch_size, rows)
         self.step_rows = min(train.batch_size * train.accumulate, rows)
-        self.epoch_steps = -(-rows // self.step_rows)
+        self.split_rows = rows
+        self.rows = rows - rows % self.step_rows if train.drop_last else rows  # in an epoch
+        self.epoch_steps = -(-self.rows // self.step_rows)
         # Zero, unless a resume accepted another batch size or other data: then the epoch goes on near where it was.
         self._shift = 0
         if start is not None:

@@ -81,7 +81,9 @@ def train(
             folds, pruner = train_folds(config, folder, train_fold, observer, pruner), None
             if folds[-1].is_cut_short:
                 status: Ending = "interrupted" if folds[-1].stop_signal else "pruned"
-                ranks.from_leader(manager.end(status) if manager else None)
+                if manager:
+                    manager.end(status)
+                ranks.from_leader(None)  # waits for it
                 return folds[-1]._replace(folder=folder, status=status, folds=folds)
             if dataset.val is None:
                 timeline.follow(course_of_median(folds))

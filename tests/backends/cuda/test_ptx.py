@@ -34,6 +34,7 @@ MODELS = {
     "mlp": ["mlp", "train.accumulate=2"],
     "mps": ["mps"],
     "resnet18": ["resnet18", *FROM_SCRATCH, "data.train=photos"],
+    "tabular": ["table"],
     "vae": ["vae", *IMAGES],
     "wgan": ["wgan"],
     "diffusion": ["diffusion"],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -17,6 +18,8 @@ from tlflow.data.matching import find_values
 if TYPE_CHECKING:
     from tlflow.data.tables.cells import Chunk
     from tlflow.data.tables.values import Reader
+
+QUANTILES = 33
 
 _MEDIAN_SAMPLE = 1 << 14
 _MOST_TALLIED = 1 << 17  # distinct values; past this, the rarer half is forgotten
@@ -34,6 +37,12 @@ class Feature(NamedTuple):
     is_flag: bool  # whether it is `value == centre`; otherwise it is `(value - centre) / spread`
     centre: float
     spread: float = 1.0
+    quantiles: Sequence[float] = ()
+
+    def scaled_quantiles(self) -> list[float]:
+        """Always `QUANTILES` of them: the last repeats."""
+        scaled = [(value - self.centre) / self.spread for value in self.quantiles] or [0.0]
+        return scaled + scaled[-1:] * (QUANTILES - len(scaled))
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class Scale:
     std: float
     median: float
     gaps: int
+    quantiles: list[float] = field(default_factory=list)  # distinct, so there may be fewer than `QUANTILES`
 
 
 @dataclass(frozen=True)
@@ -107,7 +117,7 @@ class Column:
             slots = len(self.values) + (2 if self.gaps else 1)  # the unseen, and gaps, which take the last slot
             return [Feature(first, slots - 1, True, slot) for slot in range(slots)]
         features = [
-            Feature(source, scale.median, False, scale.mean, scale.std or 1.0)
+            Feature(source, scale.median, False, scale.mean, scale.std or 1.0, scale.quantiles)
             for source, scale in enumerate(self.scales.values(), first)
         ]
         has_gaps = any(scale.gaps for scale in self.scales.values())
@@ -183,7 +193,7 @@ class Tally:
 
 
 class _Moments:
-    """The exact mean and variance of a stream, and an evenly spread sample of it for the median."""
+    """The exact mean and variance of a stream, and an evenly spread sample of it for the quantiles."""
 
     def __init__(self) -> None:
         self.count, self.mean, self.squares = 0, 0.0, 0.0
@@ -218,4 +228,5 @@ class _Moments:
         # Dividing by a deviation that is only an f32's rounding would turn any later change into a huge input.
         is_constant = self.deviation < min(_F32_ROUNDING * abs(self.mean), 0.1)
         std = 0.0 if is_constant else self.deviation
-        return Scale(self.mean, std, float(np.median(self._sample)), rows - self.count)
+        quantiles = np.unique(np.quantile(self._sample, np.linspace(0, 1, QUANTILES), method="nearest"))
+        return Scale(self.mean, std, float(np.median(self._sample)), rows - self.count, quantiles.tolist())

@@ -53,7 +53,7 @@ def infer_schema(values: Values, config: DataConfig, task: Task) -> Schema:
     targets = [cells.position(name, " (`data.target`)") for name in config.targets]
     if len(set(targets)) < len(targets):
         raise SettingError("data.target", "names a column twice")
-    declared, own = _declared(cells, config), routing.own_arguments(cells, config, targets)
+    declared, own = declared_kinds(cells, config), routing.own_arguments(cells, config, targets)
     if config.split_by:  # no value of it that training sees comes up again
         if (position := cells.position(config.split_by, " (`data.split_by`)")) in targets:
             raise SettingError("data.split_by", "names the target; name a column such as the customer or the patient")
@@ -76,7 +76,7 @@ def infer_schema(values: Values, config: DataConfig, task: Task) -> Schema:
             raise SettingError(f"data.columns.{name}", f"is `{declared[position]}`, but the column is a target")
         if not cells.distinct(position, 1):
             raise TlflowError(f"the target column `{name}` is empty", cells.header_place)
-        is_text = (declared.get(position) or _kind(sample, config)) == "category"
+        is_text = (declared.get(position) or kind_of(sample, config)) == "category"
         if task == "binary" and is_text and len(targets) == 1 and (listed := LabelList.found_in(cells, position)):
             return schema._replace(targets=[Column(label, "number") for label in listed.labels], label_list=listed)
         is_class = {"classes": True, "binary": len(targets) == 1, "numbers": False, "any": is_text}[task]
@@ -95,7 +95,7 @@ def infer_schema(values: Values, config: DataConfig, task: Task) -> Schema:
 def text_roles(values: Values, config: DataConfig) -> dict[str, ColumnKind]:
     """For an encoder, which reads one column: `text`, `weight`, `id` or `ignore` for each but the targets."""
     cells = values.cells
-    stated = {cells.names[position]: kind for position, kind in _declared(cells, config).items()}
+    stated = {cells.names[position]: kind for position, kind in declared_kinds(cells, config).items()}
     if config.split_by:
         stated.setdefault(cells.names[cells.position(config.split_by, " (`data.split_by`)")], "id")
     targets = [cells.names[cells.position(name, " (`data.target`)")] for name in config.targets]
@@ -109,7 +109,7 @@ def text_roles(values: Values, config: DataConfig) -> dict[str, ColumnKind]:
         raise SettingError("data.columns", f"has {len(texts)} columns of `text`, but an encoder reads one")
     if not texts:
         open_names = [name for name in samples if name not in stated and roles[name] != "id" and samples[name]]
-        words = [name for name in open_names if _kind(samples[name], config) == "category"]
+        words = [name for name in open_names if kind_of(samples[name], config) == "category"]
         texts = [name for name in words if _is_prose(samples[name])] or words
     if len(texts) != 1:
         found = f"{first_few([f'`{name}`' for name in texts], 4)} all hold text" if texts else "no column holds text"
@@ -123,7 +123,7 @@ def _is_prose(sample: Counter[str]) -> bool:
     return 2 * sum(count for text, count in sample.items() if " " in text or not text.isascii()) > sample.total()
 
 
-def _declared(cells: Cells, config: DataConfig) -> dict[int, ColumnKind]:
+def declared_kinds(cells: Cells, config: DataConfig) -> dict[int, ColumnKind]:
     declared = {}
     for name, stated in config.columns.items():
         if (position := cells.find(name)) is None:
@@ -132,7 +132,7 @@ def _declared(cells: Cells, config: DataConfig) -> dict[int, ColumnKind]:
     return declared
 
 
-def _kind(sample: Counter[str], config: DataConfig) -> ColumnKind:
+def kind_of(sample: Counter[str], config: DataConfig) -> ColumnKind:
     """Dates or numbers, where all cells are but a few strays. Those are then errors, and no reason for categories."""
     filled = Counter({text: count for text, count in sample.items() if not spelling.is_missing(text)})
     cells = filled.total()
@@ -172,7 +172,7 @@ def _inferred(values: Values, position: int, is_own: bool, config: DataConfig, w
     doubts: list[str] = []
     plain = _infer(name, sample, config, doubts)
     if plain not in ("ignore", "date") and not config.time:
-        is_text = plain == "category" or (plain == "id" and _kind(sample, config) == "category")
+        is_text = plain == "category" or (plain == "id" and kind_of(sample, config) == "category")
         evidence = routing.Evidence(
             name, sample, values.cells.sampled_share, plain, is_text, bool(_ID_NAME.search(name))
         )
@@ -197,7 +197,7 @@ def _infer(name: str, sample: Counter[str], config: DataConfig, warnings: list[s
     if all(map(_NESTED.fullmatch, sample)):
         warnings.append(f"column `{name}` holds lists or objects, and is left out; split it into columns, or {settle}")
         return "ignore"
-    kind = _kind(sample, config)
+    kind = kind_of(sample, config)
     if kind == "date" and _ID_NAME.search(name) and all(map(str.isdigit, sample)):  # counted on from 20240101
         kind = "number"
     if name in (config.time, config.group) or kind == "date":
@@ -209,7 +209,7 @@ def _infer(name: str, sample: Counter[str], config: DataConfig, warnings: list[s
         doubt = "" if _ID_NAME.search(name) else doubt
         warnings.append(f"column `{name}` looks like an id, so the model does not see it{doubt}; {settle}")
         return "id"
-    if kind == "number" and (_ID_NAME.search(name) or (rows >= _ROWS_TO_JUDGE and _counts_rows(sample))):
+    if kind == "number" and (_ID_NAME.search(name) or (rows >= _ROWS_TO_JUDGE and counts_rows(sample))):
         warnings.append(f"column `{name}` looks like an id, but the model sees it as a number; {settle}")
     if kind == "category" and _are_codes(sample):
         warnings.append(f"column `{name}` has leading zeros, so it is read as categories; {settle}")
@@ -240,7 +240,7 @@ def _refuse_missing_header(values: Values, config: DataConfig) -> None:
     for name, sample in zip(cells.names, values.samples):
         if spelling.is_missing(name) or not sample:
             continue
-        if _kind(sample, config) != "category":
+        if kind_of(sample, config) != "category":
             if not (spelling.looks_numeric(name, config.csv.units) or spelling.looks_like_date(name)):
                 return
             numbers.append(spelling.parse_number(name, ".") or 0.0)
@@ -256,7 +256,7 @@ def _refuse_missing_header(values: Values, config: DataConfig) -> None:
         raise TlflowError(message, cells.header_place, notes)
 
 
-def _counts_rows(sample: Counter[str]) -> bool:
+def counts_rows(sample: Counter[str]) -> bool:
     """Whether the values are whole numbers that only rise."""
     if len(sample) < sample.total() or not all(text.isascii() and text.isdigit() and len(text) < 20 for text in sample):
         return False

@@ -14,7 +14,7 @@ def table_features(raw: Node, features: Sequence[Feature]) -> Node:
     """Fill, standardise and one-hot encode the last axis, all in one elementwise pass."""
     if not features:
         return g.constant(0.0, (*raw.shape[:-1], 0), DType.f32)
-    sources, fills, flags, centres, spreads = zip(*features)
+    sources, fills, flags, centres, spreads, _ = zip(*features)
     if list(sources) != list(range(len(features))) or raw.shape[-1] != len(features):
         raw = g.take(raw, g.literal(sources, DType.i32), axis=-1)
     values = g.select(g.not_equal(raw, raw), _floats(fills), raw)

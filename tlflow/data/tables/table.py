@@ -24,6 +24,7 @@ from tlflow.data.tables.bags import BagTally
 from tlflow.data.tables.columns import Column, Feature, Tally
 from tlflow.data.tables.feeds import FILE_ROW, Feeds, stored_name
 from tlflow.data.tables.labels import LabelList
+from tlflow.data.tables.leaks import leak_warnings
 from tlflow.data.tables.weights import read_weights, with_mean_one
 
 if TYPE_CHECKING:
@@ -63,6 +64,9 @@ class Table(Preprocessing):
             images = {name: image.fitted(files[name]) for name, image in fitted.feeds.images.items()}
             fitted = replace(fitted, feeds=replace(fitted.feeds, images=images), augment=config.augment)
         dataset = fitted.divide(source, holdout)
+        if cls.kind == "table" and "y" in (arrays := dataset.train.arrays):
+            names = [name for column in fitted.columns for name in column.raw_names]
+            warnings = [*warnings, *leak_warnings(names, arrays["x"], arrays["y"], bool(fitted.classes))]
         return replace(dataset, train=replace(dataset.train, warnings=(*warnings, *dataset.train.warnings)))
 
     @classmethod
@@ -372,7 +376,8 @@ class Table(Preprocessing):
         return self.feeds.variables(self.columns) | self._target_variables()
 
     def tensor_variables(self) -> dict[str, list[Any]]:
-        return self.feeds.idf()
+        numbers = {at: feature.scaled_quantiles() for at, feature in enumerate(self.features()) if not feature.is_flag}
+        return self.feeds.idf() | {"numbers": list(numbers), "quantiles": list(numbers.values())}
 
     def _target_variables(self) -> dict[str, int]:
         found = {}
