@@ -30,7 +30,7 @@ optimizer:
   betas: [0.9, 0.99]
   weight_decay: 0.17
   groups:
-    - {match: ["*.rises", "effects.of_ids"], lr: 0.045}
+    - {match: ["*.rises", "effects.of_ids", "linear.*"], lr: 0.045}
     - {match: ["*.gates", "*.bias", "effects.*"], weight_decay: 0}
 schedule: {name: cosine, warmup_steps: 380}
 train: {steps: 1900, batch_size: 128, drop_last: true, eval_every: 47, log_every: 47, patience: 8, ema: 0.99}

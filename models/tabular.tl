@@ -89,7 +89,7 @@ impl Effects {
 // Dropout and the gates' penalty follow that share, so a noisy table is regularised hard, and a clean one hardly at all.
 struct Tabular {
     first: Gated, hidden: Vec<Linears>, head: Linears, effects: Effects, linear: Linears,
-    prior: Tensor<f32, 1>, unexplained: Tensor<f32, 1>, classifies: bool, dropout: f32, penalty: f32, ridge: f32,
+    trust: Tensor<f32, 1>, prior: Tensor<f32, 1>, unexplained: Tensor<f32, 1>, classifies: bool, dropout: f32, penalty: f32, ridge: f32,
 }
 
 impl Tabular {
@@ -108,6 +108,7 @@ impl Tabular {
             head: Linears::new(members, width, outputs, width),
             effects: Effects::new(members, ids, idf, outputs),
             linear: Linears(Tensor::zeros([members, features, outputs], true), Tensor::zeros([members, 1, outputs], true)),
+            trust: Tensor::zeros([1], true),
             prior: Tensor::full([outputs], if classifies { 1.0 / outputs as f32 } else { 0.0 }),
             unexplained: Tensor::ones([1]),
             classifies,
@@ -142,9 +143,16 @@ impl Tabular {
     ) -> Tensor<f32, [B, _]> {
         let answers = self.answers(x, self.effects.forward(B, ids, words));
         if let Some(fold) = fold {
-            return (answers * self.held_out(fold).unsqueeze(2)).sum(0);
+            return (self.calibrated(answers, 1.0) * self.held_out(fold).unsqueeze(2)).sum(0);
         }
+        let answers = self.calibrated(answers, 0.7);
         if self.classifies { answers.log_softmax().logsumexp(0) } else { answers.mean(0) }
+    }
+
+    // Members grow too sure of themselves, so `trust` is fitted on their held-out rows to draw them toward the constant.
+    // Their mean is less sure than each, and needs only a part of that.
+    fn calibrated(self, answers: Tensor<f32, 3>, part: f32) -> Tensor<f32, 3> {
+        self.constant() + (answers - self.constant()) * (self.trust * part).exp()
     }
 
     // 1 where a member leaves a row out.
@@ -165,7 +173,8 @@ impl Tabular {
         let wanted = if self.classifies { y.one_hot(self.prior.dim(0)).to_f32() } else { y };
         let weight = weight.unwrap_or(Tensor::ones([x.dim(0)]));
         let effects = self.effects.forward(B, ids, words);
-        let errors = self.errors(self.answers(x, effects), wanted) * weight;
+        let answers = self.answers(x, effects);
+        let errors = self.errors(answers, wanted) * weight;
         let linear = self.errors(self.linear.forward(x) + effects.detach() + self.constant(), wanted) * weight;
         let constant = self.errors(self.constant().expand([1, x.dim(0), -1]), wanted) * weight;
         Param::log("constant_loss", constant);
@@ -178,7 +187,8 @@ impl Tabular {
         let held = self.held_out(fold.unwrap());
         self.observe(wanted * weight.unsqueeze(1), (errors.detach() * held).sum(0));
         let learns = (1.0 - held) / (held.dim(0) - 1) as f32;
-        (errors * learns).sum(0) + unreported((linear * learns).sum(0) + self.penalties())
+        let calibrating = self.errors(self.calibrated(answers.detach(), 1.0), wanted) * weight * held;
+        (errors * learns).sum(0) + unreported((linear * learns + calibrating).sum(0) + self.penalties())
     }
 
     fn penalties(self) -> Tensor {

@@ -54,6 +54,12 @@ def test_noise_is_not_learnt(project):
     assert result["best_val_loss"] > result["best_val_constant_loss"] - 0.02
 
 
+def test_a_small_table_is_not_given_up_early(project):
+    crossed("signs.csv", 200, 0)
+    train = load_config(Path("signs.csv"), ["data.target=agree"]).train
+    assert train.patience * train.eval_every >= train.steps
+
+
 def test_ids_and_words_are_learnt_without_any_number(project):
     rng = np.random.default_rng(0)
     users, praise, moods = rng.integers(0, 300, 3000), rng.integers(0, 2, 3000), rng.normal(size=300)
@@ -98,6 +104,8 @@ def test_a_text_and_a_folder_of_images_pick_their_templates(project):
     Path("photos/cat").mkdir(parents=True)
     Image.new("RGB", (4, 4)).save("photos/cat/1.png")
     assert load_config(Path("book.txt")).model.source.endswith("gpt.tl")
+    write("t.csv", review=["good", "bad"], stars=[1, 0])
+    assert load_config(Path("t.csv"), ["data.target=stars", "model.pretrained=hf://a/b"]).model.source is None
     assert "resnet" in load_config(Path("photos")).model.pretrained
 
 

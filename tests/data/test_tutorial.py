@@ -21,13 +21,13 @@ def test_the_tutorial_goes_from_a_messy_csv_to_scored_rows(project):
         elif text.startswith("python "):
             runpy.run_path(text.split()[1])
         else:
-            said = project.ok(*shlex.split(text)[1:]).err
+            said += project.ok(*shlex.split(text)[1:]).err
     assert "`Plan` has 1 value that training never saw" in said
     header, *rows = csv.reader(Path("scored.csv").read_text().splitlines())
     assert header == ["Customer ID", "prediction", "p_no", "p_yes"]
     assert [row[:2] for row in rows] == [["N1", "yes"], ["N2", "no"], ["N3", "no"]]
     result = project.json("eval")
-    assert result["count"] == 600 and result["auc"] > 0.95
+    assert result["count"] == 3000 and result["auc"] > 0.95
 
 
 def test_the_forecast_beats_the_last_value(project):

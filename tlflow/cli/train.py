@@ -84,7 +84,7 @@ def _summarise(run: "tlflow.Run") -> None:
     elif run.best_step is not None:
         note("best", f"{figures(run.best)}  at step {run.best_step:,}{how}")
     if _BASELINES.keys() <= run.best.keys():
-        note("score", _beside_baselines(run.best) + how)
+        note("score", _beside_baselines(run) + how)
     if run.status == "interrupted":
         return note("next", f"tlflow train {folder} --resume")
     has_split = "val_loss" in run.last or data.test is not None
@@ -93,12 +93,14 @@ def _summarise(run: "tlflow.Run") -> None:
     note("", f"tlflow export {folder} --format safetensors")
 
 
-def _beside_baselines(best: dict[str, float]) -> str:
+def _beside_baselines(run: "tlflow.Run") -> str:
     """A squared error of standardised targets is shown as its root, in their own units."""
+    best = run.best
     in_units = "val_rmse" in best and best["val_loss"] > 0
 
-    def shown(name: str) -> str:
-        return figure(best["val_rmse"] * (best[name] / best["val_loss"]) ** 0.5 if in_units else best[name])
+    def shown(loss: float) -> str:
+        return figure(best["val_rmse"] * (loss / best["val_loss"]) ** 0.5 if in_units else loss)
 
-    others = " and ".join(f"{shown(name)} for {title}" for name, title in _BASELINES.items())
-    return f"{'RMSE' if in_units else 'loss'} {shown('val_loss')}, beside {others}"
+    # A baseline may go on improving after the model's best step.
+    others = [f"{shown(min(best[name], run.last[name]))} for {title}" for name, title in _BASELINES.items()]
+    return f"{'RMSE' if in_units else 'loss'} {shown(best['val_loss'])}, beside {' and '.join(others)}"

@@ -13,11 +13,11 @@ from tlflow.base.errors import TlflowError
 from tlflow.config.load import as_override, as_plain, dump_config, read_config
 from tlflow.config.schema import Config
 from tlflow.config.templates import templates, with_modules, write_new_files
-from tlflow.data.image_files import SUFFIXES
 from tlflow.data.load import kind_by_name
 
 _TEMPLATES = {"table": "table", "text": "gpt", "images": "images"}
 _EVALUATIONS = 40
+_LEAST_STEPS = 600  # a small, wide table is first learnt by heart, and takes this long to close its gates
 _USUAL_ROWS = 3750  # the table size at which the decay is 0.1
 
 
@@ -27,9 +27,12 @@ def load_config(path: Path, overrides: Iterable[str] = ()) -> Config:
     kind = _kind_of_data(path, overrides)
     if kind is None:
         return read_config(path, overrides)
-    template = templates()[_TEMPLATES[kind]]
+    is_for_encoder = kind == "table" and _sets("model.pretrained", overrides)
+    template = templates()["text" if is_for_encoder else _TEMPLATES[kind]]
     fitted: dict[str, Any] = {"data.train": str(path.absolute())}
-    if kind == "table":
+    if is_for_encoder:
+        fitted["data.target"] = None
+    elif kind == "table":
         fitted |= {"data.target": None, "data.columns": None, "train.steps": None}
         settings = _table_settings(read_config(template, [*_as_overrides(fitted), *overrides]))
         overrides = [*_as_overrides(settings), *overrides]
@@ -56,11 +59,17 @@ def _kind_of_data(path: Path, overrides: Sequence[str]) -> str | None:
     kind = kind_by_name(path)
     if kind == "arrays":
         raise TlflowError(f"{path} holds arrays, which need a config; `tlflow init --list` has some to start from")
-    has_target = any(override.startswith("data.target=") for override in overrides)
-    return "table" if has_target and path.suffix not in (".yaml", ".yml", ".json", ".tl", "") else kind
+    may_be_config = path.suffix in (".yaml", ".yml", ".json", ".tl", "")
+    return "table" if _sets("data.target", overrides) and not may_be_config else kind
+
+
+def _sets(key: str, overrides: Sequence[str]) -> bool:
+    return any(override.startswith(f"{key}=") for override in overrides)
 
 
 def _has_images(folder: Path) -> bool:
+    from tlflow.data.image_files import SUFFIXES
+
     return any(path.suffix.lower() in SUFFIXES for path in folder.glob("*/*"))
 
 
@@ -70,7 +79,8 @@ def _table_settings(config: Config) -> dict[str, Any]:
 
     with config.blame("data.train"):
         rows, classes, columns = survey(config.data)
-    steps = config.train.steps or int(round(min(max(45 * math.sqrt(rows), 600), 5000 + rows / 50), -2))
+    steps = config.train.steps or int(round(min(max(45 * math.sqrt(rows), _LEAST_STEPS), 5000 + rows / 50), -2))
+    period = max(1, steps // _EVALUATIONS)
     return {
         "data.columns": columns,
         "metrics": ["accuracy", "auc"] if classes == 2 else ["accuracy"] if classes else ["rmse", "mae", "r2"],
@@ -81,8 +91,9 @@ def _table_settings(config: Config) -> dict[str, Any]:
         "schedule.warmup_steps": steps // 5,
         "train.steps": steps,
         "train.batch_size": min(rows // 4, 128 if rows < 20_000 else 256 if rows < 200_000 else 512),
-        "train.eval_every": max(1, steps // _EVALUATIONS),
-        "train.log_every": max(1, steps // _EVALUATIONS),
+        "train.eval_every": period,
+        "train.log_every": period,
+        "train.patience": max(8, _LEAST_STEPS // period),
     }
 
 

@@ -9,37 +9,40 @@ from typing import Any, TypeVar
 
 from tlflow.config import Config
 from tlflow.data import DataConfig, Location
-from tlflow.model.pretrained import decoders, encoders, vision
 from tlflow.model.pretrained.blueprint import Blueprint, Family
 from tlflow.model.pretrained.repository import Repository
 
 T = TypeVar("T")
 
-# By the `model_type` of config.json.
-FAMILIES: dict[str, Family] = {
-    "gpt2": decoders.gpt2,
-    "llama": decoders.llama,
-    "mistral": decoders.mistral,
-    "qwen2": decoders.qwen2,
-    "qwen3": decoders.qwen3,
-    "bert": encoders.bert,
-    "distilbert": encoders.distilbert,
-    "roberta": encoders.roberta,
-    "xlm-roberta": encoders.roberta,
-    "vit": vision.vit,
-    "resnet": vision.resnet,
-    **dict.fromkeys(vision.TIMM_RESNETS, vision.timm_resnet),
-}
+
+def _families() -> dict[str, Family]:
+    """By the `model_type` of config.json."""
+    from tlflow.model.pretrained import decoders, encoders, vision
+
+    return {
+        "gpt2": decoders.gpt2,
+        "llama": decoders.llama,
+        "mistral": decoders.mistral,
+        "qwen2": decoders.qwen2,
+        "qwen3": decoders.qwen3,
+        "bert": encoders.bert,
+        "distilbert": encoders.distilbert,
+        "roberta": encoders.roberta,
+        "xlm-roberta": encoders.roberta,
+        "vit": vision.vit,
+        "resnet": vision.resnet,
+        **dict.fromkeys(vision.TIMM_RESNETS, vision.timm_resnet),
+    }
 
 
 def blueprint_of(repository: Repository, data: DataConfig | None) -> Blueprint:
-    config = repository.config
+    config, families = repository.config, _families()
     # timm names no `model_type`.
     key = "architecture" if "model_type" not in config and "architecture" in config else "model_type"
-    if (name := config.get(key, str)) not in FAMILIES:
-        raise config.unsupported(key, name, *sorted(FAMILIES))
+    if (name := config.get(key, str)) not in families:
+        raise config.unsupported(key, name, *sorted(families))
     config.require("quantization_config")
-    return FAMILIES[name](repository, data)
+    return families[name](repository, data)
 
 
 def completed(config: Config) -> Config:
