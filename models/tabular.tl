@@ -89,7 +89,8 @@ impl Effects {
 // Dropout and the gates' penalty follow that share, so a noisy table is regularised hard, and a clean one hardly at all.
 struct Tabular {
     first: Gated, hidden: Vec<Linears>, head: Linears, effects: Effects, linear: Linears,
-    trust: Tensor<f32, 1>, prior: Tensor<f32, 1>, unexplained: Tensor<f32, 1>, classifies: bool, dropout: f32, penalty: f32, ridge: f32,
+    trust: Tensor<f32, 1>, prior: Tensor<f32, 1>, unexplained: Tensor<f32, 1>,
+    classifies: bool, dropout: f32, penalty: f32, ridge: f32,
 }
 
 impl Tabular {
