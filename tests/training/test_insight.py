@@ -62,11 +62,11 @@ def test_a_nan_in_a_buffer_names_the_line_that_made_it(project, reads):
     assert "`sqrt` made the first NaN, in the forward pass of step 2" in message and "self.level - 1.0" in message
 
 
-def test_a_tables_row_is_not_taken_for_a_line_of_its_file(project):
+def test_a_tables_row_is_counted_in_its_file(project):
     fragile(project, 1)
     Path("train.csv").write_text("x,y\n5,\n5,1\n5,2\n0,3\n5,4\n")  # the first row has no target, and is left out
     message = project.refusal("train", "c.yaml", "data.train=train.csv", "data.target=y")
-    assert "only row 2 is at fault; rows are counted from 0 among those that training takes from" in message
+    assert "only row 3 is at fault; rows are counted from 0 in" in message
 
 
 def test_a_nan_is_reported_when_the_search_finds_no_memory(project, monkeypatch):

@@ -39,6 +39,8 @@ FOLD = "x/fold"  # a further input under `data.out_of_fold`: the fold that each 
 _MOST_ROWS_OUT_OF_FOLD = 50_000  # in an evaluation
 _WIDEST_ALIGNED_NAME = 30
 
+FILE_ROW = "file_row"  # an array of a table's split: where each of its rows is in the file
+
 
 class Batch(NamedTuple):
     inputs: dict[str, Node]  # by name; a lone input is `x`, and goes to `forward` whatever its argument is called
@@ -281,8 +283,9 @@ class Split:
         return replace(self, arrays=arrays, rows=len(sample))
 
     def position(self, row: int) -> int:
-        """Where a row is in the arrays; for array files, that is its index in the user's file."""
-        return int(self.arrays["index"][row]) if "index" in self.arrays else row
+        """Where a row is in the arrays; for array files and tables, that is its index in the user's file."""
+        places = self.arrays.get("index", self.arrays.get(FILE_ROW))
+        return row if places is None else int(places[row])
 
     def check_labels(self, outputs: int) -> None:
         """Refuse class numbers that a model with this many outputs cannot predict."""

@@ -13,10 +13,10 @@ import numpy as np
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.data.arrays import Arrays
-from tlflow.data.dataset import Split
+from tlflow.data.dataset import FILE_ROW, Split
 from tlflow.data.order import row_order
 from tlflow.data.tables.cells import Chunk
-from tlflow.data.tables.feeds import FILE_ROW, stored_name
+from tlflow.data.tables.feeds import stored_name
 from tlflow.data.tables.sentences import Sentences
 from tlflow.data.tables.series import Series
 from tlflow.data.tables.table import Table

@@ -129,8 +129,8 @@ def _must_be_finite(name: str) -> bool:
 
 
 def _numbering(split: Split) -> str:
-    """Only arrays keep the rows that are held out or left out in their places."""
-    if split.preprocessing.kind == "arrays":
+    """Only arrays and tables know the places of their rows, once some are held out or left out."""
+    if split.preprocessing.kind in ("arrays", "table"):
         return f"rows are counted from 0 in {split.source}"
     return f"rows are counted from 0 among those that training takes from {split.source}"
 

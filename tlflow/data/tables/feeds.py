@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tlflow.data.config import AugmentConfig
-from tlflow.data.dataset import RawInput
+from tlflow.data.dataset import FILE_ROW, RawInput
 from tlflow.data.planes import Plane
 from tlflow.data.tables.bags import Bag
 from tlflow.data.tables.columns import Column, Feature
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 # The arguments for the columns that `data.inputs` does not name.
 FEATURES, IDS, WORDS, IMAGE = "x", "ids", "words", "image"
-
-FILE_ROW = "file_row"  # an array of a split with images or texts: where each of its rows is in the file
 
 
 def stored_name(argument: str) -> str:

@@ -16,13 +16,13 @@ from tlflow.base.errors import Place, TlflowError
 from tlflow.base.wording import counted, first_few
 from tlflow.data.cache import ArrayWriter, announce, cached, digest_of, file_digest
 from tlflow.data.config import AugmentConfig, CsvConfig, DataConfig, ImageConfig, SettingError, Source
-from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task, describe_classes
+from tlflow.data.dataset import FILE_ROW, Batch, Dataset, Preprocessing, RawInput, Split, Task, describe_classes
 from tlflow.data.fetch import fetch_one, suffix_of
 from tlflow.data.holdout import Holdout
 from tlflow.data.matching import find_values, lookalikes, name_key
 from tlflow.data.tables.bags import BagTally
 from tlflow.data.tables.columns import Column, Feature, Tally
-from tlflow.data.tables.feeds import FILE_ROW, Feeds, stored_name
+from tlflow.data.tables.feeds import Feeds, stored_name
 from tlflow.data.tables.labels import LabelList
 from tlflow.data.tables.leaks import leak_warnings
 from tlflow.data.tables.weights import read_weights, with_mean_one
@@ -283,7 +283,7 @@ class Table(Preprocessing):
     ) -> dict[str, Array]:
         """The arrays that have a row for each of the chunk's. What the splits share goes to the writer."""
         arrays = {stored_name(name): bag.encode(chunk, readers) for name, bag in self.feeds.bags.items()}
-        if self.feeds.images or self.feeds.bags:
+        if self.kind == "table":
             arrays[FILE_ROW] = np.arange(chunk.first, chunk.first + chunk.rows, dtype=np.int32)
         return {"x": self._encode(chunk, readers, unseen, used)} | arrays
 
