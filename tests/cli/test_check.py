@@ -175,5 +175,8 @@ def test_resident_memory_is_flat_over_100000_steps(project):
             sizes.append((status.step, resident_bytes()))
 
     tlflow.train("c.yaml", ["train.steps=200000"], observer=Watcher())
-    halfway = next(count for step, count in sizes if step >= 100_000)
-    assert sizes[-1][0] == 200_000 and sizes[-1][1] - halfway < 1 << 20
+    # A leak raises the floor. A single reading may also catch the thread that shuffles the next rows.
+    early, late = (
+        min(count for step, count in sizes if start <= step <= start + 50_000) for start in (50_000, 150_000)
+    )
+    assert sizes[-1][0] == 200_000 and late - early < 1 << 20
