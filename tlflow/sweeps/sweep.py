@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from multiprocessing.connection import wait
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from tlflow.base.errors import TlflowError, install_advice
+from tlflow.base.signals import catching_stops
 from tlflow.base.wording import counted
 from tlflow.config import Config, load_config
 from tlflow.data import Location
@@ -89,7 +89,7 @@ class Sweep:
             jobs = min(jobs, len(unfinished) + max(0, self._count - len(self._folder.trials)))
             workers = [Worker(number, jobs) for number in range(jobs)]  # they start up while Optuna is imported
             try:
-                with self._catching_signals():
+                with catching_stops(self._stop):
                     self._run_trials(workers, unfinished)
             finally:
                 for worker in workers:
@@ -190,20 +190,8 @@ class Sweep:
         folder.save()
         self._observer.ended(folder, trial)
 
-    def _stop(self, number: int, _frame: object = None) -> None:
+    def _stop(self, number: int) -> None:
         if not self.stop_signal:
             self.stop_signal = number
             for worker in self._busy:
                 worker.interrupt()
-
-    @contextmanager
-    def _catching_signals(self) -> Iterator[None]:
-        numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1]
-        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
-            numbers.append(signal.SIGHUP)
-        previous = {number: signal.signal(number, self._stop) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)

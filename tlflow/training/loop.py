@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,6 +13,7 @@ import numpy as np
 
 from tlflow.base.dtypes import Array
 from tlflow.base.observer import Observer, Status
+from tlflow.base.signals import catching_stops
 from tlflow.base.wording import without_nan
 from tlflow.config import Config
 from tlflow.model.metrics import is_better
@@ -61,7 +60,7 @@ class TrainingLoop:
 
     def run(self) -> None:
         """Train to the end, to an early stop or to a signal, and leave a checkpoint of that moment."""
-        with self._catching_signals():
+        with catching_stops(self._request_stop):
             self._train()
             self._save()
             self._raise_refusal(self.ranks.from_leader(self._unsaved))
@@ -263,23 +262,8 @@ class TrainingLoop:
         epoch, figures = timeline.epoch(step - 1) + 1, self.progress.figures
         self.observer.update(Status(step, timeline.steps, epoch, timeline.epochs, figures, pace, seconds_left))
 
-    @contextmanager
-    def _catching_signals(self) -> Iterator[None]:
-        def request_stop(number: int, _frame: object) -> None:
-            self._caught_signal = number
-
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
-            numbers.append(signal.SIGHUP)
-        if signal.getsignal(signal.SIGUSR1) is signal.SIG_DFL:  # launchers pass it on, and start no clock to kill by
-            numbers.append(signal.SIGUSR1)
-        in_main_thread = threading.current_thread() is threading.main_thread()
-        previous = {number: signal.signal(number, request_stop) for number in numbers if in_main_thread}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+    def _request_stop(self, number: int) -> None:
+        self._caught_signal = number
 
 
 def _rounded(value: float) -> float | None:
