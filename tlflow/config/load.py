@@ -22,7 +22,7 @@ MOST_BASES = 16
 _SAFE_UNQUOTED = re.compile(r"(?!(?i:true|false|null)$)[A-Za-z_/$][\w./$-]*")
 
 
-def read_config(path: Path, overrides: Iterable[str] = ()) -> Config:
+def load_config_file(path: Path, overrides: Iterable[str] = ()) -> Config:
     """Read a config, and apply `KEY=VALUE` overrides in order. A run folder stands for its own config."""
     path = path / "config.yaml" if os.path.isdir(path) else path
     if not os.path.exists(path) and not path.suffix:

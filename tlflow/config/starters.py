@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tlflow.base.errors import TlflowError
-from tlflow.config.load import as_override, as_plain, dump_config, read_config
+from tlflow.config.load import as_override, as_plain, dump_config, load_config_file
 from tlflow.config.schema import Config
 from tlflow.config.templates import templates, with_modules, write_new_files
 from tlflow.data.load import kind_by_name
@@ -26,7 +26,7 @@ def load_config(path: Path, overrides: Iterable[str] = ()) -> Config:
     overrides = list(overrides)
     kind = _kind_of_data(path, overrides)
     if kind is None:
-        return read_config(path, overrides)
+        return load_config_file(path, overrides)
     is_for_encoder = kind == "table" and _sets("model.pretrained", overrides)
     template = templates()["text" if is_for_encoder else _TEMPLATES[kind]]
     fitted: dict[str, Any] = {"data.train": str(path.absolute())}
@@ -34,10 +34,10 @@ def load_config(path: Path, overrides: Iterable[str] = ()) -> Config:
         fitted["data.target"] = None
     elif kind == "table":
         fitted |= {"data.target": None, "data.columns": None, "train.steps": None}
-        settings = _table_settings(read_config(template, [*_as_overrides(fitted), *overrides]))
+        settings = _table_settings(load_config_file(template, [*_as_overrides(fitted), *overrides]))
         overrides = [*_as_overrides(settings), *overrides]
     name = path.absolute().name.removesuffix(".gz")
-    return replace(read_config(template, [*_as_overrides(fitted), *overrides]), name=Path(name).stem)
+    return replace(load_config_file(template, [*_as_overrides(fitted), *overrides]), name=Path(name).stem)
 
 
 def write_starter(data: Path, overrides: Sequence[str], folder: Path) -> list[Path]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.base.files import explained
-from tlflow.config.load import as_plain, flatten, read_config
+from tlflow.config.load import as_plain, flatten, load_config_file
 
 _IMPORT = re.compile(r"^\s*(?:pub\s+)?(?:use|mod)\s+(\w+)", re.MULTILINE)
 
@@ -48,7 +48,7 @@ def write_new_files(contents: dict[Path, bytes], folder: Path) -> list[Path]:
 
 
 def _files_of(path: Path, root: Path) -> Iterator[Path]:
-    config = read_config(path)
+    config = load_config_file(path)
     yield path
     yield from (Path(place.file).resolve() for place in config.places.values())  # its bases
     if config.model.source:

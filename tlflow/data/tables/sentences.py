@@ -24,7 +24,8 @@ from tlflow.data.holdout import Holdout
 from tlflow.data.matching import name_key
 from tlflow.data.tables.columns import Column
 from tlflow.data.tables.csv_file import open_text
-from tlflow.data.tables.table import Table, open_table
+from tlflow.data.tables.opening import open_table
+from tlflow.data.tables.table import Table
 from tlflow.data.text import OTHER_TOKENIZER, TOKENIZER_FILE
 from tlflow.data.tokenizers import FileTokenizer, Marks, marks_of
 

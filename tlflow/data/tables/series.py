@@ -19,7 +19,8 @@ from tlflow.data.dataset import Batch, RawInput, Split, Task
 from tlflow.data.holdout import Holdout
 from tlflow.data.matching import name_key
 from tlflow.data.tables.columns import Column, Feature, Tally
-from tlflow.data.tables.table import PLAIN_SETTINGS, Table, readers_of
+from tlflow.data.tables.opening import readers_of
+from tlflow.data.tables.table import PLAIN_SETTINGS, Table
 
 if TYPE_CHECKING:
     from tlflow.data.tables.cells import Chunk

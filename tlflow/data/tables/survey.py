@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tlflow.base.errors import TlflowError
@@ -11,7 +12,7 @@ from tlflow.base.wording import first_few
 from tlflow.data.cache import cached, file_digest
 from tlflow.data.config import DataConfig
 from tlflow.data.fetch import fetch_one, suffix_of
-from tlflow.data.tables.table import open_table
+from tlflow.data.tables.opening import open_table
 
 if TYPE_CHECKING:
     from tlflow.data.tables.values import Values
@@ -31,11 +32,11 @@ def survey(config: DataConfig) -> Survey:
     path = fetch_one(config.train, "a table")
     reading = [suffix_of(path), asdict(config.csv), config.sheet]
     key = ["survey", file_digest(path), *reading, config.targets, config.columns]
-    return Survey(*cached(key, lambda _: _survey(config)).facts)
+    return Survey(*cached(key, lambda _: _survey(path, config)).facts)
 
 
-def _survey(config: DataConfig) -> Survey:
-    with open_table(fetch_one(config.train, "a table"), config.csv, [*config.targets], config.sheet) as values:
+def _survey(path: Path, config: DataConfig) -> Survey:
+    with open_table(path, config.csv, [*config.targets], config.sheet) as values:
         cells = values.cells
         if not config.targets:
             notes = [f"its columns: {first_few(cells.names, 12)}"]

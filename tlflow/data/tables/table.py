@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -12,19 +12,21 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from tlflow.base.dtypes import Array
-from tlflow.base.errors import Place, TlflowError
+from tlflow.base.errors import TlflowError
 from tlflow.base.wording import counted, first_few
 from tlflow.data.cache import ArrayWriter, announce, cached, digest_of, file_digest
 from tlflow.data.config import AugmentConfig, CsvConfig, DataConfig, ImageConfig, SettingError, Source
 from tlflow.data.dataset import FILE_ROW, Batch, Dataset, Preprocessing, RawInput, Split, Task, describe_classes
 from tlflow.data.fetch import fetch_one, suffix_of
 from tlflow.data.holdout import Holdout
-from tlflow.data.matching import find_values, lookalikes, name_key
+from tlflow.data.matching import find_values, name_key
 from tlflow.data.tables.bags import BagTally
 from tlflow.data.tables.columns import Column, Feature, Tally
+from tlflow.data.tables.doubts import column_warnings
 from tlflow.data.tables.feeds import Feeds, stored_name
 from tlflow.data.tables.labels import LabelList
 from tlflow.data.tables.leaks import leak_warnings
+from tlflow.data.tables.opening import open_table, readers_of, table_file
 from tlflow.data.tables.weights import read_weights, with_mean_one
 
 if TYPE_CHECKING:
@@ -37,7 +39,6 @@ PLAIN_SETTINGS = ("target", "columns", "max_categories", "csv", "sheet", "split_
 
 _IMAGE_SETTINGS = ("image", "augment")
 _NUMBERS_LISTED = 12
-_DOUBTFUL_YEAR = 2050  # from here on, more likely a birth a century before
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +58,7 @@ class Table(Preprocessing):
 
     @classmethod
     def fit(cls, source: Source, config: DataConfig, task: Task, holdout: Holdout | None) -> Dataset:
-        path = _table_file(source)
+        path = table_file(source)
         fitted, warnings = cls._fitted(path, config, task, holdout)
         # Images can change while their table does not, so their shapes are no part of its entry in the cache.
         if files := fitted._image_files(path):
@@ -66,7 +67,9 @@ class Table(Preprocessing):
         dataset = fitted.divide(source, holdout)
         if cls.kind == "table" and "y" in (arrays := dataset.train.arrays):
             names = [name for column in fitted.columns for name in column.raw_names]
-            warnings = [*warnings, *leak_warnings(names, arrays["x"], arrays["y"], bool(fitted.classes))]
+            leaks = leak_warnings(names, arrays["x"], arrays["y"], bool(fitted.classes))
+            key = ["leaks", fitted.to_json(), dataset.train.fingerprint, holdout]
+            warnings = [*warnings, *cached(key, lambda _: list(leaks)).facts]
         return replace(dataset, train=replace(dataset.train, warnings=(*warnings, *dataset.train.warnings)))
 
     @classmethod
@@ -119,21 +122,7 @@ class Table(Preprocessing):
         if not inputs and not draft.feeds.column_names and cls.kind != "sentences":
             raise TlflowError("no column is left for the model to read", values.cells.header_place, warnings)
 
-        spelt = [
-            (column.name, column.values or draft.classes) for column in fitted.values() if column.kind == "category"
-        ]
-        for name, (one, other) in ((name, pair) for name, known in spelt for pair in lookalikes(known)[:1]):
-            warnings.append(f"`{one}` and `{other}` are separate values of `{name}`; spell them alike if they are one")
-        warnings += [
-            f"the values of `{name}` differ too little for the seven digits of an f32; subtract a constant from them"
-            for name, column in fitted.items()
-            if column.kind == "number" and tallies[name].is_lost_in_f32()
-        ]
-        warnings += [
-            f"`{name}` has years of two digits, which are read as 1969 to 2068; if some are earlier, write all four"
-            for name, column in fitted.items()
-            if "%y" in column.notation and tallies[name].highest("year") >= _DOUBTFUL_YEAR
-        ]
+        warnings += column_warnings(fitted, tallies, draft.classes)
         targets_fitted = draft.targets if draft.classes or draft.label_list else [fitted[x.name] for x in draft.targets]
         return replace(
             draft,
@@ -174,7 +163,7 @@ class Table(Preprocessing):
         return self
 
     def divide(self, source: Source, holdout: Holdout | None, labelled: bool = True) -> Dataset:
-        path = _table_file(source)
+        path = table_file(source)
         digest = file_digest(path)
 
         def convert(writer: ArrayWriter) -> list[str]:
@@ -479,29 +468,3 @@ class Table(Preprocessing):
             parts["weight"] = fields["weight"] and Column.from_json(fields["weight"])
             parts["label_list"] = fields["label_list"] and LabelList(**fields["label_list"])
         return cls(**fields | parts)
-
-
-def readers_of(values: Values, columns: list[Column]) -> dict[str, Reader]:
-    return {x.name: values.reader(x.name, x.kind, x.notation, x.offsets) for x in columns}
-
-
-def _table_file(source: Source) -> Path:
-    if (path := fetch_one(source, "a table")).is_dir():
-        raise TlflowError("a table must be one file, but this is a folder", Place(str(path)))
-    return path
-
-
-@contextlib.contextmanager
-def open_table(
-    path: Path,
-    config: CsvConfig,
-    expected: list[str],
-    sheet: str | None,
-    is_used: Callable[[str], bool] = bool,
-    is_later: bool = False,
-) -> Iterator[Values]:
-    from tlflow.data.tables.cells import Request, open_cells
-    from tlflow.data.tables.values import Values
-
-    with open_cells(Request(path, config, expected, sheet, is_used, is_later)) as cells:
-        yield Values(cells)
