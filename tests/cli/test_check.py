@@ -1,6 +1,7 @@
 import os
 import re
 import resource
+import subprocess
 import sys
 from pathlib import Path
 
@@ -165,18 +166,23 @@ def test_a_large_steps_batch_is_estimated_before_any_code(project, monkeypatch):
     assert int(re.search(r"the largest batch that fits is about (\d+)", message)[1]) == pytest.approx(700, rel=0.1)
 
 
+WATCHED_TRAINING = """
+import pathlib, tlflow
+
+class Watcher(tlflow.Observer):
+    def update(self, status):
+        print(status.step, pathlib.Path("/proc/self/statm").read_text().split()[1])
+
+tlflow.train("c.yaml", ["train.steps=1000000"], observer=Watcher())
+"""
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_resident_memory_is_flat_over_100000_steps(project):
+def test_resident_memory_is_flat_over_500000_steps(project):
+    """In a process of its own, since a heap that other tests have used has holes whose pages come and go."""
     project.normed()
-    sizes = []
-
-    class Watcher(tlflow.Observer):
-        def update(self, status):
-            sizes.append((status.step, resident_bytes()))
-
-    tlflow.train("c.yaml", ["train.steps=200000"], observer=Watcher())
+    printed = subprocess.check_output([sys.executable, "-c", WATCHED_TRAINING], text=True)
+    steps, pages = np.loadtxt(printed.splitlines()).T
     # A leak raises the floor. A single reading may also catch the thread that shuffles the next rows.
-    early, late = (
-        min(count for step, count in sizes if start <= step <= start + 50_000) for start in (50_000, 150_000)
-    )
-    assert sizes[-1][0] == 200_000 and late - early < 1 << 20
+    early, late = (pages[(start <= steps) & (steps <= start + 250_000)].min() for start in (250_000, 750_000))
+    assert steps[-1] == 1_000_000 and (late - early) * os.sysconf("SC_PAGE_SIZE") < 1 << 20
