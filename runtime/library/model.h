@@ -6,8 +6,7 @@
 #ifndef ${NAME}_TLFLOW_H
 #define ${NAME}_TLFLOW_H
 
-#include <stddef.h>
-#include <stdint.h>
+$includes
 
 #ifdef __cplusplus
 extern "C" {

@@ -152,7 +152,7 @@ def test_users_text_stays_text(project):
     project.ok("report", "<b>")
     page = Path("<b>/report.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;" in page and "<script" not in page and "<h1>&lt;b&gt;</h1>" in page
-    assert page.count("<svg") == 3 and "true ↓ predicted →" in page and "hidden.0.weight" in page
+    assert page.count("<svg") == 6 and "true ↓ predicted →" in page and "hidden.0.weight" in page
     os.remove("val.csv")
     assert "no evaluation" in project.ok("report", "<b>", "-o", "page.html").err
 
@@ -210,6 +210,7 @@ def test_the_live_view(project, no_color):
     text = shown.decode()
     assert process.wait() == 0
     assert all(part in text for part in ("step 39/39", "val_accuracy", "samples/s", "left", "█", "tlflow eval runs/c"))
+    assert re.search(r"[▁-█] +val_loss", re.sub(r"\x1b\[[\d;]*m", "", text)) and "best val_loss" in text
     assert bool(re.search(r"\x1b\[(\d+;)*3\d[;m]", text)) == (not no_color)
 
 

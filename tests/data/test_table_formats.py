@@ -124,7 +124,7 @@ def test_a_group_is_read_from_parquet_even_if_it_is_no_input(tmp_path):
 
 def test_a_page_of_parquet_may_be_larger_than_the_usual_buffer(tmp_path, monkeypatch):
     monkeypatch.setattr("tlflow.data.tables.database._MEMORY_BYTES", 10**6)
-    monkeypatch.setattr("tlflow.data.tables.cells._CHUNK_BYTES", 1)
+    monkeypatch.setattr("tlflow.data.tables.file_cells._CHUNK_BYTES", 1)
     query = "SELECT i % 7 AS a, repeat(md5(i::TEXT), 500) AS notes, i % 2 AS label FROM range(600) t(i)"
     duckdb.execute(f"COPY ({query}) TO '{tmp_path}/a.parquet'")
     dataset = load(tmp_path / "a.parquet")
@@ -157,9 +157,9 @@ def test_a_frame_is_matched_by_name(clean, project):
     for rows in (shuffled, shuffled.convert_dtypes(), pa.table(shuffled), pd.DataFrame(raw)):
         assert (model(rows) == model(raw)).all()
     assert (model(pd.DataFrame(raw, columns=model.columns).iloc[:, ::-1]) == model(raw)).all()
-    with pytest.raises(TlflowError, match="the frame: there is no column `size`"):
+    with pytest.raises(TlflowError, match="there is no column `size`"):
         model(FRAME.rename(columns={"size": "weight"}))
-    with pytest.raises(TlflowError, match="row 1 of the frame: `big` in column `size` is not a number"):
+    with pytest.raises(TlflowError, match="row 1: `big` in column `size` is not a number"):
         model(FRAME.assign(size=[1, "big", 2, 3]))
     with pytest.warns(UserWarning, match="`city` has 4 values that training never saw"):
         model(FRAME.assign(city="Rome"))

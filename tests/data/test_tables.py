@@ -14,7 +14,7 @@ import pytest
 from tlflow.base.errors import TlflowError
 from tlflow.data import CsvConfig, DataConfig, load_dataset, load_preprocessing, load_split
 from tlflow.data.tables import spelling
-from tlflow.data.tables.cells import Request, open_cells
+from tlflow.data.tables.file_cells import Request, open_cells
 
 ROWS = [
     ["size", "city", "signed up", "label"],
@@ -182,7 +182,7 @@ def test_a_closing_summary_is_warned_of(load, write, foot):
 
 
 def test_a_total_is_found_from_the_sample_of_a_long_table(load, monkeypatch):
-    monkeypatch.setattr("tlflow.data.tables.cells._CHUNK_CELLS", 1)
+    monkeypatch.setattr("tlflow.data.tables.file_cells._CHUNK_CELLS", 1)
     content = "a;label\n" + "".join(f"{n},5;{n % 4}\n" for n in range(5000)) + "12.500.000,0;7500"
     assert "line 5002 looks like a total" in load(content, "numbers").warnings[0]
 
@@ -371,7 +371,7 @@ def test_a_lone_later_row_is_read_in_the_training_notation(load, write):
 
 
 def test_fitting_sees_the_training_rows_alone_however_they_are_chunked(write, batch, monkeypatch, tmp_path):
-    monkeypatch.setattr("tlflow.data.tables.cells._CHUNK_CELLS", 1)
+    monkeypatch.setattr("tlflow.data.tables.file_cells._CHUNK_CELLS", 1)
     numbers = np.random.default_rng(0).lognormal(size=5000).astype(np.float32)
     content = table([["a", "kind", "label"], *([float(a), f"k{n // 2}", n % 10 == 0] for n, a in enumerate(numbers))])
     config = DataConfig(

@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 from sklearn import metrics as reference
 
-from tlflow.model.metrics import ClassTally, LabelTally, ValueTally
+from tlflow.model.tallies import ClassTally, LabelTally, ValueTally
 
 
 def evaluate(project, x, y, *overrides):

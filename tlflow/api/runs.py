@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from tlflow.api.arguments import checked_observer
+from tlflow.api.configs import config_of
 from tlflow.base.observer import Observer, Silent
-from tlflow.config import load_config
-from tlflow.config.load import as_override
 from tlflow.runs.comparison import mean_and_spread
 from tlflow.runs.folder import LOG
 from tlflow.runs.log import read_log
@@ -58,19 +58,19 @@ class Interrupted(KeyboardInterrupt):
 
 
 def train(
-    config: str | os.PathLike[str],
+    config: str | os.PathLike[str] | Mapping[str, Any],
     overrides: Mapping[str, object] | Iterable[str] = (),
     *,
     resume: bool = False,
     accept_changes: bool = False,
     observer: Observer | None = None,
 ) -> Run:
-    """Train as `tlflow train` does. Overrides are values by dotted key, or `KEY=VALUE` strings."""
-    if isinstance(overrides, Mapping):
-        overrides = [as_override(key, _plain(value)) for key, value in overrides.items()]
-    with joined() as ranks:
-        settings = load_config(Path(config), [overrides] if isinstance(overrides, str) else overrides)
-        observer = (observer or Observer()) if ranks.is_leader else Silent()
+    """Train as `tlflow train` does, from a file or a dict. Overrides are values by dotted key, or `KEY=VALUE` strings.
+
+    A frame may stand for `data.train`, `data.val` or `data.test`.
+    """
+    with joined() as ranks, _observing(checked_observer(observer), ranks.is_leader) as observer:
+        settings = config_of(config, overrides)
         outcome = trainer.train(settings, ranks, observer, resume, accept_changes)
     run = _run_of(outcome, ranks.rank)
     if outcome.stop_signal:
@@ -99,11 +99,11 @@ def _run_of(outcome: Outcome, rank: int) -> Run:
     )
 
 
-def _plain(value: object) -> Any:
-    if isinstance(value, Mapping):
-        return {str(key): _plain(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(entry) for entry in value]
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+def _observing(observer: Observer | None, is_leader: bool) -> AbstractContextManager[Observer]:
+    if not is_leader:
+        return nullcontext(Silent())
+    if observer is None and "ipykernel" in sys.modules:
+        from tlflow.api.notebook import NotebookView
+
+        return closing(NotebookView())
+    return nullcontext(observer or Observer())

@@ -71,6 +71,10 @@ class TlflowError(Exception):
         return "\n".join([f"{self.place}: {self.message}", *self.place.excerpt(), *notes, *calls])
 
 
+class ArgumentError(TlflowError, TypeError):
+    """A caller in Python has passed the wrong kind of thing, or too few or too many."""
+
+
 class NotStatic(TlflowError):
     """The program needs a value now that only the compiled code will have."""
 
@@ -81,7 +85,9 @@ class NotStatic(TlflowError):
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A suffix for a message, or nothing where no known word is close."""
-    close = difflib.get_close_matches(word, list(known), n=1)
+    known, plain = list(known), word.replace("_", "").lower()
+    respelt = sorted(other for other in known if other != word and other.replace("_", "").lower() == plain)
+    close = respelt or difflib.get_close_matches(word, known, n=1)
     return f"; did you mean `{close[0]}`?" if close else ""
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,10 @@ class Status:
     figures: dict[str, float]  # the recent `train_loss`, and the figures of the last evaluation
     samples_per_second: float
     seconds_left: float
+    monitor: str = "val_loss"  # the figure that decides the best
+    best: dict[str, float] = field(default_factory=dict)  # the figures of the best evaluation so far
+    best_step: int | None = None
+    evaluations: Sequence[tuple[int, float]] = ()  # the step and `monitor` of each since the last status
 
 
 class Observer:

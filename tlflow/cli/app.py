@@ -15,6 +15,7 @@ _COMMANDS = {
     "eval": "evaluate",
     "predict": "predict",
     "generate": "generate",
+    "serve": "serve",
     "run": "run",
     "export": "export",
     "list": "list_runs",

@@ -49,7 +49,9 @@ WeightsOption = Annotated[
 ]
 SetOption = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="data.csv.KEY=VALUE", help="Read this table otherwise than the training one."),
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Another `threshold`, or `data.csv.KEY` to read this table in another way."
+    ),
 ]
 TargetOption = Annotated[
     list[str] | None,
@@ -127,13 +129,12 @@ def open_trained(
 
     run = open_run(location, settings, weights)
     # A published model has no training whose windows and columns it must keep to.
-    reading = ("data.csv.", "data.sheet=")
+    reading = ("data.csv.", "data.sheet=", "threshold=", "data.positive=", "data.season=")
     published = (*reading, "data.context=", "data.columns", "data.target=")
     allowed = published if isinstance(run, Published) else reading
     if not all(setting.startswith(allowed) for setting in settings):
-        raise typer.BadParameter(
-            "only `data.sheet` and the keys under `data.csv` can differ from training", param_hint="--set"
-        )
+        keys = "`threshold`, `data.positive`, `data.season`, `data.sheet` and the keys under `data.csv`"
+        raise typer.BadParameter(f"only {keys} can differ from training", param_hint="--set")
     note("model" if isinstance(run, Published) else "run", run.name)
     model = TrainedModel(run, checkpoint, raw, device, weights, merge)
     if model.checkpoint is None:
@@ -143,6 +144,9 @@ def open_trained(
     remarks += [f"the best by {run.config.checkpoint.monitor}"] if progress.best_step == progress.step else []
     remarks += ["averaged weights"] if model.is_averaged else []
     note("checkpoint", f"{model.checkpoint.path} ({', '.join(remarks)})")
+    if run.config.threshold is not None:
+        positive = run.preprocessing.class_names[model.decision.positive_class]
+        note("threshold", f"`{positive}` is predicted from a probability of {model.decision.threshold:.4g}")
     return model
 
 

@@ -8,6 +8,7 @@ import typer
 
 import tlflow
 from tlflow.base.observer import Silent
+from tlflow.base.wording import counted
 from tlflow.cli.arguments import (
     CheckpointOption,
     DeviceOption,
@@ -26,8 +27,9 @@ from tlflow.cli.text import console, figure, fits, note, print_json, table, with
 if TYPE_CHECKING:
     from tlflow.infer.importance import Importance
     from tlflow.infer.trained import TrainedModel
+    from tlflow.model.metrics import Forecast
 
-_MOST_CLASSES_SHOWN = 20
+_MOST_CLASSES_SHOWN = _MOST_SERIES_SHOWN = 20
 SplitName = Literal["train", "val", "test"]
 
 
@@ -89,7 +91,8 @@ def _over_folds(results: "Sequence[tlflow.Evaluation]") -> "tuple[tlflow.Evaluat
 
 def _as_json(result: "tlflow.Evaluation") -> dict[str, Any]:
     details = {"classes": [asdict(entry) for entry in result.classes], "confusion": result.confusion}
-    return {**result.figures, "count": result.count, **(details if result.classes else {})}
+    forecast = {"forecast": asdict(result.forecast)} if result.forecast else {}
+    return {**result.figures, "count": result.count, **(details if result.classes else {}), **forecast}
 
 
 def _show_importances(ranked: "Sequence[Importance]") -> None:
@@ -100,16 +103,31 @@ def _show_importances(ranked: "Sequence[Importance]") -> None:
     console().print(table(["column", "rise in loss", "±", *(f"change in {name}" for name in ranked[0].changes)], rows))
 
 
+def _show_forecast(forecast: "Forecast") -> None:
+    out, worst = console(), forecast.worst_series(_MOST_SERIES_SHOWN)
+    for title, parts in (("horizon", [*forecast.by_horizon, forecast.overall]), ("series", worst)):
+        if parts:
+            rows = [[each.name, f"{each.count:,}", *map(figure, each.figures.values())] for each in parts]
+            out.print()
+            out.print(table([title, "count", *forecast.overall.figures], rows))
+    if len(worst) < len(forecast.by_series):
+        out.print(f"These are the worst of {len(forecast.by_series):,} series; --json has all.")
+    out.print(f"The naive forecast repeats the value of {counted(forecast.season, 'row')} before (`data.season`).")
+
+
 def _show(result: "tlflow.Evaluation", spread: dict[str, float]) -> None:
     out = console()
     out.print()
     rows = [[name, with_spread(value, spread.get(name))] for name, value in result.figures.items()]
     out.print(table(["metric", "value"], [*rows, ["count", f"{result.count:,}"]]))
+    if result.forecast:
+        _show_forecast(result.forecast)
     if not result.classes:
         return
     out.print()
-    rows = [[c.name, f"{c.count:,}", *map(figure, (c.precision, c.recall, c.f1))] for c in result.classes]
-    out.print(table(["class" if result.confusion else "label", "count", "precision", "recall", "f1"], rows))
+    shown = ["precision", "recall", "f1", *(["iou"] if "iou" in result.figures else [])]
+    rows = [[c.name, f"{c.count:,}", *(figure(getattr(c, name)) for name in shown)] for c in result.classes]
+    out.print(table(["class" if result.confusion else "label", "count", *shown], rows))
     if not result.confusion:
         return
     out.print()

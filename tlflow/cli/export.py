@@ -10,6 +10,7 @@ from tlflow.cli.arguments import (
     JsonOption,
     ModelArgument,
     RawOption,
+    SetOption,
     WeightsOption,
     open_trained,
     origin,
@@ -69,6 +70,10 @@ def export(
     raw: RawOption = False,
     weights: WeightsOption = None,
     methods: MethodOption = None,
+    named_columns: Annotated[
+        bool, typer.Option("--named-columns", help="For ONNX: an input for each column, with categories as strings.")
+    ] = False,
+    settings: SetOption = None,
     trains: TrainOption = False,
     name: NameOption = None,
     platform: PlatformOption = None,
@@ -93,22 +98,26 @@ def export(
         raise typer.BadParameter("applies only to --format lib", param_hint=given[0])
     if methods and format not in _COMPILED:
         raise typer.BadParameter("applies only to --format lib or onnx", param_hint="--method")
+    if named_columns and format != "onnx":
+        raise typer.BadParameter("applies only to --format onnx", param_hint="--named-columns")
     methods = methods or ["forward"]
     if len(methods) > 1 and format == "onnx":
         raise typer.BadParameter(
             "an ONNX file holds one method; export each to a file of its own", param_hint="--method"
         )
-    model = open_trained(run, checkpoint, raw, weights=weights or "f32", merge=merge or format in ("hf", "gguf"))
+    model = open_trained(
+        run, checkpoint, raw, settings=settings or (), weights=weights or "f32", merge=merge or format in ("hf", "gguf")
+    )
     if merge and not model.run.config.model.lora:
         raise typer.BadParameter("this model has no adapters of `model.lora`", param_hint="--merge")
     if format == "lib":
         from tlflow.export.library import LibrarySettings
 
-        settings = LibrarySettings(name, methods, trains, platform, cpu)
-        written = _write_library(model, Path(output or _run_folder(model) / "lib"), settings)
+        library = LibrarySettings(name, methods, trains, platform, cpu)
+        written = _write_library(model, Path(output or _run_folder(model) / "lib"), library)
     else:
         path = _destination(model, output, format, methods[0])
-        _write(model, path, format, methods[0], dtype)
+        _write(model, path, format, methods[0], dtype, named_columns)
         note("wrote", str(path))
         written = {"output": str(path)}
     if as_json:
@@ -138,11 +147,13 @@ def _format_of(output: str | None, stated: Format | None) -> Format:
     return stated or named or "safetensors"
 
 
-def _write(model: "TrainedModel", path: Path, format: Format, method: str, dtype: Precision | None) -> None:
+def _write(
+    model: "TrainedModel", path: Path, format: Format, method: str, dtype: Precision | None, named_columns: bool
+) -> None:
     if format == "onnx":
         from tlflow.export.onnx import export_onnx
 
-        for caution in export_onnx(model, path, method).cautions:
+        for caution in export_onnx(model, path, method, named_columns).cautions:
             note("warning", caution)
         return None
     if format == "gguf":

@@ -1,4 +1,4 @@
-"""The progress of training on a terminal: a bar, the figures, and a sparkline of the loss."""
+"""The progress of training on a terminal: a bar, the figures with their curves, and the best so far."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from rich.text import Text
 from tlflow.base.observer import Status
 from tlflow.cli.progress import PlainView, pace, position
 from tlflow.cli.text import SUBJECT_WIDTH, figures, printable
+from tlflow.report.course import Course
 
 _REDRAW_SECONDS = 0.09
 _WIDTH = 30  # of the bar and the sparkline
 _BARS = "▁▂▃▄▅▆▇█"
-_MOST_POINTS = 512
 
 
 class LiveView(PlainView):
@@ -29,9 +29,8 @@ class LiveView(PlainView):
         super().__init__()
         self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
         self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False)
-        self._status: Status | None = None
         self._drawn_at = 0.0
-        self._curve: list[tuple[int, float]] = []
+        self._course = Course()
 
     def note(self, subject: str, message: str, style: str = "dim") -> None:
         line = Text.assemble((f"{printable(subject):<{SUBJECT_WIDTH}} ", style), printable(message))
@@ -44,15 +43,7 @@ class LiveView(PlainView):
     def update(self, status: Status) -> None:
         if self._console.is_dumb_terminal:
             return super().update(status)
-        if self._status and status.step < self._status.step:  # the next fold has begun
-            self._curve = []
-        self._status = status
-        if np.isfinite(loss := status.figures["train_loss"]):
-            self._curve.append((status.step, loss))
-        if len(self._curve) > _MOST_POINTS:
-            steps, values = zip(*self._curve)
-            even = np.linspace(steps[0], steps[-1], _MOST_POINTS // 2).astype(int)
-            self._curve = list(zip(even.tolist(), np.interp(even, steps, values).tolist()))
+        self._course.add(status)
         if time.monotonic() >= self._drawn_at + _REDRAW_SECONDS:
             self._draw(status)
             self._drawn_at = time.monotonic()
@@ -61,16 +52,23 @@ class LiveView(PlainView):
         grid = Table.grid(padding=(0, 2))
         grid.add_column(width=_WIDTH)
         grid.add_row(ProgressBar(max(status.steps, 1), status.step, _WIDTH), position(status))
-        spark = "" if self._console.options.ascii_only else sparkline(self._curve, _WIDTH)
-        grid.add_row(Text(spark, "cyan"), printable(figures(status.figures)))
+        validation = {name: value for name, value in status.figures.items() if name.startswith("val_")}
+        training = {name: value for name, value in status.figures.items() if name not in validation}
+        grid.add_row(self._spark(self._course.train, "cyan"), printable(figures(training)))
+        if validation:
+            grid.add_row(self._spark(self._course.validation, "magenta"), printable(figures(validation)))
+            grid.add_row("", Text(self._course.best, "green"))
         grid.add_row("", Text(pace(status), "dim"))
         with suppress(OSError):
             self._live.start()
             self._live.update(Group("", grid, ""), refresh=True)
 
+    def _spark(self, curve: list[tuple[int, float]], colour: str) -> Text:
+        return Text("" if self._console.options.ascii_only else sparkline(curve, _WIDTH), colour)
+
     def close(self) -> None:
-        if self._status is not None:
-            self._draw(self._status)
+        if self._course.status is not None:
+            self._draw(self._course.status)
         with suppress(OSError):
             self._live.stop()
 

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -19,6 +20,9 @@ from tlflow.cli.arguments import (
 )
 from tlflow.cli.text import note, printable
 
+if TYPE_CHECKING:
+    from tlflow.infer.predict import Predictions
+
 _OTHER_FORMATS = (".tsv", ".json", ".xlsx", ".xls", ".npz", ".gz", ".zip")
 
 
@@ -31,7 +35,7 @@ def predict(
             "--output",
             "-o",
             metavar="PATH",
-            help="A .csv, .parquet, .jsonl or .npy file. By default, CSV on standard output.",
+            help="A .csv, .parquet, .jsonl or .npy file, or a folder for masks. By default, CSV on standard output.",
         ),
     ] = None,
     method: Annotated[str, typer.Option(metavar="NAME", help="The method of the model to call.")] = "forward",
@@ -58,7 +62,9 @@ def predict(
         predictions = Predictions(model, data, method)
     for warning in predictions.warnings:
         note("warning", warning)
-    if path:
+    if predictions.has_masks and not (path and path.suffix.lower() == ".npy"):
+        _write_masks(predictions, output, data)
+    elif path:
         write_atomically(path, WRITERS.get(path.suffix.lower(), as_csv)(predictions))
         note("wrote", f"{counted(predictions.count, 'prediction')} to {path}")
     elif sys.stdout.isatty():
@@ -66,3 +72,24 @@ def predict(
             print(*map(printable, piece.decode().splitlines()), sep="\n")
     else:
         sys.stdout.buffer.writelines(as_csv(predictions))
+
+
+def _write_masks(predictions: "Predictions", output: str | None, data: str) -> None:
+    """Each has its image's name and place, as a PNG file."""
+    from tlflow.base.files import write_atomically
+    from tlflow.base.wording import counted
+
+    is_one_file = predictions.count == 1 and str(output).lower().endswith(".png")
+    if output is None or not (is_one_file or os.path.isdir(output) or not Path(output).suffix):
+        raise typer.BadParameter("masks are written into a folder, or as one .npy file", param_hint="--output")
+    source = Path(data).resolve()
+    if Path(output).resolve().is_relative_to(source) or Path(output).resolve() == source.parent:
+        raise typer.BadParameter("the masks would land among the images, and could replace them", param_hint="--output")
+    written = set()
+    for name, png in predictions.mask_files():
+        path = Path(output) if is_one_file else Path(output, name).with_suffix(".png")
+        path = Path(output, f"{name}.png") if path in written else path  # as for cat.jpg beside cat.png
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, [png])
+        written.add(path)
+    note("wrote", f"{counted(predictions.count, 'mask')} to {output}")

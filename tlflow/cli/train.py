@@ -21,8 +21,6 @@ from tlflow.cli.arguments import (
 from tlflow.cli.progress import PlainView
 from tlflow.cli.text import duration, figure, figures, note, print_json, printable
 
-_BASELINES = {"val_linear_loss": "a linear model", "val_constant_loss": "a constant"}  # that a model may log
-
 
 def train(
     config: ConfigArgument = None,
@@ -69,6 +67,8 @@ def _as_json(run: "tlflow.Run") -> dict[str, Any]:
 
 
 def _summarise(run: "tlflow.Run") -> None:
+    from tlflow.model.metrics import BASELINES
+
     folder = shlex.quote(printable(str(run.folder)))
     length = f"{counted(run.steps, 'step')} in {duration(run.seconds)}"
     if run.status == "stopped early":
@@ -83,8 +83,8 @@ def _summarise(run: "tlflow.Run") -> None:
         note("best", figures(run.best, run.best_spread) + how)
     elif run.best_step is not None:
         note("best", f"{figures(run.best)}  at step {run.best_step:,}{how}")
-    if _BASELINES.keys() <= run.best.keys():
-        note("score", _beside_baselines(run) + how)
+    if BASELINES.keys() <= run.best.keys():
+        note("score", _beside_baselines(run, BASELINES) + how)
     if run.status == "interrupted":
         return note("next", f"tlflow train {folder} --resume")
     has_split = "val_loss" in run.last or data.test is not None
@@ -93,7 +93,7 @@ def _summarise(run: "tlflow.Run") -> None:
     note("", f"tlflow export {folder} --format safetensors")
 
 
-def _beside_baselines(run: "tlflow.Run") -> str:
+def _beside_baselines(run: "tlflow.Run", baselines: dict[str, str]) -> str:
     """A squared error of standardised targets is shown as its root, in their own units."""
     best = run.best
     in_units = "val_rmse" in best and best["val_loss"] > 0
@@ -102,5 +102,5 @@ def _beside_baselines(run: "tlflow.Run") -> str:
         return figure(best["val_rmse"] * (loss / best["val_loss"]) ** 0.5 if in_units else loss)
 
     # A baseline may go on improving after the model's best step.
-    others = [f"{shown(min(best[name], run.last[name]))} for {title}" for name, title in _BASELINES.items()]
+    others = [f"{shown(min(best[name], run.last[name]))} for {title}" for name, title in baselines.items()]
     return f"{'RMSE' if in_units else 'loss'} {shown(best['val_loss'])}, beside {' and '.join(others)}"

@@ -16,6 +16,7 @@ from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.config.document import Item
 from tlflow.config.keys import Argument
 from tlflow.config.places import Places
+from tlflow.config.schema import Config
 from tlflow.data.config import Location, SettingError
 
 BOUNDS = {
@@ -29,6 +30,7 @@ _TRUE_OR_FALSE = {"true": True, "false": False}
 _BOOLEANS = _TRUE_OR_FALSE | {"yes": True, "no": False, "on": True, "off": False}
 _INTEGER = re.compile(r"[-+]?[0-9](_?[0-9]){0,30}")
 _NUMBER = re.compile(r"[-+]?([0-9]+(_[0-9]+)*\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_PERCENTAGE = re.compile(r"([0-9]{1,9}\.?[0-9]{0,9}|\.[0-9]{1,9}) ?%")
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
 _NOUNS: dict[Any, str] = {
     bool: "true or false",
@@ -37,6 +39,25 @@ _NOUNS: dict[Any, str] = {
     str: "text",
     Location: "a path",
 }
+# What other trainers call a key.
+_OTHER_NAMES = {
+    "learning_rate": "lr",
+    "num_epochs": "epochs",
+    "n_epochs": "epochs",
+    "max_epochs": "epochs",
+    "max_steps": "steps",
+    "validation": "val",
+    "validation_split": "val",
+    "valid": "val",
+    "label": "target",
+    "random_state": "seed",
+    "early_stopping": "patience",
+    "scheduler": "schedule",
+    "optimiser": "optimizer",
+    "criterion": "loss",
+    "pos_label": "positive",
+}
+_UNMISTAKABLE = {*_OTHER_NAMES.values(), "batch_size"}  # keys that only one section has
 _LARGEST_F32, _LARGEST_I64 = 3.4e38, 2**63 - 1
 _MISFIT: Any = object()
 
@@ -174,6 +195,8 @@ def _scalar(item: Item, kind: type, alternatives: tuple[Any, ...]) -> Any:
         return (_TRUE_OR_FALSE if str in alternatives else _BOOLEANS).get(text.lower(), _MISFIT)
     if kind is int and _INTEGER.fullmatch(text):
         return int(text)
+    if kind is float and str not in alternatives and _PERCENTAGE.fullmatch(text):
+        return float(f"{text[:-1].strip()}e-2")
     if len(text) > 64 or not _NUMBER.fullmatch(text) or not math.isfinite(number := float(text)):
         return _MISFIT
     if kind is float:
@@ -206,11 +229,13 @@ def _locate(item: Item, text: str, root: str | None) -> str:
 
 
 def _suggestion(name: str, section: type) -> str:
-    """A close key of this section, or else the same key one level down, or else all the keys."""
-    keys = keys_of(section)
-    for parent, (kind, _) in keys.items():
-        if (child := section_of(kind)) and name in keys_of(child):
-            return f"; did you mean `{parent}.{name}`?"
+    """The same key under another name or in another section, or else a close one, or else all the keys."""
+    keys, meant = keys_of(section), _OTHER_NAMES.get(name, name)
+    if meant in keys:
+        return f"; did you mean `{meant}`?"
+    for parent, (kind, _) in (*keys.items(), *keys_of(Config).items()):
+        if (child := section_of(kind)) and meant in keys_of(child) and (parent in keys or meant in _UNMISTAKABLE):
+            return f"; did you mean `{parent}.{meant}`?"
     if "." in name:
         return "; in a file, nest the keys instead of joining them with dots"
     return did_you_mean(name[:80].lower(), keys) or f"; the keys here are {', '.join(keys)}"

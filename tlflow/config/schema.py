@@ -19,16 +19,29 @@ from tlflow.config.keys import MOST_STEPS, Argument, about, key
 from tlflow.config.optimization import OptimizerConfig, PhaseConfig, RuleConfig, ScheduleConfig
 from tlflow.config.places import Places
 from tlflow.data.config import DataConfig, Location, SettingError
+from tlflow.data.dataset import Task
 
-CLASS_METRICS = ("accuracy", "precision", "recall", "f1", "auc")
-VALUE_METRICS = ("mae", "rmse", "r2")
+RANKING_METRICS = ("auc", "average_precision")  # which need every row's scores
+CLASS_METRICS = ("accuracy", "precision", "recall", "f1", "iou", *RANKING_METRICS)
+VALUE_METRICS = ("mae", "rmse", "r2", "coverage")
 TOP_K = re.compile(r"top([1-9][0-9]{0,5})")
 
 _DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([smh])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600}
 _MOST_PHASES = 16
 
-LossName = Literal["cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "model"]
+# A phase that names any other loss means a method of the model.
+PhaseLoss = Literal["cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "model"]
+LossName = Literal[PhaseLoss, "focal", "binary_focal", "quantile"]
+
+_TASKS: dict[str, Task] = {
+    "cross_entropy": "classes",
+    "focal": "classes",
+    "binary_cross_entropy": "binary",
+    "binary_focal": "binary",
+    "model": "any",
+}
+_MOST_QUANTILES = 99
 
 
 @dataclass(frozen=True)
@@ -93,7 +106,7 @@ class LossConfig:
     class_weights: Literal["balanced"] | dict[str, float] | tuple[float, ...] | None = key(
         None,
         "A weight for each class, by name (1 if left out) or in order. `balanced` is rows / (classes × class rows).",
-        only=("cross_entropy", "binary_cross_entropy"),
+        only=("cross_entropy", "binary_cross_entropy", "focal", "binary_focal"),
         min=0,
     )
     label_smoothing: float = key(
@@ -104,10 +117,32 @@ class LossConfig:
         max=1,
     )
     delta: float = key(1.0, "The error at which the loss turns from quadratic to linear.", only=("huber",), above=0)
+    gamma: float = key(
+        2.0,
+        "Each cross-entropy is multiplied by (1 - the probability of the truth) to this power.",
+        only=("focal", "binary_focal"),
+        min=0,
+        max=100,
+    )
+    quantiles: tuple[float, ...] = key(
+        (0.1, 0.5, 0.9), "Those to predict for each target, in rising order.", only=("quantile",), above=0, below=1
+    )
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.quantiles) <= _MOST_QUANTILES or list(self.quantiles) != sorted(set(self.quantiles)):
+            raise SettingError("loss.quantiles", f"must be 1 to {_MOST_QUANTILES} different numbers, in rising order")
+
+    @property
+    def task(self) -> Task:
+        return _TASKS.get(self.name, "numbers")
 
     @property
     def classifies(self) -> bool:
-        return self.name in ("cross_entropy", "binary_cross_entropy")
+        return self.task in ("classes", "binary")
+
+    @property
+    def predicted_quantiles(self) -> tuple[float, ...]:
+        return self.quantiles if self.name == "quantile" else ()
 
 
 @dataclass(frozen=True)
@@ -139,7 +174,7 @@ class CheckpointConfig:
 
     every: int | str = key("30s", "A number of steps, or a time such as `30s`, `10m` or `1h`.", min=1, max=MOST_STEPS)
     keep: int = key(3, "How many of the newest to keep, beside the best.", min=1)
-    monitor: str = key("val_loss", "The figure that decides the best: `val_loss`, or `val_` and a metric.")
+    monitor: str = key("val_loss", "The figure that decides the best: `val_loss`, or `val_` and any metric.")
 
     def __post_init__(self) -> None:
         if isinstance(self.every, str) and not _DURATION.fullmatch(self.every):
@@ -162,8 +197,16 @@ class Config:
     phases: tuple[PhaseConfig, ...] = key((), "In place of `loss`: several losses, each for its own parameters.")
     metrics: tuple[str, ...] | None = key(
         None,
-        "Any of `accuracy`, `top5` (any k), `precision`, `recall`, `f1`, `auc`, `perplexity`, `mae`, `rmse` and `r2`. "
-        "By default `accuracy` for a classifier.",
+        "Any of `accuracy`, `top5` (any k), `precision`, `recall`, `f1`, `iou`, `auc`, `average_precision`, "
+        "`perplexity`, `mae`, `rmse`, `r2` and `coverage`. By default `accuracy` for a classifier, and `coverage` for "
+        "quantiles.",
+    )
+    threshold: float | Literal["f1", "iou", "accuracy"] | None = key(
+        None,
+        "The probability from which the positive class is predicted, or the metric that it should maximise on the "
+        "validation rows.",
+        min=0,
+        max=1,
     )
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig, metadata=about("The optimiser."))
     schedule: ScheduleConfig = field(default_factory=ScheduleConfig, metadata=about("The schedule."))
@@ -172,6 +215,7 @@ class Config:
     device: str = key("auto", "`cpu`, `cuda` or `cuda:1`. `auto` is the CPU.")
     threads: Literal["auto"] | int = key("auto", "CPU threads. `auto` counts performance cores.", min=1, max=1024)
     tensorboard: bool = key(False, "Also log to the run's `tensorboard` folder. Needs the `tensorboard` extra.")
+    mlflow: bool = key(False, "Also log to MLflow, at its `MLFLOW_TRACKING_URI`. Needs the `mlflow` extra.")
     output: Location | None = key(None, "The run folder. By default `runs/<config name>`, numbered if taken.")
 
     name: str = field(default="run", compare=False)
@@ -193,8 +237,10 @@ class Config:
             raise SettingError("train.patience", "counts evaluations, so it needs `data.val`")
         if self.data.out_of_fold and (self.phases or self.loss.name != "model"):
             raise SettingError("data.out_of_fold", "needs `loss: model`, with a `loss` method that takes `fold`")
-        for metric in self.metric_names:
-            self._check_metric(metric)
+        if isinstance(self.threshold, str) and not self.is_evaluated:
+            raise SettingError("threshold", f"is `{self.threshold}`, so it needs `data.val` to be chosen on")
+        for metric in self.metrics or ():
+            self._check_metric(metric, "metrics")
         self._check_monitor()
 
     def _check_phases(self) -> None:
@@ -205,28 +251,31 @@ class Config:
             raise SettingError("loss", "cannot be set together with `phases`, which each name their own")
         object.__setattr__(self, "loss", LossConfig("model"))
 
-    def _check_metric(self, metric: str) -> None:
-        if metric in VALUE_METRICS:
+    def _check_metric(self, metric: str, setting: str) -> None:
+        if metric == "coverage":
+            fits = len(self.loss.predicted_quantiles) > 1
+        elif metric in VALUE_METRICS:
             fits = not self.loss.classifies
         elif metric in CLASS_METRICS:
-            fits = self.loss.classifies or self.loss.name == "model"
+            fits = self.loss.task != "numbers"
         elif metric == "perplexity" or TOP_K.fullmatch(metric):
-            fits = self.loss.name in ("cross_entropy", "model")
+            fits = self.loss.task in ("classes", "any")
         else:
             known = [*CLASS_METRICS, *VALUE_METRICS, "perplexity", "top5"]
             hint = did_you_mean(metric.lower(), known) or f"; the metrics are {', '.join(known)}"
-            raise SettingError("metrics", f"has the unknown metric `{metric}`{hint}")
+            raise SettingError(setting, f"has the unknown metric `{metric}`{hint}")
         if not fits:
-            raise SettingError("metrics", f"has `{metric}`, which does not apply to `loss: {self.loss.name}`")
+            raise SettingError(setting, f"has `{metric}`, which does not apply to `loss: {self.loss.name}`")
 
     def _check_monitor(self) -> None:
-        known = [f"val_{name}" for name in ("loss", *self.metric_names)]
         monitor = self.checkpoint.monitor
-        if monitor not in known:
-            hint = did_you_mean(monitor, known) or f"; this run has {', '.join(known)}"
-            raise SettingError(
-                "checkpoint.monitor", f"is `val_loss`, or `val_` and one of `metrics`, not `{monitor}`{hint}"
-            )
+        if not monitor.startswith("val_"):
+            hint = did_you_mean(f"val_{monitor}", [f"val_{name}" for name in ("loss", *CLASS_METRICS, *VALUE_METRICS)])
+            raise SettingError("checkpoint.monitor", f"is `val_loss`, or `val_` and a metric, not `{monitor}`{hint}")
+        if monitor == "val_coverage":
+            raise SettingError("checkpoint.monitor", "is `val_coverage`, which the widest intervals would win")
+        if monitor != "val_loss":
+            self._check_metric(monitor.removeprefix("val_"), "checkpoint.monitor")
         if monitor != "val_loss" and not self.is_evaluated:
             raise SettingError("checkpoint.monitor", f"is `{monitor}`, which needs `data.val`")
 
@@ -257,15 +306,17 @@ class Config:
         """Those that training calls, by which the struct is found unless it is named."""
         losses = [phase.loss for phase in self.phases] or [self.loss.name]
         own = [
-            "loss" if name == "model" else name for name in losses if name == "model" or name not in get_args(LossName)
+            "loss" if name == "model" else name for name in losses if name == "model" or name not in get_args(PhaseLoss)
         ]
         return (*own, "forward")
 
     @property
     def metric_names(self) -> tuple[str, ...]:
-        if self.metrics is not None:
-            return self.metrics
-        return ("accuracy",) if self.loss.classifies else ()
+        """With those that choose the best checkpoint and the threshold."""
+        usual = ("accuracy",) if self.loss.classifies else ("coverage",) if self.loss.predicted_quantiles[1:] else ()
+        names = usual if self.metrics is None else self.metrics
+        choosing = (self.checkpoint.monitor.removeprefix("val_"), self.threshold)
+        return (*names, *dict.fromkeys(x for x in choosing if isinstance(x, str) and x not in ("loss", *names)))
 
     def place(self, name: str) -> Place | None:
         return self.places.of(name)

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tlflow.base.errors import TlflowError
-from tlflow.config.load import as_override, as_plain, dump_config, load_config_file
+from tlflow.config.load import as_override, as_plain, dump_config, flatten, load_config_file, parse_config
 from tlflow.config.schema import Config
 from tlflow.config.templates import templates, with_modules, write_new_files
-from tlflow.data.load import kind_by_name
+from tlflow.data.load import kind_by_name, kind_of_folder
 
-_TEMPLATES = {"table": "table", "text": "gpt", "images": "images"}
+_TEMPLATES = {"table": "table", "text": "gpt", "images": "images", "masks": "unet"}
+_NAME_OF_VALUES = "run"  # of a config that has no file
 _EVALUATIONS = 40
 _LEAST_STEPS = 600  # a small, wide table is first learnt by heart, and takes this long to close its gates
 _USUAL_ROWS = 3750  # the table size at which the decay is 0.1
@@ -40,6 +41,17 @@ def load_config(path: Path, overrides: Iterable[str] = ()) -> Config:
     return replace(load_config_file(template, [*_as_overrides(fitted), *overrides]), name=Path(name).stem)
 
 
+def config_from_values(values: Mapping[str, Any], overrides: Sequence[str]) -> Config:
+    """Paths start from the working folder. Without a model, the values are overrides of what their data stands for."""
+    flat = flatten(values)
+    stated = [*_as_overrides({key: value for key, value in values.items() if key != "extends"}), *overrides]
+    if isinstance(base := flat.get("extends"), str):
+        return replace(load_config(Path(base), stated), name=_NAME_OF_VALUES)
+    if isinstance(data := flat.get("data.train"), str) and not flat.keys() & {"model.source", "model.pretrained"}:
+        return replace(load_config(Path(data), stated), name=_NAME_OF_VALUES)
+    return parse_config(dump_config(values), Path(_NAME_OF_VALUES), overrides)
+
+
 def write_starter(data: Path, overrides: Sequence[str], folder: Path) -> list[Path]:
     """The config that a data file stands for, and a copy of its model. Returns the files, the config first."""
     config = load_config(data, overrides)
@@ -55,7 +67,7 @@ def write_starter(data: Path, overrides: Sequence[str], folder: Path) -> list[Pa
 def _kind_of_data(path: Path, overrides: Sequence[str]) -> str | None:
     if os.path.isdir(path):
         is_run = any(os.path.exists(path / name) for name in ("config.yaml", "run.json"))
-        return "images" if not is_run and _has_images(path) else None
+        return kind_of_folder(path) if not is_run and _has_images(path) else None
     kind = kind_by_name(path)
     if kind == "arrays":
         raise TlflowError(f"{path} holds arrays, which need a config; `tlflow init --list` has some to start from")

@@ -16,3 +16,4 @@ from tlflow.data.fetch import fetch
 from tlflow.data.inheritance import Inheritance
 from tlflow.data.load import load_dataset, load_preprocessing, load_split, parse_preprocessing
 from tlflow.data.order import bucketed_order, row_order
+from tlflow.data.rows import Rows

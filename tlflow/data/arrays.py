@@ -6,20 +6,22 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.wording import counted
+from tlflow.data.array_cells import stacked
 from tlflow.data.array_files import StoredArray, open_arrays
 from tlflow.data.cache import ArrayWriter, cached, digest_of, file_digest
 from tlflow.data.config import AugmentConfig, DataConfig, ImageConfig, SettingError, Source
-from tlflow.data.dataset import Batch, Dataset, Preprocessing, RawInput, Split, Task, describe_classes
+from tlflow.data.dataset import Batch, CellKind, Dataset, Preprocessing, RawInput, Split, Task, describe_classes
 from tlflow.data.fetch import fetch_all
 from tlflow.data.holdout import Holdout
 from tlflow.data.planes import Plane, plane_of_image, plane_of_map
+from tlflow.data.rows import SOURCE, Rows
 
 if TYPE_CHECKING:
     from tlflow.graph import Node
@@ -60,12 +62,13 @@ class Loaded:
     source: str
     fingerprint: str
     warnings: tuple[str, ...] = ()
+    aside: Mapping[str, Array] | None = None  # as a split's
 
 
 @dataclass(frozen=True, kw_only=True)
 class Arrays(Preprocessing):
     kind = "arrays"
-    settings = ("image", "augment")
+    settings: ClassVar[tuple[str, ...]] = ("image", "augment")
 
     inputs: dict[str, Field]
     target: Field | None
@@ -80,8 +83,9 @@ class Arrays(Preprocessing):
 
     @classmethod
     def fit_loaded(
-        cls, loaded: Loaded, config: DataConfig, task: Task, holdout: Holdout | None, classes: list[str]
+        cls, loaded: Loaded, config: DataConfig, task: Task, holdout: Holdout | None, classes: list[str], **own: Any
     ) -> Dataset:
+        """`own` are the further fields of a subclass."""
         inputs = {name: field for name, field in loaded.fields.items() if name not in ("y", config.split_by)}
         target = loaded.fields.get("y")
         if not inputs or (target is None and task != "any"):
@@ -105,6 +109,7 @@ class Arrays(Preprocessing):
             vocab=max(ids, default=0),
             image=config.image,
             augment=config.augment,
+            **own,
         )
         return fitted._dataset(replace(loaded, warnings=(*loaded.warnings, *fitted._augment_warnings())), indices)
 
@@ -139,7 +144,7 @@ class Arrays(Preprocessing):
             return []
         return [f"`data.augment` moves the images but not `y` {target.shape}; a mask needs their height and width"]
 
-    def divide(self, source: Source, holdout: Holdout | None, labelled: bool = True) -> Dataset:
+    def divide(self, source: Source | Rows, holdout: Holdout | None, labelled: bool = True) -> Dataset:
         loaded = self._load(source, labelled and self.target is not None)
         wanted = self.inputs | ({"y": self.target} if labelled and self.target else {})
         for name, field in wanted.items():
@@ -165,15 +170,26 @@ class Arrays(Preprocessing):
             warnings.append("`data.image` scales the pixels otherwise than they were scaled for `model.init_from`")
         return replace(self, vocab=max(self.vocab, earlier.vocab) if self.vocab else 0)
 
-    def _load(self, source: Source, labelled: bool) -> Loaded:
-        return _load(fetch_all(source), self.task, labelled)
+    def _read_rows(self, rows: Rows, labelled: bool) -> Split:
+        return self.divide(rows, None, labelled).train
+
+    def cell_kinds(self) -> dict[str, CellKind]:
+        return dict.fromkeys(self.inputs, "array")
+
+    def _load(self, source: Source | Rows, labelled: bool) -> Loaded:
+        if not isinstance(source, Rows):
+            return _load(fetch_all(source), self.task, labelled)
+        fields = self.inputs | ({"y": self.target} if labelled and self.target else {})
+        return Loaded({name: stacked(source, name, field.raw) for name, field in fields.items()}, fields, SOURCE, "")
 
     def _dataset(self, loaded: Loaded, indices: list[Array | None]) -> Dataset:
         # Inputs get a prefix, since a user may call one `index`.
         arrays = {f"x.{name}": loaded.arrays[name] for name in self.inputs}
         if "y" in loaded.arrays:
             arrays["y"] = loaded.arrays["y"]
-        whole = Split(self, arrays, _rows(loaded), loaded.source, loaded.fingerprint, loaded.warnings)
+        whole = Split(
+            self, arrays, _rows(loaded), loaded.source, loaded.fingerprint, loaded.warnings, loaded.aside or {}
+        )
         train, *val = (
             whole if index is None else replace(whole, arrays={**arrays, "index": index}, rows=len(index))
             for index in indices
@@ -186,6 +202,8 @@ class Arrays(Preprocessing):
         found = {"features": first.shape[1] if is_sequence else math.prod(first.shape)}
         if is_sequence or (first.role == "ids" and first.shape):
             found["context"] = first.shape[0]
+        if first.white:
+            found["channels"] = first.shape[0]
         if self.vocab > 0:
             found["vocab"] = self.vocab
         if self.class_counts:
@@ -220,14 +238,18 @@ class Arrays(Preprocessing):
 
     def gather(self, arrays: Mapping[str, Node], rows: Node, key: Node | None) -> Batch:
         from tlflow.data import graphs
+        from tlflow.data.augmenting import Augmenter
 
         raw = {name: graphs.take_rows(arrays[f"x.{name}"], rows) for name in self.inputs}
         if "y" in arrays:
             raw["y"] = graphs.widen(graphs.take_rows(arrays["y"], rows))
         if key is not None:
+            augmenter = Augmenter(self.augment, rows, key)
             for name, plane in self._planes().items():
-                fill = -1 if name == "y" and self.task == "classes" else 0  # the loss skips a negative label
-                raw[name] = graphs.augment(raw[name], plane, fill, self.augment, rows, key)
+                if name != "y" and _is_image(self.inputs[name]):
+                    raw[name] = augmenter.image(raw[name], plane, self.inputs[name].white)
+                else:  # the loss skips a negative label
+                    raw[name] = augmenter.mask(raw[name], plane, -1 if name == "y" and self.task == "classes" else 0)
         return Batch(self.scale(raw), raw.get("y"))
 
     @classmethod
@@ -258,13 +280,15 @@ def _check_image_settings(config: DataConfig, inputs: list[Field]) -> None:
     if config.augment != AugmentConfig() and not any(map(_is_image, inputs)):
         raise SettingError("data.augment", f"needs images, but a row is {shapes}")
     images = [field.shape for field in inputs if field.white]
+    if config.augment.jitter and not images:
+        raise SettingError("data.augment.jitter", f"needs `u8` images, whose range is known, but a row is {shapes}")
     if config.image != ImageConfig() and not images:
         raise SettingError("data.image", f"applies to `u8` images, but a row is {shapes}")
     for channels, height, width in images:
         for key, values in (("mean", config.image.mean), ("std", config.image.std)):
             if len(values) not in (1, channels):
                 raise SettingError(f"data.image.{key}", f"has {len(values)} values for images of {channels} channels")
-        if config.image.size and (height, width) != (config.image.size,) * 2:
+        if config.image.sides not in (None, (height, width)):
             raise SettingError("data.image.size", f"resizes image folders only; these arrays are {height} by {width}")
         if config.image.channels not in (None, channels):
             raise SettingError("data.image.channels", f"converts image folders only; these arrays have {channels}")

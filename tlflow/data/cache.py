@@ -12,7 +12,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -32,6 +32,29 @@ _REMEMBER_DIGEST_FROM = 8 << 20  # bytes; a smaller file is hashed in a few mill
 class CacheEntry(NamedTuple):
     arrays: dict[str, Array]
     facts: Any  # whatever JSON the conversion returned
+
+
+class Appender(Protocol):
+    def append(self, name: str, block: Array) -> None: ...
+
+    def rows(self, name: str) -> int:
+        """Of an array, so far."""
+
+
+class ArrayCollector:
+    """Appends blocks of rows to named arrays in memory, for data that is not worth a place in the cache."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[str, list[Array]] = {}
+
+    def append(self, name: str, block: Array) -> None:
+        self._blocks.setdefault(name, []).append(block)
+
+    def rows(self, name: str) -> int:
+        return sum(map(len, self._blocks.get(name, ())))
+
+    def arrays(self) -> dict[str, Array]:
+        return {name: np.ascontiguousarray(np.concatenate(blocks)) for name, blocks in self._blocks.items()}
 
 
 class ArrayWriter:
@@ -57,7 +80,6 @@ class ArrayWriter:
         layout["shape"][0] += len(block)
 
     def rows(self, name: str) -> int:
-        """Of an array, so far."""
         return int(self.layouts[name]["shape"][0]) if name in self.layouts else 0
 
     def finish(self, facts: Any) -> None:

@@ -27,6 +27,8 @@ _FITTED = (
     "time",
     "horizon",
     "group",
+    "future",
+    "unlabelled",
     "tokenizer",
     "pack",
     "image",
@@ -79,14 +81,16 @@ class CsvConfig:
 class ImageConfig:
     """The size and scaling of images."""
 
-    size: int | None = _setting(None, "Resize image files to a square of this side.", min=1, max=8192)
+    size: int | tuple[int, int] | None = _setting(
+        None, "Resize image files to a square of this side, or to [height, width].", min=1, max=8192
+    )
     channels: int | None = _setting(
         None, "1 for grey or 3 for RGB. Default: grey only if every training image is.", min=1
     )
     resize: Literal["middle", "stretch", "timm", "transformers"] = _setting(
         "middle",
-        "How a file gets that size: its `middle` square, a `stretch` of all of it, or a crop that is rounded to "
-        "whole pixels as in `timm` or `transformers`.",
+        "How a file gets that size: the largest part of that shape about its `middle`, a `stretch` of all of it, "
+        "or a crop that is rounded to whole pixels as in `timm` or `transformers`.",
     )
     crop: float = _setting(1.0, "The share of the shorter side that `timm` and `transformers` keep.", min=0.1, max=1)
     filter: Literal["nearest", "bilinear", "bicubic", "lanczos"] = _setting("bicubic", "The filter that resizes.")
@@ -95,8 +99,13 @@ class ImageConfig:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> ImageConfig:
-        scaling: dict[str, Any] = {name: tuple(fields[name]) for name in ("mean", "std")}
-        return cls(**fields | scaling)
+        parts: dict[str, Any] = {name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()}
+        return cls(**parts)
+
+    @property
+    def sides(self) -> tuple[int, int] | None:
+        """The height and the width."""
+        return (self.size, self.size) if isinstance(self.size, int) else self.size
 
 
 @dataclass(frozen=True)
@@ -107,6 +116,11 @@ class AugmentConfig:
     crop_padding: int = _setting(
         0, "Pad each side with this many black pixels, and crop back at random.", min=0, max=8192
     )
+    rotate: float = _setting(0.0, "Turn by up to this many degrees, either way.", min=0, max=180)
+    resized_crop: float = _setting(
+        1.0, "Enlarge a random part to the whole. It has at least this share of the area.", above=0, max=1
+    )
+    jitter: float = _setting(0.0, "Change brightness, contrast and saturation, each by up to this share.", min=0, max=1)
 
 
 @dataclass(frozen=True)
@@ -116,7 +130,7 @@ class DataConfig:
     train: Location | dict[str, Location] = field(
         metadata={
             "doc": "The training data: CSV, TSV, Parquet, JSON Lines, xlsx, ods, npz, safetensors, text, "
-            "an image folder, or {x: FILE, y: FILE} of npy or IDX files. "
+            "an image folder, {images: FOLDER, masks: FOLDER}, or {x: FILE, y: FILE} of npy or IDX files. "
             "A file may be a URL, and may end in `#sha256=DIGEST`.",
             "under": "root",
         }
@@ -146,6 +160,10 @@ class DataConfig:
     root: Location | None = _setting(None, "The folder or URL that `train`, `val` and `test` are relative to.")
     checksums: dict[str, str] = _section(dict, "The SHA-256 of each file that is downloaded, by the file's name.")
     target: str | tuple[str, ...] | None = _setting(None, "The column or columns of a table to predict.")
+    positive: str | None = _setting(
+        None,
+        "The class that precision, recall, F1, IoU, the curves and `threshold` speak of. Default: the second of two.",
+    )
     columns: dict[str, ColumnKind] = _section(dict, "The kind of a table's column, by name. The rest are inferred.")
     inputs: dict[str, str] = _section(dict, "Arguments of `forward`, each with the column of a table that it gets.")
     max_categories: int = _setting(100, "The most values of one column that get a slot of their own.", min=1)
@@ -157,12 +175,19 @@ class DataConfig:
     time: str | None = _setting(None, "The column that orders a table, and makes it a series.")
     horizon: int = _setting(1, "The positions after a window of a series that are predicted.", min=1)
     group: str | None = _setting(None, "The column that tells several series in one table apart.")
+    future: tuple[str, ...] = _setting((), "The columns of a series that are known over the horizon, such as holidays.")
+    season: int | None = _setting(
+        None, "The rows of a series' season, for the naive forecast. Default: what the step of `time` suggests.", min=1
+    )
     tokenizer: Literal["chars", "bytes"] | Location | None = _setting(
         None, "For text: `chars` (default), `bytes`, a tokenizer.json or hf://owner/name."
     )
     pack: bool = _setting(True, "Let several examples of a chat file share a row. The model must take `positions`.")
     image: ImageConfig = _section(ImageConfig, "The size and scaling of images.")
     augment: AugmentConfig = _section(AugmentConfig, "Random changes to training images.")
+    unlabelled: str | None = _setting(
+        None, "The value of a mask's pixels that have no class, such as `255` or `#ffffff`."
+    )
     refit: bool = _setting(False, "Fit the preprocessing afresh, although `model.init_from` brings its own.")
 
     arguments: tuple[str, ...] = ()

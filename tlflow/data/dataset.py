@@ -22,6 +22,7 @@ from tlflow.data.config import DataConfig, Source
 from tlflow.data.holdout import Holdout
 from tlflow.data.matching import find_values
 from tlflow.data.order import PADDED_LENGTH, row_order
+from tlflow.data.rows import Rows
 
 if TYPE_CHECKING:
     from tlflow.graph import Node
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 # What the loss wants of the targets: i64 class numbers (cross-entropy), f32 zeros and ones (binary cross-entropy),
 # f32 numbers (regression), or whatever the data holds, which may be nothing (a model's own loss).
 Task: TypeAlias = Literal["classes", "binary", "numbers", "any"]
+
+CellKind: TypeAlias = Literal["number", "category", "date", "embedding", "text", "image", "array"]
 
 FORMAT = 2  # which added the checksum
 MOST_ROWS = 2**31 - 1
@@ -87,6 +90,12 @@ class Preprocessing(ABC):
     def summary(self) -> list[tuple[str, str]]:
         """What the model is given, as (subject, description) lines. Both may hold users' text."""
 
+    @property
+    def class_names(self) -> list[str]:
+        """Numbers stand in where the classes have no names. A binary label's two values count as classes."""
+        count = 2 if self.task == "binary" else len(self.class_counts)
+        return self.classes or [str(label) for label in range(count)]
+
     def tensor_variables(self) -> dict[str, list[Any]]:
         """Fitted values that a model's `new` may ask for, as it does for `variables`."""
         return {}
@@ -132,9 +141,18 @@ class Preprocessing(ABC):
         """For the programs of a split whose rows differ in length, and are at most this long."""
         return self
 
-    def read(self, source: Source, labelled: bool = True) -> Split:
-        """Another file's rows, in order. Targets are required if `labelled` and training had them, else left out."""
+    def read(self, source: Source | Rows, labelled: bool = True) -> Split:
+        """Other rows, in order. Targets are required if `labelled` and training had them, else left out."""
+        if isinstance(source, Rows):
+            return self._read_rows(source, labelled)
         return self.divide(source, None, labelled).train
+
+    def _read_rows(self, rows: Rows, labelled: bool) -> Split:
+        raise TlflowError(f"this model's data ({self.kind}) is read from a file, and not from rows in memory")
+
+    def cell_kinds(self) -> dict[str, CellKind]:
+        """The columns that a row in memory has for its inputs."""
+        return {}
 
     @abstractmethod
     def raw_inputs(self) -> dict[str, RawInput]:
@@ -168,7 +186,7 @@ class Preprocessing(ABC):
     def gather(self, arrays: Mapping[str, Node], rows: Node, key: Node | None) -> Batch:
         """The batch for these positions in the arrays."""
 
-    def identify(self, source: Source) -> Iterator[Sequence[str]]:
+    def identify(self, source: Source | Rows) -> Iterator[Sequence[str]]:
         """The names of the columns that tell a source's rows apart, and then each row's cells in those columns."""
         return itertools.repeat(())
 
@@ -234,6 +252,7 @@ class Split:
     source: str  # the file or folder, for messages
     fingerprint: str  # changes whenever the source's content does
     warnings: tuple[str, ...] = ()
+    aside: Mapping[str, Array] = field(default_factory=dict)  # what else is known of the rows; no program reads it
 
     def __post_init__(self) -> None:
         if self.rows == 0:

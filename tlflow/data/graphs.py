@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from tlflow import graph as g
-from tlflow.data.config import AugmentConfig, ImageConfig
+from tlflow.data.config import ImageConfig
 from tlflow.data.order import PADDED_LENGTH
-from tlflow.data.planes import Plane
 from tlflow.graph import DType, Node
 
 
@@ -20,14 +19,14 @@ def widen(stored: Node) -> Node:
 
 def windows(array: Node, starts: Node, length: int, offset: int = 0) -> Node:
     """`length` consecutive rows from each start, as a new second axis."""
-    return g.take(array, _column(g.cast(starts, DType.i64)) + (g.iota([length]) + offset))
+    return g.take(array, column(g.cast(starts, DType.i64)) + (g.iota([length]) + offset))
 
 
 def padded(tokens: Node, starts: Node, lengths: Node, longest: int, padding: int) -> Node:
     """Runs of tokens as rows of `PADDED_LENGTH`, which the caller sets to the greatest of their lengths."""
     offsets = g.iota([g.variable(PADDED_LENGTH, 1, longest)])
-    ids = widen(g.take(tokens, _column(starts) + offsets))
-    return g.select(offsets < _column(widen(lengths)), ids, padding)
+    ids = widen(g.take(tokens, column(starts) + offsets))
+    return g.select(offsets < column(widen(lengths)), ids, padding)
 
 
 def text_starts(tokens: Node, rows: Node, context: int, key: Node | None) -> Node:
@@ -35,7 +34,7 @@ def text_starts(tokens: Node, rows: Node, context: int, key: Node | None) -> Nod
     starts = g.cast(rows, DType.i64) * context
     if key is None:
         return starts
-    return g.minimum(starts + _draw(key, rows, 0, context), g.size_value(tokens.shape[0] - context - 1))
+    return g.minimum(starts + draw(key, rows, 0, context), g.size_value(tokens.shape[0] - context - 1))
 
 
 def scale_pixels(pixels: Node, white: int, image: ImageConfig) -> Node:
@@ -46,31 +45,11 @@ def scale_pixels(pixels: Node, white: int, image: ImageConfig) -> Node:
     return (scaled - mean) / std
 
 
-def augment(images: Node, plane: Plane, fill: int, config: AugmentConfig, rows: Node, key: Node) -> Node:
-    """Shift and mirror each of a batch of images or masks. A row's draws are the same for all of its arrays."""
-    reach = config.crop_padding
-    height, width = (axis + 1 for axis in plane.axes)
-    for axis, use, mirrors in ((height, 2, False), (width, 3, config.flip)):
-        if not reach and not mirrors:
-            continue
-        size = images.shape[axis]
-        source = g.iota([rows.shape[0], size], axis=1)
-        if mirrors:
-            source = g.select(_column(_draw(key, rows, 0, 2)), g.size_value(size - 1) - source, source)
-        if reach:
-            source = source + _column(_draw(key, rows, use, 2 * reach + 1) - reach) * plane.scale
-        images = g.take(images, source, axis, batch=1)
-        if reach:
-            inside = (source >= 0) & (source < g.size_value(size))
-            images = g.select(g.broadcast(inside, images.shape, axes=(0, axis)), images, fill)
-    return images
-
-
-def _column(vector: Node) -> Node:
+def column(vector: Node) -> Node:
     return g.reshape(vector, [vector.shape[0], 1])
 
 
-def _draw(key: Node, rows: Node, use: int, count: int) -> Node:
+def draw(key: Node, rows: Node, use: int, count: int) -> Node:
     """For each row, a whole number below `count` that depends on the row's number, not on its place in the batch."""
     bits = g.fold_key(g.fold_key(key, use), g.cast(rows, DType.i64))
     return ((bits & 0x7FFFFFFF) * count) >> 31

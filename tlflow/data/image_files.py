@@ -19,6 +19,14 @@ from tlflow.data.pixels import describe, read_pixels
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 
 _DECODED_AT_ONCE = 64
+_MASK_FOLDERS = ("masks", "labels", "annotations")
+
+
+def mask_folders(folder: Path) -> tuple[Path, Path] | None:
+    """Its subfolders of images and of masks, if that is all it has."""
+    inside = {path.name.lower(): path for path in folder.glob("[!._]*/") if path.is_dir()}
+    masks = [name for name in _MASK_FOLDERS if inside.keys() == {"images", name}]
+    return (inside["images"], inside[masks[0]]) if masks else None
 
 
 class _Contents(NamedTuple):
@@ -31,7 +39,7 @@ class ImageFiles:
 
     def __init__(self, path: Path, files: list[Path]) -> None:
         self.path, self.files = path, files
-        self._identity = digest_of([file_identity(file) for file in files])
+        self.identity = digest_of([file_identity(file) for file in files])
 
     @functools.cached_property
     def contents(self) -> _Contents:
@@ -39,7 +47,7 @@ class ImageFiles:
             grey, deep = zip(*map(describe, self.files))
             return _Contents(all(grey), sum(deep))
 
-        return _Contents(*cached(["contents", self._identity], survey).facts)
+        return _Contents(*cached(["contents", self.identity], survey).facts)
 
     def channels(self, config: ImageConfig) -> int:
         """Of a model that is trained on them."""
@@ -49,7 +57,7 @@ class ImageFiles:
 
     def pixels(self, config: ImageConfig, channels: int, deep: bool) -> tuple[Array, str]:
         """And their digest."""
-        key = ["pixels", self._identity, config.size, config.resize, config.crop, config.filter, channels, deep]
+        key = ["pixels", self.identity, config.sides, config.resize, config.crop, config.filter, channels, deep]
         arrays, digest = cached(
             key, lambda out: self._decode(out, lambda file: read_pixels(file, config, channels, deep))
         )

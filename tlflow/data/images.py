@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,10 +16,15 @@ from tlflow.base.wording import counted
 from tlflow.data.arrays import Arrays, Field, Loaded
 from tlflow.data.cache import digest_of, reading
 from tlflow.data.config import DataConfig, ImageConfig, SettingError, Source
-from tlflow.data.dataset import Dataset, Task
+from tlflow.data.dataset import CellKind, Dataset, Task
 from tlflow.data.fetch import fetch_one
 from tlflow.data.holdout import Holdout
+from tlflow.data.image_cells import read_images
 from tlflow.data.image_files import SUFFIXES, ImageFiles
+from tlflow.data.pixels import ImageSource, read_pixels, require_shape, upright_size
+from tlflow.data.rows import SOURCE, Rows
+
+SIZES = "sizes"  # aside in a split: the height and the width that each image had
 
 _HIDDEN = (".", "__MACOSX", "@eaDir")  # the last holds a Synology server's thumbnails
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -32,7 +38,7 @@ class Images(Arrays):
     def fit(cls, source: Source, config: DataConfig, task: Task, holdout: Holdout | None) -> Dataset:
         if task == "numbers":
             raise SettingError("loss", "is for regression, but the targets of an image folder are classes")
-        folder = _Folder(fetch_one(source, "an image folder"))
+        folder = ImageFolder(fetch_one(source, "an image folder"))
         classes = folder.classes()
         if len(splits := [name for name in classes if name.lower() in _SPLIT_NAMES]) > 1:
             message = f"the subfolders {' and '.join(splits)} look like splits, not classes"
@@ -47,20 +53,33 @@ class Images(Arrays):
         loaded = folder.load(config.image, channels, folder.contents.deep_files > 0, classes, task)
         return cls.fit_loaded(loaded, config, task, holdout, classes)
 
-    def _load(self, source: Source, labelled: bool) -> Loaded:
-        folder = _Folder(fetch_one(source, "an image folder"))
+    def cell_kinds(self) -> dict[str, CellKind]:
+        return {"image": "image"}
+
+    def _load(self, source: Source | Rows, labelled: bool) -> Loaded:
         field = self.inputs["x"]
-        return folder.load(
-            self.image, field.shape[0], field.role == "deep pixels", self.classes if labelled else [], self.task
-        )
+        channels, deep = field.shape[0], field.role == "deep pixels"
+        if not isinstance(source, Rows):
+            folder = ImageFolder(fetch_one(source, "an image folder"))
+            return folder.load(self.image, channels, deep, self.classes if labelled else [], self.task)
+        if labelled:
+            raise TlflowError("this model is evaluated on a folder like its training data, and not on rows in memory")
 
-    def identify(self, source: Source) -> Iterator[Sequence[str]]:
-        yield ["file"]
-        folder = _Folder(fetch_one(source, "an image folder"))
-        yield from ([file.relative_to(folder.path).as_posix()] for file in folder.files)
+        def read(file: ImageSource) -> tuple[Array, tuple[int, int]]:
+            require_shape(pixels := read_pixels(file, self.image, channels, deep), field.shape, file)
+            return pixels, upright_size(file)
+
+        pixels, sizes = zip(*read_images(source, source.position("image", "file"), read))
+        return Loaded({"x": np.stack(pixels)}, {"x": field}, SOURCE, "", aside={SIZES: np.array(sizes)})
+
+    def identify(self, source: Source | Rows) -> Iterator[Sequence[str]]:
+        if isinstance(source, Rows):
+            return super().identify(source)
+        folder = ImageFolder(fetch_one(source, "an image folder"))
+        return iter([["file"], *([file.relative_to(folder.path).as_posix()] for file in folder.files)])
 
 
-class _Folder(ImageFiles):
+class ImageFolder(ImageFiles):
     """The images under a folder, sorted by path; or a lone image."""
 
     def __init__(self, path: Path) -> None:
@@ -70,6 +89,10 @@ class _Folder(ImageFiles):
         if not images:
             raise TlflowError(f"there are no images here ({', '.join(SUFFIXES)})", Place(str(path)))
         super().__init__(path if path.is_dir() else path.parent, images)
+
+    def stem(self, file: Path) -> str:
+        """Its path in the folder, without the ending."""
+        return unicodedata.normalize("NFC", file.relative_to(self.path).with_suffix("").as_posix())
 
     def classes(self) -> list[str]:
         names = sorted({self._label(file) for file in self.files} - {""})
@@ -93,7 +116,8 @@ class _Folder(ImageFiles):
             bare = sorted({self._label(file) for file in self._others} - {"", *map(self._label, self.files)})
             warnings += [f"the subfolder `{name}` has no image of a known format, and is left out" for name in bare]
         fingerprint = digest_of([digest, [self._label(file) for file in self.files]])
-        return Loaded(arrays, fields, str(self.path), fingerprint, tuple(warnings))
+        names = np.array([os.fspath(file)[len(os.fspath(self.path)) :].lstrip("/") for file in self.files], object)
+        return Loaded(arrays, fields, str(self.path), fingerprint, tuple(warnings), {"files": names})
 
     def _label(self, file: Path) -> str:
         below = file.parts[len(self.path.parts) :]

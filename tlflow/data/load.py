@@ -12,17 +12,18 @@ from tlflow.base.errors import Place, TlflowError
 from tlflow.data.cache import digest_of, reading
 from tlflow.data.config import DataConfig, SettingError, Source
 from tlflow.data.dataset import FORMAT, PREPROCESSING_FILE, Dataset, Preprocessing, Split, Task
-from tlflow.data.fetch import CHECKSUM, fetch, suffix_of
+from tlflow.data.fetch import CHECKSUM, fetch, fetch_all, suffix_of
 from tlflow.data.holdout import Holdout
 from tlflow.data.inheritance import Inheritance
 
 SPLITS = ("train", "val", "test")
-_FOR_ANY_KIND = (*SPLITS, "root", "checksums", "refit", "folds", "fold", "split_by", "out_of_fold")
+_FOR_ANY_KIND = (*SPLITS, "root", "checksums", "positive", "refit", "folds", "fold", "split_by", "out_of_fold")
 
 # Each kind is imported only when data of that kind is read.
 _KINDS = {
     "arrays": ("arrays", "Arrays"),
     "images": ("images", "Images"),
+    "masks": ("masks", "Masks"),
     "text": ("text", "Text"),
     "chat": ("chat", "Chat"),
     "table": ("tables.table", "Table"),
@@ -111,12 +112,18 @@ def kind_by_name(path: Path) -> str | None:
     return next((kind for kind, suffixes in _SUFFIXES.items() if suffix_of(path) in suffixes), None)
 
 
+def kind_of_folder(path: Path) -> str:
+    from tlflow.data.image_files import mask_folders
+
+    return "masks" if mask_folders(path) else "images"
+
+
 def _kind_of(source: Source, config: DataConfig) -> str:
     if not isinstance(source, str):
-        return "arrays"
+        return "masks" if all(path.is_dir() for path in fetch_all(source).values()) else "arrays"
     path = fetch(source)
     if path.is_dir() and not (config.target and any(path.rglob("*.parquet"))):
-        return "images"
+        return kind_of_folder(path)
     kind = kind_by_name(path)
     if kind == "arrays":
         return kind
@@ -158,7 +165,7 @@ def _source(config: DataConfig, split: str) -> Source:
 def _check_division(config: DataConfig, kind: str) -> None:
     if config.out_of_fold and kind not in ("table", "sentences"):
         raise SettingError("data.out_of_fold", f"needs a table with one example in each row, not this data ({kind})")
-    if config.split_by and kind in ("images", "text"):
+    if config.split_by and kind in ("images", "masks", "text"):
         raise SettingError("data.split_by", f"names a column, and this data ({kind}) has none; list it in a table")
     if config.split_by and kind == "series" and config.split_by != config.group:
         raise SettingError("data.split_by", "keeps whole series apart, so it must name the column of `data.group`")

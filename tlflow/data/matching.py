@@ -22,13 +22,21 @@ def likeness(text: str) -> str:
     return re.sub(r"\.0*$", "", " ".join(unicodedata.normalize("NFKC", text).casefold().split()))
 
 
+class Vocabulary:
+    """Finds a text's index among known values: as it is spelt, or else that of the only one like it."""
+
+    def __init__(self, known: Sequence[str]) -> None:
+        self._exact = {value: index for index, value in enumerate(known)}
+        self._alike: dict[str, int | None] = {}
+        for value, index in self._exact.items():
+            self._alike[likeness(value)] = None if likeness(value) in self._alike else index
+
+    def find(self, text: str) -> int | None:
+        return self._exact[text] if text in self._exact else self._alike.get(likeness(text))
+
+
 def find_values(texts: Sequence[str], known: Sequence[str]) -> list[int | None]:
-    """Each text's index among the known values: as it is spelt, or else that of the only one like it."""
-    exact = {value: index for index, value in enumerate(known)}
-    alike: dict[str, int | None] = {}
-    for value, index in exact.items():
-        alike[likeness(value)] = None if likeness(value) in alike else index
-    return [exact[text] if text in exact else alike.get(likeness(text)) for text in texts]
+    return [*map(Vocabulary(known).find, texts)]
 
 
 def lookalikes(values: Sequence[str]) -> list[tuple[str, str]]:

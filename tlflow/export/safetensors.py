@@ -37,6 +37,8 @@ def export_safetensors(model: TrainedModel, path: Path, dtype: Narrow | None = N
         PREPROCESSING_KEY: run.preprocessing.to_text(),
         "ties": json.dumps(manifest.ties, sort_keys=True),
     }
+    if decision := model.decision.to_json():
+        metadata["decision"] = json.dumps(decision)
     write_tensors(path, tensors, metadata)
 
 

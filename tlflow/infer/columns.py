@@ -35,6 +35,9 @@ class OutputColumns:
                 self._filled = self._of_classes(batch, output.parts) | self._filled
                 if is_answer:
                     continue
+            if output.quantiles:
+                self._filled[output.name] = _quantile_headings(output, batch[output.name][0].size)
+                continue
             array, stem = batch[output.name], PREDICTION if is_answer else output.name
             self._filled[output.name] = _headings(stem, array, output.parts, _cell_type(array))
         self.headings = [*itertools.chain(*self._filled.values())]
@@ -48,6 +51,16 @@ class OutputColumns:
             else:  # NumPy gives the shortest digits that read back as the same number
                 blocks.append((block.view(np.uint8) if block.dtype == bool else block).astype(str).tolist())
         return ([*itertools.chain(*row)] for row in zip(*blocks))
+
+    def arrays(self, batch: Mapping[str, Array]) -> dict[str, Array]:
+        """By heading."""
+        found: dict[str, Array] = {}
+        for key, headings in self._filled.items():
+            block = batch[key].reshape(len(batch[key]), len(headings))
+            if key == names.LABEL and self._classes:
+                block = np.array([*self._classes, ""])[np.where(block < len(self._classes), block, -1)]
+            found |= {heading.name: column for heading, column in zip(headings, block.T)}
+        return found
 
     def _of_classes(self, batch: Mapping[str, Array], parts: Sequence[str]) -> dict[str, list[Heading]]:
         labels = batch[names.LABEL]
@@ -69,6 +82,12 @@ def _headings(stem: str, array: Array, parts: Sequence[str], type: CellType) -> 
     if width == 1:
         return [Heading(stem, type)]
     return [Heading(f"{stem}_{part}", type) for part in (parts if len(parts) == width else range(width))]
+
+
+def _quantile_headings(output: ModelOutput, width: int) -> list[Heading]:
+    targets = width // len(output.quantiles)
+    endings = [f"_{part}" for part in output.parts or range(targets)] if targets > 1 else [""]
+    return [Heading(f"q{quantile:g}{ending}", "float32") for ending in endings for quantile in output.quantiles]
 
 
 def _cell_type(array: Array) -> CellType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import io
 import itertools
 import json
@@ -13,10 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
 from tlflow.base.wording import without_nan
 from tlflow.infer.columns import Heading
 from tlflow.infer.predict import Predictions
+from tlflow.model.signature import PREDICTION
 
 _ROWS_IN_A_PIECE = 4096
 _BYTES_IN_A_PIECE = 1 << 22
@@ -67,6 +70,22 @@ def _json_value(heading: Heading, cell: str) -> Any:
     if not cell or heading.type == "text":
         return cell or None
     return without_nan(int(cell) if heading.type == "integer" else float(cell))
+
+
+def as_records(predictions: Predictions) -> list[dict[str, Any]]:
+    """`Predictions.columns` row by row, as JSON holds them. A mask is a PNG file in base64."""
+    if predictions.has_masks:
+        return [{PREDICTION: base64.b64encode(png).decode()} for _, png in predictions.mask_files()]
+    columns = predictions.columns()
+    return [dict(zip(columns, row)) for row in zip(*map(_json_values, columns.values()))]
+
+
+def _json_values(column: Array) -> list[Any]:
+    if column.dtype.kind in "Uc":
+        return [text or None for text in column.astype(str).tolist()]
+    if column.dtype.kind == "f":  # with the digits that a file of predictions has
+        return list(without_nan(column.astype(str).astype(np.float64).tolist()))
+    return list(column.astype(np.int64).tolist())
 
 
 def as_parquet(predictions: Predictions) -> Iterator[bytes]:

@@ -44,11 +44,17 @@ class Conventions:
 
     def encode_chat(self, message: str, system: str | None) -> list[int]:
         """A user's message, up to where the answer begins."""
+        messages: list[Message] = [] if system is None else [{"role": "system", "content": system}]
+        return self.encode_messages([*messages, {"role": "user", "content": message}])
+
+    @property
+    def chats(self) -> bool:
+        return self._template is not None
+
+    def encode_messages(self, messages: list[Message]) -> list[int]:
         if self._template is None:
             notes = ["a model that was not tuned to chat continues a text: leave out --chat and --system"]
             raise TlflowError("this model has no chat template", notes=notes)
-        messages: list[Message] = [] if system is None else [{"role": "system", "content": system}]
-        messages.append({"role": "user", "content": message})
         text = self._template.render(messages, add_generation_prompt=True)
         ids: list[int] = self.tokenizer.encode(text).tolist()
         return ids

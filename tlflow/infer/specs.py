@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tlflow.compiler import Build
 from tlflow.data import Preprocessing, SplitSpec
 from tlflow.model import names
+from tlflow.model.decision import Decision
 from tlflow.model.spec import ModelSpec
 
 
@@ -30,11 +31,12 @@ class PredictionSpec:
     method: str
     data: SplitSpec
     batch_size: int
+    decision: Decision
 
     def build(self) -> Build:
         from tlflow.infer.staging.prediction import prediction
 
-        return prediction(self.model.configured, self.method, self.data, self.batch_size)
+        return prediction(self.model.configured, self.method, self.data, self.batch_size, self.decision)
 
 
 @dataclass(frozen=True)

@@ -2,28 +2,37 @@
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
+import numpy as np
+
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
 from tlflow.base.formats import Format
 from tlflow.base.observer import Observer
 from tlflow.base.tensorfile import as_numbers
-from tlflow.compiler import backend_for, claim_device
-from tlflow.data import Split, load_split
+from tlflow.compiler import Program, backend_for, claim_device
+from tlflow.config.schema import VALUE_METRICS
+from tlflow.data import Preprocessing, Rows, Split, load_split
+from tlflow.data.tables.series import Series
+from tlflow.infer.forecasts import ForecastTally, History
 from tlflow.infer.merging import with_merged_weights
 from tlflow.infer.published import Published
+from tlflow.infer.specs import PredictionSpec
 from tlflow.model.arrays import model_arrays
+from tlflow.model.decision import Decision
 from tlflow.model.metrics import Evaluation
 from tlflow.model.pretrained.weights import StartingWeights
 from tlflow.runs.checkpoints import Checkpoint
 from tlflow.runs.folder import FOLDS, RunFolder
 from tlflow.training.batches import Batches
-from tlflow.training.evaluator import Evaluator
+from tlflow.training.evaluator import THRESHOLD, Evaluator, Listener
 from tlflow.training.factory import ProgramFactory
 from tlflow.training.ranks import Ranks
 
@@ -47,7 +56,7 @@ class TrainedModel:
         weights: Format | None = None,
         merge: bool = False,
     ) -> None:
-        self.run = run
+        self.run, self.chosen_weights = run, weights
         self.checkpoint: Checkpoint | None = None
         self.is_averaged = False
         if isinstance(run, Published):
@@ -74,6 +83,8 @@ class TrainedModel:
             frozen = {path: x._replace(frozen=True) for path, x in self.manifest.tensors.items()}
             self.manifest = replace(self.manifest, tensors=frozen)
         self._stored = stored
+        self._predictions: dict[tuple[object, ...], Program] = {}
+        self._compiling = threading.Lock()
         self.arrays = model_arrays(self.manifest, stored)  # at once, since a run that is training rotates its files
         self._residency = backend_for(self._config.device).keep(self.arrays.values())
 
@@ -85,6 +96,42 @@ class TrainedModel:
         if isinstance(self.run, Published) and self.run.config == self._config:
             return self.run.factory  # which may have staged `new` already
         return ProgramFactory(self._config, self.run.preprocessing)
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        """For other rows than training's."""
+        return self.run.preprocessing.configured(self.run.config.data)
+
+    @cached_property
+    def decision(self) -> Decision:
+        """With a threshold that is a number, if any."""
+        asked = Decision.of(self.run.config, self.run.preprocessing)
+        if asked.maximised is None:
+            return asked
+        if self.is_judged_by_folds("val"):
+            chosen = float(np.median([fold.decision.threshold or 0.0 for fold in self.folds("best", False, None)]))
+        elif (stored := self._stored_threshold()) is not None:
+            chosen = stored
+        else:
+            chosen = self._evaluated(self.split("val"), asked).figures[THRESHOLD]
+        return Decision(asked.positive, chosen)
+
+    def _stored_threshold(self) -> float | None:
+        """That of the checkpoint's last evaluation, unless another one is asked for now."""
+        then, now = self._run_with_splits.trained_config, self.run.config
+        if self.checkpoint is None or (then.threshold, then.data.positive) != (now.threshold, now.data.positive):
+            return None
+        return self.checkpoint.progress.latest.get(f"val_{THRESHOLD}")
+
+    def prediction(self, method: str, split: Split) -> Program:
+        """It is remembered, since to find a program in the cache takes longer than to predict a row."""
+        spec = split.spec
+        key = method, getattr(spec.preprocessing, "context", 0), *((x.shape, x.dtype) for x in spec.arrays.values())
+        with self._compiling:
+            if key not in self._predictions:
+                wanted = PredictionSpec(self.factory.model, method, spec, self._config.train.batch_size, self.decision)
+                self._predictions[key] = self.factory.compile(wanted)
+        return self._predictions[key]
 
     def tensor(self, path: str) -> Array:
         """As its file has it, however it is held."""
@@ -110,7 +157,8 @@ class TrainedModel:
             raise TlflowError("each fold has its own checkpoints, so choose `best` or `last`")
         runs = [RunFolder.open(fold.folder) for fold in self._run_with_splits.folds]
         for number, run in enumerate(runs, 1):
-            run.config = replace(run.config, data=replace(self.run.config.data, fold=number))
+            data = replace(self.run.config.data, fold=number)
+            run.config = replace(run.config, data=data, threshold=self.run.config.threshold)
         return [TrainedModel(run, checkpoint, raw, self._config.device, weights) for run in runs]
 
     @property
@@ -129,18 +177,37 @@ class TrainedModel:
                 raise TlflowError(f"this run's config has no `data.{name}`; use --data FILE")
             return load_split(config.data, name, config.train.seed, self.run.preprocessing)
 
-    def read(self, source: str) -> Split:
+    def read(self, source: str | Rows) -> Split:
         """Other rows, encoded as the training rows were."""
-        if isinstance(self.run, Published):
+        if isinstance(self.run, Published) and isinstance(source, str):
             return self.run.read(source)
-        return self.run.preprocessing.configured(self.run.config.data).read(source)
+        return self.preprocessing.read(source)
 
     def has_changed(self, name: SplitName, split: Split) -> bool:
         """Whether a split's file differs from the one that training read."""
         return bool(self._run_with_splits.record["data"].get(name, split.fingerprint) != split.fingerprint)
 
-    def evaluate(self, split: Split, observer: Observer | None = None) -> Evaluation:
-        program = self.factory.compile(self.factory.evaluation(split))
+    def evaluate(
+        self, split: Split, observer: Observer | None = None, further: Sequence[str] = (), *listeners: Listener
+    ) -> Evaluation:
+        """Listeners hear the split's rows `by_length`, with the outputs that the `further` metrics would need too."""
+        series, config = split.preprocessing, self.run.config
+        judges_values = config.loss.name != "model" or any(name in VALUE_METRICS for name in config.metric_names)
+        if not (isinstance(series, Series) and judges_values):
+            return self._evaluated(split, self.decision, observer, further, listeners)
+        tally = ForecastTally(History(series, split), config.data.season)
+        evaluation = self._evaluated(split, self.decision, observer, [*further, "mae"], [*listeners, tally.add])
+        return replace(evaluation, forecast=tally.forecast())
+
+    def _evaluated(
+        self,
+        split: Split,
+        decision: Decision,
+        observer: Observer | None = None,
+        further: Sequence[str] = (),
+        listeners: Sequence[Listener] = (),
+    ) -> Evaluation:
+        program = self.factory.compile(self.factory.evaluation(split, further))
         if observer:
             for caution in program.metadata["cautions"]:
                 observer.warn(caution)
@@ -148,6 +215,6 @@ class TrainedModel:
             split.check_labels(logits)
         config, ranks = self.run.config, Ranks()
         batches = Batches(config, program, self.arrays, split.by_length(), ranks)
-        evaluation = Evaluator(batches, self.factory.phases, config.metric_names, ranks).run()
+        evaluation = Evaluator(batches, self.factory.phases, config.metric_names, decision, ranks, listeners).run()
         assert evaluation is not None
         return evaluation

@@ -34,8 +34,9 @@ class ConfiguredModel:
         format: str,
         eval_mode: Sequence[str],
         having: tuple[str, ...],
+        quantiles: tuple[float, ...],
     ) -> None:
-        self.places = places
+        self.places, self.quantiles = places, quantiles
         self.freezing_key = "model.freeze" if trainable is None else "model.trainable"
         with g.staging() as stage, self.places.blame("model.struct" if struct else "model.source"):
             model = load_model(Path(source), struct, arguments, self.places.of("model.args"), having)

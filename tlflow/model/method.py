@@ -122,7 +122,7 @@ class ModelMethod:
     ) -> Outputs:
         model, in_order = self._model, {x.name: arguments[x.name] for x in self.parameters} | dict(arguments)
         staged = model.loaded.stage(self._name, in_order, tensors or model.tensors, model.evaluation_context(first_row))
-        return interpret_result(staged, self._preprocessing, rows)
+        return interpret_result(staged, self._preprocessing, rows, model.quantiles)
 
 
 def _admits(parameter: ParameterSpec, node: g.Node) -> bool:

@@ -6,7 +6,7 @@ or after a target column. Units are never guessed beyond that, since a mean and 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from tlflow.data.text import Text
 from tlflow.lang.definitions import StructValue
 from tlflow.lang.model import Staged
 from tlflow.model.signature import PREDICTION, Meaning, ModelOutput, Returns
+from tlflow.ops.sorting import sort
 
 
 class Outputs(NamedTuple):
@@ -33,19 +34,40 @@ class Outputs(NamedTuple):
                 raise TlflowError(f"`{method}` must return a row for each input, but `{name}` has the shape {shape}")
 
 
-def interpret_result(staged: Staged, preprocessing: Preprocessing, rows: g.Dim) -> Outputs:
+def interpret_result(staged: Staged, preprocessing: Preprocessing, rows: g.Dim, quantiles: Sequence[float]) -> Outputs:
     nodes, returns = _named(staged)
-    answers = _answers(nodes, preprocessing, is_forward=staged.method.syntax.name == "forward")
+    is_forward = staged.method.syntax.name == "forward"
+    answers = _answers(nodes, preprocessing, is_forward)
     described, parts = [], preprocessing.output_names()
     for name, node in nodes.items():
         node = g.cast(node, g.DType.f32) if node.dtype.is_half else node
-        meaning: Meaning = "plain"
-        if name in answers and node.shape[:1] == (rows,) and not node.dtype.is_complex:
+        output = ModelOutput(name, "plain")
+        if name in answers and is_forward and quantiles:
+            output, node = (
+                ModelOutput(name, "quantiles", (), quantiles),
+                _quantiles(node, preprocessing, len(quantiles)),
+            )
+        elif name in answers and node.shape[:1] == (rows,) and not node.dtype.is_complex:
             meaning, node = _meaning(node, answers[name])
-        has_parts = answers.get(name) is preprocessing and g.product(node.shape[1:]) == len(parts)
-        described.append(ModelOutput(name, meaning, parts if has_parts else ()))
+            output = ModelOutput(name, meaning)
+        width = len(parts) * max(len(output.quantiles), 1)
+        has_parts = answers.get(name) is preprocessing and g.product(node.shape[1:]) == width
+        described.append(output._replace(parts=parts) if has_parts else output)
         nodes[name] = node
     return Outputs(described, nodes, returns, dropout_cautions(staged))
+
+
+def rising_quantiles(x: g.Node, count: int) -> g.Node:
+    """As [rows, targets, quantiles]. Sorting keeps them from crossing, and never raises their loss."""
+    return sort(g.reshape(x, (x.shape[0], -1, count)))[0]
+
+
+def _quantiles(x: g.Node, preprocessing: Preprocessing, count: int) -> g.Node:
+    """In the targets' units. A lone target has no axis."""
+    by_quantile = g.transpose(rising_quantiles(x, count), (0, 2, 1))
+    restored = preprocessing.unscale(g.reshape(by_quantile, (-1, by_quantile.shape[2])))
+    by_target = g.transpose(g.reshape(restored, by_quantile.shape), (0, 2, 1))
+    return g.reshape(by_target, (-1, count)) if by_target.shape[1] == 1 else by_target
 
 
 def dropout_cautions(staged: Staged) -> list[str]:

@@ -21,6 +21,7 @@ Meaning = Literal[
     "binary",  # logits, of which one above 0 says yes
     "labels",  # class numbers
     "targets",  # the targets' values, in the data's own units
+    "quantiles",  # the same, with rising quantiles of each target on the last axis
     "plain",  # as the method returns it
 ]
 Returns = Literal["tensor", "tuple", "struct"]
@@ -41,6 +42,7 @@ class ModelOutput(NamedTuple):
     name: str  # a struct's field; else `output`, or `output0`, `output1` ... of a tuple
     meaning: Meaning
     parts: Sequence[str] = ()  # what each number of a row stands for, where the data says
+    quantiles: Sequence[float] = ()  # then each part has a number for each of these
 
 
 class Signature(NamedTuple):

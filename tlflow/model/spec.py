@@ -25,6 +25,7 @@ class ModelSpec:
     format: str = "f32"
     eval_mode: tuple[str, ...] = ()
     having: tuple[str, ...] = ("forward",)  # the methods by which the struct is found, unless it is named
+    quantiles: tuple[float, ...] = ()  # that `forward` gives for each target
 
     @cached_property
     def configured(self) -> ConfiguredModel:

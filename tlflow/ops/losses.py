@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tlflow import graph as g
 from tlflow.graph import DType, Gradients, Node
-from tlflow.ops.activations import softplus
+from tlflow.ops.activations import sigmoid, softplus
 from tlflow.ops.common import as_float, as_integers, error, expect_rank, shown
 from tlflow.ops.reductions import below_peak, total
 
@@ -126,6 +127,31 @@ def huber(predictions: Node, targets: Node, counted: Node | None = None, delta: 
     # The square of the distance would have no curvature at 0, and the square of an infinity would poison the gradient.
     near = g.select(distance < delta, difference, 0)
     return Loss(g.select(distance < delta, 0.5 * near * near, delta * (distance - 0.5 * delta)), counted)
+
+
+def pinball(predictions: Node, targets: Node, counted: Node, quantiles: Sequence[float]) -> Loss:
+    """The predictions have a last axis more, for the quantiles. Each term is the mean over that."""
+    misses = g.select(_per_row(counted), _per_row(g.cast(targets, predictions.dtype)) - predictions, 0)
+    levels = g.literal(quantiles, predictions.dtype)
+    return Loss(total(misses * g.select(misses < 0, levels - 1, levels), -1) / len(quantiles), counted)
+
+
+def focal(logits: Node, labels: Node, gamma: float, class_weights: Node | None = None) -> Loss:
+    """Cross-entropy that fades for the rows that the model has learnt (Lin et al., 2017)."""
+    plain = cross_entropy(logits, labels)
+    weighted = plain if class_weights is None else cross_entropy(logits, labels, class_weights)
+    return _faded(weighted, -g.expm1(-plain.terms), gamma)
+
+
+def binary_focal(logits: Node, targets: Node, gamma: float, class_weights: Node | None = None) -> Loss:
+    weighted = binary_cross_entropy(logits, targets, class_weights)
+    logits, targets, _ = _paired(logits, targets, weighted.counted)
+    return _faded(weighted, targets * sigmoid(-logits) + (1 - targets) * sigmoid(logits), gamma)
+
+
+def _faded(loss: Loss, doubt: Node, gamma: float) -> Loss:
+    """The floor keeps the slope of a root finite."""
+    return Loss(loss.terms * g.exp(gamma * g.log(g.maximum(doubt, 1e-30))), loss.counted)
 
 
 def binary_cross_entropy(

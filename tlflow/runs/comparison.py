@@ -67,9 +67,13 @@ def compare_runs(folder: Path) -> tuple[list[RunSummary], list[str]]:
             runs.append(summarise(run, read_log(run.log_path)))
         except TlflowError as error:
             problems.append(f"{run.folder}: {error.message}")
+    return with_differing_settings(runs), problems
+
+
+def with_differing_settings(runs: Sequence[RunSummary]) -> list[RunSummary]:
     keys = dict.fromkeys(key for run in runs for key in run.settings)
     differing = [key for key in keys if any(run.settings.get(key) != runs[0].settings.get(key) for run in runs)]
-    return [replace(run, settings={key: run.settings.get(key) for key in differing}) for run in runs], problems
+    return [replace(run, settings={key: run.settings.get(key) for key in differing}) for run in runs]
 
 
 def summarise(run: RunFolder, log: list[Record]) -> RunSummary:

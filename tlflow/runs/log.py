@@ -1,4 +1,4 @@
-"""`metrics.jsonl`: one JSON object a line, at most one line a step, in order. TensorBoard gets the same figures."""
+"""`metrics.jsonl`: one JSON object a line, at most one line a step, in order."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from tlflow.base.errors import Place, TlflowError, install_advice
+from tlflow.base.errors import Place, TlflowError
 from tlflow.base.files import explained, sync, write_atomically
 
 Record: TypeAlias = dict[str, Any]
@@ -63,12 +63,14 @@ def _record(text: str) -> Record | None:
     return record if is_record and "\N{REPLACEMENT CHARACTER}" not in text else None
 
 
-def tensorboard_writer_class() -> Any:
-    try:
-        from tensorboardX import SummaryWriter  # type: ignore[import-untyped,import-not-found,unused-ignore]
-    except ImportError:
-        raise TlflowError(f"`tensorboard: true` needs tensorboardX; {install_advice('tensorboard')}") from None
-    return SummaryWriter
+def curves_of(log: Sequence[Record]) -> dict[str, list[tuple[int, float]]]:
+    """The steps and values of each figure."""
+    curves: dict[str, list[tuple[int, float]]] = {}
+    for record in log:
+        for key, value in record.items():
+            if key not in ("step", "epoch") and value is not None:
+                curves.setdefault(key, []).append((record["step"], value))
+    return curves
 
 
 class Log:
@@ -77,7 +79,7 @@ class Log:
     A log with damaged lines is first copied to `damaged_copy`, and goes on without them.
     """
 
-    def __init__(self, path: Path, last_step: int, tensorboard: bool) -> None:
+    def __init__(self, path: Path, last_step: int) -> None:
         self._failure = f"cannot write {path}"
         contents = _contents(path)
         lines = list(_lines(contents))
@@ -90,29 +92,17 @@ class Log:
             write_atomically(path, [kept])
         with explained(self._failure):
             self._file = path.open("ab", buffering=0)
-        self._board = None
-        if tensorboard:
-            self._board = tensorboard_writer_class()(str(path.with_name("tensorboard")), purge_step=last_step + 1)
 
     def write(self, records: Sequence[Record]) -> None:
         unwritten = "".join(json.dumps(record) + "\n" for record in records).encode()
         with explained(self._failure):
             while unwritten:
                 unwritten = unwritten[self._file.write(unwritten) :]
-        if self._board is not None:
-            for record in records:
-                for name, value in record.items():
-                    if name != "step" and value is not None:
-                        self._board.add_scalar(name, value, record["step"])
 
     def flush(self) -> None:
         """Called before a checkpoint, so that the log on the disk is never behind one."""
         with explained(self._failure):
             sync(self._file.fileno())
-        if self._board is not None:
-            self._board.flush()
 
     def close(self) -> None:
         self._file.close()
-        if self._board is not None:
-            self._board.close()

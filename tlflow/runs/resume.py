@@ -18,6 +18,7 @@ _FREE = (
     "threads",
     "device",
     "tensorboard",
+    "mlflow",
     "metrics",
     "checkpoint.every",
     "checkpoint.keep",
@@ -45,7 +46,7 @@ class Change(NamedTuple):
     @property
     def alters_validation(self) -> bool:
         """The seed is among these because it draws the split."""
-        return _is_under(self.key, ("data", "loss", "phases", "train.seed", "checkpoint.monitor"))
+        return _is_under(self.key, ("data", "loss", "phases", "threshold", "train.seed", "checkpoint.monitor"))
 
 
 def changes(run: RunFolder, config: Config, fingerprints: Mapping[str, str], steps: int) -> list[Change]:

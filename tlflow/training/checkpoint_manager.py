@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -19,9 +20,10 @@ from tlflow.data import Dataset, Preprocessing
 from tlflow.model.manifest import Manifest
 from tlflow.runs.checkpoints import Checkpoint
 from tlflow.runs.folder import RunFolder, RunWriter
-from tlflow.runs.log import Log, Record, tensorboard_writer_class
+from tlflow.runs.log import Log, Record
 from tlflow.runs.progress import Progress
 from tlflow.runs.resume import changes
+from tlflow.runs.trackers import Tracker, open_trackers, require_trackers
 from tlflow.training.state import State
 from tlflow.training.timeline import Timeline
 
@@ -41,13 +43,14 @@ class CheckpointManager:
     """Of several ranks, only the leader has one. Nothing is written before `begin`."""
 
     def __init__(self, config: Config, observer: Observer) -> None:
-        if config.tensorboard:
-            tensorboard_writer_class()
+        require_trackers(config)
         self._config, self._observer = config, observer
         self._writer = RunWriter(config)
         self._damaged: list[Path] = []
         self._run: RunFolder | None = None
         self._log: Log | None = None
+        self._trackers: list[Tracker] = []
+        self._status = "failed"  # until `end` says otherwise
         self._compared_after = -1  # the evaluations up to this step were of other data, or by another measure
         self._waiting_best: _Snapshot | None = None
         self._began, self._seconds_saving = time.monotonic(), 0.0
@@ -68,6 +71,8 @@ class CheckpointManager:
                     self._writer.set_status("failed")
             if self._log:
                 self._log.close()
+            for tracker in self._trackers:
+                tracker.close(self._status)
         finally:
             self._writer.close()
 
@@ -129,7 +134,8 @@ class CheckpointManager:
         run.checkpoints.set_aside(self._damaged)
         self._run, self._began = run, time.monotonic()
         last_logged = progress.step if progress.settled else progress.step - 1
-        self._log = Log(run.log_path, last_logged, self._config.tensorboard)
+        self._log = Log(run.log_path, last_logged)
+        self._trackers = open_trackers(self._config, run.folder, last_logged, self._observer.warn)
         if damaged := self._log.damaged_lines:
             message = f"dropping the damaged lines of {run.log_path} ({damaged:,}), and keeping the rest"
             self._observer.warn(f"{message}; {self._log.damaged_copy.name} has the log as it was")
@@ -141,6 +147,8 @@ class CheckpointManager:
     def log(self, records: Sequence[Record]) -> None:
         assert self._log is not None
         self._log.write(records)
+        for tracker, record in itertools.product(self._trackers, records):
+            tracker.add(record["step"], {name: x for name, x in record.items() if name != "step" and x is not None})
 
     def save(self, state: State, progress: Progress) -> None:
         """A checkpoint names its best, so that is on the disk first."""
@@ -168,6 +176,8 @@ class CheckpointManager:
         assert self._log is not None and self._run is not None
         self._waiting_best, began = None, time.monotonic()
         self._log.flush()
+        for tracker in self._trackers:
+            tracker.flush()
         self._run.checkpoints.save(*snapshot, self._config.checkpoint.keep)
         self._seconds_saving += time.monotonic() - began
 
@@ -179,4 +189,5 @@ class CheckpointManager:
         return self._run.checkpoints.newest_whole()[0]
 
     def end(self, status: str) -> None:
+        self._status = status
         self._writer.set_status(status)

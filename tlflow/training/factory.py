@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast, get_args
 
 from tlflow.base.errors import TlflowError, did_you_mean
 from tlflow.compiler import Gate, Options, Program, Spec, cached_program, plan_function
 from tlflow.config import Config, LossConfig
-from tlflow.config.schema import LossName
+from tlflow.config.schema import PhaseLoss
 from tlflow.data import Preprocessing, SettingError, Split
+from tlflow.model.decision import Decision
 from tlflow.model.lora import LoraSpec
 from tlflow.model.spec import ModelSpec
 from tlflow.training.hyperparameters import optimizer_spec
@@ -29,6 +31,7 @@ class ProgramFactory:
         arguments = arguments_of(config, preprocessing)
         lora = LoraSpec(model.lora, model.init_skip) if model.lora else None
         self.phases = _phases(config, preprocessing)
+        self.decision = Decision.of(config, preprocessing)
         self.optimizers = tuple(optimizer_spec(key, optimizer, config.train) for key, optimizer in config.optimizers)
         self.model = ModelSpec(
             model.source,
@@ -41,6 +44,7 @@ class ProgramFactory:
             model.weights,
             model.eval_mode,
             having=config.model_methods,
+            quantiles=config.loss.predicted_quantiles,
         )
 
     def compile(self, spec: Spec, gate: Gate | None = None) -> Program:
@@ -53,8 +57,11 @@ class ProgramFactory:
     def step(self, split: Split) -> WholeStep:
         return WholeStep(self.model, split.spec, tuple(zip(self.phases, self.optimizers)))
 
-    def evaluation(self, split: Split) -> EvaluationSpec:
-        return EvaluationSpec(self.model, split.spec, self.phases, self.config.metric_names)
+    def evaluation(self, split: Split, further: Sequence[str] = ()) -> EvaluationSpec:
+        """Its outputs also serve the `further` metrics."""
+        scoring = ["auc"] if self.decision.needs_scores else []
+        metrics = dict.fromkeys([*self.config.metric_names, *scoring, *further])
+        return EvaluationSpec(self.model, split.spec, self.phases, tuple(metrics))
 
 
 def _phases(config: Config, preprocessing: Preprocessing) -> tuple[PhaseSpec, ...]:
@@ -62,9 +69,9 @@ def _phases(config: Config, preprocessing: Preprocessing) -> tuple[PhaseSpec, ..
     phases = []
     for number, phase in enumerate(config.phases):
         own = replace(whole, number=number, trainable=phase.trainable, repeat=phase.repeat)
-        is_built_in = phase.loss in get_args(LossName)
+        is_built_in = phase.loss in get_args(PhaseLoss)
         phases.append(
-            replace(own, loss=LossConfig(cast(LossName, phase.loss)))
+            replace(own, loss=LossConfig(cast(PhaseLoss, phase.loss)))
             if is_built_in
             else replace(own, method=phase.loss)
         )
@@ -74,6 +81,8 @@ def _phases(config: Config, preprocessing: Preprocessing) -> tuple[PhaseSpec, ..
 def arguments_of(config: Config, preprocessing: Preprocessing) -> dict[str, Any]:
     """The arguments of `new`, with `$features` and its like filled in."""
     defined: dict[str, Any] = {**preprocessing.variables(), **preprocessing.tensor_variables()}
+    if "outputs" in defined and config.loss.predicted_quantiles:
+        defined["outputs"] *= len(config.loss.quantiles)
     variables = {f"${name}": value for name, value in defined.items()}
     if config.data.out_of_fold:
         variables["$folds"] = config.data.out_of_fold
@@ -102,7 +111,7 @@ def _class_weights(config: Config, preprocessing: Preprocessing) -> tuple[float,
         if wanted == "balanced":
             present = sum(count > 0 for count in counts)
             return tuple(sum(counts) / (present * count) if count else 1.0 for count in counts)
-        classes = preprocessing.classes or [str(label) for label in range(len(counts))]
+        classes = preprocessing.class_names
         for name in wanted:
             if name not in classes:
                 hint = did_you_mean(name, classes) or f"; the classes are {', '.join(classes[:20])}"

@@ -54,6 +54,7 @@ class TrainingLoop:
     def __post_init__(self) -> None:
         self.stop_signal: int | None = None  # as all ranks have agreed on it
         self._is_pruned = False
+        self._evaluations: list[tuple[int, float]] = []  # that the observer has yet to hear of
         self._caught_signal: int | None = None
         self._unsaved: tuple[str, int] | None = None  # why a checkpoint was refused, and its step
         self._is_saved = bool(self.manager and self.manager.checkpoint)  # whether a checkpoint holds the present state
@@ -201,6 +202,7 @@ class TrainingLoop:
         if not math.isfinite(value) and math.isfinite(progress.latest.get(monitor, 0)):
             self.observer.warn(f"`{monitor}` is {value} at step {progress.step}, so this cannot be the best checkpoint")
         progress.latest = figures
+        self._evaluations.append((progress.step, value))
         if math.isfinite(value) and (progress.best_step is None or is_better(monitor, value, progress.best[monitor])):
             progress.best_step, progress.best, progress.stale_evaluations = progress.step, figures, 0
         else:
@@ -260,7 +262,9 @@ class TrainingLoop:
         pace = (timeline.position(step) - timeline.position(first_step)) / seconds
         seconds_left = (timeline.steps - step) * seconds / (step - first_step)
         epoch, figures = timeline.epoch(step - 1) + 1, self.progress.figures
-        self.observer.update(Status(step, timeline.steps, epoch, timeline.epochs, figures, pace, seconds_left))
+        course = self.config.checkpoint.monitor, self.progress.best, self.progress.best_step, self._evaluations
+        self._evaluations = []
+        self.observer.update(Status(step, timeline.steps, epoch, timeline.epochs, figures, pace, seconds_left, *course))
 
     def _request_stop(self, number: int) -> None:
         self._caught_signal = number

@@ -15,7 +15,7 @@ from tlflow.base.observer import Observer, Silent
 from tlflow.base.wording import size_text
 from tlflow.compiler import Program, claim_device
 from tlflow.config import Config
-from tlflow.data import Dataset, Preprocessing, Task, load_dataset
+from tlflow.data import Dataset, Preprocessing, load_dataset
 from tlflow.model.arguments import arguments_taken
 from tlflow.model.pretrained.families import completed
 from tlflow.model.pretrained.weights import shortened
@@ -38,11 +38,9 @@ from tlflow.training.state import State
 from tlflow.training.stepper import Stepper
 from tlflow.training.timeline import Timeline
 
-_TASKS: dict[str, Task] = {"cross_entropy": "classes", "binary_cross_entropy": "binary", "model": "any"}
-
 
 def read_dataset(config: Config, fitted: Preprocessing | None = None, ranks: Ranks | None = None) -> Dataset:
-    ranks, task = ranks or Ranks(), _TASKS.get(config.loss.name, "numbers")
+    ranks, task = ranks or Ranks(), config.loss.task
     inheritance = ranks.from_leader(inheritance_of(config) if ranks.is_leader and fitted is None else None)
     with config.blame("data.train"):
         return load_dataset(config.data, task, config.train.seed, fitted, inheritance, lambda: arguments_taken(config))
@@ -120,7 +118,7 @@ class _Training:
         if programs.evaluation and dataset.val:
             val = dataset.val.by_length()
             batches = Batches(config, programs.evaluation, state.evaluated, val, ranks, stepper.arena)
-            evaluator = Evaluator(batches, programs.phases, config.metric_names, ranks)
+            evaluator = Evaluator(batches, programs.phases, config.metric_names, self.factory.decision, ranks)
 
         folder = manager.begin(programs.manifest, dataset, progress, self.timeline.steps) if manager else Path()
         folder = ranks.from_leader(folder)

@@ -35,6 +35,7 @@ MODELS = {
     "mps": ["mps"],
     "resnet18": ["resnet18", *FROM_SCRATCH, "data.train=photos"],
     "tabular": ["table"],
+    "unet": ["unet", "data.train=scenes", "data.image.size=16", "model.args.depth=1"],
     "vae": ["vae", *IMAGES],
     "wgan": ["wgan"],
     "diffusion": ["diffusion"],
@@ -79,6 +80,9 @@ def emitted(project, model, stage):
     for k in range(10):
         Path(f"photos/{k % 2}").mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (8, 8), k).save(f"photos/{k % 2}/{k}.png")
+        for folder in ("images", "masks"):
+            Path(f"scenes/{folder}").mkdir(parents=True, exist_ok=True)
+            Image.new("L", (8, 8), k % 2).save(f"scenes/{folder}/{k}.png")
     config, *overrides = MODELS[model]
     return project.ok("check", ROOT / f"configs/{config}.yaml", *overrides, "device=cuda", "--emit", stage).out
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ import numpy as np
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
 from tlflow.base.wording import counted, first_few
-from tlflow.data.matching import find_values
+from tlflow.data.matching import Vocabulary, canonical
 
 if TYPE_CHECKING:
     from tlflow.data.tables.cells import Chunk
@@ -95,17 +96,31 @@ class Column:
                 unseen[self.name] += int(np.count_nonzero(used & np.isnan(next(iter(measures.values())))))
             return [measures[part] for part in self.scales]
         texts, indices = reader.distinct(chunk)
-        slots = [len(self.values) if slot is None else slot for slot in self._find(texts)]
+        slots = [len(self.values) if slot is None else slot for slot in map(self.index_of, texts)]
         codes = np.array([slot if text else np.nan for text, slot in zip(texts, slots)])[indices]
         if not self.rare:
             unseen[self.name] += int(np.count_nonzero(used & (codes == len(self.values))))
         return [codes]
 
-    def _find(self, texts: list[str]) -> list[int | None]:
+    def index_of(self, text: str) -> int | None:
         """Ids that look alike are different ids. But a frame turns whole numbers into floats where some are missing."""
         if self.kind == "category":
-            return find_values(texts, self.values)
-        return [self._ids.get(text, self._ids.get(_other_spelling(text))) for text in texts]
+            return self._vocabulary.find(text)
+        return self._ids.get(text, self._ids.get(_other_spelling(text)))
+
+    def spellings(self) -> dict[str, int]:
+        """The values, and the likeliest other texts that `index_of` finds, for an export that can only look up."""
+        texts = [*self.values, *(_other_spelling(value) for value in self.values if value[-1].isdigit())]
+        if self.kind == "category":
+            texts += [
+                change(value) for value in self.values for change in (str.lower, str.upper, str.title, str.capitalize)
+            ]
+        texts += [unicodedata.normalize("NFD", text) for text in texts if not text.isascii()]
+        return {text: index for text in texts if (index := self.index_of(canonical(text))) is not None}
+
+    @functools.cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.values)
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
@@ -134,6 +149,16 @@ class Column:
             rare = f"; one slot for {counted(self.rare, 'rare row')}" if self.rare else ""
             text = f"{self.kind} of {len(self.values):,}: {shown}{rare}"
         return f"{text}; {gaps:,} missing" if gaps else text
+
+
+def describe_numbers(columns: Sequence[Column]) -> str:
+    """Many columns of numbers in one line."""
+    text = f"{len(columns):,} numbers, standardised"
+    if not (gaps := {column.name: column.scales[""].gaps for column in columns if column.scales[""].gaps}):
+        return f"{text}; none missing"
+    worst = max(gaps, key=gaps.__getitem__)
+    most = f", most in {worst} ({gaps[worst]:,})" if len(gaps) > 1 else f", {worst}"
+    return f"{text}; {sum(gaps.values()):,} missing in {counted(len(gaps), 'column')}{most}"
 
 
 def _other_spelling(text: str) -> str:

@@ -65,6 +65,12 @@ class Database:
         """Masked where NULL."""
         return list(map(np.asanyarray, self._fetched(query, (), duckdb.DuckDBPyConnection.fetchnumpy).values()))
 
+    def parquet(self, columns: dict[str, Array]) -> Path:
+        """A file of these, in the scratch folder. NaN becomes NULL."""
+        self._connection.register("frame", columns)
+        self._connection.table("frame").write_parquet(str(path := self.scratch / "frame.parquet"))
+        return path
+
     def _fetched(self, query: str, parameters: Sequence[str], fetch: Callable[[duckdb.DuckDBPyConnection], T]) -> T:
         """A page of Parquet, or 2,048 rows of long texts, cannot be spilt in parts, so the limit rises to hold one."""
         while True:

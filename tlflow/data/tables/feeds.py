@@ -95,12 +95,13 @@ class Feeds:
     ) -> dict[str, Node]:
         """The raw inputs besides `x`. A row's images lie at its number in the file."""
         from tlflow.data import graphs
+        from tlflow.data.augmenting import Augmenter
 
         raw = {name: graphs.take_rows(arrays[stored_name(name)], rows) for name in self.bags}
         for name in self.images:
             raw[name] = graphs.take_rows(arrays[stored_name(name)], graphs.take_rows(arrays[FILE_ROW], rows))
             if key is not None:
-                raw[name] = graphs.augment(raw[name], Plane((1, 2)), 0, augment, rows, key)
+                raw[name] = Augmenter(augment, rows, key).image(raw[name], Plane((1, 2)), 255)
         return raw
 
     def variables(self, columns: Sequence[Column]) -> dict[str, int]:

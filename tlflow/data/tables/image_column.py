@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tlflow.base.dtypes import Array
-from tlflow.base.errors import Place, TlflowError
 from tlflow.data.cache import cached, file_digest
 from tlflow.data.config import ImageConfig, SettingError
 from tlflow.data.dataset import RawInput
+from tlflow.data.image_cells import read_images
 from tlflow.data.image_files import ImageFiles
-from tlflow.data.pixels import read_pixels
+from tlflow.data.pixels import ImageSource, read_pixels, require_shape
+from tlflow.data.rows import Rows
 
 if TYPE_CHECKING:
     from tlflow.data.tables.cells import Cells
@@ -54,7 +55,9 @@ class ImageColumn:
                 raise cells.error(row, f"`{name[:200]}` in column `{self.name}` is not a file", notes)
         return [folder / name for name in names]
 
-    def listed(self, table: Path, reading: Any, opened: Callable[[], AbstractContextManager[Values]]) -> ImageFiles:
+    def listed(
+        self, table: Path, reading: Any, opened: Callable[[], AbstractContextManager[Values[Cells]]]
+    ) -> ImageFiles:
         """Those of a table, which is opened once for these settings of its `reading`, and again to place an error."""
         folder = table.absolute().parent
 
@@ -75,17 +78,12 @@ class ImageColumn:
     def pixels(self, images: ImageFiles) -> tuple[Array, str]:
         """And their digest."""
         pixels, digest = images.pixels(self.config, self.shape[0], deep=False)
-        self._check_size(images.files[0], pixels[0])
+        require_shape(pixels[0], self.shape, images.files[0])
         return pixels, digest
 
-    def read(self, files: Sequence[Path]) -> Array:
-        """Without the cache."""
-        images = [read_pixels(file, self.config, self.shape[0], deep=False) for file in files]
-        for file, pixels in zip(files, images):
-            self._check_size(file, pixels)
-        return np.stack(images)
+    def read(self, rows: Rows, position: int) -> Array:
+        def checked(file: ImageSource) -> Array:
+            require_shape(pixels := read_pixels(file, self.config, self.shape[0], deep=False), self.shape, file)
+            return pixels
 
-    def _check_size(self, file: Path, pixels: Array) -> None:
-        if list(pixels.shape) != self.shape:
-            found, usual = (f"{width} by {height}" for _, height, width in (pixels.shape, self.shape))
-            raise TlflowError(f"this image is {found}, but those of training were {usual}", Place(str(file)))
+        return np.stack(read_images(rows, position, checked))

@@ -15,9 +15,9 @@ from tlflow.data.config import ColumnKind, DataConfig, SettingError
 from tlflow.data.dataset import Task
 from tlflow.data.matching import canonical
 from tlflow.data.tables import routing, spelling
-from tlflow.data.tables.cells import Cells
 from tlflow.data.tables.columns import Column
 from tlflow.data.tables.feeds import Feeds
+from tlflow.data.tables.file_cells import FileCells
 from tlflow.data.tables.labels import LabelList
 from tlflow.data.tables.values import Values
 
@@ -45,7 +45,7 @@ class Schema(NamedTuple):
     label_list: LabelList | None
 
 
-def infer_schema(values: Values, config: DataConfig, task: Task) -> Schema:
+def infer_schema(values: Values[FileCells], config: DataConfig, task: Task) -> Schema:
     cells = values.cells
     _refuse_missing_header(values, config)
     if not config.targets and task != "any":
@@ -92,7 +92,7 @@ def infer_schema(values: Values, config: DataConfig, task: Task) -> Schema:
     return schema
 
 
-def text_roles(values: Values, config: DataConfig) -> dict[str, ColumnKind]:
+def text_roles(values: Values[FileCells], config: DataConfig) -> dict[str, ColumnKind]:
     """For an encoder, which reads one column: `text`, `weight`, `id` or `ignore` for each but the targets."""
     cells = values.cells
     stated = {cells.names[position]: kind for position, kind in declared_kinds(cells, config).items()}
@@ -123,7 +123,7 @@ def _is_prose(sample: Counter[str]) -> bool:
     return 2 * sum(count for text, count in sample.items() if " " in text or not text.isascii()) > sample.total()
 
 
-def declared_kinds(cells: Cells, config: DataConfig) -> dict[int, ColumnKind]:
+def declared_kinds(cells: FileCells, config: DataConfig) -> dict[int, ColumnKind]:
     declared = {}
     for name, stated in config.columns.items():
         if (position := cells.find(name)) is None:
@@ -166,7 +166,9 @@ def _are_codes(sample: Counter[str]) -> bool:
     return any(map(spelling.is_code, sample)) and not any("." in text or "," in text for text in sample)
 
 
-def _inferred(values: Values, position: int, is_own: bool, config: DataConfig, warnings: list[str]) -> ColumnKind:
+def _inferred(
+    values: Values[FileCells], position: int, is_own: bool, config: DataConfig, warnings: list[str]
+) -> ColumnKind:
     """The kind of a column that states none. `is_own` is whether `data.inputs` names it."""
     name, sample = values.cells.names[position], values.samples[position]
     doubts: list[str] = []
@@ -231,7 +233,7 @@ def _doubt(sample: Counter[str], config: DataConfig) -> str:
     return f": `{stray[:30]}` is no number or date (see {keys})"
 
 
-def _refuse_missing_header(values: Values, config: DataConfig) -> None:
+def _refuse_missing_header(values: Values[FileCells], config: DataConfig) -> None:
     """Names are data if each could be a cell of its own column. Numbers in even steps, such as years, are names."""
     cells = values.cells
     if cells.grid is None or config.csv.header is not None or config.csv.header_line:
@@ -264,7 +266,7 @@ def counts_rows(sample: Counter[str]) -> bool:
     return numbers == sorted(numbers)
 
 
-def _classes(values: Values, position: int, task: Task, is_declared: bool, warnings: list[str]) -> list[str]:
+def _classes(values: Values[FileCells], position: int, task: Task, is_declared: bool, warnings: list[str]) -> list[str]:
     cells, name = values.cells, values.cells.names[position]
     spelt = set(map(canonical, cells.distinct(position, MOST_CLASSES + 1))) - {""}
     labels = sorted(itertools.filterfalse(values.reader(name, "category").is_missing_number, spelt))

@@ -15,7 +15,8 @@ from tlflow.base.wording import first_few
 from tlflow.data.matching import canonical
 
 if TYPE_CHECKING:
-    from tlflow.data.tables.cells import Cells, Chunk
+    from tlflow.data.tables.cells import Chunk
+    from tlflow.data.tables.file_cells import FileCells
     from tlflow.data.tables.values import Reader
 
 _MOST_LABELS = 1000
@@ -31,7 +32,7 @@ class LabelList:
     labels: list[str]
 
     @classmethod
-    def found_in(cls, cells: Cells, position: int) -> LabelList | None:
+    def found_in(cls, cells: FileCells, position: int) -> LabelList | None:
         """None if the cells are no lists. Two values are two classes, however they are spelt."""
         lists, name = cells.distinct(position, _MOST_LISTS), cells.names[position]
         if len({*map(canonical, lists)}) <= 2 or (separator := _separator_of(lists)) is None:

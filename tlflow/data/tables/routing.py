@@ -15,9 +15,9 @@ from tlflow.base.wording import first_few
 from tlflow.data.config import ColumnKind, DataConfig, ImageConfig, SettingError
 from tlflow.data.image_files import SUFFIXES
 from tlflow.data.tables.bags import Bag
-from tlflow.data.tables.cells import Cells
 from tlflow.data.tables.columns import Column
 from tlflow.data.tables.feeds import FEATURES, IDS, IMAGE, WORDS, Feeds
+from tlflow.data.tables.file_cells import FileCells
 from tlflow.data.tables.image_column import ImageColumn
 
 _RESERVED = (FEATURES, IDS, WORDS, "y", "weight", "fold")
@@ -40,7 +40,7 @@ class Evidence(NamedTuple):
     is_named_as_id: bool
 
 
-def own_arguments(cells: Cells, config: DataConfig, targets: list[int]) -> dict[str, str]:
+def own_arguments(cells: FileCells, config: DataConfig, targets: list[int]) -> dict[str, str]:
     """The argument for each column that `data.inputs` names."""
     arguments: dict[str, str] = {}
     for argument, name in config.inputs.items():

@@ -16,12 +16,13 @@ from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError
 from tlflow.base.files import write_atomically
 from tlflow.base.wording import counted, first_few
-from tlflow.data.cache import ArrayWriter, cached, file_digest
+from tlflow.data.cache import Appender, ArrayWriter, cached, file_digest
 from tlflow.data.config import ColumnKind, DataConfig, Location, SettingError, Source
-from tlflow.data.dataset import Batch, Dataset, RawInput, Split, Task
+from tlflow.data.dataset import Batch, CellKind, Dataset, RawInput, Split, Task
 from tlflow.data.fetch import fetch, fetch_one, suffix_of
 from tlflow.data.holdout import Holdout
 from tlflow.data.matching import name_key
+from tlflow.data.rows import Rows
 from tlflow.data.tables.columns import Column
 from tlflow.data.tables.csv_file import open_text
 from tlflow.data.tables.opening import open_table
@@ -30,7 +31,8 @@ from tlflow.data.text import OTHER_TOKENIZER, TOKENIZER_FILE
 from tlflow.data.tokenizers import FileTokenizer, Marks, marks_of
 
 if TYPE_CHECKING:
-    from tlflow.data.tables.cells import Chunk
+    from tlflow.data.tables.cells import Cells, Chunk
+    from tlflow.data.tables.file_cells import FileCells
     from tlflow.data.tables.values import Reader, Values
     from tlflow.graph import Node
 
@@ -76,7 +78,7 @@ class Sentences(Table):
         return fitted.with_tokenizer(file, context), warnings
 
     @classmethod
-    def _draft(cls, values: Values, config: DataConfig, task: Task) -> tuple[Self, list[str]]:
+    def _draft(cls, values: Values[FileCells], config: DataConfig, task: Task) -> tuple[Self, list[str]]:
         from tlflow.data.tables.inference import text_roles
 
         roles = text_roles(values, config)
@@ -105,6 +107,18 @@ class Sentences(Table):
         table, warnings = self._for_table(path, labelled)
         dataset = Table.divide(table, source, holdout, labelled)
         return replace(dataset, train=replace(dataset.train, warnings=(*warnings, *dataset.train.warnings)))
+
+    def _read_rows(self, rows: Rows, labelled: bool) -> Split:
+        return Table._read_rows(self._with_text, rows, labelled)
+
+    @functools.cached_property
+    def _with_text(self) -> Self:
+        [column] = self.cell_kinds()
+        return replace(self, text=column)
+
+    def cell_kinds(self) -> dict[str, CellKind]:
+        stated = (name for name, kind in self.stated.items() if kind == "text")
+        return {self.text or next(stated, "text"): "text"}
 
     def _for_table(self, path: Path, labelled: bool) -> tuple[Self, list[str]]:
         """With a column of text, which a model that was not trained here has to find; and warnings."""
@@ -151,11 +165,11 @@ class Sentences(Table):
     def _column_names(self) -> list[str]:
         return [name for name in (self.text, *self.stated, *super()._column_names()) if name]
 
-    def _input_readers(self, values: Values) -> dict[str, Reader]:
+    def _input_readers(self, values: Values[Cells]) -> dict[str, Reader]:
         return {self.text: values.reader(self.text, "category")}
 
     def _stored(
-        self, chunk: Chunk, readers: dict[str, Reader], unseen: Counter[str], used: Array, writer: ArrayWriter
+        self, chunk: Chunk, readers: dict[str, Reader], unseen: Counter[str], used: Array, writer: Appender
     ) -> dict[str, Array]:
         cells = chunk.values[readers[self.text].cell].tolist()
         return self._tokenize([(cell or "") if is_used else None for cell, is_used in zip(cells, used)], unseen, writer)
@@ -165,7 +179,7 @@ class Sentences(Table):
         assert self.file is not None
         return FileTokenizer(self.file)
 
-    def _tokenize(self, texts: Sequence[str | None], faults: Counter[str], writer: ArrayWriter) -> dict[str, Array]:
+    def _tokenize(self, texts: Sequence[str | None], faults: Counter[str], writer: Appender) -> dict[str, Array]:
         """Writes the tokens, and gives each text's start and length. `None` stands for a row that is left out."""
         room, first = self.context - 2, writer.rows("tokens")
         lengths = np.zeros(len(texts), np.int32)
@@ -178,6 +192,11 @@ class Sentences(Table):
                 lengths[row] = len(runs[-1])
         writer.append("tokens", np.concatenate(runs))
         return {"x": first + np.cumsum(lengths, dtype=np.int64) - lengths, "lengths": lengths}
+
+    def text_at(self, split: Split, position: int) -> str:
+        """As the model read it."""
+        start, length = (int(split.arrays[name][position]) for name in ("x", "lengths"))
+        return self._tokenizer.decode(split.arrays["tokens"][start + 1 : start + length - 1].tolist())
 
     def _unseen_warnings(self, unseen: Counter[str]) -> list[str]:
         warnings = []
@@ -206,7 +225,9 @@ class Sentences(Table):
         ids = graphs.padded(arrays["tokens"], starts, lengths, self.context, self.marks.padding)
         return self._batch({"x": ids}, arrays, rows)
 
-    def identify(self, source: Source) -> Iterator[Sequence[str]]:
+    def identify(self, source: Source | Rows) -> Iterator[Sequence[str]]:
+        if isinstance(source, Rows):
+            return super().identify(source)
         path = fetch_one(source, "a table")
         if self._holds_lines(path):
             return iter([()] * (1 + len(self._lines(path))))

@@ -13,7 +13,7 @@ from datetime import datetime
 import numpy as np
 
 # Missing in a column of numbers or dates. In a column of categories these are values like any other.
-_MISSING = {"", "na", "n/a", "nan", "nat", "null", "none", "?", "-", "–", "—", ".", "#n/a", "<na>", "\\n"}
+MISSING = {"", "na", "n/a", "nan", "nat", "null", "none", "?", "-", "–", "—", ".", "#n/a", "<na>", "\\n"}
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -56,7 +56,7 @@ _YEAR_FIRST = {"%d/%m/%y": "%y/%m/%d", "%d.%m.%y": "%y.%m.%d"}
 
 
 def is_missing(text: str) -> bool:
-    return text.strip().lower() in _MISSING
+    return text.strip().lower() in MISSING
 
 
 def parse_number(text: str, decimal: str, units: Sequence[str] = ()) -> float | None:

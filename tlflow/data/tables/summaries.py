@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Collection
 
 from tlflow.data.tables import spelling
-from tlflow.data.tables.cells import Cells
+from tlflow.data.tables.file_cells import FileCells
+from tlflow.data.tables.values import Values
 
 _FOOT_ROWS = 8
 _ROWS_TO_JUDGE = 10  # of fewer, any row may happen to be the sum or the mean
@@ -25,12 +26,12 @@ _LABEL = re.compile(
 Row = tuple[str | None, ...]
 
 
-def summary_warnings(cells: Cells, samples: list[Counter[str]], categories: Collection[str]) -> list[str]:
+def summary_warnings(values: Values[FileCells], categories: Collection[str] = ()) -> list[str]:
     """`categories` are known from training, so a row that starts with one is an example, whatever it is called."""
-    if cells.grid is None:
+    if (cells := values.cells).grid is None:
         return []
     foot = cells.last_rows(min(_FOOT_ROWS, cells.rows // 2))
-    above = [sample.copy() for sample in samples]
+    above = [sample.copy() for sample in values.samples]
     for number, row in reversed(list(enumerate(foot, cells.rows - len(foot)))):
         for sample, cell in zip(above, row):
             if cell and (count := sample.pop(cell, 0)) > 1:

@@ -15,11 +15,12 @@ from tlflow.data.fetch import fetch_one, suffix_of
 from tlflow.data.tables.opening import open_table
 
 if TYPE_CHECKING:
+    from tlflow.data.tables.file_cells import FileCells
     from tlflow.data.tables.values import Values
 
 _CLASS_NAME = re.compile(r"(?i)class|label|type|category|species|digit")
 _MOST_NUMBERED_CLASSES = 100
-_LEAST_ROWS = 16
+LEAST_ROWS = 16
 
 
 class Survey(NamedTuple):
@@ -42,13 +43,13 @@ def _survey(path: Path, config: DataConfig) -> Survey:
             notes = [f"its columns: {first_few(cells.names, 12)}"]
             raise TlflowError("name the column to predict, with `--target COLUMN`", cells.header_place, notes)
         positions = [cells.position(name, " (the target)") for name in config.targets]
-        if cells.rows < _LEAST_ROWS:
-            message = f"the default model needs {_LEAST_ROWS} rows, and there are {cells.rows}"
+        if cells.rows < LEAST_ROWS:
+            message = f"the default model needs {LEAST_ROWS} rows, and there are {cells.rows}"
             raise TlflowError(message, cells.header_place)
         return _of_one_target(values, positions[0], config) if len(positions) == 1 else Survey(cells.rows, 0, {})
 
 
-def _of_one_target(values: Values, position: int, config: DataConfig) -> Survey:
+def _of_one_target(values: Values[FileCells], position: int, config: DataConfig) -> Survey:
     from tlflow.data.tables import inference, spelling
 
     cells, sample = values.cells, values.samples[position]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -14,24 +15,36 @@ import numpy as np
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
 from tlflow.base.wording import counted, first_few
-from tlflow.data.cache import ArrayWriter, announce, cached, digest_of, file_digest
+from tlflow.data.cache import Appender, ArrayCollector, ArrayWriter, announce, cached, digest_of, file_digest
 from tlflow.data.config import AugmentConfig, CsvConfig, DataConfig, ImageConfig, SettingError, Source
-from tlflow.data.dataset import FILE_ROW, Batch, Dataset, Preprocessing, RawInput, Split, Task, describe_classes
+from tlflow.data.dataset import (
+    FILE_ROW,
+    Batch,
+    CellKind,
+    Dataset,
+    Preprocessing,
+    RawInput,
+    Split,
+    Task,
+    describe_classes,
+)
 from tlflow.data.fetch import fetch_one, suffix_of
 from tlflow.data.holdout import Holdout
 from tlflow.data.matching import find_values, name_key
+from tlflow.data.rows import SOURCE, Rows
 from tlflow.data.tables.bags import BagTally
-from tlflow.data.tables.columns import Column, Feature, Tally
+from tlflow.data.tables.columns import Column, Feature, Tally, describe_numbers
 from tlflow.data.tables.doubts import column_warnings
 from tlflow.data.tables.feeds import Feeds, stored_name
 from tlflow.data.tables.labels import LabelList
 from tlflow.data.tables.leaks import leak_warnings
-from tlflow.data.tables.opening import open_table, readers_of, table_file
+from tlflow.data.tables.opening import open_table, readers_of, table_file, values_of
 from tlflow.data.tables.weights import read_weights, with_mean_one
 
 if TYPE_CHECKING:
     from tlflow.data.image_files import ImageFiles
-    from tlflow.data.tables.cells import Chunk
+    from tlflow.data.tables.cells import Cells, Chunk
+    from tlflow.data.tables.file_cells import FileCells
     from tlflow.data.tables.values import Reader, Values
     from tlflow.graph import Node
 
@@ -81,7 +94,7 @@ class Table(Preprocessing):
             unused = {name for name in unused if name_key(name) not in needed}
             expected = [*config.targets, *config.columns, *config.inputs.values()]
             with open_table(path, config.csv, expected, config.sheet, lambda name: name not in unused) as values:
-                summary = [f"{path.name}: {warning}" for warning in values.summary_warnings()]
+                summary = [f"{path.name}: {warning}" for warning in _summary_warnings(values)]
                 try:
                     fitted, warnings = cls._fit(values, config, task, holdout)
                 except TlflowError as error:
@@ -94,7 +107,7 @@ class Table(Preprocessing):
         return cls.from_fields(facts["fields"], path), facts["warnings"]
 
     @classmethod
-    def _draft(cls, values: Values, config: DataConfig, task: Task) -> tuple[Self, list[str]]:
+    def _draft(cls, values: Values[FileCells], config: DataConfig, task: Task) -> tuple[Self, list[str]]:
         """The columns and their roles, with nothing fitted yet; and warnings."""
         from tlflow.data.tables.inference import infer_schema
 
@@ -103,7 +116,9 @@ class Table(Preprocessing):
         return cls(task=task, csv=config.csv, columns=inputs, **roles), warnings
 
     @classmethod
-    def _fit(cls, values: Values, config: DataConfig, task: Task, holdout: Holdout | None) -> tuple[Self, list[str]]:
+    def _fit(
+        cls, values: Values[FileCells], config: DataConfig, task: Task, holdout: Holdout | None
+    ) -> tuple[Self, list[str]]:
         draft, warnings = cls._draft(values, config, task)
         columns = {column.name: column for column in (*draft.columns, *draft._target_columns(), *draft._weights())}
         readers = readers_of(values, list(columns.values())) | draft._text_readers(values)
@@ -171,26 +186,45 @@ class Table(Preprocessing):
             grouping = [holdout.split_by] if holdout and holdout.split_by else []
             with self.open(path, [*self._column_names(), *grouping]) as values:
                 known = {*self.classes, *(value for column in self.columns for value in column.values)}
-                return [*values.summary_warnings(known), *self._convert(values, writer, holdout, labelled)]
+                return [*_summary_warnings(values, known), *self._convert(values, writer, holdout, labelled)]
 
         arrays, warnings = cached(["rows", self.to_json(), digest, suffix_of(path), holdout, labelled], convert)
         fingerprint = digest
         for name, files in self._image_files(path).items():
             arrays[stored_name(name)], content = self.feeds.images[name].pixels(files)
             fingerprint, warnings = digest_of([fingerprint, content]), [*warnings, *files.depth_warnings()]
-        warnings = tuple(f"{path.name}: {warning}" for warning in warnings)
+        about = str(path), fingerprint, [f"{path.name}: {warning}" for warning in warnings]
+        val = self._split(arrays, "val", *about) if holdout and holdout.holds_rows else None
+        return Dataset(self._split(arrays, "train", *about), val)
 
-        def split(name: str) -> Split:
-            own = {
-                key.rpartition(".")[2]: array for key, array in arrays.items() if key.rpartition(".")[0] in ("", name)
-            }
-            if self.weight and "weight" in own:
-                own["weight"] = with_mean_one(own["weight"], self.weight.name, str(path))
-            return Split(self, own, len(own.get("index", own["x"])), str(path), fingerprint, warnings)
+    def _read_rows(self, rows: Rows, labelled: bool) -> Split:
+        values, collector = values_of(rows, self.csv, self._reads), ArrayCollector()
+        warnings = self._convert(values, collector, None, labelled)
+        arrays = collector.arrays()
+        for name, image in self.feeds.images.items():
+            arrays[stored_name(name)] = image.read(rows, values.cells.position(image.name))
+        return self._split(arrays, "train", SOURCE, "", warnings)
 
-        return Dataset(split("train"), split("val") if holdout and holdout.holds_rows else None)
+    def _reads(self, column: str) -> bool:
+        return name_key(column) in self._column_keys
 
-    def open(self, path: Path, used: Sequence[str]) -> contextlib.AbstractContextManager[Values]:
+    @functools.cached_property
+    def _column_keys(self) -> set[str]:
+        return set(map(name_key, self._column_names()))
+
+    def _split(self, arrays: dict[str, Array], name: str, source: str, fingerprint: str, warnings: list[str]) -> Split:
+        """An array's name may begin with that of its split, or with `aside`."""
+        parts: dict[str, dict[str, Array]] = {}
+        for key, array in arrays.items():
+            part, _, short = key.rpartition(".")
+            parts.setdefault(part or name, {})[short] = array
+        own = parts[name]
+        if self.weight and "weight" in own:
+            own["weight"] = with_mean_one(own["weight"], self.weight.name, source)
+        rows = len(own.get("index", own["x"]))
+        return Split(self, own, rows, source, fingerprint, tuple(warnings), parts.get("aside", {}))
+
+    def open(self, path: Path, used: Sequence[str]) -> contextlib.AbstractContextManager[Values[FileCells]]:
         """A later file, of which only the `used` columns need be read."""
         keys = set(map(name_key, used))
         return open_table(
@@ -204,21 +238,10 @@ class Table(Preprocessing):
             for name, image in self.feeds.images.items()
         }
 
-    def encode(self, path: Path) -> tuple[dict[str, Array], list[str]]:
-        """The raw inputs of a file's rows, without the cache; and warnings. Images lie in the current folder."""
-        unseen: Counter[str] = Counter()
-        with self.open(path, self._column_names()) as values:
-            readers = self._input_readers(values)
-            blocks: dict[str, list[Array]] = {name: [] for name in self.raw_inputs()}
-            for chunk, _, used, _ in self._scan(values, readers, None, False):
-                if self.columns:
-                    blocks["x"].append(self._encode(chunk, readers, unseen, used))
-                for name, bag in self.feeds.bags.items():
-                    blocks[name].append(bag.encode(chunk, readers))
-            for name, image in self.feeds.images.items():
-                blocks[name].append(image.read(image.files(values.cells, Path.cwd())))
-        raw = {name: np.concatenate(blocks[name], dtype=row.dtype) for name, row in self.raw_inputs().items()}
-        return raw, self._input_warnings(readers, unseen)
+    def cell_kinds(self) -> dict[str, CellKind]:
+        kinds: dict[str, CellKind] = {column.name: column.kind for column in self.columns}
+        kinds |= dict.fromkeys(self.feeds.text_columns, "text")
+        return kinds | {image.name: "image" for image in self.feeds.images.values()}
 
     def input_names(self) -> list[str]:
         """Of the columns that the model reads."""
@@ -234,7 +257,7 @@ class Table(Preprocessing):
     def _weights(self) -> list[Column]:
         return [self.weight] if self.weight else []
 
-    def _convert(self, values: Values, writer: ArrayWriter, holdout: Holdout | None, labelled: bool) -> list[str]:
+    def _convert(self, values: Values[Cells], writer: Appender, holdout: Holdout | None, labelled: bool) -> list[str]:
         readers = self._input_readers(values) | readers_of(values, self._target_columns() if labelled else [])
         weights = [column for column in self._weights() if labelled and values.cells.find(column.name) is not None]
         readers |= readers_of(values, weights)
@@ -261,19 +284,18 @@ class Table(Preprocessing):
             warnings.append(f"leaving out {counted(unlabelled, 'row')} with no target")
         return warnings
 
-    def _input_readers(self, values: Values) -> dict[str, Reader]:
+    def _input_readers(self, values: Values[Cells]) -> dict[str, Reader]:
         return readers_of(values, self.columns) | self._text_readers(values)
 
-    def _text_readers(self, values: Values) -> dict[str, Reader]:
+    def _text_readers(self, values: Values[Cells]) -> dict[str, Reader]:
         return {name: values.reader(name, "text") for name in self.feeds.text_columns}
 
     def _stored(
-        self, chunk: Chunk, readers: dict[str, Reader], unseen: Counter[str], used: Array, writer: ArrayWriter
+        self, chunk: Chunk, readers: dict[str, Reader], unseen: Counter[str], used: Array, writer: Appender
     ) -> dict[str, Array]:
         """The arrays that have a row for each of the chunk's. What the splits share goes to the writer."""
         arrays = {stored_name(name): bag.encode(chunk, readers) for name, bag in self.feeds.bags.items()}
-        if self.kind == "table":
-            arrays[FILE_ROW] = np.arange(chunk.first, chunk.first + chunk.rows, dtype=np.int32)
+        arrays[FILE_ROW] = np.arange(chunk.first, chunk.first + chunk.rows, dtype=np.int32)
         return {"x": self._encode(chunk, readers, unseen, used)} | arrays
 
     def _input_warnings(self, readers: dict[str, Reader], unseen: Counter[str]) -> list[str]:
@@ -297,10 +319,10 @@ class Table(Preprocessing):
         vectors = [
             vector for column in self.columns for vector in column.encode(readers[column.name], chunk, unseen, used)
         ]
-        return np.stack(vectors, axis=1, dtype=np.float32) if vectors else np.empty((chunk.rows, 0), np.float32)
+        return np.array(vectors, np.float32).reshape(-1, chunk.rows).T
 
     def _scan(
-        self, values: Values, readers: dict[str, Reader], holdout: Holdout | None, labelled: bool
+        self, values: Values[Cells], readers: dict[str, Reader], holdout: Holdout | None, labelled: bool
     ) -> Iterator[tuple[Chunk, Array, Array, Array]]:
         """Each chunk, its targets, and which of its rows are for training and for validation."""
         targets = [readers[column.name] for column in self._target_columns()] if labelled else []
@@ -312,14 +334,14 @@ class Table(Preprocessing):
             yield chunk, found, usable & ~held, held
 
     def _with_targets(
-        self, values: Values, wanted: list[Reader], targets: list[Reader]
+        self, values: Values[Cells], wanted: list[Reader], targets: list[Reader]
     ) -> Iterator[tuple[Chunk, Array, Array]]:
         """Each chunk, its targets, and which of its rows have them all."""
         for chunk in values.cells.chunks(expression for reader in wanted for expression in reader.expressions):
             found = np.column_stack([np.empty((chunk.rows, 0)), *(self._read_target(x, chunk) for x in targets)])
             yield chunk, found, np.asarray(~np.isnan(found).any(axis=1))
 
-    def _strata_and_groups(self, values: Values, holdout: Holdout) -> tuple[Array, Array | None]:
+    def _strata_and_groups(self, values: Values[Cells], holdout: Holdout) -> tuple[Array, Array | None]:
         """Of the rows that have their targets, as `Holdout` takes them."""
         targets = list(readers_of(values, self._target_columns()).values())
         grouping = [values.reader(holdout.split_by, "category")] if holdout.split_by else []
@@ -338,7 +360,7 @@ class Table(Preprocessing):
             numbers = reader.measures(chunk)[""]
             if self.task == "binary" and (outside := (numbers < 0) | (numbers > 1)).any():
                 message = f"column `{reader.name}` holds {numbers[outside][0]:g}, but binary targets are from 0 to 1"
-                raise reader.cells.error(chunk.first + int(np.argmax(outside)), message)
+                raise reader.cells.error(chunk.first + int(np.argmax(outside)), message, column=reader.name)
             return numbers
         texts, indices = reader.distinct(chunk)
         labels = find_values(texts, self.classes)
@@ -346,7 +368,7 @@ class Table(Preprocessing):
             if text and label is None:
                 message = f"`{text}` in column `{reader.name}` is not a class of the training data"
                 notes = [f"its classes: {first_few(self.classes, 12)}"]
-                raise reader.cells.error(chunk.first + int(np.argmax(indices == index)), message, notes)
+                raise reader.cells.error(chunk.first + int(np.argmax(indices == index)), message, notes, reader.name)
         return np.array([label if text else np.nan for text, label in zip(texts, labels)])[indices]
 
     @property
@@ -379,10 +401,10 @@ class Table(Preprocessing):
     def summary(self) -> list[tuple[str, str]]:
         inputs = [column for column in self.columns if column not in self.targets]
         lines = [(column.name, column.describe()) for column in inputs]
-        numbers = [column.name for column in inputs if column.kind == "number"]
+        numbers = [column for column in inputs if column.kind == "number"]
         if len(numbers) > _NUMBERS_LISTED:
             others = [line for line, column in zip(lines, inputs) if column.kind != "number"]
-            lines = [(f"{numbers[0]} ... {numbers[-1]}", f"{len(numbers):,} numbers, standardised"), *others]
+            lines = [(f"{numbers[0].name} ... {numbers[-1].name}", describe_numbers(numbers)), *others]
         lines += self.feeds.summary()
         lines += [(column.name, f"weight, mean {self.mean_weight():.4g}") for column in self._weights()]
         lines += [(name, "id") for name in self.ids]
@@ -440,13 +462,19 @@ class Table(Preprocessing):
         target = self.scale_target(graphs.widen(graphs.take_rows(arrays["y"], rows))) if "y" in arrays else None
         return Batch(inputs, target, graphs.take_rows(arrays["weight"], rows) if "weight" in arrays else None)
 
-    def identify(self, source: Source) -> Iterator[Sequence[str]]:
-        with self.open(fetch_one(source, "a table"), self._identifying()) as values:
-            found = {name: at for name in self._identifying() if (at := values.cells.find(name)) is not None}
-            yield list(found)
-            for chunk in values.cells.chunks(f"c{position}" for position in found.values()):
-                columns = [column.tolist() for column in chunk.values.values()]
-                yield from ([column[row] or "" for column in columns] for row in range(chunk.rows))
+    def identify(self, source: Source | Rows) -> Iterator[Sequence[str]]:
+        if isinstance(source, Rows):
+            yield from self._identities(values_of(source, self.csv).cells)
+        else:
+            with self.open(fetch_one(source, "a table"), self._identifying()) as values:
+                yield from self._identities(values.cells)
+
+    def _identities(self, cells: Cells) -> Iterator[Sequence[str]]:
+        found = {name: at for name in self._identifying() if (at := cells.find(name)) is not None}
+        yield list(found)
+        for chunk in cells.chunks(f"c{position}" for position in found.values()):
+            columns = [column.tolist() for column in chunk.values.values()]
+            yield from ([column[row] or "" for column in columns] for row in range(chunk.rows))
 
     def _identifying(self) -> list[str]:
         return self.ids
@@ -468,3 +496,9 @@ class Table(Preprocessing):
             parts["weight"] = fields["weight"] and Column.from_json(fields["weight"])
             parts["label_list"] = fields["label_list"] and LabelList(**fields["label_list"])
         return cls(**fields | parts)
+
+
+def _summary_warnings(values: Values[FileCells], categories: Collection[str] = ()) -> list[str]:
+    from tlflow.data.tables.summaries import summary_warnings
+
+    return summary_warnings(values, categories)

@@ -5,16 +5,19 @@ from __future__ import annotations
 import functools
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta, timezone
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
 from tlflow.data.matching import canonical
-from tlflow.data.tables import spelling, summaries
+from tlflow.data.tables import spelling
 from tlflow.data.tables.cells import Cells, Chunk
+
+C = TypeVar("C", bound=Cells, covariant=True)
 
 # What a date becomes, and the seconds after which each part repeats.
 DATE_PARTS = {"year": float("inf"), "month": 365 * 86400, "day": 30 * 86400, "weekday": 7 * 86400, "hour": 86400}
@@ -23,12 +26,15 @@ _PADDED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d\d0")
 _LARGEST = float(np.finfo(np.float32).max) / 4  # leaves room to subtract a mean
 
 
-class Values:
-    """The columns of one file. The way that it spells numbers and dates is its own, and is found from a sample."""
+class Values(Generic[C]):
+    """The columns of one table. The way that it spells numbers and dates is its own, and is found from a sample."""
 
-    def __init__(self, cells: Cells) -> None:
+    def __init__(self, cells: C) -> None:
         self.cells = cells
-        self.samples = cells.sample()
+
+    @functools.cached_property
+    def samples(self) -> list[Counter[str]]:
+        return self.cells.sample()
 
     def reader(self, name: str, kind: str, usual: str = "", offsets: Sequence[int] | None = ()) -> Reader:
         """`usual` and `offsets` are training's notation and zones, which settle what this file leaves open."""
@@ -39,15 +45,12 @@ class Values:
             return DateReader(self.cells, position, self._date_format(position, usual), offsets)
         return Reader(self.cells, position, "")
 
-    def summary_warnings(self, categories: Collection[str] = ()) -> list[str]:
-        return summaries.summary_warnings(self.cells, self.samples, categories)
-
     @functools.cached_property
     def _votes(self) -> list[Counter[str]]:
         """For each column of numbers, how many cells can be read with only one decimal mark or the other."""
         votes: list[Counter[str]] = [Counter() for _ in self.samples]
         for position, (vote, sample) in enumerate(zip(votes, self.samples)):
-            if position in self.cells.typed_numbers:
+            if self.cells.is_typed(position):
                 continue
             for text in [text for text in sample if "." in text or "," in text][:2000]:
                 marks = [
@@ -62,7 +65,7 @@ class Values:
         return [mark for mark in ".," if any(vote[mark] > vote[""] for vote in self._votes)]
 
     def _decimal(self, position: int, usual: str) -> str:
-        if position in self.cells.typed_numbers:
+        if self.cells.is_typed(position):
             return "."
         if self.cells.config.decimal:
             return self.cells.config.decimal
@@ -79,6 +82,7 @@ class Values:
             self.cells.row_holding(position, doubtful[0]),
             f"`{doubtful[0]}` in column `{self.cells.names[position]}` could have a decimal mark or a thousands mark",
             ["set `data.csv.decimal` to the decimal mark: '.' or ','"],
+            self.cells.names[position],
         )
 
     def _is_doubtful(self, text: str, usual: str) -> bool:
@@ -108,6 +112,7 @@ class Values:
             self.cells.row_holding(position, text),
             f"the order of day and month in column `{self.cells.names[position]}` is unclear: `{text}`",
             [f"set `data.csv.date_format` to '{first}' or '{others[0]}'"],
+            self.cells.names[position],
         )
 
 
@@ -115,7 +120,7 @@ class Reader:
     """Reads one column of each chunk that holds its `expressions`."""
 
     def __init__(self, cells: Cells, position: int, notation: str) -> None:
-        self.cells = cells
+        self.cells, self.position = cells, position
         self.name = cells.names[position]
         self.offsets: set[int] = set()  # of the times so far that have a zone, in minutes from UTC
         self.notation = notation  # the decimal mark, or the date format
@@ -153,22 +158,21 @@ class Reader:
             f"if the column is not {what}s, say so: `data.columns: {{{self.name}: category}}`, or `ignore`",
         ]
         message = f"`{text[:60]}` in column `{self.name}` is not a {what}"
-        return self.cells.error(chunk.first + int(np.argmax(rows)), message, notes)
+        return self.cells.error(chunk.first + int(np.argmax(rows)), message, notes, self.name)
 
 
 class NumberReader(Reader):
-    """DuckDB reads the plain numbers, and hands the other cells over as text."""
+    """The cells give their plain numbers, and hand the others over as text."""
 
     @property
     def expressions(self) -> list[str]:
-        plain = self.cell if self.notation == "." else f"replace(replace({self.cell}, '.', 'x'), ',', '.')"
-        return [f"try_cast({plain} AS DOUBLE)", f"CASE WHEN try_cast({plain} AS DOUBLE) IS NULL THEN {self.cell} END"]
+        return self.cells.number_expressions(self.position, self.notation)
 
     def measures(self, chunk: Chunk) -> dict[str, Array]:
-        plain, other = self.expressions
+        plain, *other = self.expressions
         numbers = np.ma.filled(chunk.values[plain], np.nan)
-        if np.ma.count(chunk.values[other]):
-            texts, indices = self.distinct(chunk, other)
+        if other and np.ma.count(chunk.values[other[0]]):
+            texts, indices = self.distinct(chunk, other[0])
             parsed = np.full(len(texts), np.nan)
             for index, text in enumerate(texts):
                 if (number := spelling.parse_number(text, self.notation, self.cells.config.units)) is not None:
@@ -179,7 +183,7 @@ class NumberReader(Reader):
             numbers = np.where(np.isnan(numbers), parsed[indices], numbers)
         if self._missing_numbers:
             numbers = np.where(np.isin(numbers, self._missing_numbers), np.nan, numbers)
-        if (too_large := np.abs(numbers) > _LARGEST).any():
+        if np.count_nonzero(too_large := np.abs(numbers) > _LARGEST):
             text = str(numbers[too_large][0])
             raise self._unreadable(chunk, too_large, text, "number", f"the limit is {_LARGEST:.1e}")
         return {"": numbers}

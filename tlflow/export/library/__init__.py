@@ -13,6 +13,7 @@ from tlflow.backends.cpu.targets import Target
 from tlflow.base.errors import TlflowError
 from tlflow.base.files import explained, write_atomically
 from tlflow.data.text import Text
+from tlflow.export.cells import has_cells
 from tlflow.export.library import c_text
 from tlflow.export.library.decoding import decoding_routine, generating_example
 from tlflow.export.library.example import example
@@ -89,6 +90,14 @@ def build_library(trained: TrainedModel, settings: LibrarySettings) -> Library:
         interface.add_routine(compiled, settings.trains)
         header.add_routine(compiled.routine, settings.trains)
 
+    # A method keeps its name, even if a helper of the header would have the same.
+    if has_cells(preprocessing) and not {"encode_row", "cells"} & {*wanted}:
+        header.add_row_encoder(preprocessing)
+    scores = [x for routine in routines for x in routine.arguments if x.meaning in ("classes", "binary")]
+    decides = bool(scores) and trained.decision.threshold is not None and "decide" not in wanted
+    if decides:
+        header.add_decision(trained.decision, scores[0], len(preprocessing.class_names))
+
     objects: list[bytes | bytearray] = [
         image.filled_in(Assembler(str(interface), platform.baseline, platform.triple).object()),
         Assembler(str(kernels.module), cpu, platform.triple).object(),
@@ -98,7 +107,7 @@ def build_library(trained: TrainedModel, settings: LibrarySettings) -> Library:
         f"{name}.h": header.text(library=file, platform=platform, cpu=cpu.target.name),
         "example.c": generating_example(name, conventions.vocab, conventions.end_tokens, platform)
         if generates
-        else example(name, routines[0], len(class_names(preprocessing)), platform),
+        else example(name, routines[0], len(class_names(preprocessing)), platform, decides),
         _THREADS_HEADER: runtime_text(_THREADS_HEADER),
     }
     files = {file: linker.shared_library(objects, file)} | {key: text.encode() for key, text in texts.items()}

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 from tlflow import graph as g
 from tlflow.graph.sizes import Atom, terms
 
+WIDTH = 120
 IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 
 # Half floats cross the interface as f32, and a complex number as its two parts.
@@ -56,3 +57,21 @@ def expression(size: g.Dim, names: dict[g.Size, str]) -> str:
         return " * ".join(factors if factors and factor == 1 else [*factors, str(factor)])
 
     return " + ".join(product(*term) for term in terms(size)) or "0"
+
+
+def strings(symbol: str, texts: Iterable[str]) -> str:
+    return array(f"const char *const {symbol}", [*map(string, texts), "NULL"])
+
+
+def array(declaration: str, entries: Sequence[str]) -> str:
+    return f"static {declaration}[] = {{\n{packed(entries)}\n}};"
+
+
+def packed(entries: Sequence[str]) -> str:
+    """Indented lines, which break only between entries."""
+    lines = ["   "]
+    for entry in entries:
+        if lines[-1].strip() and len(lines[-1]) + len(entry) + 2 > WIDTH:
+            lines.append("   ")
+        lines[-1] += f" {entry},"
+    return "\n".join(lines)

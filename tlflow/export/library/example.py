@@ -26,30 +26,33 @@ _COPY_INTEGERS = (
 )
 _VALUES = _EACH + ' printf(k ? "\\t%.9g" : "%.9g", (double)$array[k]);'
 _LABELS = """\
-/* The likeliest class at each position. */
+/* The predicted class at each position. */
 for (size_t first = 0; first < sizeof $array / sizeof *$array; first += $width) {
-    int best = 0;
-    for (int k = 1; k < $classes; k++) best = $array[first + k] > $array[first + best] ? k : best;
+    const $type *logits = $array + first;
+    $choice
     if (first) printf("\\t");
     printf($best);
 }"""
 _SOFTMAX = """\
-/* The likeliest class, and then the probability of each. */
-int best = 0;
+/* The predicted class, and then the probability of each. */
+const $type *logits = $array;
+$choice
 double total = 0;
-for (int k = 1; k < $classes; k++) best = $array[k] > $array[best] ? k : best;
 for (int k = 0; k < $classes; k++) total += exp($array[k] - $array[best]);
 printf($best);
 for (int k = 0; k < $classes; k++) printf("\\t%.9g", exp($array[k] - $array[best]) / total);"""
 _SIGMOID = """\
-/* The likelier class, and then the probability of each. */
-int best = $array[0] > 0;
+/* The predicted class, and then the probability of each. */
+const $type *logits = $array;
+$choice
 printf($best);
 printf("\\t%.9g\\t%.9g", 1 / (1 + exp($array[0])), 1 / (1 + exp(-$array[0])));"""
+_LIKELIEST = "int best = 0;\nfor (int k = 1; k < {classes}; k++) best = logits[k] > logits[best] ? k : best;"
 _SIGMOIDS = "/* The probability of each label. */\n" + _VALUES.replace("(double)$array[k]", "1 / (1 + exp(-$array[k]))")
 
 
-def example(name: str, routine: Routine, named_classes: int, platform: Platform) -> str:
+def example(name: str, routine: Routine, named_classes: int, platform: Platform, decides: bool) -> str:
+    """`decides` is whether the header applies a threshold."""
     sizes = ", ".join(extent.name for extent in routine.sizes)
     counts = {x: f"{count_macro(name, routine, x)}({sizes})" for x in routine.arguments}
     inputs = [x for x in routine.arguments if not x.is_output]
@@ -64,7 +67,7 @@ def example(name: str, routine: Routine, named_classes: int, platform: Platform)
         array_names=", ".join(x.name for x in routine.arguments),
         count=" + ".join(counts[x] for x in inputs),
         copies="\n".join(map(_copy, inputs)),
-        prints="\n".join(_print(name, x, named_classes) for x in routine.arguments if x.is_output),
+        prints="\n".join(_print(name, x, named_classes, decides) for x in routine.arguments if x.is_output),
     )
 
 
@@ -74,7 +77,7 @@ def _copy(array: ArrayArgument) -> str:
     return _statements(_COPY_INTEGERS, array, lowest=float(array.dtype.lowest), limit=float(array.dtype.highest + 1))
 
 
-def _print(name: str, output: ArrayArgument, named_classes: int) -> str:
+def _print(name: str, output: ArrayArgument, named_classes: int, decides: bool) -> str:
     width = output.shape[-1] if output.shape else 1
     if output.meaning == "classes":
         template = _SOFTMAX if len(output.shape) == 2 else _LABELS
@@ -84,7 +87,12 @@ def _print(name: str, output: ArrayArgument, named_classes: int) -> str:
         template = _VALUES
     named_classes = named_classes if isinstance(width, int) and named_classes <= width else 0
     best = f'"%s", {name}_classes[best]' if named_classes else '"%d", best'
-    fields = {"width": width, "classes": named_classes or width, "best": best}
+    choice = (
+        "int best = logits[0] > 0;" if output.meaning == "binary" else _LIKELIEST.format(classes=named_classes or width)
+    )
+    choice = f"int best = {name}_decide(logits);" if decides else choice
+    choice = choice.replace("\n", "\n    ") if template is _LABELS else choice
+    fields = {"width": width, "classes": named_classes or width, "best": best, "choice": choice}
     return _statements(template + '\nprintf("\\n");', output, **fields)
 
 

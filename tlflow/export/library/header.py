@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from string import Template
 
 from tlflow import graph as g
 from tlflow.data import Preprocessing, RawInput
+from tlflow.data.tables.table import Table
 from tlflow.data.text import Text
 from tlflow.export.library import c_text
 from tlflow.export.library.image import PlacedTensor
 from tlflow.export.library.interface import runtime_text
 from tlflow.export.library.routines import LEARNING_RATE, ArrayArgument, Routine
+from tlflow.export.library.row_encoder import row_encoder_fields
+from tlflow.model.decision import Decision
 
-_WIDTH = 120
 _STEP = (
     "One step of the run's optimiser on a batch. Parameter groups keep their rates in proportion to `learning_rate`. "
     "A call that fails leaves the state as it was."
@@ -31,11 +33,23 @@ def count_macro(name: str, routine: Routine, argument: ArrayArgument) -> str:
 
 class Header:
     def __init__(self, name: str, preprocessing: Preprocessing) -> None:
-        self._name = name
+        self._name, self._includes = name, {"stddef", "stdint"}
         self._parts = list(self._data(preprocessing))
 
     def text(self, **fields: object) -> str:
-        return self._filled("model.h", declarations="\n\n".join(self._parts), **fields)
+        includes = "\n".join(f"#include <{header}.h>" for header in sorted(self._includes))
+        return self._filled("model.h", includes=includes, declarations="\n\n".join(self._parts), **fields)
+
+    def add_row_encoder(self, table: Table) -> None:
+        self._includes |= {"float", "math", "stdio", "stdlib", "string"}
+        self._parts.append(runtime_text("cells.h").rstrip())
+        self._parts.append(self._filled("row.h", **row_encoder_fields(self._name, table)).rstrip())
+
+    def add_decision(self, decision: Decision, output: ArrayArgument, classes: int) -> None:
+        self._includes.add("math")
+        width = 1 if output.meaning == "binary" else output.shape[-1]
+        fields = {"positive": decision.positive_class, "threshold": repr(decision.threshold), "classes": classes}
+        self._parts.append(self._filled("decide.h", width=width, **fields).rstrip())
 
     def add_state(self, tensors: Mapping[str, PlacedTensor], learning_rate: float) -> None:
         rows = [f'    {{{c_text.string(name)}, "{x.type}", {x.array.nbytes}}},' for name, x in tensors.items()]
@@ -78,9 +92,9 @@ class Header:
         about = f"Fills one row of `{argument}` from UTF-8 texts, one for each of the columns above. NULL is empty."
         return self._filled(
             "bag.h",
-            hashes=_array(f"const uint32_t {symbol}_hashes_", [*map(str, raw.hashes), "0"]),
+            hashes=c_text.array(f"const uint32_t {symbol}_hashes_", [*map(str, raw.hashes), "0"]),
             about=_comment(about),
-            names=_strings(f"{symbol}_texts", raw.texts),
+            names=c_text.strings(f"{symbol}_texts", raw.texts),
             symbol=symbol,
             SYMBOL=symbol.upper(),
             columns=len(raw.texts),
@@ -94,29 +108,29 @@ class Header:
             about = (
                 "The input columns in order, up to a null. Give each in the data's own units, or NaN if it is missing."
             )
-            yield _comment(about) + "\n" + _strings(f"{name}_columns", raw.columns)
+            yield _comment(about) + "\n" + c_text.strings(f"{name}_columns", raw.columns)
             lists = {k: raw.categories[column] for k, column in enumerate(raw.columns) if column in raw.categories}
             if lists:
                 about = (
                     "For each column of categories its values, up to a null; for any other column, a null. "
                     "Give a value as its index, and a value that is not listed as the index of the null."
                 )
-                parts = [_strings(f"{name}_column{k}_", values) for k, values in lists.items()]
+                parts = [c_text.strings(f"{name}_column{k}_", values) for k, values in lists.items()]
                 entries = [f"{name}_column{k}_" if k in lists else "NULL" for k in range(len(raw.columns))]
                 yield "\n".join(
-                    [_comment(about), *parts, _array(f"const char *const *const {name}_categories", entries)]
+                    [_comment(about), *parts, c_text.array(f"const char *const *const {name}_categories", entries)]
                 )
         if bags := {argument: raw for argument, raw in preprocessing.raw_inputs().items() if raw.texts}:
             yield runtime_text("words.h").rstrip()
             yield from (self._bag(argument, raw) for argument, raw in bags.items())
         if classes := class_names(preprocessing):
-            yield _comment("The classes in order, up to a null.") + "\n" + _strings(f"{name}_classes", classes)
+            yield _comment("The classes in order, up to a null.") + "\n" + c_text.strings(f"{name}_classes", classes)
         elif targets := preprocessing.output_names():
-            yield _comment("The targets in order, up to a null.") + "\n" + _strings(f"{name}_targets", targets)
+            yield _comment("The targets in order, up to a null.") + "\n" + c_text.strings(f"{name}_targets", targets)
 
 
 def _comment(text: str, table: Sequence[str] = ()) -> str:
-    lines = textwrap.wrap(text, _WIDTH - len("/*  */"))
+    lines = textwrap.wrap(text, c_text.WIDTH - len("/*  */"))
     if not table:
         return "/* " + "\n * ".join(lines) + " */"
     return "/* " + "\n * ".join(lines) + "\n *\n" + "".join(f" *   {row}\n" for row in table) + " */"
@@ -125,22 +139,4 @@ def _comment(text: str, table: Sequence[str] = ()) -> str:
 def _prototype(symbol: str, *parameters: str) -> str:
     head, listed = f"tlflow_status {symbol}(", ["tlflow_workspace *workspace", *parameters]
     whole = f"{head}{', '.join(listed)});"
-    return whole if len(whole) <= _WIDTH else f"{head}\n{_packed(listed).removesuffix(',')});"
-
-
-def _strings(symbol: str, texts: Iterable[str]) -> str:
-    return _array(f"const char *const {symbol}", [*map(c_text.string, texts), "NULL"])
-
-
-def _array(declaration: str, entries: Sequence[str]) -> str:
-    return f"static {declaration}[] = {{\n{_packed(entries)}\n}};"
-
-
-def _packed(entries: Sequence[str]) -> str:
-    """Indented lines, which break only between entries."""
-    lines = ["   "]
-    for entry in entries:
-        if lines[-1].strip() and len(lines[-1]) + len(entry) + 2 > _WIDTH:
-            lines.append("   ")
-        lines[-1] += f" {entry},"
-    return "\n".join(lines)
+    return whole if len(whole) <= c_text.WIDTH else f"{head}\n{c_text.packed(listed).removesuffix(',')});"

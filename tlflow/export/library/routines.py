@@ -30,6 +30,7 @@ _OUTPUTS = {
     "classes": "a logit for each class; the largest is the prediction",
     "binary": "logits; one above 0 predicts 1, or the second class",
     "targets": "the predictions, in the data's own units",
+    "quantiles": "rising quantiles of each target, in the data's own units",
     "labels": "what it returns",
     "plain": "what it returns",
 }

@@ -78,7 +78,9 @@ def _method_call(context: Context, call: tree.Call, member: tree.Member, expecte
                 call.target = None
             return receiver if result is as_vec else result
     if name in fields:
-        context.report(f"`{name}` is a field of `{receiver}`, not a method", member.place)
+        is_layer = "forward" in methods_of(context, fields[name].known())
+        hint = f"; to call the layer, write `{name}.forward(...)`" if is_layer else ""
+        context.report(f"`{name}` is a field of `{receiver}`, not a method{hint}", member.place)
     else:
         known = [known.partition(".")[2] for known in builtins if known.partition(".")[0] in families]
         suggestion = did_you_mean(name, {*methods, *known} - {name})
@@ -90,7 +92,8 @@ def _value_call(context: Context, call: tree.Call, callee: Type) -> Type:
     kind = callable_type(callee)
     if kind is None:
         if not is_open(callee):
-            context.report(f"a value of type {callee} cannot be called", call.place)
+            hint = "; to call the layer, write `.forward(...)`" if "forward" in methods_of(context, callee) else ""
+            context.report(f"a value of type {callee} cannot be called{hint}", call.place)
         return _unchecked(context, call)
     parameters = [Parameter(f"#{at + 1}", one) for at, one in enumerate(kind.arguments[:-1])]
     return _apply(context, call, "this closure", FunctionSignature(parameters, kind.arguments[-1]), None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +35,19 @@ _FIRST_LIBRARY_NAMES = {
 }
 BUILTIN_TYPES = dict.fromkeys((*NUMBERS, "bool", "String", "Char", "Tensor"), 0) | {"Vec": 1, "HashMap": 2}
 ALIASES = {"usize": "i64", "GradTensor": "Tensor", "char": "Char"}
+_DEFINITION = re.compile(r"^(?:struct|enum|trait|fn) (\w+)", re.MULTILINE)
 _MOST_IMPORTS_DEEP = 64
 # Bounds that every value meets, since values copy, compare and print without being asked.
 _IMPLIED_TRAITS = {"Clone", "Copy", "Debug", "Display", "PartialEq", "Eq", "PartialOrd", "Ord", "Hash"}
 _OPERATOR_TRAITS = {"Add", "Sub", "Mul", "Div", "Neg"}
+
+
+def library_hint(name: str) -> str:
+    """A suffix for a message, if a module of the standard library defines this name."""
+    for path in sorted(STANDARD_LIBRARY.glob("*.tl")):
+        if name in _DEFINITION.findall(path.read_text(encoding="utf-8")):
+            return f"; add `use {path.stem}::*;` at the top of the file"
+    return ""
 
 
 class Loader:
@@ -267,7 +277,7 @@ class Loader:
             if name in ELEMENTS:
                 return self.report(f"`{name}` is a type of tensors' elements, not of scalars", syntax.place)
             known = [*BUILTIN_TYPES, *names, *module.visible(), *PRELUDE]
-            return self.report(f"unknown type `{name}`{did_you_mean(name, known)}", syntax.place)
+            return self.report(f"unknown type `{name}`{library_hint(name) or did_you_mean(name, known)}", syntax.place)
         count = len(found.generics) if found else BUILTIN_TYPES[name]
         if arguments and len(arguments) != count:
             return self.report(f"`{name}` takes {count} type arguments, not {len(arguments)}", syntax.place)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tlflow.base.errors import did_you_mean
 from tlflow.lang.builtins import builtin_table
 from tlflow.lang.checker.context import Context
-from tlflow.lang.checker.declarations import ALIASES, BUILTIN_TYPES
+from tlflow.lang.checker.declarations import ALIASES, BUILTIN_TYPES, library_hint
 from tlflow.lang.definitions import PRELUDE, Enum, FunctionDef, Record, SourceModule, Trait
 from tlflow.lang.syntax import tree
 from tlflow.lang.types import Hole, Type, TypeParameter, substitute, unify
@@ -86,7 +86,9 @@ def _unknown(context: Context, path: tree.Path, known: list[str]) -> Meaning:
     if path.text in known:
         context.report(f"`{path.text}` is not a value", path.place)
     else:
-        suggestion = did_you_mean(path.text, context.variables) or did_you_mean(path.text, known)
+        suggestion = (
+            library_hint(path.text) or did_you_mean(path.text, context.variables) or did_you_mean(path.text, known)
+        )
         context.report(f"unknown name `{path.text}`{suggestion}", path.place)
     return Meaning(None)
 

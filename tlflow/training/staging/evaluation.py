@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from tlflow import graph as g
 from tlflow.base.errors import TlflowError
 from tlflow.compiler import Build
-from tlflow.config.schema import CLASS_METRICS, TOP_K, VALUE_METRICS
+from tlflow.config.schema import CLASS_METRICS, RANKING_METRICS, TOP_K, VALUE_METRICS
 from tlflow.data import Batch, Preprocessing, SplitSpec
 from tlflow.data.tables.table import Table
 from tlflow.model import names
 from tlflow.model.configured import ConfiguredModel, batch_size, data_nodes, scalar
 from tlflow.model.method import ModelMethod
-from tlflow.model.metrics import MOST_CLASSES_IN_A_MATRIX, refuse_logged_metrics
+from tlflow.model.metrics import refuse_logged_metrics
 from tlflow.model.outputs import Outputs, dropout_cautions, interpret_result, without_spare_logits
 from tlflow.model.signature import PREDICTION
+from tlflow.model.tallies import MOST_CLASSES_IN_A_MATRIX
 from tlflow.ops.common import as_float
 from tlflow.ops.shapes import move_axis
 from tlflow.training.specs import PhaseSpec
@@ -25,7 +27,9 @@ from tlflow.training.staging.objective import aligned, labels_for, plain_cross_e
 def evaluation(
     model: ConfiguredModel, split: SplitSpec, phases: Sequence[PhaseSpec], metrics: tuple[str, ...]
 ) -> Build:
-    """Its metadata has `logits`, as in `Objective`; `classes`, how many the model scores, or 0; and `known_classes`."""
+    """Its metadata has `logits`, as in `Objective`; `classes`, how many the model scores, or 0; `known_classes`; and
+    `is_scored`, which is false where `forward` returns labels.
+    """
     loss, preprocessing = phases[-1].loss, split.preprocessing
     with g.staging() as stage:
         first_row = scalar(names.FIRST_ROW)
@@ -38,6 +42,7 @@ def evaluation(
             outputs |= {names.TOTAL + phase.prefix + name: total for name, total in objective.totals.items()}
         wants_values = any(metric in VALUE_METRICS for metric in metrics)
         wants_classes = any(metric in CLASS_METRICS or TOP_K.fullmatch(metric) for metric in metrics)
+        is_scored = False
         classes, cautions = 0, dropout_cautions(objective.staged) if objective.output is not None else []
         if wants_values or wants_classes or loss.classifies:
             if batch.target is None:
@@ -45,13 +50,16 @@ def evaluation(
             if objective.output is None:
                 results = ModelMethod(model, preprocessing).on_batch(batch.inputs, first_row)
             else:
-                results = interpret_result(objective.staged, preprocessing, batch.target.shape[0])
+                results = interpret_result(objective.staged, preprocessing, batch.target.shape[0], model.quantiles)
             stage.place, cautions = objective.place, results.cautions
             output = _prediction(model, results, preprocessing)
-            if "perplexity" in metrics and loss.name == "cross_entropy":
+            is_scored = output.dtype.is_float
+            if "perplexity" in metrics and loss.task == "classes":
                 logits = objective.staged.output  # spare ones too, as in the loss
                 outputs["surprise"] = plain_cross_entropy(as_float(logits), batch.target, batch.weight)
-            if wants_values:
+            if model.quantiles:
+                outputs |= _intervals(output, preprocessing.unscale(batch.target), model.quantiles)
+            elif wants_values:
                 outputs |= _values(output, preprocessing.unscale(batch.target))
             if wants_classes or (loss.classifies and output.shape[-1:] <= (MOST_CLASSES_IN_A_MATRIX,)):
                 found = _labels(preprocessing, output, batch)
@@ -62,7 +70,13 @@ def evaluation(
                 outputs["weight"] = batch.weight
     function = g.Function(outputs, {}, stage.checks, stage.requirements)
     known = _known_classes(preprocessing, classes)
-    return model.build(function, classes=classes, known_classes=known, logits=objective.logits, cautions=cautions)
+    facts: dict[str, Any] = {
+        "classes": classes,
+        "known_classes": known,
+        "is_scored": is_scored,
+        "logits": objective.logits,
+    }
+    return model.build(function, cautions=cautions, **facts)
 
 
 def _prediction(model: ConfiguredModel, results: Outputs, preprocessing: Preprocessing) -> g.Node:
@@ -88,6 +102,17 @@ def _values(output: g.Node, target: g.Node) -> dict[str, g.Node]:
     columns = target.shape[-1] if target.rank > 1 else 1
     output, target = (g.reshape(g.cast(x, g.DType.f64), (-1, columns)) for x in (output, target))
     return {"prediction": output, "target": target, "counted": g.equal(target, target)}
+
+
+def _intervals(output: g.Node, target: g.Node, quantiles: Sequence[float]) -> dict[str, g.Node]:
+    """The quantile that is nearest to the median stands for the prediction."""
+    middle = min(range(len(quantiles)), key=lambda k: abs(quantiles[k] - 0.5))
+    low, prediction, high = (
+        g.reshape(g.narrow(output, output.rank - 1, k, 1), target.shape) for k in (0, middle, len(quantiles) - 1)
+    )
+    found = _values(prediction, target)
+    bounds = {"low": low, "high": high, "covered": (low <= target) & (target <= high)}
+    return found | {name: g.reshape(x, found["target"].shape) for name, x in bounds.items()}
 
 
 def _is_binary(preprocessing: Preprocessing, output: g.Node, target: g.Node) -> bool:
@@ -131,10 +156,11 @@ def _label_axis(target: g.Node, x: g.Node) -> int | None:
 def _classes(
     model: ConfiguredModel, preprocessing: Preprocessing, metrics: tuple[str, ...], output: g.Node, target: g.Node
 ) -> tuple[dict[str, g.Node], int]:
-    needs_ranks = any(map(TOP_K.fullmatch, metrics))
+    needs_ranks, needs_scores = any(map(TOP_K.fullmatch, metrics)), any(name in RANKING_METRICS for name in metrics)
     if not output.dtype.is_float:
-        if needs_ranks or "auc" in metrics:
-            raise TlflowError("top-k and AUC need scores, but `forward` returns labels", model.places.of("metrics"))
+        if needs_ranks or needs_scores:
+            message = "top-k, AUC, average precision and a threshold need scores, but `forward` returns labels"
+            raise TlflowError(message, model.places.of("metrics"))
         labels, predicted = (g.reshape(g.cast(x, g.DType.i64), (-1,)) for x in (target, aligned(output, target)))
         classes = preprocessing.variables().get("classes", 0)
         g.check_range(predicted, classes, "the predicted class")
@@ -154,7 +180,7 @@ def _classes(
         column = g.reshape(labels, (-1, 1))
         own = g.take(logits, column, axis=1, batch=1)
         found["rank"] = g.reduce(g.SUM, (logits > own) | (g.equal(logits, own) & (index < column)), [1])
-    if "auc" in metrics:  # log-odds order the rows as probabilities do, and never round to a tie at 0 or 1
+    if needs_scores:  # log-odds order the rows as probabilities do, and never round to a tie at 0 or 1
         found["scores"] = _log_odds(logits, index, found["predicted"])
     return found, classes
 

@@ -10,7 +10,9 @@ from tlflow.data import Batch
 from tlflow.lang.model import Staged
 from tlflow.lang.source import CallContext
 from tlflow.model.configured import ConfiguredModel, batch_size
+from tlflow.model.outputs import rising_quantiles
 from tlflow.ops import losses
+from tlflow.ops.common import as_float
 from tlflow.training.figures import is_reserved
 from tlflow.training.specs import PhaseSpec
 
@@ -51,16 +53,23 @@ def _built_in_loss(model: ConfiguredModel, batch: Batch, context: CallContext, s
     if output.dtype.is_complex:
         raise TlflowError(f"`{settings.name}` needs real numbers, and `forward` returns {output.dtype}", place)
     logits = 0
-    if settings.name == "cross_entropy":
+    if settings.task == "classes":
         labels = labels_for(output, target)
         [logits] = g.concrete(output.shape[-1:])
         if logits < 2:
-            notes = ["give the model `$classes` outputs, or use `loss: binary_cross_entropy` or `loss: mse`"]
+            notes = [f"give the model `$classes` outputs, or use `loss: binary_{settings.name}` or `loss: mse`"]
             raise TlflowError("`forward` returns one logit, whose cross-entropy is always 0", place, notes)
-        loss = losses.cross_entropy(output, labels, _weights(model, spec, logits), settings.label_smoothing)
+        if settings.name == "focal":
+            loss = losses.focal(output, labels, settings.gamma, _weights(model, spec, logits))
+        else:
+            loss = losses.cross_entropy(output, labels, _weights(model, spec, logits), settings.label_smoothing)
+    elif settings.name == "binary_focal":
+        loss = losses.binary_focal(aligned(output, target), target, settings.gamma, _weights(model, spec, 2))
     elif settings.name == "binary_cross_entropy":
         class_weights = _weights(model, spec, 2)
         loss = losses.binary_cross_entropy(aligned(output, target), target, class_weights, settings.label_smoothing)
+    elif settings.name == "quantile":
+        loss = _quantile_loss(output, target, settings.quantiles)
     elif settings.name == "huber":
         loss = losses.huber(aligned(output, target), target, g.equal(target, target), settings.delta)
     else:
@@ -68,6 +77,16 @@ def _built_in_loss(model: ConfiguredModel, batch: Batch, context: CallContext, s
         loss = function(aligned(output, target), target, g.equal(target, target))
     total = losses.Loss(_weighted(loss.terms, batch.weight, place), loss.counted).total
     return Objective(total, g.cast(loss.count, total.dtype), staged, place, output, logits)
+
+
+def _quantile_loss(output: g.Node, target: g.Node, quantiles: tuple[float, ...]) -> losses.Loss:
+    target, count = g.reshape(target, (target.shape[0], -1)), len(quantiles)
+    rows, targets = target.shape
+    if output.shape not in ((rows, targets * count), (rows, targets, count)):
+        wanted = " or ".join(map(g.format_shape, [(rows, targets * count), (rows, targets, count)]))
+        message = f"the model gives {g.format_shape(output.shape)}, but {count} quantiles of each target need {wanted}"
+        raise g.current_stage().error(f"{message}; `$outputs` in `model.args` is that width", [output])
+    return losses.pinball(rising_quantiles(as_float(output), count), target, g.equal(target, target), quantiles)
 
 
 def _models_own_loss(model: ConfiguredModel, batch: Batch, context: CallContext, spec: PhaseSpec) -> Objective:
