@@ -18,7 +18,7 @@ SMALL = {"model.args.width": 16, "model.args.depth": 1}
 
 
 def test_a_pipeline_on_a_raw_frame():
-    frame, new = jobs.customers(400), jobs.customers(200, seed=1)
+    frame, new = jobs.customers(2000), jobs.customers(200, seed=1)
     chosen = make_column_transformer(("drop", ["customer_id", "status"]), remainder="passthrough")
     pipeline = make_pipeline(chosen.set_output(transform="pandas"), TableClassifier(200, SMALL))
     pipeline = pickle.loads(pickle.dumps(pipeline.fit(frame, frame.status)))

@@ -23,7 +23,8 @@ from tlflow.data.matching import name_key
 
 SOURCE = "the rows"  # in messages, where a file's name would be
 
-_PLAIN_NUMBERS = {float, int, type(None)}
+PLAIN_NUMBERS = {float, int, type(None)}
+_FEW_ROWS = 16
 _MISSING = ("nan", "NaN", "<NA>", "NaT")  # as Python, NumPy and pandas spell their own marks
 _FORMS = "a pandas or Polars frame, an Arrow table, a list of dicts, or a path"
 
@@ -69,7 +70,7 @@ class Rows:
         column = self.column(position)
         if isinstance(column, list):
             with contextlib.suppress(OverflowError):
-                return np.array(column, np.float64) if _PLAIN_NUMBERS.issuperset(map(type, column)) else None
+                return np.array(column, np.float64) if PLAIN_NUMBERS.issuperset(map(type, column)) else None
         elif (values := np.asanyarray(column)).dtype.kind in "iuf" and values.ndim == 1:
             return np.ma.filled(values.astype(np.float64), np.nan)
         return None
@@ -142,4 +143,9 @@ def _of_frame(frame: Any) -> Rows | None:
     if not hasattr(kind, "columns"):
         return None
     labels = list(frame.column_names if hasattr(kind, "column_names") else frame.columns)
+    # To hand over a column takes pandas and Polars as long as to hand over a few whole rows.
+    if len(frame) <= _FEW_ROWS and hasattr(kind, "iloc"):
+        return Rows([*map(str, labels)], len(frame), frame.to_numpy(object).T.tolist().__getitem__)
+    if len(frame) <= _FEW_ROWS and hasattr(kind, "iter_rows"):
+        return Rows([*map(str, labels)], len(frame), [*map(list, zip(*frame.iter_rows()))].__getitem__)
     return Rows([*map(str, labels)], len(frame), lambda position: frame[labels[position]])

@@ -18,8 +18,6 @@ from tlflow.infer.columns import Heading, OutputColumns
 from tlflow.infer.trained import TrainedModel
 from tlflow.model import names
 from tlflow.model.signature import PREDICTION, ModelOutput
-from tlflow.training.batches import Batches
-from tlflow.training.ranks import Ranks
 
 _ROWS_SPELT_AT_ONCE = 4096
 
@@ -39,11 +37,12 @@ class Predictions:
         self._batches = itertools.chain([self._first], batches)
 
     def _of_data(self) -> tuple[int, Sequence[ModelOutput], Iterator[dict[str, Array]]]:
-        preprocessing, factory = self._preprocessing, self._model.factory
+        preprocessing = self._preprocessing
         if preprocessing.kind in ("text", "chat"):
             raise TlflowError("this is a language model, which has no rows to predict; use `tlflow generate`")
         split = preprocessing.read(self._source, labelled=False).by_length()
-        program = self._model.prediction(self._method, split)
+        bound = self._model.prediction(self._method, split)
+        program = bound.program
         outputs = [ModelOutput(*fields) for fields in program.metadata["outputs"]]
         self._identities, self._origins = preprocessing.identify(self._source), preprocessing.origins(split)
         self.warnings += [*split.warnings, *program.metadata["cautions"]]
@@ -55,7 +54,7 @@ class Predictions:
                 "the model learnt standardised targets, and no output is turned back into the data's units; "
                 f"return a struct with a field called `{PREDICTION}`, or after a target column"
             )
-        batches = Batches(factory.config, program, self._model.arrays, split, Ranks()).outputs("prediction")
+        batches = bound.outputs("prediction")
         return split.rows, outputs, ({name: x.copy() for name, x in batch.items()} for batch in batches)
 
     def _of_declared_inputs(self) -> tuple[int, Sequence[ModelOutput], Iterator[dict[str, Array]]] | None:

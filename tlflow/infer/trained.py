@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -37,6 +37,8 @@ from tlflow.training.factory import ProgramFactory
 from tlflow.training.ranks import Ranks
 
 SplitName = Literal["train", "val", "test"]
+
+_FEW_ROWS = 16
 
 
 class TrainedModel:
@@ -84,7 +86,7 @@ class TrainedModel:
             self.manifest = replace(self.manifest, tensors=frozen)
         self._stored = stored
         self._predictions: dict[tuple[object, ...], Program] = {}
-        self._compiling = threading.Lock()
+        self._compiling, self._of_thread = threading.Lock(), threading.local()
         self.arrays = model_arrays(self.manifest, stored)  # at once, since a run that is training rotates its files
         self._residency = backend_for(self._config.device).keep(self.arrays.values())
 
@@ -123,15 +125,24 @@ class TrainedModel:
             return None
         return self.checkpoint.progress.latest.get(f"val_{THRESHOLD}")
 
-    def prediction(self, method: str, split: Split) -> Program:
-        """It is remembered, since to find a program in the cache takes longer than to predict a row."""
-        spec = split.spec
-        key = method, getattr(spec.preprocessing, "context", 0), *((x.shape, x.dtype) for x in spec.arrays.values())
+    def prediction(self, method: str, split: Split) -> Batches:
+        """To find a program in the cache, and to bind it, takes longer than to predict a few rows. So the programs are
+        remembered, and each thread keeps its last binding of a few rows.
+        """
+        layout = ((x.shape[1:], x.dtype) for x in split.arrays.values())
+        key = method, split.lengths is None or split.spec.preprocessing.variables()["context"], *layout
         with self._compiling:
             if key not in self._predictions:
-                wanted = PredictionSpec(self.factory.model, method, spec, self._config.train.batch_size, self.decision)
-                self._predictions[key] = self.factory.compile(wanted)
-        return self._predictions[key]
+                spec = PredictionSpec(
+                    self.factory.model, method, split.spec, self._config.train.batch_size, self.decision
+                )
+                self._predictions[key] = self.factory.compile(spec)
+        program, last = self._predictions[key], getattr(self._of_thread, "batches", None)
+        if last and last.program is program and last.turn_to(split):
+            return cast(Batches, last)
+        batches = Batches(self._config, program, self.arrays, split, Ranks())
+        self._of_thread.batches = batches if split.rows <= min(_FEW_ROWS, self._config.train.batch_size) else None
+        return batches
 
     def tensor(self, path: str) -> Array:
         """As its file has it, however it is held."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from tlflow.backends.descriptor import evaluate
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import CheckFailed, TlflowError
 from tlflow.compiler import BoundProgram, Program
@@ -14,6 +15,8 @@ from tlflow.data import Split
 from tlflow.model import names
 from tlflow.training.programs import threads_for
 from tlflow.training.ranks import Ranks
+
+_WORTH_A_TEAM_FLOPS = 10_000_000  # in a lone batch, for which the threads must first be woken
 
 
 class Batches:
@@ -33,9 +36,12 @@ class Batches:
     ) -> None:
         self.program, self.split, self._share = program, split, ranks.share(split.rows)
         self._size = size = ranks.largest_share(min(config.train.batch_size, split.rows))
-        threads = threads_for(config, program)
+        sizes, threads = {names.BATCH: size, **split.sizes()}, threads_for(config, program)
+        is_lone = size == split.rows and config.threads == "auto"
+        if is_lone and evaluate(program.flops, {**program.fixed_sizes, **sizes}) < _WORTH_A_TEAM_FLOPS:
+            threads = 1
         if arena is None:
-            arena = program.backend.new_arena(program.arena_bytes({names.BATCH: size, **split.sizes()}, threads))
+            arena = program.backend.new_arena(program.arena_bytes(sizes, threads))
         self._first_row = np.zeros((), np.int64)
         arrays = {**model, **data_arrays(split), names.FIRST_ROW: self._first_row}
         self._calls = {
@@ -43,6 +49,18 @@ class Batches:
             for rows in {size, len(self._share) % size or size}
         }
         self._residency = program.backend.keep(split.arrays.values())
+
+    def turn_to(self, split: Split) -> bool:
+        """Take another split of the same shapes, if this is one. That is quicker than to bind the program again."""
+        shapes = [(each.rows, each.sizes(), [x.shape for x in each.arrays.values()]) for each in (self.split, split)]
+        if shapes[0] != shapes[1]:
+            return False
+        self.split, self._residency = split, self.program.backend.keep(split.arrays.values())
+        for call in self._calls.values():
+            for name, array in data_arrays(split).items():
+                if name in call.inputs:
+                    call.point(name, array)
+        return True
 
     def outputs(self, when: str) -> Iterator[dict[str, Array]]:
         """Those of each batch, in arrays that the next one overwrites. `when` names the work in an error."""

@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import tzinfo
 from typing import NamedTuple
+
+import numpy as np
 
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import Place, TlflowError, did_you_mean
@@ -54,6 +56,10 @@ class Cells(ABC):
             raise self.lack(name, f"there is no column `{name}`{why}{did_you_mean(name, self.names)}")
         return position
 
+    def held_numbers(self, names: Sequence[str]) -> tuple[Sequence[str], Array]:
+        """Some of these columns that lie in memory as numbers, and their values as [columns, rows]."""
+        return [], np.empty((0, 0))
+
     @abstractmethod
     def is_typed(self, position: int) -> bool:
         """Whether a column is held as numbers, so that its decimal mark is a point."""
@@ -67,8 +73,8 @@ class Cells(ABC):
         """Their values, for all rows in order."""
 
     @abstractmethod
-    def sample(self) -> list[Counter[str]]:
-        """The filled cells of each column, in rows spread through the table; in a small table, all of them."""
+    def sample(self, position: int) -> Counter[str]:
+        """The filled cells of a column, in rows spread through the table; in a small table, all of them."""
 
     @abstractmethod
     def row_holding(self, position: int, value: str) -> int: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -110,7 +111,11 @@ class FileCells(Cells):
         """Of the rows, that `sample` takes."""
         return min(self._rows_at_once(len(self.names), least=1000) / self.rows, 1.0)
 
-    def sample(self) -> list[Counter[str]]:
+    def sample(self, position: int) -> Counter[str]:
+        return self.samples[position]
+
+    @functools.cached_property
+    def samples(self) -> list[Counter[str]]:
         share = self.sampled_share
         # Multiples of the golden ratio fall evenly, whatever period the rows have.
         query = f"SELECT * FROM cells WHERE rowid * 0.6180339887498949::DOUBLE % 1 < {share}::DOUBLE"

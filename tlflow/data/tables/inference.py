@@ -71,7 +71,7 @@ def infer_schema(values: Values[FileCells], config: DataConfig, task: Task) -> S
     ids = [name for name, kind in kinds.items() if kind == "id"]
     schema = Schema(inputs, [], ids, [], warnings, feeds, routing.weight_of(kinds), None)
     for position in targets:
-        name, sample = cells.names[position], values.samples[position]
+        name, sample = cells.names[position], values.cells.samples[position]
         if declared.get(position) not in (None, "number", "category"):
             raise SettingError(f"data.columns.{name}", f"is `{declared[position]}`, but the column is a target")
         if not cells.distinct(position, 1):
@@ -99,7 +99,7 @@ def text_roles(values: Values[FileCells], config: DataConfig) -> dict[str, Colum
     if config.split_by:
         stated.setdefault(cells.names[cells.position(config.split_by, " (`data.split_by`)")], "id")
     targets = [cells.names[cells.position(name, " (`data.target`)")] for name in config.targets]
-    samples = {name: sample for name, sample in zip(cells.names, values.samples) if name and name not in targets}
+    samples = {name: sample for name, sample in zip(cells.names, values.cells.samples) if name and name not in targets}
     roles = {name: stated.get(name) or ("id" if _ID_NAME.search(name) else "ignore") for name in samples}
     for name, role in roles.items():
         if role not in ("text", "weight", "id", "ignore"):
@@ -170,7 +170,7 @@ def _inferred(
     values: Values[FileCells], position: int, is_own: bool, config: DataConfig, warnings: list[str]
 ) -> ColumnKind:
     """The kind of a column that states none. `is_own` is whether `data.inputs` names it."""
-    name, sample = values.cells.names[position], values.samples[position]
+    name, sample = values.cells.names[position], values.cells.samples[position]
     doubts: list[str] = []
     plain = _infer(name, sample, config, doubts)
     if plain not in ("ignore", "date") and not config.time:
@@ -239,7 +239,7 @@ def _refuse_missing_header(values: Values[FileCells], config: DataConfig) -> Non
     if cells.grid is None or config.csv.header is not None or config.csv.header_line:
         return
     numbers, repeated = [], 0
-    for name, sample in zip(cells.names, values.samples):
+    for name, sample in zip(cells.names, values.cells.samples):
         if spelling.is_missing(name) or not sample:
             continue
         if kind_of(sample, config) != "category":

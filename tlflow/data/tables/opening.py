@@ -45,8 +45,8 @@ def open_table(
         yield Values(cells)
 
 
-def values_of(rows: Rows, config: CsvConfig, is_used: Callable[[str], bool] = bool) -> Values[Cells]:
+def values_of(rows: Rows, config: CsvConfig) -> Values[Cells]:
     from tlflow.data.tables.row_cells import RowCells
     from tlflow.data.tables.values import Values
 
-    return Values(RowCells(rows, config, is_used))
+    return Values(RowCells(rows, config))

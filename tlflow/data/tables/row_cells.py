@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from tlflow.base.dtypes import Array
 from tlflow.base.errors import TlflowError
 from tlflow.data.config import CsvConfig
-from tlflow.data.rows import RowError, Rows, is_number, spelt
+from tlflow.data.rows import PLAIN_NUMBERS, RowError, Rows, is_number, spelt
 from tlflow.data.tables.cells import Cells, Chunk
 
 _SAMPLED_ROWS = 2000
@@ -19,11 +19,23 @@ _TEXTS, _NUMBERS, _OTHERS = "c", "n", "o"  # an expression is one of these and a
 
 
 class RowCells(Cells):
-    def __init__(self, source: Rows, config: CsvConfig, is_used: Callable[[str], bool]) -> None:
+    def __init__(self, source: Rows, config: CsvConfig) -> None:
         super().__init__(source.names, source.count, config)
-        self.source, self._is_used = source, is_used
-        self._numbers = functools.cache(source.numbers)
-        self._texts = functools.cache(self._read_texts)
+        self.source = source
+        self._known_numbers: dict[int, Array | None] = {}
+        self._known_texts: dict[int, list[str | None]] = {}
+
+    def held_numbers(self, names: Sequence[str]) -> tuple[Sequence[str], Array]:
+        columns = {name: self.source.column(self.position(name)) for name in names}
+        found = {name: x for name, x in columns.items() if type(x) is list and PLAIN_NUMBERS.issuperset(map(type, x))}
+        with contextlib.suppress(OverflowError):
+            return [*found], np.array([*found.values()], np.float64).reshape(-1, self.rows)
+        return super().held_numbers(names)
+
+    def _numbers(self, position: int) -> Array | None:
+        if position not in self._known_numbers:
+            self._known_numbers[position] = self.source.numbers(position)
+        return self._known_numbers[position]
 
     def is_typed(self, position: int) -> bool:
         return self._numbers(position) is not None
@@ -34,16 +46,9 @@ class RowCells(Cells):
     def chunks(self, expressions: Iterable[str]) -> Iterator[Chunk]:
         yield Chunk(0, self.rows, {each: self._values(each[0], int(each[1:])) for each in expressions})
 
-    def sample(self) -> list[Counter[str]]:
-        step = self.rows // _SAMPLED_ROWS + 1
-        return [
-            Counter(filter(None, self._texts(position)[::step]) if self._is_sampled(position) else ())
-            for position in range(len(self.names))
-        ]
-
-    def _is_sampled(self, position: int) -> bool:
-        name = self.names[position]
-        return self._is_used(name) and len(self._by_name[name]) == 1 and not self.is_typed(position)
+    def sample(self, position: int) -> Counter[str]:
+        is_alone = len(self._by_name[self.names[position]]) == 1  # a frame cannot hand over one of several
+        return Counter(filter(None, self._texts(position)[:: self.rows // _SAMPLED_ROWS + 1] if is_alone else ()))
 
     def row_holding(self, position: int, value: str) -> int:
         return self._texts(position).index(value)
@@ -66,6 +71,8 @@ class RowCells(Cells):
         others = [None if is_number(cell) else text for cell, text in cells]
         return np.ma.MaskedArray(np.array(others, object), [text is None for text in others])
 
-    def _read_texts(self, position: int) -> list[str | None]:
-        texts = (text and text.strip() for text in map(spelt, self.source.cells(position)))
-        return [text if text and text not in self.config.missing else None for text in texts]
+    def _texts(self, position: int) -> list[str | None]:
+        if position not in self._known_texts:
+            texts = (text and text.strip() for text in map(spelt, self.source.cells(position)))
+            self._known_texts[position] = [x if x and x not in self.config.missing else None for x in texts]
+        return self._known_texts[position]

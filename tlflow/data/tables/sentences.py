@@ -156,7 +156,7 @@ class Sentences(Table):
             faults: Counter[str] = Counter()
             for name, array in self._tokenize(lines, faults, writer).items():
                 writer.append(name, array)
-            return [f"{path.name}: {warning}" for warning in self._unseen_warnings(faults)]
+            return [f"{path.name}: {warning}" for warning in self._fault_warnings(faults)]
 
         digest = file_digest(path)
         arrays, warnings = cached(["lines", self.to_json(), digest], convert)
@@ -165,14 +165,14 @@ class Sentences(Table):
     def _column_names(self) -> list[str]:
         return [name for name in (self.text, *self.stated, *super()._column_names()) if name]
 
-    def _input_readers(self, values: Values[Cells]) -> dict[str, Reader]:
+    def _text_readers(self, values: Values[Cells]) -> dict[str, Reader]:
         return {self.text: values.reader(self.text, "category")}
 
     def _stored(
-        self, chunk: Chunk, readers: dict[str, Reader], unseen: Counter[str], used: Array, writer: Appender
+        self, chunk: Chunk, readers: dict[str, Reader], faults: Counter[str], used: Array, writer: Appender
     ) -> dict[str, Array]:
         cells = chunk.values[readers[self.text].cell].tolist()
-        return self._tokenize([(cell or "") if is_used else None for cell, is_used in zip(cells, used)], unseen, writer)
+        return self._tokenize([(cell or "") if is_used else None for cell, is_used in zip(cells, used)], faults, writer)
 
     @functools.cached_property
     def _tokenizer(self) -> FileTokenizer:
@@ -198,12 +198,12 @@ class Sentences(Table):
         start, length = (int(split.arrays[name][position]) for name in ("x", "lengths"))
         return self._tokenizer.decode(split.arrays["tokens"][start + 1 : start + length - 1].tolist())
 
-    def _unseen_warnings(self, unseen: Counter[str]) -> list[str]:
+    def _fault_warnings(self, faults: Counter[str]) -> list[str]:
         warnings = []
-        if unseen["cut"]:
-            warnings.append(f"cutting {counted(unseen['cut'], 'text')} to the {self.context} tokens of `data.context`")
-        if unseen["empty"]:
-            warnings.append(f"the model gets {counted(unseen['empty'], 'empty text')}")
+        if faults["cut"]:
+            warnings.append(f"cutting {counted(faults['cut'], 'text')} to the {self.context} tokens of `data.context`")
+        if faults["empty"]:
+            warnings.append(f"the model gets {counted(faults['empty'], 'empty text')}")
         return warnings
 
     def variables(self) -> dict[str, int]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from tlflow.data.dataset import Batch, CellKind, RawInput, Split, Task
 from tlflow.data.holdout import Holdout
 from tlflow.data.matching import name_key
 from tlflow.data.tables.columns import Column, Feature, Tally
+from tlflow.data.tables.encoder import ColumnEncoder
 from tlflow.data.tables.feeds import FEATURES
 from tlflow.data.tables.opening import readers_of
 from tlflow.data.tables.table import PLAIN_SETTINGS, Table
@@ -136,16 +136,13 @@ class Series(Table):
             yield chunk, np.empty((chunk.rows, 0)), training[rows], held[rows]
 
     def _convert(self, values: Values[Cells], writer: Appender, holdout: Holdout | None, labelled: bool) -> list[str]:
-        readers = readers_of(values, self.columns)
-        unseen: Counter[str] = Counter()
+        encoder = ColumnEncoder(self.columns, values)
         timeline = self._timeline(values, holdout)
         is_past, is_kept = np.zeros((2, values.cells.rows), np.bool_)
         is_past[timeline.order], is_kept[timeline.order] = timeline.is_past, True
-        known_ahead = replace(self, columns=[column for column in self.columns if column.name in self.future])
-        for chunk in values.cells.chunks(part for reader in readers.values() for part in reader.expressions):
+        for chunk in values.cells.chunks(part for reader in encoder.readers.values() for part in reader.expressions):
             rows = slice(chunk.first, chunk.first + chunk.rows)
-            writer.append("x", self._encode(chunk, readers, unseen, is_past[rows]))
-            known_ahead._encode(chunk, readers, unseen, is_kept[rows] & ~is_past[rows])  # only to count its gaps
+            writer.append("x", encoder.encode(chunk, is_past[rows], dict.fromkeys(self.future, is_kept[rows])))
         writer.append("order", timeline.order.astype(np.int32))
         writer.append("aside.times", timeline.times)
         writer.append("aside.groups", timeline.groups)
@@ -161,7 +158,7 @@ class Series(Table):
                 notes = [] if is_past.all() or self.future else ["rows after the last known target do not count"]
                 raise TlflowError(f"{part} is too short for one window of {need}", values.cells.header_place, notes)
             writer.append(f"{name}.index", (ends - (self.context - 1)).astype(np.int32))
-        return self._input_warnings(readers, unseen) + self._timeline_warnings(timeline, len(is_past), labelled)
+        return encoder.warnings() + self._timeline_warnings(timeline, len(is_past), labelled)
 
     def _timeline_warnings(self, timeline: _Timeline, rows: int, labelled: bool) -> list[str]:
         warnings = []

@@ -124,6 +124,8 @@ def _parse_exactly(text: str, date_format: str) -> datetime | None:
 def date_formats(texts: Collection[str]) -> list[str]:
     """The formats that read the most of these dates: one, unless they are ambiguous. ISO 8601 needs none."""
     days = sorted({re.sub(_TIME, "", text) for text in texts if not _ISO_DATE.fullmatch(text)})
+    if not days:
+        return [""]
     days = days[:: len(days) // 500 + 1]
     readings = {form: tuple(parse_date(day, form) for day in days) for form in _DAY_FORMATS}
     for day_first, year_first in _YEAR_FIRST.items():  # the rarer order is likely only where it spans fewer years

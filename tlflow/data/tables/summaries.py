@@ -31,7 +31,7 @@ def summary_warnings(values: Values[FileCells], categories: Collection[str] = ()
     if (cells := values.cells).grid is None:
         return []
     foot = cells.last_rows(min(_FOOT_ROWS, cells.rows // 2))
-    above = [sample.copy() for sample in values.samples]
+    above = [sample.copy() for sample in values.cells.samples]
     for number, row in reversed(list(enumerate(foot, cells.rows - len(foot)))):
         for sample, cell in zip(above, row):
             if cell and (count := sample.pop(cell, 0)) > 1:

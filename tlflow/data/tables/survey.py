@@ -52,7 +52,7 @@ def _survey(path: Path, config: DataConfig) -> Survey:
 def _of_one_target(values: Values[FileCells], position: int, config: DataConfig) -> Survey:
     from tlflow.data.tables import inference, spelling
 
-    cells, sample = values.cells, values.samples[position]
+    cells, sample = values.cells, values.cells.samples[position]
     name, stated = cells.names[position], inference.declared_kinds(cells, config).get(position)
     is_text = (stated or inference.kind_of(sample, config)) == "category"
     known = [text for text in cells.distinct(position, _MOST_NUMBERED_CLASSES + 1) if text]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -35,6 +34,7 @@ from tlflow.data.rows import SOURCE, Rows
 from tlflow.data.tables.bags import BagTally
 from tlflow.data.tables.columns import Column, Feature, Tally, describe_numbers
 from tlflow.data.tables.doubts import column_warnings
+from tlflow.data.tables.encoder import ColumnEncoder
 from tlflow.data.tables.feeds import Feeds, stored_name
 from tlflow.data.tables.labels import LabelList
 from tlflow.data.tables.leaks import leak_warnings
@@ -198,19 +198,12 @@ class Table(Preprocessing):
         return Dataset(self._split(arrays, "train", *about), val)
 
     def _read_rows(self, rows: Rows, labelled: bool) -> Split:
-        values, collector = values_of(rows, self.csv, self._reads), ArrayCollector()
+        values, collector = values_of(rows, self.csv), ArrayCollector()
         warnings = self._convert(values, collector, None, labelled)
         arrays = collector.arrays()
         for name, image in self.feeds.images.items():
             arrays[stored_name(name)] = image.read(rows, values.cells.position(image.name))
         return self._split(arrays, "train", SOURCE, "", warnings)
-
-    def _reads(self, column: str) -> bool:
-        return name_key(column) in self._column_keys
-
-    @functools.cached_property
-    def _column_keys(self) -> set[str]:
-        return set(map(name_key, self._column_names()))
 
     def _split(self, arrays: dict[str, Array], name: str, source: str, fingerprint: str, warnings: list[str]) -> Split:
         """An array's name may begin with that of its split, or with `aside`."""
@@ -258,15 +251,17 @@ class Table(Preprocessing):
         return [self.weight] if self.weight else []
 
     def _convert(self, values: Values[Cells], writer: Appender, holdout: Holdout | None, labelled: bool) -> list[str]:
-        readers = self._input_readers(values) | readers_of(values, self._target_columns() if labelled else [])
+        encoder = ColumnEncoder(self.columns, values)
         weights = [column for column in self._weights() if labelled and values.cells.find(column.name) is not None]
-        readers |= readers_of(values, weights)
-        unseen: Counter[str] = Counter()
+        labels = [*self._target_columns(), *weights] if labelled else []
+        readers = encoder.readers | self._text_readers(values) | readers_of(values, labels)
+        faults: Counter[str] = Counter()
         unlabelled = values.cells.rows
         for chunk, targets, *parts in self._scan(values, readers, holdout, labelled):
-            inputs = self._stored(chunk, readers, unseen, parts[0] | parts[1], writer)
+            used = parts[0] | parts[1]
+            inputs = {"x": encoder.encode(chunk, used)} | self._stored(chunk, readers, faults, used, writer)
             if weights:
-                inputs["weight"] = read_weights(readers[weights[0].name], chunk, parts[0] | parts[1])
+                inputs["weight"] = read_weights(readers[weights[0].name], chunk, used)
             for name, rows in zip(("train", "val"), parts):
                 unlabelled -= int(np.count_nonzero(rows))
                 for key, array in inputs.items():
@@ -277,49 +272,26 @@ class Table(Preprocessing):
                     writer.append(f"{name}.y", targets[rows].astype(np.float32))
         if holdout and holdout.out_of_fold:
             writer.append("train.fold", holdout.training_folds(*self._strata_and_groups(values, holdout)))
-        warnings = self._input_warnings(readers, unseen)
+        warnings = encoder.warnings() + self._fault_warnings(faults)
         if self.weight and labelled and not weights:
             warnings.append(f"there is no column `{self.weight.name}`, so all rows weigh the same")
         if unlabelled:
             warnings.append(f"leaving out {counted(unlabelled, 'row')} with no target")
         return warnings
 
-    def _input_readers(self, values: Values[Cells]) -> dict[str, Reader]:
-        return readers_of(values, self.columns) | self._text_readers(values)
-
     def _text_readers(self, values: Values[Cells]) -> dict[str, Reader]:
         return {name: values.reader(name, "text") for name in self.feeds.text_columns}
 
     def _stored(
-        self, chunk: Chunk, readers: dict[str, Reader], unseen: Counter[str], used: Array, writer: Appender
+        self, chunk: Chunk, readers: dict[str, Reader], faults: Counter[str], used: Array, writer: Appender
     ) -> dict[str, Array]:
-        """The arrays that have a row for each of the chunk's. What the splits share goes to the writer."""
+        """The further arrays that have a row for each of the chunk's. What the splits share goes to the writer."""
         arrays = {stored_name(name): bag.encode(chunk, readers) for name, bag in self.feeds.bags.items()}
-        arrays[FILE_ROW] = np.arange(chunk.first, chunk.first + chunk.rows, dtype=np.int32)
-        return {"x": self._encode(chunk, readers, unseen, used)} | arrays
+        return arrays | {FILE_ROW: np.arange(chunk.first, chunk.first + chunk.rows, dtype=np.int32)}
 
-    def _input_warnings(self, readers: dict[str, Reader], unseen: Counter[str]) -> list[str]:
-        """One offset in training settles the local time, but several leave summer time open."""
-        return self._unseen_warnings(unseen) + [
-            f"`{column.name}` has times in a zone that training never saw, so their local time may be an hour off"
-            for column in self.columns
-            if column.offsets and len(column.offsets) > 1 and readers[column.name].offsets - set(column.offsets)
-        ]
-
-    def _unseen_warnings(self, unseen: Counter[str]) -> list[str]:
-        return [
-            f"`{column.name}` has {counted(count, 'value')} that training never saw; all such values share one slot"
-            if column.is_indexed
-            else f"`{column.name}` has {counted(count, 'gap')}, but had none in training; a gap takes the median"
-            for column in self.columns
-            if (count := unseen[column.name])
-        ]
-
-    def _encode(self, chunk: Chunk, readers: dict[str, Reader], unseen: Counter[str], used: Array) -> Array:
-        vectors = [
-            vector for column in self.columns for vector in column.encode(readers[column.name], chunk, unseen, used)
-        ]
-        return np.array(vectors, np.float32).reshape(-1, chunk.rows).T
+    def _fault_warnings(self, faults: Counter[str]) -> list[str]:
+        """Of what `_stored` has counted."""
+        return []
 
     def _scan(
         self, values: Values[Cells], readers: dict[str, Reader], holdout: Holdout | None, labelled: bool

@@ -32,10 +32,6 @@ class Values(Generic[C]):
     def __init__(self, cells: C) -> None:
         self.cells = cells
 
-    @functools.cached_property
-    def samples(self) -> list[Counter[str]]:
-        return self.cells.sample()
-
     def reader(self, name: str, kind: str, usual: str = "", offsets: Sequence[int] | None = ()) -> Reader:
         """`usual` and `offsets` are training's notation and zones, which settle what this file leaves open."""
         position = self.cells.position(name)
@@ -45,14 +41,22 @@ class Values(Generic[C]):
             return DateReader(self.cells, position, self._date_format(position, usual), offsets)
         return Reader(self.cells, position, "")
 
+    def plain_numbers(self, names: Sequence[str]) -> dict[str, Array]:
+        """Those of these columns that are at hand, and in which a `NumberReader` would find nothing to do or to say."""
+        found, block = self.cells.held_numbers(names)
+        is_plain = np.abs(block) <= _LARGEST
+        if self.cells.config.missing:
+            is_plain &= ~np.isin(block, spelling.missing_numbers(self.cells.config.missing))
+        return {name: column for name, column, fits in zip(found, block, np.asarray(is_plain.all(1))) if fits}
+
     @functools.cached_property
     def _votes(self) -> list[Counter[str]]:
         """For each column of numbers, how many cells can be read with only one decimal mark or the other."""
-        votes: list[Counter[str]] = [Counter() for _ in self.samples]
-        for position, (vote, sample) in enumerate(zip(votes, self.samples)):
+        votes: list[Counter[str]] = [Counter() for _ in self.cells.names]
+        for position, vote in enumerate(votes):
             if self.cells.is_typed(position):
                 continue
-            for text in [text for text in sample if "." in text or "," in text][:2000]:
+            for text in [text for text in self.cells.sample(position) if "." in text or "," in text][:2000]:
                 marks = [
                     mark for mark in ".," if spelling.parse_number(text, mark, self.cells.config.units) is not None
                 ]
@@ -74,10 +78,10 @@ class Values(Generic[C]):
             return max(".,", key=vote.__getitem__)
         if len(self._settled_marks) == 1:
             return self._settled_marks[0]
-        doubtful = [text for text in self.samples[position] if self._is_doubtful(text, usual)]
+        doubtful = [text for text in self.cells.sample(position) if self._is_doubtful(text, usual)]
         doubtful = doubtful or self._grouped_by_points(position)
         if not doubtful:
-            return "," if usual == "," and any("," in text for text in self.samples[position]) else "."
+            return "," if usual == "," and any("," in text for text in self.cells.sample(position)) else "."
         raise self.cells.error(
             self.cells.row_holding(position, doubtful[0]),
             f"`{doubtful[0]}` in column `{self.cells.names[position]}` could have a decimal mark or a thousands mark",
@@ -93,12 +97,12 @@ class Values(Generic[C]):
 
     def _grouped_by_points(self, position: int) -> list[str]:
         """Those like `1.200` beside `950`: whatever pads decimals with zeros would have written `950.000`."""
-        sample = self.samples[position]
+        sample = self.cells.sample(position)
         has_whole = any(text.isdigit() and text.strip("0") and len(text) <= 3 for text in sample)
         return [text for text in sample if _PADDED_THOUSANDS.fullmatch(text)] if has_whole else []
 
     def _date_format(self, position: int, usual: str) -> str:
-        dates = [text for text in self.samples[position] if spelling.looks_like_date(text)]
+        dates = [text for text in self.cells.sample(position) if spelling.looks_like_date(text)]
         stated = self.cells.config.date_format  # one setting serves every column and every later file
         if stated and (not dates or any(spelling.parse_date(text, stated) for text in dates[:2000])):
             return stated
