@@ -55,7 +55,9 @@ def serve_peer(run):
     service = Peer(TrainedModel(open_run(run)), "forward")
     with listening.bound_socket("127.0.0.1", 0) as listener:
         application = app.application(service, admission.Limits(8_000_000, 64))
-        listening.serve_until_stopped(application, listener, lambda: print("serving", listening.url_of(listener), file=sys.stderr))
+        listening.serve_until_stopped(
+            application, listener, lambda: print("serving", listening.url_of(listener), file=sys.stderr)
+        )
 
 
 class Server:

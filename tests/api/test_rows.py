@@ -188,3 +188,10 @@ def test_a_notebook_shows_progress(project):
     shown = [each for each in messages if "display_data" in each["msg_type"]]
     assert [each["msg_type"] for each in shown].count("display_data") == 1
     assert all(part in shown[-1]["content"]["data"]["text/html"] for part in ("step 40/40", "<svg", "best val_loss"))
+
+
+def test_standard_input(project, model, monkeypatch):
+    expected, frame = project.ok("predict", "--data", "new.csv").out, pd.read_csv("new.csv")
+    for content in (frame.to_csv().encode(), frame.to_json(orient="records", lines=True).encode(), frame.to_parquet()):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
+        assert project.ok("predict", "--data", "-").out == expected

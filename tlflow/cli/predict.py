@@ -23,11 +23,15 @@ from tlflow.cli.text import note, printable
 if TYPE_CHECKING:
     from tlflow.infer.predict import Predictions
 
+_SUFFIXES_BY_START = {b"{": ".jsonl", b"PAR1": ".parquet", b"\x93NUMPY": ".npy", b"PK": ".npz"}
 _OTHER_FORMATS = (".tsv", ".json", ".xlsx", ".xls", ".npz", ".gz", ".zip")
 
 
 def predict(
-    data: Annotated[str, typer.Option(metavar="PATH", help="The rows to predict, in the training data's form.")],
+    context: typer.Context,
+    data: Annotated[
+        str, typer.Option(metavar="PATH", help="The rows, in the training data's form. `-` is standard input.")
+    ],
     run: ModelArgument = None,
     output: Annotated[
         str | None,
@@ -58,6 +62,7 @@ def predict(
     if path and path.exists() and os.path.exists(data) and path.samefile(data):
         raise typer.BadParameter("this would overwrite the data", param_hint="--output")
     model = open_trained(run, checkpoint, raw, device, settings or (), weights=weights)
+    data = _copied_input(context, model.preprocessing.kind) if data == "-" else data
     with naming_set_option():
         predictions = Predictions(model, data, method)
     for warning in predictions.warnings:
@@ -72,6 +77,20 @@ def predict(
             print(*map(printable, piece.decode().splitlines()), sep="\n")
     else:
         sys.stdout.buffer.writelines(as_csv(predictions))
+
+
+def _copied_input(context: typer.Context, kind: str) -> str:
+    """Data is read twice, and a reader is chosen by a file's ending. The copy lasts as long as the command."""
+    import shutil
+    import tempfile
+
+    start = sys.stdin.buffer.read(8)
+    suffix = next((suffix for mark, suffix in _SUFFIXES_BY_START.items() if start.startswith(mark)), ".txt")
+    folder = context.with_resource(tempfile.TemporaryDirectory())
+    with Path(folder, "input" + (".png" if kind in ("images", "masks") else suffix)).open("wb") as file:
+        file.write(start)
+        shutil.copyfileobj(sys.stdin.buffer, file)
+    return file.name
 
 
 def _write_masks(predictions: "Predictions", output: str | None, data: str) -> None:
