@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from tlflow.base.dependencies import Dependencies
 from tlflow.base.errors import Place
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Constraints, Variable
-from tlflow.lang.types import UNIT, Type, TypeParameter
+from tlflow.lang.types import DECLARED, UNIT, Type, TypeParameter
 
 
 class StructValue:
@@ -66,7 +66,7 @@ class Record:
 
     @property
     def type(self) -> Type:
-        return self.enum.type if self.enum else Type(self.name, tuple(one.type for one in self.generics), self)
+        return self.enum.type if self.enum else Type(DECLARED, tuple(one.type for one in self.generics), self)
 
     @property
     def title(self) -> str:
@@ -91,13 +91,14 @@ class Enum:
     name: str
     generics: list[TypeParameter]
     variants: dict[str, Record] = field(default_factory=dict)
+    syntax: tree.Enum | None = None  # none for those of the language itself
 
     @property
     def type(self) -> Type:
         return self.of(*(one.type for one in self.generics))
 
     def of(self, *arguments: Type) -> Type:
-        return Type(self.name, arguments, self)
+        return Type(DECLARED if self.syntax else self.name, arguments, self)
 
 
 @dataclass(eq=False)
@@ -146,6 +147,12 @@ class Trait:
     methods: dict[str, FunctionDef] = field(default_factory=dict)
     supertraits: list[Trait] = field(default_factory=list)
     implementers: set[Any] = field(default_factory=set)  # the keys of their types
+    syntax: tree.Trait | None = None
+
+    @cached_property
+    def type(self) -> Type:
+        """`dyn Trait`: a value of any type that implements it."""
+        return TypeParameter(self.name, [self]).type
 
     def lineage(self) -> list[Trait]:
         found = [self]
@@ -154,10 +161,18 @@ class Trait:
         return found
 
 
+class Constant(NamedTuple):
+    """A named number, such as `f32::MAX`."""
+
+    value: Any
+    type: Type
+
+
 @dataclass(eq=False)
 class SourceModule:
     path: Path
     syntax: tree.Module
+    is_prelude: bool = False  # it adds to the language's own types, and no program imports it
     names: dict[str, Any] = field(default_factory=dict)  # its own items and those that it imports by name
     opened: list[SourceModule] = field(default_factory=list)  # by `use m::*`
     variables: dict[str, Variable] = field(default_factory=dict)  # of its top-level statements
@@ -185,11 +200,16 @@ class CheckedProgram:
     modules: list[SourceModule] = field(default_factory=list)  # each after those that it imports
     functions: list[FunctionDef] = field(default_factory=list)
     methods: dict[Any, dict[str, FunctionDef]] = field(default_factory=dict)  # by the key of their type
+    prelude_methods: dict[Any, dict[str, FunctionDef]] = field(default_factory=dict)  # as far as they are loaded
+    operators: dict[tuple[Any, str], list[FunctionDef]] = field(default_factory=dict)  # by the left key and the symbol
     dependencies: Dependencies = field(default_factory=Dependencies)  # its sources, and the files that staging reads
 
     @property
     def root(self) -> SourceModule:
         return self.modules[-1]
+
+    def method(self, key: Any, name: str) -> FunctionDef | None:
+        return self.methods.get(key, {}).get(name) or self.prelude_methods.get(key, {}).get(name)
 
 
 def _enum(name: str, generics: str, **variants: str) -> Enum:

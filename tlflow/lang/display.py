@@ -12,17 +12,17 @@ from tlflow.lang.definitions import StructValue, Variant
 from tlflow.lang.values import Char, Scalar, Span, Tensor
 
 
-def show(value: Any, show_tensor: Callable[[Tensor], str], quoted: bool = False) -> str:
+def show(value: Any, own_text: Callable[[Any], str | None], quoted: bool = False) -> str:
     def inner(part: Any) -> str:
-        return show(part, show_tensor, quoted=True)
+        return show(part, own_text, quoted=True)
 
     match value:
         case Char():
             return f"'{value}'" if quoted else str(value)
         case str():
             return json.dumps(value, ensure_ascii=False) if quoted else value
-        case Tensor():
-            return show_tensor(value)
+        case Tensor() | StructValue() | Variant() if (text := own_text(value)) is not None:
+            return text
         case StructValue() | Variant():
             record, title = value.record, value.record.title
             if not record.fields or "0" in record.fields:

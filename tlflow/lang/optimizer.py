@@ -9,7 +9,7 @@ from typing import Any
 from tlflow import graph as g
 from tlflow.base.errors import Place, TlflowError
 from tlflow.lang.checker import load_program
-from tlflow.lang.checker.declarations import STANDARD_LIBRARY
+from tlflow.lang.checker.prelude import STANDARD_LIBRARY
 from tlflow.lang.definitions import FunctionDef, Record, StructValue
 from tlflow.lang.source import CallContext, Source, find_item
 from tlflow.lang.staging.session import evaluating

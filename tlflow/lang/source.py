@@ -11,7 +11,7 @@ from typing import Any
 from tlflow import graph as g
 from tlflow.base.dependencies import Dependencies
 from tlflow.base.errors import Place, TlflowError, did_you_mean
-from tlflow.lang.checker.declarations import STANDARD_LIBRARY
+from tlflow.lang.checker.prelude import STANDARD_LIBRARY
 from tlflow.lang.definitions import CheckedProgram, FunctionDef, Record, StructValue
 from tlflow.lang.frames import place_of
 from tlflow.lang.staging.session import define_top_level

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+# The `name` of every type that TL code declares. No word is spelt so, and so no such type is taken for a builtin one.
+DECLARED = "<declared>"
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,11 @@ class Type:
         """What methods are filed under."""
         return self.definition or self.name
 
+    @property
+    def title(self) -> str:
+        """The name that a program calls it by."""
+        return str(self.definition.name) if self.definition else self.name
+
     def __str__(self) -> str:
         parts = [str(argument) for argument in self.arguments]
         if self.name == "()":
@@ -30,7 +38,7 @@ class Type:
             return f"Fn({', '.join(parts[:-1])}) -> {parts[-1]}"
         if self.name == "Array":
             return f"[{parts[0]}; _]"
-        return f"{self.name}<{', '.join(parts)}>" if parts and self.name != "Tensor" else self.name
+        return f"{self.title}<{', '.join(parts)}>" if parts and self.name != "Tensor" else self.title
 
 
 class Hole(Type):
@@ -48,6 +56,22 @@ class Hole(Type):
         return str(self.known()) if self.solution else "_"
 
 
+class Projection(Type):
+    """An associated type, such as `C::Item`. It is open until the type that it belongs to is known."""
+
+    def __init__(self, owner: Type, look_up: Callable[[Type], Type | None]) -> None:
+        super().__init__("_", (owner,), None)
+        self.look_up: Callable[[Type], Type | None]
+        object.__setattr__(self, "look_up", look_up)
+
+    def known(self) -> Type:
+        found = self.look_up(self.arguments[0].known())
+        return found.known() if found else self
+
+    def __str__(self) -> str:
+        return "_" if self.known() is self else str(self.known())
+
+
 @dataclass(eq=False)
 class TypeParameter:
     name: str
@@ -55,7 +79,7 @@ class TypeParameter:
 
     @property
     def type(self) -> Type:
-        return Type(self.name, (), self)
+        return Type(DECLARED, (), self)
 
 
 INTEGERS = ("u8", "u32", "i32", "i64")
@@ -93,6 +117,8 @@ def substitute(kind: Type, values: Mapping[Any, Type]) -> Type:
         return values[kind.definition]
     if not kind.arguments:
         return kind
+    if isinstance(kind, Projection):
+        return Projection(substitute(kind.arguments[0], values), kind.look_up)
     return Type(kind.name, tuple(substitute(argument, values) for argument in kind.arguments), kind.definition)
 
 
@@ -123,4 +149,6 @@ def unify(left: Type, right: Type, solve: bool = True) -> bool:
 
 def _contains(kind: Type, hole: Hole) -> bool:
     kind = kind.known()
+    if isinstance(kind, Projection):
+        return False
     return kind is hole or any(_contains(argument, hole) for argument in kind.arguments)

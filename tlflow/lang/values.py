@@ -121,6 +121,7 @@ SCALAR_CLASSES: dict[str, Any] = {
     "u8": np.uint8,
     "bool": bool,
 }
+BYTES = [*np.arange(256, dtype=np.uint8)]  # shared, so that a Vec<u8> takes one pointer for each element
 NUMBER_NAMES = (
     {cls: name for name, cls in SCALAR_CLASSES.items()} | {float: "f32", IntegerLiteral: "i64"} | FOLLOWED_NAMES
 )

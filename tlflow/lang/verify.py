@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.checker import load_program
-from tlflow.lang.checker.declarations import STANDARD_LIBRARY
+from tlflow.lang.checker.prelude import STANDARD_LIBRARY
 from tlflow.lang.definitions import Enum, FunctionDef, Record
 from tlflow.lang.diagnostics import Errors, Panic, TooLarge
 from tlflow.lang.staging.session import define_top_level, evaluating
@@ -36,7 +36,11 @@ def check_file(path: Path) -> list[Checked]:
     program = load_program(path)
     stager = Stager(program)
     stager.most_iterations, stager.most_nodes = _MOST_ITERATIONS, _MOST_NODES
-    own = [one for one in program.functions if one.module is program.root or one.module.path.parent != STANDARD_LIBRARY]
+    own = [
+        function
+        for function in program.functions
+        if function.module is program.root or not function.module.path.is_relative_to(STANDARD_LIBRARY)
+    ]
     checks = [functools.partial(_check_function, stager, function) for function in own]
     if program.root.syntax.script.statements:
         checks.insert(0, functools.partial(_check_top_level, stager))

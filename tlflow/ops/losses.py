@@ -11,6 +11,9 @@ from tlflow.graph import DType, Gradients, Node
 from tlflow.ops.activations import sigmoid, softplus
 from tlflow.ops.common import as_float, as_integers, error, expect_rank, shown
 from tlflow.ops.reductions import below_peak, total
+from tlflow.ops.shapes import move_axis
+
+_LEAST_LOGARITHM = -100  # PyTorch's, which keeps the loss of a sure mistake finite
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,7 @@ def cross_entropy(logits: Node, labels: Node, class_weights: Node | None = None,
     if not 0 <= smoothing <= 1:
         raise error(f"label smoothing must be from 0 to 1, but is {smoothing}")
     logits, classes = as_float(logits), logits.shape[-1]
-    labels = as_integers(g.expect_shape(labels, logits.shape[:-1], f"for logits {shown(logits)}, the labels"), "label")
-    g.check(labels < classes, labels, f"label {{value}} in row {{row}} is outside 0..{classes}, the model's classes")
-    counted = labels >= 0
-    column = g.reshape(g.cast(g.maximum(labels, -1), DType.i32), (*labels.shape, 1))
-    is_label = g.equal(g.iota(logits.shape, -1, DType.i32), column)
+    is_label, counted = _labelled(logits, labels)
     if class_weights is None and not smoothing:
         return Loss(g.select(counted, _surprise(logits, is_label), 0), counted)
     targets = g.select(is_label, g.constant(1 - smoothing, (), logits.dtype), 0)
@@ -64,6 +63,24 @@ def cross_entropy(logits: Node, labels: Node, class_weights: Node | None = None,
     if class_weights is not None:
         targets = targets * g.cast(g.expect_shape(class_weights, [classes], "the class weights"), logits.dtype)
     return Loss(g.select(counted, _weighted_surprise(logits, targets), 0), counted)
+
+
+def _labelled(logits: Node, labels: Node) -> tuple[Node, Node]:
+    """Which logits are the labels', and which labels count."""
+    classes = logits.shape[-1]
+    labels = as_integers(g.expect_shape(labels, logits.shape[:-1], f"for logits {shown(logits)}, the labels"), "label")
+    g.check(labels < classes, labels, f"label {{value}} in row {{row}} is outside 0..{classes}, the model's classes")
+    counted = labels >= 0
+    column = g.reshape(g.cast(g.maximum(labels, -1), DType.i32), (*labels.shape, 1))
+    return g.equal(g.iota(logits.shape, -1, DType.i32), column), counted
+
+
+def negative_log_likelihood(log_probabilities: Node, labels: Node) -> Loss:
+    """Classes lie on axis 1, as in PyTorch, and negative labels are skipped."""
+    expect_rank(log_probabilities, 1, "the log-probabilities")
+    x = move_axis(as_float(log_probabilities), min(1, log_probabilities.rank - 1), -1)
+    is_label, counted = _labelled(x, labels)
+    return Loss(-total(g.select(is_label, x, 0), -1), counted)
 
 
 def _per_row(x: Node) -> Node:
@@ -167,6 +184,18 @@ def binary_cross_entropy(
         weights = g.cast(g.expect_shape(class_weights, [2], "the class weights"), logits.dtype)
         no, yes = (share * g.reshape(g.narrow(weights, 0, k, 1), ()) for k, share in enumerate((no, yes)))
     return Loss(g.select(counted, no * softplus(logits) + yes * softplus(-logits), 0), counted)
+
+
+def log_loss(probabilities: Node, targets: Node) -> Loss:
+    """Binary cross-entropy for a model that gives probabilities, and not logits."""
+    is_inside = (probabilities >= 0) & (probabilities <= 1)
+    g.check(is_inside, probabilities, "probability {value} in row {row} is outside 0..=1")
+    probabilities, targets, counted = _paired(probabilities, targets, None)
+
+    def logarithm(x: Node) -> Node:
+        return g.select(x > 0, g.maximum(g.log(g.select(x > 0, x, 1)), _LEAST_LOGARITHM), _LEAST_LOGARITHM)
+
+    return Loss(-(targets * logarithm(probabilities) + (1 - targets) * logarithm(1 - probabilities)), counted)
 
 
 def kl_divergence(log_predictions: Node, targets: Node, log_targets: bool = False) -> Loss:

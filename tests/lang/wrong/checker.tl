@@ -125,3 +125,42 @@ x[0, :][1] = 2.0;
 //^ this slice is a copy
 x[0, :] = "a";
 //^ found String
+//== operators that a type lacks
+struct P { x: i64 }
+impl Index<i64> for P { fn index(self, i: i64) -> i64 { i } }
+impl Mul<i64> for P { fn mul(self, k: i64) -> P { self } }
+impl Mul<i64> for P { fn mul(self, k: i64) -> P { self } }
+//^ `mul` is defined twice
+let mut p = P(1);
+p + p;
+//^ `impl Add for P` with a method `add` gives it a meaning
+p * "text";
+//^ `*` does not apply to P and String
+p["text"];
+//^ P cannot be subscripted with String
+p[0] = 1;
+//^ an element of P cannot be assigned
+//== associated types
+trait Source { type Item; fn next(self) -> Self::Item; }
+struct Ones;
+struct Twos;
+impl Source for Ones { type Item = i64; fn next(self) -> i64 { 1 } }
+impl Source for Twos { fn next(self) -> i64 { 2 } }
+//^ this lacks `type Item = ...;`
+fn first<S: Source>(source: S) -> S::Item { source.next() }
+fn last<S: Source>(source: S) -> S::Iten { source.next() }
+//^ `S` has no type `Iten`; did you mean `Item`?
+let text: String = first(Ones);
+//^ expected String for `text`, found i64
+//== two types of one name
+struct String { length: i64 }
+let text: String = "text";
+//^ the found `String` is the language's own
+//== unclear index equations
+let m = [[1.0]];
+let a = (m[i, j] * m[j, k]).relu();
+//^ it is unclear whether `j` is summed inside this or outside
+let b = m[i, j] * m[j, k] + m[i, n];
+//^ the terms of this sum leave different indices free
+let c = m[0, slip];
+//^ unknown name `slip`

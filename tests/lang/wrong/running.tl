@@ -198,3 +198,14 @@ x[1:] = [1.0, 2.0, 3.0];
 let mut x = [1, 2];
 x[1:] = 0.5;
 //^ a slice of a tensor of i64 cannot take values of f32
+//== a mistake in the prelude is shown at the program's line
+let v: Vec<i64> = [1];
+v.slice(0, 2);
+//^ the slice 0..2 is outside 0..1
+//== writing to a file that is open for reading
+File::write("a", "");
+File::open("a").write_string("text");
+//^ a is not open for writing
+//== an exit code out of range
+System::exit(256);
+//^ an exit code is from 0 to 255

@@ -60,3 +60,18 @@ mod wrong;
 //== a mistake beside a slice
 let y = x[:-1] +;
 //^ expected an expression
+//== raw pointers
+fn first(p: *mut i64) {}
+//^ raw pointers are outside what tlflow runs
+//== extern
+extern fn puts(text: String);
+//^ `extern` functions are outside what tlflow runs
+//== other things that stay out
+struct Buffer { start: ptr<i64> }
+//^ raw pointers are outside what tlflow runs
+let bytes = sizeof<i64>();
+//^ `sizeof` is outside what tlflow runs
+arena_init(1024);
+//^ the arena's internals are outside what tlflow runs
+System::pool_count();
+//^ the arena's internals are outside what tlflow runs

@@ -6,11 +6,10 @@ import functools
 import importlib
 
 from tlflow.lang.builtins.table import BUILTINS, Builtin
-from tlflow.lang.definitions import PRELUDE
 from tlflow.lang.types import FLOATS, INTEGERS, Type, TypeParameter
 
 # In the order of the reference page.
-_MODULES = ("tensors", "handles", "parameters", "numbers", "text", "containers", "system")
+_MODULES = ("tensors", "handles", "parameters", "numbers", "text", "containers", "system", "files")
 
 
 @functools.cache
@@ -26,5 +25,4 @@ def receiver_families(receiver: Type) -> list[str]:
         return ["Float", "Int", "Any"]
     if receiver.name in FLOATS or receiver.name in INTEGERS:
         return ["Float" if receiver.name in FLOATS else "Int", "Any"]
-    is_users = receiver.definition is not None and receiver.definition is not PRELUDE.get(receiver.name)
-    return ["Any"] if is_users else ["Vec" if receiver.name == "Array" else receiver.name, "Any"]
+    return ["Vec" if receiver.name == "Array" else receiver.name, "Any"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -46,6 +47,31 @@ def _filter(evaluator: ValueEvaluator, items: list[Any], keeps: Callable[[Any], 
     return [item for item in items if evaluator.truth(keeps(item))]
 
 
+@vec("Vec.reduce(f: Fn(T, T) -> T) -> Option<T>", "The elements combined from the left, or `None` if there are none.")
+def _reduce(items: list[Any], combine: Callable[[Any, Any], Any]) -> Any:
+    return Some((functools.reduce(combine, items[:]),)) if items else NONE
+
+
+vec("Vec.reduce(start: U, f: Fn(U, T) -> U) -> U", "The same, from a starting value.")(
+    lambda items, start, combine: functools.reduce(combine, items[:], start)
+)
+vec('Vec.join(separator: String = "") -> String', "The text of the elements, with the separator between them.")(
+    lambda evaluator, items, separator: separator.join(map(evaluator.show, items))
+)
+
+
+@vec("Vec::with_capacity(n: i64) -> Vec<T>", "An empty Vec that is meant to hold `n` elements.")
+def _with_capacity(evaluator: ValueEvaluator, count: Any) -> list[Any]:
+    if type(count) is int and count < 0:
+        raise TlflowError(f"a capacity cannot be negative, but is {count}")
+    return evaluator.capacities.new_vec(count if type(count) is int else 0)
+
+
+vec("Vec.capacity() -> i64", "The length that it was made for, doubled until its elements fit.")(
+    lambda evaluator, items: evaluator.capacities.of(items)
+)
+
+
 @vec("Vec.sort()", "Sorts numbers or strings in place, in rising order.")
 def _sort(items: list[Any]) -> None:
     for item in items:
@@ -62,6 +88,8 @@ def _range(evaluator: ValueEvaluator, start: Any, end: Any) -> Any:
 def _clone(evaluator: ValueEvaluator, value: Any) -> Any:
     return map_tensors(value, evaluator.copy)
 
+
+vec("Box::new(value: T) -> T", "The value itself: `Box<T>` is `T`, since no value needs a box.")(lambda value: value)
 
 table = BuiltinGroup("HashMap", raw=True)
 

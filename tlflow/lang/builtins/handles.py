@@ -13,8 +13,12 @@ from tlflow.base.errors import TlflowError
 from tlflow.lang.builtins.table import BuiltinGroup
 from tlflow.lang.definitions import Variant
 from tlflow.lang.semantics.evaluator import ValueEvaluator
-from tlflow.lang.values import NUMBER_NAMES, Tensor, map_tensors, tensors_by_path, type_name
+from tlflow.lang.semantics.tensors import stack
+from tlflow.lang.values import NUMBER_NAMES, GradientLeaf, Tensor, map_tensors, tensors_by_path, type_name
+from tlflow.ops import arithmetic, creation, reductions
 from tlflow.ops.common import fixed
+
+_NORM_FLOOR = 1e-6  # PyTorch's
 
 create = BuiltinGroup("Create", raw=True)
 
@@ -111,13 +115,27 @@ def _set(evaluator: ValueEvaluator, tensor: Tensor, numbers: list[Any]) -> Tenso
     return tensor
 
 
+@update("Tensor.fill_(value: Number) -> Tensor", "Sets every element. Gives the tensor back.")
+def _fill(evaluator: ValueEvaluator, tensor: Tensor, value: Any) -> Tensor:
+    filled = evaluator.compute(creation.full, tensor.shape, evaluator.operand(value), tensor.dtype)
+    evaluator.overwrite(tensor, Tensor(filled.value) if isinstance(tensor.history, GradientLeaf) else filled)
+    return tensor
+
+
 autograd = BuiltinGroup("Autograd", raw=True)
 
 
 @autograd("enable_grad(t: Tensor) -> Tensor", "As the method.")
+@autograd("Tensor.unfreeze() -> Tensor", "As `enable_grad`.")
 @autograd("Tensor.enable_grad() -> Tensor", "Starts tracking at this tensor, unless it is tracked. Gives it back.")
 def _enable_grad(evaluator: ValueEvaluator, tensor: Tensor) -> Tensor:
     return tensor if tensor.history else evaluator.track(tensor)
+
+
+@autograd("Tensor.freeze() -> Tensor", "Stops tracking this tensor, for every alias. Gives it back.")
+def _freeze(evaluator: ValueEvaluator, tensor: Tensor) -> Tensor:
+    tensor.value, tensor.history = evaluator.detach(tensor).value, None
+    return tensor
 
 
 @autograd("Tensor.detach(tracked: bool = false) -> Tensor", "The values without their history; if tracked, a new leaf.")
@@ -155,6 +173,42 @@ def _clear_grads(evaluator: ValueEvaluator) -> None:
     for leaf in evaluator.leaves:
         leaf.gradient = None
 
+
+def _leaves_with_gradients(evaluator: ValueEvaluator, value: Any) -> dict[GradientLeaf, Tensor]:
+    if not (tensors := tensors_by_path(value).values()):
+        raise TlflowError(f"this {type_name(value)} holds no tensors")
+    gradients = {x.history: evaluator.gradient(x) for x in tensors if isinstance(x.history, GradientLeaf)}
+    return {leaf: gradient for leaf, gradient in gradients.items() if leaf.gradient}
+
+
+def _clipped_to_norm(gradients: list[g.Node], limit: g.Operand, order: float) -> tuple[g.Node, ...]:
+    norm = reductions.norm(stack([reductions.norm(gradient, order) for gradient in gradients]), order)
+    scale = g.minimum(arithmetic.divide(limit, norm + _NORM_FLOOR), 1)
+    return norm, *(gradient * g.cast(scale, gradient.dtype) for gradient in gradients)
+
+
+@autograd(
+    "Any.clip_grad_norm(max_norm: f32, norm_type: f32 = 2.0) -> Tensor",
+    "Scales the gradients of a leaf, or of all in a struct or a Vec, down to this norm. Gives the norm that they had.",
+)
+def _clip_norm(evaluator: ValueEvaluator, value: Any, limit: Any, order: Any) -> Any:
+    if not (found := _leaves_with_gradients(evaluator, value)):
+        return evaluator.compute(creation.full, (), 0)
+    norm, *clipped = evaluator.compute(_clipped_to_norm, [*found.values()], evaluator.operand(limit), float(order))
+    for leaf, gradient in zip(found, clipped):
+        leaf.gradient = gradient
+    return norm
+
+
+@autograd("Any.clip_grad_value(lo: f32, hi: f32)", "Holds each element of those gradients between two bounds.")
+def _clip_values(evaluator: ValueEvaluator, value: Any, low: Any, high: Any) -> None:
+    for leaf, gradient in _leaves_with_gradients(evaluator, value).items():
+        leaf.gradient = evaluator.compute(arithmetic.clamp, gradient, evaluator.operand(low), evaluator.operand(high))
+
+
+autograd("Any.clip_grad_value(clip_value: f32)", "The same, from `-clip_value` to `clip_value`.")(
+    lambda evaluator, value, limit: _clip_values(evaluator, value, evaluator.unary("-", limit), limit)
+)
 
 device = BuiltinGroup("Device", raw=True)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from tlflow import graph as g
@@ -58,11 +59,28 @@ def _cross_entropy(logits: Node, labels: Node, smoothing: float, reduction: str)
 
 
 @network(
+    'Tensor::kl_div_loss(input: Tensor, target: Tensor, reduction: String = "mean", log_target: bool = false)'
+    " -> Tensor",
+    "As the method.",
+)
+@network(
     'Tensor.kl_div(target: Tensor, reduction: String = "mean", log_target: bool = false) -> Tensor',
     '`target * (log(target) - x)`, for log-probabilities `x`. With "batchmean", it is the KL divergence of a row.',
 )
 def _kl_divergence(x: Node, target: Node, reduction: str, log_target: bool) -> Node:
     return losses.kl_divergence(x, target, log_target).reduced(reduction)
+
+
+_LOSSES: dict[str, tuple[Callable[[Node, Node], losses.Loss], str]] = {
+    "mse": (losses.squared_error, "The squared error."),
+    "l1": (losses.absolute_error, "The absolute error."),
+    "bce": (losses.log_loss, "The binary cross-entropy of probabilities. Each logarithm is at least -100."),
+    "nll": (losses.negative_log_likelihood, "Minus the labels' log-probabilities, with the classes on axis 1."),
+}
+for name, (loss, doc) in _LOSSES.items():
+    network(f'Tensor::{name}_loss(input: Tensor, target: Tensor, reduction: String = "mean") -> Tensor', doc)(
+        lambda x, target, reduction, loss=loss: loss(x, target).reduced(reduction)
+    )
 
 
 @network("Tensor.dropout(p: f32, training: bool = true) -> Tensor", "Zeroes elements at random, and scales the rest.")

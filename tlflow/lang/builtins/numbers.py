@@ -123,6 +123,8 @@ _BINARY: dict[str, tuple[str, Callable[..., Any], Callable[..., g.Node]]] = {
 for head, (doc, known, on_nodes) in _BINARY.items():
     _declare(floats, f"Float.{head} -> Self", doc, known, on_nodes)
 _declare(floats, "Float.is_nan() -> bool", "Whether it is NaN.", math.isnan, lambda x: g.not_equal(x, x))
+for name, doc in (("is_inf", "Whether it is infinite, with either sign."), ("is_infinite", "As `is_inf`.")):
+    _declare(floats, f"Float.{name}() -> bool", doc, math.isinf, lambda x: g.equal(g.absolute(x), math.inf))
 _declare(floats, "Float.is_finite() -> bool", "Neither infinite nor NaN.", math.isfinite, lambda x: g.equal(x - x, 0))
 
 

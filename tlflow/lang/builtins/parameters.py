@@ -13,7 +13,6 @@ from tlflow.lang.semantics.evaluator import ValueEvaluator
 from tlflow.lang.values import GradientLeaf, Tensor, tensors_by_path, type_name
 from tlflow.ops import arithmetic, creation
 
-_ONLY_KEY = "tensor"
 _GRADIENT_LIMIT = 5
 
 model = BuiltinGroup("Models", raw=True)
@@ -110,7 +109,7 @@ def _update_all(evaluator: ValueEvaluator, rate: Any) -> None:
     evaluator.count_step()
     operand = evaluator.operand(rate)
     for tensor in evaluator.registry.values():
-        if (leaf := tensor.history).gradient:
+        if isinstance(leaf := tensor.history, GradientLeaf) and leaf.gradient:
             evaluator.overwrite(tensor, evaluator.compute(_descend, Tensor(tensor.value), leaf.gradient, operand))
             leaf.gradient = None
 
@@ -148,7 +147,7 @@ files = BuiltinGroup("Parameter files", raw=True)
 
 def _fields(value: Any) -> dict[str, Tensor]:
     if isinstance(value, Tensor):
-        return {_ONLY_KEY: value}
+        return {weights.ONLY_KEY: value}
     if not (found := tensors_by_path(value)):
         raise TlflowError(f"this {type_name(value)} holds no tensors")
     return found
@@ -161,7 +160,7 @@ def _save(evaluator: ValueEvaluator, tensors: Mapping[str, Tensor], path: str) -
 
 def _load(evaluator: ValueEvaluator, tensors: Mapping[str, Tensor], path: str) -> None:
     """Nothing changes unless all can be read."""
-    file = weights.File(evaluator.input_file(path))
+    file = weights.open_file(evaluator.input_file(path))
     loaded = {tensor: file.read_like(key, g.concrete(tensor.shape), tensor.dtype) for key, tensor in tensors.items()}
     for tensor, values in loaded.items():
         if tensor.history and not isinstance(tensor.history, GradientLeaf):
@@ -180,10 +179,14 @@ def _load_value(evaluator: ValueEvaluator, value: Any, path: str) -> None:
     _load(evaluator, _fields(value), path)
 
 
-@files("Tensor::load(path: String) -> Tensor", "As `Param::load(path)`.")
-@files("Param::load(path: String) -> Tensor", "The tensor under the key `tensor`, untracked.")
-def _load_tensor(evaluator: ValueEvaluator, path: str) -> Tensor:
-    return evaluator.from_array(*weights.File(evaluator.input_file(path)).read(_ONLY_KEY))
+@files('Tensor::load(path: String, key: String = "tensor") -> Tensor', "One tensor of a file, untracked.")
+def _load_tensor(evaluator: ValueEvaluator, path: str, key: str) -> Tensor:
+    return evaluator.from_array(*weights.open_file(evaluator.input_file(path)).read(key))
+
+
+files("Param::load(path: String) -> Tensor", "As `Tensor::load(path)`.")(
+    lambda evaluator, path: _load_tensor(evaluator, path, weights.ONLY_KEY)
+)
 
 
 def _declare_for_all(name: str, action: Callable[..., None], verb: str) -> None:

@@ -1,4 +1,4 @@
-"""Arguments, files, the clock, and giving up."""
+"""Arguments, the clock, memory, and giving up."""
 
 from __future__ import annotations
 
@@ -6,22 +6,20 @@ import os
 import resource
 import sys
 import time
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tlflow.base.errors import TlflowError
 from tlflow.lang.builtins.table import BuiltinGroup
 from tlflow.lang.builtins.text import formatted
-from tlflow.lang.definitions import Err, Ok
 from tlflow.lang.diagnostics import Panic
 from tlflow.lang.semantics.evaluator import ValueEvaluator, inside
 
 system = BuiltinGroup("System", raw=True)
 
-_BYTES = [*np.arange(256, dtype=np.uint8)]  # shared, so that a Vec<u8> takes one pointer for each element
 _STARTED = time.perf_counter()
+_LONGEST_SLEEP = 1e9  # seconds; the system takes no more
 
 
 @system('assert(c: Any, message: String = "assertion failed")', "Stops with the message unless the condition holds.")
@@ -51,53 +49,33 @@ def _time(evaluator: ValueEvaluator) -> np.float32:
     return np.float32(time.perf_counter() - _STARTED)
 
 
-@system("System::memory_mb() -> i64", "The most memory that the process has held so far, in MiB.")
+@system("System::sleep(seconds: f32)", "Waits, once what has been printed is written out.")
+def _sleep(evaluator: ValueEvaluator, seconds: Any) -> None:
+    evaluator.outside_world("System::sleep")
+    if not 0 <= seconds < _LONGEST_SLEEP:
+        raise TlflowError(f"cannot sleep for {evaluator.show(seconds)} seconds")
+    sys.stdout.flush()
+    time.sleep(float(seconds))
+
+
+@system("System::exit(code: i64 = 0) -> !", "Ends the program with an exit code from 0 to 255.")
+def _exit(evaluator: ValueEvaluator, code: int) -> None:
+    evaluator.outside_world("System::exit")
+    if code not in range(256):
+        raise TlflowError(f"an exit code is from 0 to 255, not {code}")
+    sys.exit(code)
+
+
+@system("System::memory_bytes() -> i64", "The most memory that the process has held so far.")
 def _memory(evaluator: ValueEvaluator) -> int:
-    evaluator.outside_world("System::memory_mb", waits=True)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+    evaluator.outside_world("System::memory_bytes", waits=True)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << (0 if sys.platform == "darwin" else 10)
+
+
+system("System::memory_mb() -> i64", "The same, in MiB.")(lambda evaluator: _memory(evaluator) >> 20)
 
 
 @system("Env::get(name: String) -> String", "An environment variable, or the empty string.")
 def _environment(evaluator: ValueEvaluator, name: str) -> str:
     evaluator.outside_world("Env::get")
     return os.environ.get(name, "")
-
-
-def _attempt(verb: str, path: str, action: Callable[[], Any]) -> Any:
-    try:
-        return Ok((action(),))
-    except UnicodeError:
-        return Err((f"cannot {verb} {path}: it is not UTF-8 text",))
-    except (OSError, ValueError) as error:
-        return Err((f"cannot {verb} {path}: {getattr(error, 'strerror', error)}",))
-
-
-def _or_stop(result: Any) -> Any:
-    if type(result) is Err:
-        raise Panic(result[0])
-    return result[0]
-
-
-@system("File::exists(path: String) -> bool", "Whether there is such a file or folder.")
-def _exists(evaluator: ValueEvaluator, path: str) -> bool:
-    evaluator.outside_world("File::exists")
-    return os.path.exists(path)
-
-
-@system("File::read(path: String) -> String", "A UTF-8 file's text. A failure is an error.")
-def _read(evaluator: ValueEvaluator, path: str) -> Any:
-    return _or_stop(_attempt("read", path, lambda: evaluator.input_file(path).read_text(encoding="utf-8-sig")))
-
-
-@system("File::read_binary(path: String) -> Result<Vec<u8>, String>", "A file's bytes, or why there are none.")
-def _read_binary(evaluator: ValueEvaluator, path: str) -> Any:
-    return _attempt("read", path, lambda: [*map(_BYTES.__getitem__, evaluator.input_file(path).read_bytes())])
-
-
-@system(
-    "File::write(path: String, text: String) -> bool", "Replaces a file's text, and is true. A failure is an error."
-)
-def _write(evaluator: ValueEvaluator, path: str, text: str) -> bool:
-    evaluator.outside_world("File::write")
-    _or_stop(_attempt("write", path, lambda: Path(path).write_bytes(text.encode())))
-    return True

@@ -8,6 +8,7 @@ from tlflow import graph as g
 from tlflow.graph import Dim, Node, Shape
 from tlflow.lang.builtins import algebra, network  # noqa: F401  (they declare the other groups)
 from tlflow.lang.builtins.table import BuiltinGroup, Draw
+from tlflow.lang.semantics.tensors import stack
 from tlflow.ops import activations, arithmetic, creation, indexing, reductions, sampling, shapes, sorting
 
 create = BuiltinGroup("Create")
@@ -229,6 +230,9 @@ shape("Tensor.cat(other: Tensor, dim: i64 = 0) -> Tensor", "Joins two tensors al
 shape("Tensor::cat(tensors: Vec<Tensor>, dim: i64 = 0) -> Tensor", "Joins tensors along an axis.")(shapes.concatenate)
 shape("Tensor::stack(tensors: Stacked, dim: i64 = 0) -> Tensor", "Joins tensors of one shape along a new axis.")(
     lambda stacked, axis: shapes.move_axis(stacked, 0, axis)
+)
+shape("Tensor::stack(a: Tensor, b: Tensor, dim: i64 = 0) -> Tensor", "The same for two tensors.")(
+    lambda a, b, axis: shapes.move_axis(stack([a, b]), 0, axis)
 )
 shape(
     "Tensor.split(split_size: Ints, dim: i64 = 0) -> Vec<Tensor>",

@@ -9,9 +9,10 @@ import numpy as np
 
 from tlflow.base.errors import TlflowError
 from tlflow.lang.builtins.table import BuiltinGroup
+from tlflow.lang.definitions import Err, Ok
 from tlflow.lang.semantics.evaluator import ValueEvaluator, inside
 from tlflow.lang.types import INTEGER_RANGES
-from tlflow.lang.values import Char
+from tlflow.lang.values import BYTES, Char
 
 strings = BuiltinGroup("Strings", raw=True)
 
@@ -36,6 +37,22 @@ strings("String.chars() -> Vec<Char>", "The characters.")(lambda text: [*map(Cha
 strings("String.split(separator: String) -> Vec<String>", "The parts between the separators, even empty ones.")(
     lambda text, separator: text.split(separator) if separator else ["", *text, ""]
 )
+strings("String::from_chars(chars: Vec<Char>) -> String", "The characters, joined.")("".join)
+strings("String.to_bytes() -> Vec<u8>", "Its UTF-8 bytes.")(
+    lambda text: as_bytes(text.encode(errors="surrogateescape"))
+)
+
+
+def as_bytes(content: bytes) -> list[np.uint8]:
+    return [*map(BYTES.__getitem__, content)]
+
+
+@strings("String::from_utf8(bytes: Vec<u8>) -> Result<String, String>", "The text, or where it is not UTF-8.")
+def _from_utf8(items: list[Any]) -> Any:
+    try:
+        return Ok((bytes(items).decode(),))
+    except UnicodeDecodeError as error:
+        return Err((f"this is not UTF-8 from byte {error.start} on",))
 
 
 @strings("char_at(s: String, i: i64) -> Char", "As the method.")
@@ -91,6 +108,7 @@ def _to_string(evaluator: ValueEvaluator, value: Any) -> str:
     return evaluator.show(value)
 
 
+@output("Tensor.display()", "As `println(t)`.")
 @output("Any.print()", "As `println(x)`.")
 def _print_one(evaluator: ValueEvaluator, value: Any) -> None:
     evaluator.write(evaluator.show(value) + "\n")

@@ -10,8 +10,9 @@ from tlflow.lang.builtins import builtin_table, receiver_families
 from tlflow.lang.builtins.signatures import match_arguments
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.checker.context import Context, callable_type, fits, implements, rule
-from tlflow.lang.checker.paths import find_path, instantiate, methods_of
-from tlflow.lang.definitions import OPTION, FunctionDef, FunctionSignature, Parameter, Record, Trait
+from tlflow.lang.checker.paths import find_path, instantiate, methods_of, prelude_methods
+from tlflow.lang.checker.prelude import types_with_method
+from tlflow.lang.definitions import OPTION, Constant, FunctionDef, FunctionSignature, Parameter, Record, Trait
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.types import NUMBER, UNKNOWN, Hole, Type, TypeParameter, is_open, substitute, unify
@@ -23,7 +24,7 @@ _RESIZING = {"push", "pop", "insert", "remove", "clear", "extend"}
 def _call(context: Context, call: tree.Call, expected: Type | None) -> Type:
     callee = call.callee
     if isinstance(callee, tree.Member):
-        return _method_call(context, call, callee, expected)
+        return check_method_call(context, call, callee, context.infer(callee.owner), expected)
     if not isinstance(callee, tree.Path):
         return _value_call(context, call, context.infer(callee))
     callee.meaning, owner = find_path(context, callee, calling=True)
@@ -40,6 +41,9 @@ def _call(context: Context, call: tree.Call, expected: Type | None) -> Type:
             call.target = target
             given = _given_types(context, target, callee, owner)
             return _apply(context, call, target.name, target.signature, expected, given=given)
+        case Constant() as constant:
+            call.target = constant
+            return _apply(context, call, callee.text, FunctionSignature([], constant.type), expected)
         case [Builtin(), *_]:
             return _builtin_call(context, call, target, owner or expected)
     return _unchecked(context, call)
@@ -54,29 +58,31 @@ def _given_types(
     return [*given, (function.type_names["Self"], owner)] if owner else given
 
 
-def _method_call(context: Context, call: tree.Call, member: tree.Member, expected: Type | None) -> Type:
-    receiver, name = context.infer(member.owner), member.name
+def check_method_call(
+    context: Context, call: tree.Call, member: tree.Member, receiver: Type, expected: Type | None
+) -> Type:
+    """The program's own methods and fields come first, then the builtins, and then the prelude."""
+    name = member.name
     if is_open(receiver):
+        for owner in types_with_method(name):  # the receiver may turn out to be any of them
+            context.loader.prelude(owner)
         return _unchecked(context, call)
     methods = methods_of(context, receiver)
-    if method := methods.get(name):
-        if not method.signature.is_method:
-            context.report(f"`{name}` takes no `self`; call it as `{method.name}(...)`", member.place)
-            return _unchecked(context, call)
-        result = _apply(context, call, method.name, method.signature, expected, receiver)
-        call.target = None if isinstance(receiver.definition, TypeParameter) else method
-        return result
+    if name in methods:
+        return _declared_method_call(context, call, member, methods[name], receiver, expected)
     fields = instantiate(receiver.definition, receiver)[1] if isinstance(receiver.definition, Record) else {}
     if name in fields and callable_type(fields[name]):
         return _value_call(context, call, fields[name])
     builtins, families = builtin_table(), receiver_families(receiver)
+    as_vec = Type("Vec", receiver.arguments) if receiver.name == "Array" else receiver
     for family in families:
         if (overloads := builtins.get(f"{family}.{name}")) and not (receiver.name == "Array" and name in _RESIZING):
-            as_vec = Type("Vec", receiver.arguments) if receiver.name == "Array" else receiver
             result = _builtin_call(context, call, overloads, expected, as_vec)
             if receiver == NUMBER or isinstance(receiver.definition, TypeParameter):
                 call.target = None
             return receiver if result is as_vec else result
+    if name in (methods := methods | prelude_methods(context, receiver)):
+        return _declared_method_call(context, call, member, methods[name], as_vec, expected)
     if name in fields:
         is_layer = "forward" in methods_of(context, fields[name].known())
         hint = f"; to call the layer, write `{name}.forward(...)`" if is_layer else ""
@@ -86,6 +92,17 @@ def _method_call(context: Context, call: tree.Call, member: tree.Member, expecte
         suggestion = did_you_mean(name, {*methods, *known} - {name})
         context.report(f"`{receiver}` has no method `{name}`{suggestion}", member.place)
     return _unchecked(context, call)
+
+
+def _declared_method_call(
+    context: Context, call: tree.Call, member: tree.Member, method: FunctionDef, receiver: Type, expected: Type | None
+) -> Type:
+    if not method.signature.is_method:
+        context.report(f"`{member.name}` takes no `self`; call it as `{method.name}(...)`", member.place)
+        return _unchecked(context, call)
+    result = _apply(context, call, method.name, method.signature, expected, receiver)
+    call.target = None if isinstance(receiver.definition, TypeParameter) else method
+    return result
 
 
 def _value_call(context: Context, call: tree.Call, callee: Type) -> Type:
@@ -185,7 +202,12 @@ def _apply(
     for own, actual in given:
         if not unify(substitute(own, holes), actual):
             context.report(f"`{title}` is for {own}, not {actual}", call.place)
-    if expected is not None and result.known().arguments and unify(result, expected, solve=False):
+    if (
+        expected is not None
+        and not is_open(result)
+        and result.known().arguments
+        and unify(result, expected, solve=False)
+    ):
         unify(result, expected)
     try:
         call.slots = match_arguments(title, parameters, [argument.name for argument in call.arguments])

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from tlflow.lang.checker.annotations import ALIASES
 from tlflow.lang.checker.context import Context
-from tlflow.lang.checker.declarations import ALIASES
 from tlflow.lang.definitions import Record
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import EACH, Claim, Constraints, Solution
@@ -17,7 +17,9 @@ def make_constraints(
 ) -> Constraints | None:
     """The constraints of some annotated values, by title. Declares the size variables that they bind."""
     claims = [
-        claim for at, (title, annotation) in enumerate(annotations) for claim in _claims(annotation, at, (), title)
+        claim
+        for at, (title, annotation) in enumerate(annotations)
+        for claim in _claims(context, annotation, at, (), title)
     ]
     if not claims:
         return None
@@ -47,15 +49,17 @@ def make_constraints(
     return constraints
 
 
-def _claims(annotation: tree.Syntax | None, subject: int, route: tuple[int, ...], title: str) -> Iterator[Claim]:
+def _claims(
+    context: Context, annotation: tree.Syntax | None, subject: int, route: tuple[int, ...], title: str
+) -> Iterator[Claim]:
     if isinstance(annotation, tree.TupleType):
         for at, part in enumerate(annotation.parts):
-            yield from _claims(part, subject, (*route, at), f"part {at} of {title}")
+            yield from _claims(context, part, subject, (*route, at), f"part {at} of {title}")
     if not isinstance(annotation, tree.Path) or not (arguments := annotation.segments[-1].arguments):
         return
-    if annotation.text in ("Vec", "Option"):
-        yield from _claims(arguments[0], subject, (*route, EACH), title)
-    elif ALIASES.get(annotation.text, annotation.text) == "Tensor":
+    if (name := context.builtin_name(annotation)) in ("Vec", "Option"):
+        yield from _claims(context, arguments[0], subject, (*route, EACH), title)
+    elif name == "Tensor":
         element = ALIASES.get(arguments[0].text, arguments[0].text) if isinstance(arguments[0], tree.Path) else None
         claim = Claim(subject, route, title, annotation.place, element if element in ELEMENTS else None, None, None)
         if isinstance(shape := arguments[-1], tree.Sizes):

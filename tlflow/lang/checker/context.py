@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tlflow.lang.checker.declarations import Loader
-from tlflow.lang.definitions import SourceModule
+from tlflow.lang.definitions import SourceModule, Trait
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.base import Rules
 from tlflow.lang.syntax.notes import Variable
@@ -38,6 +38,9 @@ class Context:
 
     def resolve(self, annotation: tree.Syntax | None) -> Type:
         return self.loader.resolve(annotation, self.module, self.type_names, infer=True)
+
+    def builtin_name(self, annotation: tree.Syntax | None) -> str:
+        return self.loader.builtin_name(annotation, self.module, self.type_names)
 
     # Variables
 
@@ -87,10 +90,18 @@ class Context:
                 hints.append("`item()` reads a tensor of one element")
             elif found.name in ("Option", "Result") and fits(found.arguments[0], expected):
                 hints.append("`unwrap()` gives the value inside")
-            place = expression.place
-            self.report(f"expected {expected}{role and ' for ' + role}, found {found}", place, *hints)
+            elif found.title == expected.title and found.definition is not expected.definition:
+                hints += [_origin(kind, side) for kind, side in ((expected, "expected"), (found, "found"))]
+            self.report(f"expected {expected}{role and ' for ' + role}, found {found}", expression.place, *hints)
         elif expected.name in NUMBERS and found.name not in (expected.name, "!"):
             expression.converted = expected
+
+
+def _origin(kind: Type, side: str) -> str:
+    syntax = getattr(kind.definition, "syntax", None)
+    if isinstance(kind.definition, TypeParameter):
+        return f"the {side} `{kind.title}` is a type parameter or a trait"
+    return f"the {side} `{kind.title}` is " + (f"defined at {syntax.place}" if syntax else "the language's own")
 
 
 def callable_type(kind: Type) -> Type | None:
@@ -112,7 +123,7 @@ def fits(found: Type, expected: Type, solve: bool = False) -> bool:
         return unify(found, expected, solve)
     if expected.name == "Operand":
         return found.name == "Tensor" or unify(found, NUMBER)
-    if expected.name == "Ints" and expected.definition is None:
+    if expected.name == "Ints":
         return fits(found, Type("i64")) or fits(found, Type("Shape"))
     if expected.name in ("Shape", "Stacked"):
         element = Type("Tensor") if expected.name == "Stacked" else NUMBER
@@ -121,7 +132,7 @@ def fits(found: Type, expected: Type, solve: bool = False) -> bool:
         return unify(callable_type(found) or found, expected, solve)
     if isinstance(expected.definition, TypeParameter) and expected.definition.bounds[:1]:
         trait = expected.definition.bounds[0]
-        if getattr(trait, "name", "") == expected.name:  # a trait's name, used as a type
+        if isinstance(trait, Trait) and trait.type.definition is expected.definition:
             return implements(found, trait)
     return unify(found, expected, solve)
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.lang import limits
+from tlflow.lang.checker.annotations import TypeNames, TypeResolver
+from tlflow.lang.checker.prelude import STANDARD_LIBRARY, prelude_files
 from tlflow.lang.definitions import (
-    PRELUDE,
     CheckedProgram,
     Enum,
     FunctionDef,
@@ -21,11 +23,11 @@ from tlflow.lang.definitions import (
     Trait,
 )
 from tlflow.lang.diagnostics import Errors
+from tlflow.lang.overloading import OPERATOR_TRAITS
 from tlflow.lang.syntax import tree
-from tlflow.lang.syntax.parser import parse, read_source
-from tlflow.lang.types import ELEMENTS, NUMBERS, UNIT, UNKNOWN, Hole, Type, TypeParameter, substitute, unify
+from tlflow.lang.syntax.parser import parse_file
+from tlflow.lang.types import UNIT, UNKNOWN, Type, TypeParameter, substitute, unify
 
-STANDARD_LIBRARY = Path(__file__).parent.parent / "std"
 # Of two `use m::*`, the later wins. Only these names of the library do so, or each new one could break a program.
 _FIRST_LIBRARY_NAMES = {
     *("Linear", "Conv1d", "Conv2d", "Embedding", "LayerNorm", "RmsNorm", "BatchNorm1d", "BatchNorm2d", "Dropout"),
@@ -33,29 +35,22 @@ _FIRST_LIBRARY_NAMES = {
     *("uniform_parameter", "normal_parameter", "fan_in_parameter", "optional_bias", "plus_bias", "group_width"),
     *("split_heads", "join_heads", "within_reach", "self_attention"),
 }
-BUILTIN_TYPES = dict.fromkeys((*NUMBERS, "bool", "String", "Char", "Tensor"), 0) | {"Vec": 1, "HashMap": 2}
-ALIASES = {"usize": "i64", "GradTensor": "Tensor", "char": "Char"}
-_DEFINITION = re.compile(r"^(?:struct|enum|trait|fn) (\w+)", re.MULTILINE)
 _MOST_IMPORTS_DEEP = 64
 # Bounds that every value meets, since values copy, compare and print without being asked.
 _IMPLIED_TRAITS = {"Clone", "Copy", "Debug", "Display", "PartialEq", "Eq", "PartialOrd", "Ord", "Hash"}
-_OPERATOR_TRAITS = {"Add", "Sub", "Mul", "Div", "Neg"}
+_LOOKS_GENERIC = re.compile(r"[A-Z][0-9]*")
+
+Reader = Callable[[Path, Place | None], tree.Module]
 
 
-def library_hint(name: str) -> str:
-    """A suffix for a message, if a module of the standard library defines this name."""
-    for path in sorted(STANDARD_LIBRARY.glob("*.tl")):
-        if name in _DEFINITION.findall(path.read_text(encoding="utf-8")):
-            return f"; add `use {path.stem}::*;` at the top of the file"
-    return ""
-
-
-class Loader:
-    def __init__(self) -> None:
+class Loader(TypeResolver):
+    def __init__(self, read: Reader = parse_file) -> None:
+        super().__init__()
         self.program = CheckedProgram()
         self.structs: list[tuple[Record, SourceModule]] = []
         self.errors: list[TlflowError] = []
         self.serials = itertools.count()
+        self._read = read
         self._loaded: dict[Path, SourceModule] = {}
         self._loading: list[Path] = []
 
@@ -78,7 +73,7 @@ class Loader:
         if identity not in self._loaded:
             if path.parent != STANDARD_LIBRARY:
                 self.program.dependencies.add(path)
-            module = SourceModule(path, parse(read_source(path, place), str(path)))
+            module = SourceModule(path, self._read(path, place))
             self._loading.append(identity)
             for item in module.syntax.items:
                 if isinstance(item, tree.Import):
@@ -90,6 +85,15 @@ class Loader:
             self._loaded[identity] = module
             self.program.modules.append(module)
         return self._loaded[identity]
+
+    def prelude(self, name: str) -> SourceModule | None:
+        """The file that declares or adds to the type of this name."""
+        if (path := prelude_files().get(name)) is None:
+            return None
+        if path not in self._loaded:
+            self._loaded[path] = SourceModule(path, parse_file(path), is_prelude=True)
+            self._declare(self._loaded[path])
+        return self._loaded[path]
 
     def _import(self, module: SourceModule, item: tree.Import) -> None:
         folders = (module.path.parent, STANDARD_LIBRARY)
@@ -126,11 +130,11 @@ class Loader:
             if isinstance(item, tree.Struct | tree.Enum | tree.Trait):
                 generics = dict.fromkeys(one.name for one in item.generics)  # `where` names them again
                 definition = kinds[type(item)](item.name, [TypeParameter(name, []) for name in generics])
+                definition.syntax = item
                 declared.append((item, definition))
-                if ALIASES.get(item.name, item.name) in BUILTIN_TYPES:
-                    self.report(f"`{item.name}` is a type of the language itself", item.place)
                 self._define(module.names, item.name, definition, item.place)
-        for item, definition in declared:
+        # Traits go first, since the other items' bounds may ask for their associated types.
+        for item, definition in sorted(declared, key=lambda pair: not isinstance(pair[1], Trait)):
             names = self._bound(module, item.generics, {one.name: one.type for one in definition.generics})
             if isinstance(definition, Trait):
                 self._declare_trait(module, item, definition, names)
@@ -151,14 +155,14 @@ class Loader:
                 if target.key not in parent.implementers:
                     self.report(f"`{trait.name}` needs `{target}` to implement `{parent.name}` too", place)
 
-    def _declare_fields(self, module: SourceModule, item: tree.Struct, record: Record, names: dict[str, Type]) -> None:
+    def _declare_fields(self, module: SourceModule, item: tree.Struct, record: Record, names: TypeNames) -> None:
         record.syntax = item
         for field in item.fields:
             if field.name in record.fields:
                 self.report(f"`{field.name}` is defined twice", field.place)
             record.fields[field.name] = self.resolve(field.annotation, module, names)
 
-    def _declare_trait(self, module: SourceModule, item: tree.Trait, trait: Trait, names: dict[str, Type]) -> None:
+    def _declare_trait(self, module: SourceModule, item: tree.Trait, trait: Trait, names: TypeNames) -> None:
         trait.supertraits = [found for bound in item.supertraits if (found := self._trait(module, bound))]
         names = names | {"Self": TypeParameter("Self", [trait]).type}
         for method in item.methods:
@@ -167,31 +171,79 @@ class Loader:
             )
 
     def _declare_impl(self, module: SourceModule, item: tree.Impl) -> tuple[Trait, Type, Place] | None:
-        names = self._bound(module, item.generics, {})
+        names = self._bound(module, [*self._implied_generics(module, item), *item.generics], {})
         target = names["Self"] = self.resolve(item.target, module, names)
         if isinstance(target.definition, TypeParameter):
             self.report("an `impl` is for one named type", item.place)
-        methods = self.program.methods.setdefault(target.key, {})
+        for kind in item.types:
+            names[f"Self::{kind.name}"] = value = self._associated_value(module, kind, names)
+            is_ambiguous = (target.key, kind.name) in self.associated  # as `Output` is, with several operators
+            self.associated[target.key, kind.name] = target, UNKNOWN if is_ambiguous else value
+        own: dict[str, FunctionDef] = {}
         for method in item.methods:
-            self._define(methods, method.name, self._function(module, method, target.name, names), method.place)
+            self._define(own, method.name, self._function(module, method, target.title, names), method.place)
+        table = self.program.prelude_methods if module.is_prelude else self.program.methods
+        methods = table.setdefault(target.key, {})
+        operator = self._declare_operator(item, target, own)
+        for name, function in own.items():
+            if function is not operator or name not in methods:  # an operator may have one for each right side
+                self._define(methods, name, function, function.place)
         trait = self._trait(module, item.trait) if item.trait else None
         if trait is None:
             return None
         trait.implementers.add(target.key)
-        for method in item.methods:
-            if method.name not in trait.methods:
-                suggestion = did_you_mean(method.name, trait.methods)
-                self.report(f"the trait `{trait.name}` has no method `{method.name}`{suggestion}", method.place)
-            elif not _meets(methods[method.name].signature, trait.methods[method.name].signature):
-                declared = trait.methods[method.name].place
-                self.report(f"`{method.name}` differs from its declaration at {declared}", method.place)
+        self._hold_to_trait(item, trait, own)
         for name, declaration in trait.methods.items():
             if methods.setdefault(name, declaration).syntax.body is None:
                 self.report(f"`{target}` lacks `{name}`, which the trait `{trait.name}` needs", item.place)
         return trait, target, item.place
 
+    def _implied_generics(self, module: SourceModule, item: tree.Impl) -> list[tree.Generic]:
+        """The `T` of `impl Box<T>`, which needs no `impl<T>` if it is a letter or the type's own name for it."""
+        found = self.find(item.target, module) if isinstance(item.target, tree.Path) else None
+        declared = [parameter.name for parameter in getattr(found, "generics", ())]
+        names = [part for part in item.target.walk() if isinstance(part, tree.Path) and part is not item.target]
+        sizes = {part for node in item.target.walk() if isinstance(node, tree.Sizes) for part in node.walk()}
+        return [
+            tree.Generic(name.place, name.text, [])
+            for name in names
+            if (name.text in declared or _LOOKS_GENERIC.fullmatch(name.text))
+            and name not in sizes
+            and not self.find(name, module)
+        ]
+
+    def _associated_value(self, module: SourceModule, kind: tree.AssociatedType, names: TypeNames) -> Type:
+        if kind.value is None:
+            return self.report(f"in an `impl`, write `type {kind.name} = ...;`", kind.place)
+        return self.resolve(kind.value, module, names)
+
+    def _declare_operator(self, item: tree.Impl, target: Type, own: dict[str, FunctionDef]) -> FunctionDef | None:
+        """The method that this `impl` makes an operator of, if any."""
+        trait = OPERATOR_TRAITS.get(item.trait.segments[-1].name) if isinstance(item.trait, tree.Path) else None
+        if trait is None or (method := own.get(trait.method)) is None or not method.signature.is_method:
+            return None
+        overloads = self.program.operators.setdefault((target.key, trait.symbol), [])
+        if any(_takes_the_same(method.signature, other.signature) for other in overloads):
+            self.report(f"`{trait.method}` is defined twice", method.place)
+        overloads.append(method)
+        return method
+
+    def _hold_to_trait(self, item: tree.Impl, trait: Trait, own: dict[str, FunctionDef]) -> None:
+        for name, method in own.items():
+            if name not in trait.methods:
+                suggestion = did_you_mean(name, trait.methods)
+                self.report(f"the trait `{trait.name}` has no method `{name}`{suggestion}", method.place)
+            elif not _meets(method.signature, trait.methods[name].signature):
+                self.report(f"`{name}` differs from its declaration at {trait.methods[name].place}", method.place)
+        assert trait.syntax is not None
+        wanted, given = ({kind.name: kind for kind in holder.types} for holder in (trait.syntax, item))
+        for name in given.keys() - wanted.keys():
+            self.report(f"the trait `{trait.name}` has no type `{name}`{did_you_mean(name, wanted)}", given[name].place)
+        for name in wanted.keys() - given.keys():
+            self.report(f"this lacks `type {name} = ...;`, which the trait `{trait.name}` needs", item.place)
+
     def _function(
-        self, module: SourceModule, item: tree.Function, owner: str, outer: dict[str, Type], in_trait: bool = False
+        self, module: SourceModule, item: tree.Function, owner: str, outer: TypeNames, in_trait: bool = False
     ) -> FunctionDef:
         names = self._bound(module, item.generics, outer)
         parameters: dict[str, Parameter] = {}
@@ -208,7 +260,8 @@ class Loader:
             parameters[one.name] = Parameter(one.name, kind, one.default is None)
         if item.body is None and not in_trait:
             self.report(f"`{item.name}` needs a body", item.place)
-        generics = [kind.definition for kind in names.values() if isinstance(kind.definition, TypeParameter)]
+        stated = [kind.definition for name, kind in names.items() if "::" not in name]
+        generics = [definition for definition in stated if isinstance(definition, TypeParameter)]
         result = self.resolve(item.result, module, names) if item.result else UNIT
         signature = FunctionSignature(list(parameters.values()), result, generics)
         function = FunctionDef(f"{owner}::{item.name}" if owner else item.name, item, module, names, signature)
@@ -216,7 +269,7 @@ class Loader:
             self.program.functions.append(function)
         return function
 
-    def _bound(self, module: SourceModule, generics: list[tree.Generic], outer: dict[str, Type]) -> dict[str, Type]:
+    def _bound(self, module: SourceModule, generics: list[tree.Generic], outer: TypeNames) -> TypeNames:
         """The type names in scope, once these parameters and their bounds are added."""
         names = {one.name: TypeParameter(one.name, []).type for one in generics} | outer
         for one in generics:
@@ -230,70 +283,14 @@ class Loader:
     def _trait(self, module: SourceModule, syntax: tree.Syntax) -> Trait | None:
         found = self.find(syntax, module) if isinstance(syntax, tree.Path) else None
         name = syntax.text if isinstance(syntax, tree.Path) else "this"
-        if not isinstance(found, Trait) and name not in _IMPLIED_TRAITS | _OPERATOR_TRAITS:
+        if not isinstance(found, Trait) and name not in _IMPLIED_TRAITS | OPERATOR_TRAITS.keys():
             traits = [known for known, meaning in module.visible().items() if isinstance(meaning, Trait)]
             self.report(f"`{name}` is not a trait{did_you_mean(name, traits)}", syntax.place)
         return found if isinstance(found, Trait) else None
 
-    # Types
 
-    def find(self, path: tree.Path, module: SourceModule) -> Any:
-        """The item that a path names, through any modules on the way."""
-        *route, last = path.segments
-        for segment in route:
-            module = module.find(segment.name)
-            if not isinstance(module, SourceModule):
-                return None
-        return module.find(last.name) or (None if route else PRELUDE.get(last.name))
-
-    def resolve(
-        self, syntax: tree.Syntax | None, module: SourceModule, names: dict[str, Type], infer: bool = False
-    ) -> Type:
-        """The type that an annotation states. With `infer`, what it leaves out is found from use."""
-
-        def inner(part: tree.Syntax | None) -> Type:
-            return self.resolve(part, module, names, infer)
-
-        match syntax:
-            case tree.TupleType():
-                return Type("()", tuple(map(inner, syntax.parts)))
-            case tree.ArrayType():
-                return Type("Array", (inner(syntax.element),))
-            case tree.FunctionType():
-                return Type("Fn", (*map(inner, syntax.parameters), inner(syntax.result) if syntax.result else UNIT))
-            case tree.Path():
-                pass
-            case _:
-                return self.report("expected a type", syntax.place) if syntax else UNKNOWN
-        name, arguments = ALIASES.get(syntax.text, syntax.text), syntax.segments[-1].arguments
-        if name in names or name == "_":
-            return names.get(name) or (Hole() if infer else UNKNOWN)
-        if name == "Tensor":
-            return self._tensor(syntax, arguments, names)
-        found = None if name in BUILTIN_TYPES else self.find(syntax, module)
-        if isinstance(found, Trait):
-            return TypeParameter(found.name, [found]).type
-        if name not in BUILTIN_TYPES and not isinstance(found, Enum | Record):
-            if name in ELEMENTS:
-                return self.report(f"`{name}` is a type of tensors' elements, not of scalars", syntax.place)
-            known = [*BUILTIN_TYPES, *names, *module.visible(), *PRELUDE]
-            return self.report(f"unknown type `{name}`{library_hint(name) or did_you_mean(name, known)}", syntax.place)
-        count = len(found.generics) if found else BUILTIN_TYPES[name]
-        if arguments and len(arguments) != count:
-            return self.report(f"`{name}` takes {count} type arguments, not {len(arguments)}", syntax.place)
-        given = tuple(map(inner, arguments)) or tuple(Hole() if infer else UNKNOWN for _ in range(count))
-        return Type(found.type.name, given, found.type.definition) if found else Type(name, given)
-
-    def _tensor(self, syntax: tree.Path, arguments: list[tree.Syntax], names: dict[str, Type]) -> Type:
-        if not arguments:
-            return Type("Tensor")
-        element, *shape = arguments
-        name = ALIASES.get(element.text, element.text) if isinstance(element, tree.Path) else ""
-        if name not in (*ELEMENTS, *names, "_"):
-            self.report(f"a tensor's elements are one of {', '.join(ELEMENTS)}", element.place)
-        elif shape[1:] or (shape and not isinstance(shape[0], tree.Literal | tree.Sizes)):
-            self.report("a tensor's type is written `Tensor<f32, 2>` or `Tensor<f32, [B, 10]>`", syntax.place)
-        return Type("Tensor", (Type(name),) if name in ELEMENTS else ())
+def _takes_the_same(one: FunctionSignature, other: FunctionSignature) -> bool:
+    return [parameter.type.key for parameter in one.parameters] == [each.type.key for each in other.parameters]
 
 
 def _meets(method: FunctionSignature, declared: FunctionSignature) -> bool:

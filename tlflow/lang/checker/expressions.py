@@ -5,16 +5,18 @@ from __future__ import annotations
 from tlflow.base.errors import did_you_mean
 from tlflow.lang.checker.constraints import make_constraints
 from tlflow.lang.checker.context import Context, callable_type, rule
-from tlflow.lang.checker.declarations import ALIASES
+from tlflow.lang.checker.overloads import overloaded_type, overloads_of
 from tlflow.lang.checker.paths import find_path, instantiate, methods_of
 from tlflow.lang.checker.slices import as_slice, check_slicing
-from tlflow.lang.definitions import OPTION, RESULT, FunctionDef, Record
+from tlflow.lang.definitions import OPTION, RESULT, Constant, FunctionDef, Record
+from tlflow.lang.overloading import INDEX, OPERATOR_TRAITS, unary_symbol
 from tlflow.lang.scalars import COMPARISONS
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.types import (
     BOOL,
     CHAR,
+    DECLARED,
     ELEMENTS,
     FLOATS,
     I64,
@@ -61,7 +63,7 @@ def _literal(context: Context, literal: tree.Literal, expected: Type | None) -> 
 def _path(context: Context, path: tree.Path, expected: Type | None) -> Type:
     path.meaning, owner = find_path(context, path)
     match meaning := path.meaning:
-        case Variable():
+        case Variable() | Constant():
             return meaning.type
         case FunctionDef():
             return function_type(meaning)
@@ -87,7 +89,18 @@ def _unary(context: Context, unary: tree.Unary, expected: Type | None) -> Type:
     allowed = NUMBERS if unary.operator == "-" else ("bool", *INTEGERS)
     if kind.name in (*allowed, "Tensor", "Number") or _is_dynamic(kind):
         return kind
-    return context.report(f"`{unary.operator}` does not apply to {kind}", unary.place)
+    symbol = unary_symbol(unary.operator)
+    return overloaded_type(context, symbol, [kind]) or context.report(
+        f"`{unary.operator}` does not apply to {kind}", unary.place, *_how_to_overload(symbol, kind)
+    )
+
+
+def _how_to_overload(symbol: str, owner: Type) -> list[str]:
+    return [
+        f"`impl {name} for {owner}` with a method `{trait.method}` gives it a meaning"
+        for name, trait in OPERATOR_TRAITS.items()
+        if trait.symbol == symbol and owner.name == DECLARED
+    ]
 
 
 def _is_dynamic(kind: Type) -> bool:
@@ -112,6 +125,8 @@ def _binary(context: Context, binary: tree.Binary, expected: Type | None) -> Typ
 def operation_type(context: Context, operator: str, left: Type, right: Type, where: tree.Syntax) -> Type:
     names = {left.name, right.name}
     scalars = {*NUMBERS, "Number"}
+    if DECLARED in names and (overloaded := overloaded_type(context, operator, [left, right])):
+        return overloaded
     if "Tensor" in names:
         other = right if left.name == "Tensor" else left
         if operator not in ("<<", ">>") and (other.name in {*scalars, "Tensor", "bool"} or _is_dynamic(other)):
@@ -133,12 +148,13 @@ def operation_type(context: Context, operator: str, left: Type, right: Type, whe
             return NUMBER
         return left if operator in ("<<", ">>") else Type(promote(left.name, right.name))
     hints = ["`to_string()` makes text of a number"] if operator == "+" and "String" in names else []
+    hints += [] if overloads_of(context, left, operator) else _how_to_overload(operator, left)
     return context.report(f"`{operator}` does not apply to {left} and {right}", where.place, *hints)
 
 
 @rule(tree.Cast)
 def _cast(context: Context, cast: tree.Cast, expected: Type | None) -> Type:
-    name = ALIASES.get(cast.target.text, cast.target.text) if isinstance(cast.target, tree.Path) else ""
+    name = context.builtin_name(cast.target)
     is_float = isinstance(cast.operand, tree.Literal) and isinstance(cast.operand.value, float)
     found = context.infer(cast.operand, Type("f64") if is_float else None)
     target = Type(name) if name in ELEMENTS and found.name == "Tensor" else context.resolve(cast.target)
@@ -216,13 +232,18 @@ def _index(context: Context, index: tree.Index, expected: Type | None) -> Type:
     if owner.name in ("Vec", "Array", "HashMap") and len(index.subscripts) == 1:
         context.check(index.subscripts[0], owner.arguments[0] if owner.name == "HashMap" else I64, "a subscript")
         return owner.arguments[-1]
+    if overloads_of(context, owner, INDEX):
+        subscripts = [*map(context.infer, index.subscripts)]
+        return overloaded_type(context, INDEX, [owner, *subscripts]) or context.report(
+            f"{owner} cannot be subscripted with {', '.join(map(str, subscripts))}", index.place
+        )
     for subscript in index.subscripts:
         context.check(subscript, NUMBER if owner.name == "Tensor" else UNKNOWN, "a subscript")
-    if owner.name == "Tensor" or is_open(owner):
-        return UNKNOWN if is_open(owner) else NUMBER
+    if owner.name == "Tensor" or _is_dynamic(owner):
+        return UNKNOWN if _is_dynamic(owner) else NUMBER
     if owner.name in ("Vec", "Array", "HashMap"):
         return context.report(f"{owner} takes one subscript", index.place)
-    hints = ["`char_at(i)` gives a character"] if owner == STRING else []
+    hints = ["`char_at(i)` gives a character"] if owner == STRING else _how_to_overload(INDEX, owner)
     return context.report(f"{owner} takes no subscripts", index.place, *hints)
 
 

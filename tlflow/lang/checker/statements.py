@@ -5,11 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tlflow.lang import limits
+from tlflow.lang.checker.calls import check_method_call
 from tlflow.lang.checker.constraints import make_constraints
 from tlflow.lang.checker.context import Context, fits, rule
+from tlflow.lang.checker.equations import as_index_equation
 from tlflow.lang.checker.expressions import check_condition, operation_type
+from tlflow.lang.checker.overloads import overloaded_type, overloads_of
+from tlflow.lang.checker.paths import methods_of, prelude_methods
 from tlflow.lang.checker.patterns import check_pattern, uncovered
 from tlflow.lang.definitions import Record
+from tlflow.lang.overloading import INDEX, SET_INDEX
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.types import I64, IGNORED, NEVER, NUMBER, NUMBERS, UNIT, UNKNOWN, Type, is_open, promote, unify
@@ -33,6 +38,7 @@ def _block(context: Context, block: tree.Block, expected: Type | None) -> Type:
 @rule(tree.Let)
 def _let(context: Context, let: tree.Let, expected: Type | None) -> Type:
     title = f"`{let.pattern.name}`" if isinstance(let.pattern, tree.Binding) else "this value"
+    let.value = as_index_equation(context, let.value)
     if let.annotation:
         kind = context.resolve(let.annotation)
         context.check(let.value, kind, title)
@@ -77,14 +83,26 @@ def _assign(context: Context, assign: tree.Assign, expected: Type | None) -> Typ
         context.report("only a variable, a field or an element can be assigned", target.place)
     if isinstance(target, tree.Member) and target.owner.type.known().name == "()" and not _is_place(target.owner):
         context.report("only a variable, a field or an element can be assigned", target.place)
+    if isinstance(target, tree.Index):
+        _check_settable(context, target, kind)
     if not assign.operator:
         is_slicing = isinstance(target, tree.Index) and target.is_slicing
         context.check(assign.value, Type("Operand") if is_slicing else kind)
         return UNIT
     found = context.infer(assign.value, kind if kind.name in ("f32", "f64") else None)
+    if overloaded_type(context, f"{assign.operator}=", [kind, found]):
+        return UNIT
     if not fits(result := operation_type(context, assign.operator, kind, found, assign), kind):
         context.report(f"`{assign.operator}=` would turn {kind} into {result}", assign.place)
     return UNIT
+
+
+def _check_settable(context: Context, target: tree.Index, element: Type) -> None:
+    owner = target.owner.type.known()
+    operands = [owner, *(subscript.type for subscript in target.subscripts), element]
+    if overloads_of(context, owner, INDEX) and not overloaded_type(context, SET_INDEX, operands):
+        hint = f"`impl IndexMut for {owner}` with a method `set`, which takes the subscripts and the value, allows it"
+        context.report(f"an element of {owner} cannot be assigned", target.place, hint)
 
 
 def _is_place(expression: tree.Expression) -> bool:
@@ -179,8 +197,15 @@ def _while(context: Context, loop: tree.While, expected: Type | None) -> Type:
     return UNIT if _loop_body(context, loop) or not endless else NEVER
 
 
-def element_type(context: Context, source: tree.Expression) -> Type:
+def _element_type(context: Context, loop: tree.For) -> Type:
+    source = loop.source
     kind = context.infer(source)
+    is_sequence = kind.name in ("Vec", "Array", "Range", "Tensor")
+    if not is_sequence and "iter" in methods_of(context, kind) | prelude_methods(context, kind):
+        method = tree.Member(source.place, source, "iter")
+        loop.source = call = tree.Call(source.place, method, [])
+        call.type = check_method_call(context, call, method, kind, None)
+        kind = call.type.known()
     if kind.name in ("Vec", "Array"):
         return kind.arguments[0]
     if kind.name in ("Range", "Tensor") or is_open(kind):
@@ -190,7 +215,7 @@ def element_type(context: Context, source: tree.Expression) -> Type:
 
 @rule(tree.For)
 def _for(context: Context, loop: tree.For, expected: Type | None) -> Type:
-    element = element_type(context, loop.source)
+    element = _element_type(context, loop)
     with context.scope():
         _bind(context, "for", loop, element)
         _loop_body(context, loop)

@@ -14,6 +14,7 @@ from tlflow.lang.definitions import OPTION, CheckedProgram, FunctionDef, Paramet
 from tlflow.lang.evaluation import slices
 from tlflow.lang.evaluation.constraints import ConstraintChecker
 from tlflow.lang.evaluation.tensor_calls import call_tensor_builtin
+from tlflow.lang.overloading import INDEX, SET_INDEX, SHOW, unary_symbol
 from tlflow.lang.semantics.evaluator import ValueEvaluator
 from tlflow.lang.translation.translator import Translator
 from tlflow.lang.translation.writer import local_name
@@ -73,7 +74,7 @@ class ProgramEvaluator(ValueEvaluator):
     def call_method(self, name: str, arguments: list[Any], names: Names) -> Any:
         receiver = arguments[0]
         key = type_key(receiver)
-        if method := self.program.methods.get(key, {}).get(name):
+        if method := self.program.method(key, name):
             return self.call_function(method, arguments, [None, *names], key)
         if isinstance(receiver, StructValue) and name in receiver.record.fields:
             return self.member(receiver, name)(*arguments[1:])
@@ -95,14 +96,57 @@ class ProgramEvaluator(ValueEvaluator):
     def call_associated(self, owner: Any, name: str, arguments: list[Any], names: Names) -> Any:
         """`T::name(...)`, where `owner` is the key of the type that `T` stands for, if that is known."""
         owner = type_key(arguments[0]) if owner is None and arguments else owner
-        function = self.program.methods.get(owner, {}).get(name)
+        function = self.program.method(owner, name)
         if function is None:
             raise TlflowError(f"cannot tell which type's `{name}` this calls; state the type arguments")
         return self.call_function(function, arguments, names, owner)
 
+    def _overload(self, symbol: str, *operands: Any) -> Callable[..., Any] | None:
+        """The method that an `impl` has made this operator for these operands."""
+        key = type_key(operands[0])
+        for method in self.program.operators.get((key, symbol), ()):
+            kinds = [parameter.type for parameter in method.signature.parameters]
+            if len(kinds) == len(operands) and all(map(_accepts, kinds, operands)):
+                return self.function_value(method, key)
+        return None
+
+    def overloaded_binary(self, symbol: str, a: Any, b: Any) -> Any:
+        if not any(isinstance(operand, StructValue | Variant) for operand in (a, b)):
+            return self.binary(symbol, a, b)
+        if symbol == "!=" and (equals := self._overload("==", a, b)):
+            return self.unary("!", equals(a, b))
+        method = self._overload(symbol, a, b)
+        return method(a, b) if method else self.binary(symbol, a, b)
+
+    def overloaded_unary(self, symbol: str, value: Any) -> Any:
+        method = self._overload(unary_symbol(symbol), value) if isinstance(value, StructValue | Variant) else None
+        return method(value) if method else self.unary(symbol, value)
+
+    def overloaded_update(self, symbol: str, old: Any, value: Any) -> Any:
+        if not any(isinstance(operand, StructValue | Variant) for operand in (old, value)):
+            return self.update(symbol, old, value)
+        if method := self._overload(f"{symbol}=", old, value):
+            method(old, value)
+            return old
+        return self.overloaded_binary(symbol, old, value)
+
+    def index(self, owner: Any, *subscripts: Any) -> Any:
+        method = self._overload(INDEX, owner, *subscripts) if isinstance(owner, StructValue | Variant) else None
+        return method(owner, *subscripts) if method else super().index(owner, *subscripts)
+
+    def store(self, new: Any, owner: Any, *subscripts: Any) -> None:
+        if isinstance(owner, StructValue) and (method := self._overload(SET_INDEX, owner, *subscripts, new)):
+            method(owner, *subscripts, new)
+        else:
+            super().store(new, owner, *subscripts)
+
+    def own_text(self, value: Any) -> str | None:
+        method = self._overload(SHOW, value) if isinstance(value, StructValue | Variant) else None
+        return self.show(method(value)) if method else super().own_text(value)
+
     def member(self, owner: Any, name: str) -> Any:
         key = type_key(owner)
-        if name not in getattr(key, "fields", ()) and (method := self.program.methods.get(key, {}).get(name)):
+        if name not in getattr(key, "fields", ()) and (method := self.program.method(key, name)):
             return BoundMethod(owner, self.function_value(method, key))
         return owner[_position(owner, name)]
 
@@ -128,7 +172,7 @@ class MethodTable(dict[type, Callable[..., Any]]):
     def __missing__(self, cls: type) -> Callable[..., Any]:
         evaluator, record = self._evaluator, getattr(cls, "record", None)
         key = (record.enum or record) if record else NUMBER_NAMES.get(cls)
-        method = evaluator.program.methods.get(key, {}).get(self._name)
+        method = evaluator.program.method(key, self._name)
         builtins = _builtin_methods(key, self._name) if key in NUMBERS else []
         found: Callable[..., Any]
         if method and method.signature.is_method:
@@ -171,7 +215,7 @@ def _fill(evaluator: ValueEvaluator, builtin: Builtin, arguments: list[Any], nam
     filled: list[Any] = [[] if parameter.variadic else parameter.default for parameter in parameters]
     for slot, value in zip(match_arguments(builtin.name, parameters, names), arguments):
         parameter = parameters[slot]
-        if parameter.type.name == "Self" and type_key(arguments[0]) in NUMBERS:
+        if parameter.type.title == "Self" and type_key(arguments[0]) in NUMBERS:
             value = evaluator.convert(value, type_key(arguments[0]))
         elif parameter.type.name in INTEGERS and type_key(value) in FLOATS and not builtin.group.raw:
             raise TlflowError(f"expected {parameter.type} for `{parameter.name}`, found {type_name(value)}")

@@ -18,6 +18,7 @@ from tlflow.lang.definitions import StructValue
 from tlflow.lang.diagnostics import Panic
 from tlflow.lang.frames import outside
 from tlflow.lang.semantics import literals
+from tlflow.lang.semantics.capacities import Capacities
 from tlflow.lang.semantics.tensors import as_tensor, same, stack
 from tlflow.lang.syntax import tree
 from tlflow.lang.values import GradientLeaf, Scalar, Span, Tensor, hashable, map_tensors, type_name
@@ -69,6 +70,7 @@ class ValueEvaluator(ABC):
     def __init__(self) -> None:
         self.registry: dict[str, Tensor] = {}
         self.leaves: weakref.WeakSet[GradientLeaf] = weakref.WeakSet()  # those that may have a gradient
+        self.capacities = Capacities()
         self._warned: set[Any] = set()
 
     # What each kind of evaluator does in its own way
@@ -218,7 +220,7 @@ class ValueEvaluator(ABC):
             return self.element(owner, self._one_for_each_axis(owner, subscripts))
         if isinstance(owner, dict) and len(subscripts) == 1:
             if hashable(subscripts[0]) not in owner:
-                raise TlflowError(f"this HashMap has no key {display.show(subscripts[0], self.show_tensor, True)}")
+                raise TlflowError(f"this HashMap has no key {display.show(subscripts[0], self.own_text, True)}")
             return owner[subscripts[0]]
         return owner[self._position(owner, subscripts)]
 
@@ -333,7 +335,11 @@ class ValueEvaluator(ABC):
     # Output
 
     def show(self, value: Any) -> str:
-        return str(value) if type(value) in (str, int) else display.show(value, self.show_tensor)
+        return str(value) if type(value) in (str, int) else display.show(value, self.own_text)
+
+    def own_text(self, value: Any) -> str | None:
+        """The text of a value that is not shown as its parts."""
+        return self.show_tensor(value) if type(value) is Tensor else None
 
     def is_new_warning(self, subject: Any) -> bool:
         is_new = subject not in self._warned

@@ -20,7 +20,7 @@ def call_on_unknowns(stager: TensorStager, builtin: Builtin, arguments: Sequence
     name = builtin.name
     if name in ON_NODES and any(isinstance(value, SYMBOLIC) for value in arguments):
         return _scalar_method(stager, name, arguments)
-    is_on_vec = builtin.group.title == "Vec" and arguments and name != "Vec.push"
+    is_on_vec = builtin.group.title == "Vec" and arguments and name not in ("Vec.push", "Box::new")
     if is_on_vec and (has_rows(arguments[0]) or (type(arguments[0]) is Tensor and name != "Any.clone")):
         return _vec_method(stager, name, *arguments)
     if name in ("Vec.contains", "Vec.sort"):

@@ -11,7 +11,7 @@ from tlflow.lang.staging.symbolic import node_of
 from tlflow.lang.staging.tensors import TensorStager
 from tlflow.lang.values import SYMBOLIC, Scalar, Tensor, by_path, map_leaves
 
-BUILTINS = ("print", "println", "Any.print")
+BUILTINS = ("print", "println", "Any.print", "Tensor.display")
 
 _GAP = "\ud800"  # no source holds this, since UTF-8 cannot
 

@@ -36,6 +36,11 @@ def _arm(place: Place, body: tree.Expression | None) -> tree.Arm:
     return tree.Arm(place, tree.Binding(place, "_"), None, body or tree.Block(place, []))
 
 
+def _methods_and_types(members: Parts) -> tuple[list[tree.Function], list[tree.AssociatedType]]:
+    methods = [member for member in members if isinstance(member, tree.Function)]
+    return methods, [member for member in members if isinstance(member, tree.AssociatedType)]
+
+
 class TreeBuilder:
     def list(self, parts: Parts) -> Parts:
         return parts
@@ -68,6 +73,17 @@ class TreeBuilder:
     def generic(self, parts: Parts) -> tree.Generic:
         return tree.Generic(parts[0].place, parts[0].text, parts[1:])
 
+    def defaulted_generic(self, parts: Parts) -> tree.Generic:
+        """A type argument that is left out is inferred, so the default is not needed."""
+        return self.generic(parts[:1])
+
+    def associated_type(self, parts: Parts) -> tree.AssociatedType:
+        name, _, value = parts
+        return tree.AssociatedType(name.place, name.text, value)
+
+    def type_binding(self, parts: Parts) -> tree.AssociatedType:
+        return tree.AssociatedType(parts[0].place, parts[0].text, parts[1])
+
     def struct(self, parts: Parts) -> tree.Struct:
         name, generics, bounds, *fields = parts
         return tree.Struct(name.place, name.text, generics + bounds, fields[0] if fields else [])
@@ -83,11 +99,13 @@ class TreeBuilder:
         return self.variant([parts[0], [tree.Parameter(kind.place, str(at), kind) for at, kind in enumerate(parts[1])]])
 
     def trait(self, parts: Parts) -> tree.Trait:
-        return tree.Trait(parts[0].place, parts[0].text, *parts[1:])
+        name, generics, supertraits, members = parts
+        return tree.Trait(name.place, name.text, generics, supertraits, *_methods_and_types(members))
 
     def impl(self, parts: Parts) -> tree.Impl:
-        generics, first, second, bounds, methods = parts
-        return tree.Impl(first.place, generics + bounds, first if second else None, second or first, methods)
+        generics, first, second, bounds, members = parts
+        trait, target = (first, second) if second else (None, first)
+        return tree.Impl(first.place, generics + bounds, trait, target, *_methods_and_types(members))
 
     def import_module(self, parts: Parts) -> tree.Import:
         return tree.Import(parts[0].place, parts[0].text, [])

@@ -21,6 +21,8 @@ from tlflow.lang.syntax.tokens import Token, tokenize
 _DATALOG = re.compile(r":-|^\s*(relation\s+\w+\(|\?\w+\(|\w+\(.*\)\s*\.\s*$)|\?\w+\(")
 _COMMENT_OR_SUBSCRIPTS = re.compile(r"//.*|\[.*\]")  # the `:-` of `x[:-1]` is no rule's
 _ASYNC = re.compile(r"\basync\b|\.await\b")
+_EXTERN = re.compile(r"^\s*(pub\s+)?extern\b")
+_POINTER = re.compile(r"\*\s*(mut|const)\b|\bunsafe\s*(\{|fn\b)")
 _WORDS = {"NAME": "a name", "OPEN_BODY": "`{`", "_CLOSE_TYPES": "`>`"}
 
 
@@ -36,6 +38,10 @@ def read_source(path: Path, place: Place | None = None) -> str:
     if len(text) > limits.SOURCE_BYTES:
         raise TlflowError(f"a TL file may hold at most {limits.SOURCE_BYTES:,} characters", Place(str(path)))
     return text
+
+
+def parse_file(path: Path, place: Place | None = None) -> tree.Module:
+    return parse(read_source(path, place), str(path))
 
 
 def parse(text: str, file: str) -> tree.Module:
@@ -94,6 +100,10 @@ def _explain(token: Token, before: Token, expected: set[str]) -> TlflowError:
         return TlflowError("Datalog facts, rules and queries are outside what tlflow runs", before.place)
     if _ASYNC.search(line):
         return TlflowError("`async` and `await` are outside what tlflow runs", token.place)
+    if _EXTERN.search(line):
+        return TlflowError("`extern` functions are outside what tlflow runs", token.place)
+    if _POINTER.search(line):
+        return TlflowError("raw pointers are outside what tlflow runs", token.place)
     if token.kind == "&":
         return TlflowError("TL has no references; tensors, structs and Vecs are handles already", token.place)
     found = f"`{token.text[:40]}`" if token.text else "the end of the file"

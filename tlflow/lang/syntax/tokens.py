@@ -18,7 +18,7 @@ _TOKEN = re.compile(
     | (?P<INT>      [0-9]\w* )
     | (?P<STRING>   " (?: [^"\\] | \\. )* " )
     | (?P<CHAR>     ' (?: [^'\\\n] | \\[^\n][^'\n]* ) ' )
-    | (?P<mark>     \.\.[.=]? | :: | -> | => | && | \|\| | << | >> | [-+*/%=!<>]= | /(?!\*)
+    | (?P<mark>     \.\.[.=]? | :: | -> | => | && | \|\| | <<=? | >>=? | [-+*/%=!<>&|^]= | /(?!\*)
                     | [-+*%=!<>&|^?.,;:(){}\[\]] )
     | (?P<stray>    . )
     """,
@@ -27,6 +27,9 @@ _TOKEN = re.compile(
 _CLOSER = {"(": ")", "[": "]", "{": "}"}
 _IN_TYPES = {"NAME", "INT", "Fn", "::", ",", ":", "+", "->"}
 _SCALAR_TYPES = {"f32", "f64", "i32", "i64", "u8", "u32", "usize", "bool"}
+# These are keywords only before a name, so programs may use them as names too.
+_BEFORE_A_NAME = {"tensor": "let", "type": "_TYPE", "dyn": "dyn"}
+_CLOSING_ANGLES = (">", ">>", ">=", ">>=")
 _LONGEST_TYPE = 200  # tokens
 
 
@@ -42,12 +45,12 @@ def tokenize(text: str, file: str, keywords: Collection[str]) -> list[Token]:
     for before, token, after in zip([None, *tokens], tokens, [*tokens[1:], None]):
         if token.kind != "NAME" or (before and before.kind in (".", "::")):
             continue
+        precedes_a_name = after and after.kind == "NAME" and after.text not in ("in", "as", "for", "where", "if")
         if token.text in keywords:
             token.kind = token.text
-        elif (
-            token.text == "tensor" and after and after.kind == "NAME" and after.text not in ("in", "as", "for", "where")
-        ):
-            token.kind = "let"
+        elif precedes_a_name and token.text in _BEFORE_A_NAME:
+            token.kind = _BEFORE_A_NAME[token.text]
+    tokens = [token for token in tokens if token.kind != "dyn"]  # a trait's name is a type with it or without
     tokens = _mark_type_arguments(tokens)
     return _mark_bodies(_mark_comprehensions(tokens))
 
@@ -135,7 +138,7 @@ def _mark_type_arguments(tokens: list[Token]) -> list[Token]:
             token.kind = "_OPEN_TYPES"
         elif token.kind == "[" and owners and owners[-1] in ("Tensor", "GradTensor"):
             token.kind = "OPEN_SIZES"
-        while owners and token.kind in (">", ">>", ">="):
+        while owners and token.kind in _CLOSING_ANGLES:
             owners.pop()
             marked.append(Token("_CLOSE_TYPES", ">", token.place))
             token = Token(token.text[1:], token.text[1:], token.place)
@@ -158,12 +161,14 @@ def _opens_type_arguments(tokens: list[Token], start: int, partners: dict[int, i
         kind = tokens[at].kind
         if kind in ("(", "["):
             at = partners[at]
-        elif kind in ("<", ">", ">=", ">>"):
+        elif kind in ("<", *_CLOSING_ANGLES):
             depth += 1 if kind == "<" else -kind.count(">")
+        elif kind == "=" and at == start + 2 and first[0].isupper():  # as in `Add<Output = T>`
+            pass
         elif kind not in _IN_TYPES:
             return before.text in ("Tensor", "GradTensor")
         at += 1
-    after = tokens[at].kind if at < len(tokens) and tokens[at - 1].kind != ">=" else ";"
+    after = tokens[at].kind if at < len(tokens) and not tokens[at - 1].kind.endswith("=") else ";"
     if not before.text[0].isupper():
         return depth == 0 and after == "("
     return depth == 0 and after not in ("NAME", "INT", "FLOAT", "-", "!")

@@ -20,7 +20,7 @@ class Segment(Syntax):
 
 class Path(Expression):
     segments: list[Segment]
-    meaning: Any = field(init=False, default=None)  # a variable, function, type or variant
+    meaning: Any = field(init=False, default=None)  # a variable, function, type, variant or constant
 
     @property
     def text(self) -> str:
@@ -294,6 +294,11 @@ class Function(Syntax):
     body: Block | None
 
 
+class AssociatedType(Syntax):
+    name: str
+    value: Syntax | None  # none in a trait
+
+
 class Struct(Syntax):
     name: str
     generics: list[Generic]
@@ -311,6 +316,7 @@ class Trait(Syntax):
     generics: list[Generic]
     supertraits: list[Syntax]
     methods: list[Function]
+    types: list[AssociatedType]
 
 
 class Impl(Syntax):
@@ -318,6 +324,7 @@ class Impl(Syntax):
     trait: Syntax | None
     target: Syntax
     methods: list[Function]
+    types: list[AssociatedType]
 
 
 class Imported(Syntax):

@@ -6,7 +6,7 @@ import ast
 from typing import Any
 
 from tlflow.lang.builtins.table import Builtin
-from tlflow.lang.definitions import FunctionDef, Record
+from tlflow.lang.definitions import Constant, FunctionDef, Record
 from tlflow.lang.syntax import tree
 from tlflow.lang.translation import shortcuts
 from tlflow.lang.translation.templates import at_line
@@ -18,6 +18,8 @@ from tlflow.lang.types import TypeParameter, is_open
 def _call(writer: PythonWriter, call: tree.Call) -> ast.expr:
     target, callee = call.target, call.callee
     given = [argument.value for argument in call.arguments]
+    if isinstance(target, Constant):
+        return writer.constant(target.value)
     if isinstance(target, Record):
         return _build(writer, target, call.slots, writer.values(given))
     receiver = [callee.owner] if isinstance(callee, tree.Member) else []
@@ -61,7 +63,7 @@ def _belongs_to_trait(function: FunctionDef) -> bool:
 def _type_key(writer: PythonWriter, kind: Any) -> ast.expr:
     kind = kind.known()
     if isinstance(kind.definition, TypeParameter) and writer.has_types:
-        return writer.py("types.get(NAME)", NAME=writer.constant(kind.name))
+        return writer.py("types.get(NAME)", NAME=writer.constant(kind.title))
     return writer.constant(None if is_open(kind) or isinstance(kind.definition, TypeParameter) else kind.key)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from tlflow.lang import scalars
-from tlflow.lang.definitions import NONE, Err, FunctionDef, Record
+from tlflow.lang.definitions import NONE, Constant, Err, FunctionDef, Record
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.translation import functions, operators
@@ -28,6 +28,8 @@ def _path(writer: PythonWriter, path: tree.Path) -> ast.expr:
     if isinstance(meaning, Variable):
         with writer.at(path.place, global_name=meaning.name if meaning.top_level else None):
             return writer.read(meaning)
+    if isinstance(meaning, Constant):
+        return writer.constant(meaning.value)
     if isinstance(meaning, FunctionDef):
         if not writer.staged and not meaning.signature.generics:
             return writer.py("CODE", CODE=writer.namespace.code_name(meaning))
@@ -151,9 +153,11 @@ def _assign(writer: PythonWriter, assign: tree.Assign) -> None:
         if not symbol:
             return value
         if not (set(kinds) <= set(NUMBERS) or kinds[0] in ("String", *NUMBERS)):
-            return writer.py("rt.update(SYMBOL, OLD, VALUE)", SYMBOL=writer.constant(symbol), OLD=old, VALUE=value)
+            update = operators.dynamic("update", *kinds)
+            return writer.py(f"rt.{update}(SYMBOL, OLD, VALUE)", SYMBOL=writer.constant(symbol), OLD=old, VALUE=value)
         result = operators.operation(writer, symbol, old, value, kinds)
         found = promote(*kinds) if set(kinds) <= set(NUMBERS) else "Number"
+        found = kinds[0] if symbol in ("<<", ">>") else found
         return writer.wrapped(result, found, kinds[0]) if kinds[0] in NUMBERS else result
 
     if isinstance(target, tree.Path):

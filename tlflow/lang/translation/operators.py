@@ -7,7 +7,7 @@ import ast
 from tlflow.lang.scalars import COMPARISONS
 from tlflow.lang.syntax import tree
 from tlflow.lang.translation.writer import PythonWriter, kind_of, rule
-from tlflow.lang.types import BOOL, FLOATS, INTEGERS, NUMBERS
+from tlflow.lang.types import BOOL, DECLARED, FLOATS, INTEGERS, NUMBERS
 
 _RING = ("+", "-", "*")  # these commute with wrapping, so a whole formula of them wraps once
 _PLAIN_NUMBERS = {"i64", *FLOATS}
@@ -50,6 +50,11 @@ def _wrapped(writer: PythonWriter, value: ast.expr) -> ast.expr:
     return writer.py("X if FIRST < 1073741823 and X > -1073741823 else wrap(X)", FIRST=first, X=name)
 
 
+def dynamic(method: str, *kinds: str) -> str:
+    """The evaluator's method for an operator. If an operand may be of a declared type, it first looks for an `impl`."""
+    return f"overloaded_{method}" if {DECLARED, "_"} & set(kinds) else method
+
+
 def _widened(kind: str) -> str:
     return "i64" if kind in INTEGERS else kind
 
@@ -62,7 +67,9 @@ def operation(writer: PythonWriter, symbol: str, left: ast.expr, right: ast.expr
     shift = right.value if symbol in ("<<", ">>") and isinstance(right, ast.Constant) else None
     is_plain_shift = not writer.staged and kinds == ("i64", "i64") and shift in range(64)
     if not (is_plain_shift or _is_native(writer, symbol, *kinds)):
-        return writer.py("rt.binary(SYMBOL, A, B)", SYMBOL=writer.constant(symbol), A=left, B=right)
+        return writer.py(
+            f"rt.{dynamic('binary', *kinds)}(SYMBOL, A, B)", SYMBOL=writer.constant(symbol), A=left, B=right
+        )
     if kinds == ("i64", "i64") and symbol in ("/", "%"):
         fast, exact = ("//", "quotient") if symbol == "/" else ("%", "remainder")
         first, a = writer.named(left)
@@ -138,7 +145,11 @@ def _unary(writer: PythonWriter, unary: tree.Unary) -> ast.expr:
     if kind in _PLAIN_NUMBERS and unary.operator == "-":
         negated = writer.py("-VALUE", VALUE=value)
         return _wrapped(writer, negated) if kind == "i64" else negated
-    return writer.py("rt.unary(SYMBOL, VALUE)", SYMBOL=writer.constant(unary.operator), VALUE=value)
+    return writer.py(
+        f"rt.{dynamic('unary', kind_of(unary.operand))}(SYMBOL, VALUE)",
+        SYMBOL=writer.constant(unary.operator),
+        VALUE=value,
+    )
 
 
 @rule(tree.Cast)

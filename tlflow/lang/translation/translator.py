@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tlflow.base.errors import Place
-from tlflow.lang.checker.declarations import STANDARD_LIBRARY
+from tlflow.lang.checker.prelude import STANDARD_LIBRARY
 from tlflow.lang.definitions import CheckedProgram, FunctionDef, Record, SourceModule
 from tlflow.lang.syntax import tree
 from tlflow.lang.translation import calls, control, expressions, functions, operators  # noqa: F401 (for their rules)
