@@ -1,14 +1,15 @@
-"""`tlflow run` beside its peers: a training loop beside eager PyTorch, and scalar code beside plain Python.
+"""`tlflow run` beside its peers: a training loop beside eager PyTorch, and scalar code beside C and plain Python.
 
-    python benchmarks/programs.py [mlp] [scalars]
+    python benchmarks/programs.py [mlp] [native] [uncompiled]
 
-Each figure is the least of several interleaved runs. The targets are at most 1x for the loop and 3x for scalars.
+Each figure is the least of several interleaved runs. The targets are at most 1x for the loop and 3x for the rest.
 """
 
 import contextlib
 import io
-import math
+import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -46,57 +47,19 @@ def torch_step(reads_loss):
     return (time.perf_counter() - started) / steps
 
 
-def fibonacci(n):
-    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+def in_a_process(*command):
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True, check=True)
+    return [*map(float, done.stdout.split())]
 
 
-def collatz(limit):
-    steps = 0
-    for n in range(1, limit):
-        while n != 1:
-            n = n // 2 if n % 2 == 0 else 3 * n + 1
-            steps += 1
-    return steps
-
-
-def sieve(limit):
-    is_prime, count = [True] * limit, 0
-    for n in range(2, limit):
-        if is_prime[n]:
-            count += 1
-            multiple = n * n
-            while multiple < limit:
-                is_prime[multiple] = False
-                multiple += n
-    return count
-
-
-class Spring:
-    def __init__(self, x, v):
-        self.x, self.v = x, v
-
-    def advance(self, dt):
-        self.v -= self.x * dt
-        self.x += self.v * dt
-
-
-def spring(steps):
-    s, outer = Spring(1.0, 0.0), 0
-    for _ in range(steps):
-        s.advance(0.125)
-        if abs(s.x) > 2.0:
-            outer += 1
-    return outer
-
-
-def spiral(turns):
-    far = 0
-    for turn in range(turns):
-        angle = float(turn % 50)
-        x, y = angle * math.cos(angle), angle * math.sin(angle)
-        if math.sqrt(x * x + y * y) > 24.5:
-            far += 1
-    return far
+def beside_c():
+    """tlflow's time includes the start in Python, loading LLVM and compiling. C's includes no compiling."""
+    own = [sys.executable, "-m", "tlflow", "run", PROGRAMS / "scalars.tl", "--"]
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["cc", "-O2", "-o", f"{folder}/twin", PROGRAMS / "scalars.c", "-lm"], check=True)
+        for case in {"nbody": 5 * 10**6, "sieve": 10**8, "collatz": 3 * 10**6, "fibonacci": 42}.items():
+            runs = [(in_a_process(*own, *case), in_a_process(f"{folder}/twin", *case)) for _ in range(RUNS)]
+            show_agreeing(case[0], "cc -O2", runs)
 
 
 class Multiplier:
@@ -132,25 +95,22 @@ def show(name, peer, pairs):
     print(f"{name:<18} tlflow {own * 1e3:8.3f} ms   {peer:<7} {other * 1e3:8.3f} ms   {own / other:.2f}x the time")
 
 
+def show_agreeing(name, peer, runs):
+    assert all(own[0] == other[0] for own, other in runs), runs
+    show(name, peer, [(own[1], other[1]) for own, other in runs])
+
+
 def main(chosen):
     if "mlp" in chosen:
         for name, arguments in (("mlp", []), ("mlp, reading loss", ["read"])):
             show(name, "PyTorch", [(*printed("mlp.tl", *arguments), torch_step(arguments)) for _ in range(RUNS)])
-    if "scalars" in chosen:
-        sizes = {
-            fibonacci: 27,
-            collatz: 10**4,
-            sieve: 10**6,
-            spring: 300_000,
-            spiral: 200_000,
-            generic: 300_000,
-            words: 200_000,
-        }
-        for function, size in sizes.items():
+    if "native" in chosen:
+        beside_c()
+    if "uncompiled" in chosen:
+        for function, size in {generic: 300_000, words: 200_000}.items():
             runs = [(printed("scalars.tl", function.__name__, size), timed(function, size)) for _ in range(RUNS)]
-            assert all(own[0] == other[0] for own, other in runs), runs
-            show(function.__name__, "Python", [(own[1], other[1]) for own, other in runs])
+            show_agreeing(function.__name__, "Python", runs)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["mlp", "scalars"])
+    main(sys.argv[1:] or ["mlp", "native", "uncompiled"])

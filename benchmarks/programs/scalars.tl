@@ -31,33 +31,40 @@ fn sieve(limit: i64) -> i64 {
     count
 }
 
-struct Spring { x: f32, v: f32 }
+struct Body { x: f64, y: f64, z: f64, vx: f64, vy: f64, vz: f64, mass: f64 }
 
-impl Spring {
-    fn advance(self, dt: f32) {
-        self.v -= self.x * dt;
-        self.x += self.v * dt;
+fn advance(bodies: Vec<Body>, dt: f64) {
+    for i in 0..bodies.len() {
+        let mut a = bodies[i];
+        for j in i + 1..bodies.len() {
+            let mut b = bodies[j];
+            let (dx, dy, dz) = (a.x - b.x, a.y - b.y, a.z - b.z);
+            let squared = dx * dx + dy * dy + dz * dz;
+            let pull = dt / (squared * squared.sqrt());
+            a.vx -= dx * b.mass * pull;
+            a.vy -= dy * b.mass * pull;
+            a.vz -= dz * b.mass * pull;
+            b.vx += dx * a.mass * pull;
+            b.vy += dy * a.mass * pull;
+            b.vz += dz * a.mass * pull;
+        }
+    }
+    for mut body in bodies {
+        body.x += dt * body.vx;
+        body.y += dt * body.vy;
+        body.z += dt * body.vz;
     }
 }
 
-fn spring(steps: i64) -> i64 {
-    let s = Spring(1.0, 0.0);
-    let mut outer = 0;
-    for step in 0..steps {
-        s.advance(0.125);
-        if s.x.abs() > 2.0 { outer += 1; }
+// A sun and four planets. Gives the outermost planet's place, in thousandths.
+fn nbody(steps: i64) -> i64 {
+    let bodies: Vec<Body> = [Body(0, 0, 0, 0, 0, 0, 40)];
+    for k in 1..5 {
+        let radius = (5 * k) as f64;
+        bodies.push(Body(radius, 0, 0.1 * radius, 0, (40.0 / radius).sqrt(), 0, 0.001));
     }
-    outer
-}
-
-fn spiral(turns: i64) -> i64 {
-    let mut far = 0;
-    for turn in 0..turns {
-        let angle = (turn % 50) as f32;
-        let (x, y) = (angle * angle.cos(), angle * angle.sin());
-        if (x * x + y * y).sqrt() > 24.5 { far += 1; }
-    }
-    far
+    for step in 0..steps { advance(bodies, 0.01); }
+    (bodies[4].x * 1000.0) as i64
 }
 
 trait Machine { fn next(self, state: i64) -> i64; }
@@ -87,8 +94,7 @@ fn main() {
         "fibonacci" => fibonacci(n),
         "collatz" => collatz(n),
         "sieve" => sieve(n),
-        "spring" => spring(n),
-        "spiral" => spiral(n),
+        "nbody" => nbody(n),
         "generic" => drive(Multiplier(31), |state| state + 2, n),
         _ => words(n),
     };

@@ -163,7 +163,7 @@ def test_a_large_steps_batch_is_estimated_before_any_code(project, monkeypatch):
     monkeypatch.setattr(memory, "_MOST_KERNELS_TO_PLAN_AGAIN", 0)
     monkeypatch.setattr(Plan, "code", forbidden)
     message = project.refusal("train", *wide, "train.batch_size=1400")
-    assert int(re.search(r"the largest batch that fits is about (\d+)", message)[1]) == pytest.approx(700, rel=0.1)
+    assert 630 <= int(re.search(r"the largest batch that fits is about (\d+)", message)[1]) <= 700
 
 
 WATCHED_TRAINING = """

@@ -69,6 +69,12 @@ def test_a_merged_cell_belongs_to_each_of_its_rows_whatever_the_file_is_called(t
     np.testing.assert_equal(load(tmp_path / "a.xls").train.arrays["x"].ravel(), [0, 0, np.nan, 1])
 
 
+def test_a_formulas_error_is_no_silent_gap(tmp_path):
+    FRAME.assign(size=[1, 2, 3, "#DIV/0!"]).to_excel(path := tmp_path / "a.xlsx", index=False)
+    with pytest.raises(TlflowError, match=r"a\.xlsx:5: `#DIV/0!` in column `size`"):
+        load(path)
+
+
 def zoned(folder, zone):
     """Times over a year as CSV, as Parquet, and as Parquet that does not know the zone."""
     times = pd.date_range("2023-01-01", periods=40, freq="211h", tz=zone)

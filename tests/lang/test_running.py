@@ -291,3 +291,13 @@ def test_a_lost_gradient_is_warned_of_where_it_matters(source, warning):
     Path("main.tl").write_text(f"{LAYERS} let x = [3.0, 4.0]; let mut w = [1.0, 2.0].detach(true);\n{source}")
     code, _, err = tlflow("run", "main.tl")
     assert code == 0 and err.count("warning: main.tl:2:") == bool(warning) and (warning or "") in err, err
+
+
+def test_a_fault_of_tlflows_own_is_not_blamed_on_the_program(monkeypatch):
+    monkeypatch.setattr("tlflow.lang.builtins.text.inside", None)
+    Path("main.tl").write_text('"text".char_at(1);')
+    with pytest.raises(TypeError) as caught:
+        tlflow("run", "main.tl")
+    assert caught.value.__notes__ == [
+        "This is a fault in tlflow, and not in the program, which had got to main.tl:1:8."
+    ]

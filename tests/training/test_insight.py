@@ -106,7 +106,7 @@ def test_watching_changes_no_bit_and_the_report_draws_it(project):
     assert project.state() == project.state("plain")
     project.ok("report", "runs/c")
     page = Path("runs/c/report.html").read_text()
-    figures = {re.match("<figcaption>([^<]*)", part)[1]: part for part in page.split("<figure>")[1:]}
+    figures = {re.match("<figcaption>([^<]*)", part)[1]: part for part in page.split('<figure class="chart">')[1:]}
     for title in ("activation mean", "activation std", "grad norm", "update ratio"):
         [figure] = [part for name, part in figures.items() if name.startswith(f"{title} by layer")]
         assert "hidden.0" in figure and "output" in figure

@@ -14,6 +14,8 @@ from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Constraints, Variable
 from tlflow.lang.types import DECLARED, UNIT, Type, TypeParameter
 
+STANDARD_LIBRARY = Path(__file__).parent / "std"
+
 
 class StructValue:
     """A value of a struct, as a sequence of its fields. Each struct has a subclass, with a slot for each field."""
@@ -138,6 +140,10 @@ class FunctionDef:
     @property
     def place(self) -> Place:
         return self.syntax.place
+
+    @property
+    def belongs_to_trait(self) -> bool:
+        return "Self" in self.type_names and isinstance(self.type_names["Self"].definition, TypeParameter)
 
 
 @dataclass(eq=False)

@@ -5,16 +5,18 @@ from __future__ import annotations
 import contextlib
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tlflow.base.errors import NotStatic, Place, TlflowError
+from tlflow.lang.analysis import first_untyped
+from tlflow.lang.definitions import STANDARD_LIBRARY, CheckedProgram
 from tlflow.lang.diagnostics import TooLarge
 
 SITES = "__sites__"  # the table of places, among the globals of generated code
 PART = "<part>"  # the name of a generated function that is a piece of a TL function, such as one side of an `if`
-# These rely on the static types too. A closure's parameter without a type can bring them any value.
+# These rely on the static types, as generated code does.
 _TRUSTING = (
     "tlflow.lang.semantics.",
     "tlflow.lang.builtins.",
@@ -30,7 +32,16 @@ class Site(NamedTuple):
     global_name: str | None = None  # of a top-level variable that is read here
 
 
-def _place(frames: Iterable[tuple[FrameType, int]]) -> Place | None:
+def site_at(place: Place, function: str) -> Site:
+    return Site(place._replace(function=function), place.file.startswith(str(STANDARD_LIBRARY)))
+
+
+def called_from(native_sites: list[Site], action: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """Do something for native code. This frame stands for its calls, from the function that entered it on."""
+    return action(*arguments)
+
+
+def _place(frames: Iterable[tuple[FrameType, int]], most_calls: int | None = None) -> Place | None:
     """Frames come outermost first. Those in the standard library are left out, so that users see their own line."""
     stack: list[Site] = []
     for frame, line in frames:
@@ -38,7 +49,9 @@ def _place(frames: Iterable[tuple[FrameType, int]]) -> Place | None:
             if frame.f_code.co_name == PART and stack:
                 stack.pop()
             stack.append(sites[line])
-    place = None
+        elif frame.f_code is called_from.__code__:
+            stack[-1:] = frame.f_locals["native_sites"]
+    place, stack = None, stack[:most_calls]
     for site in [site for site in stack if not site.in_library] or stack:
         place = site.place._replace(caller=place) if place else site.place
     return place
@@ -48,19 +61,19 @@ def current_place() -> Place | None:
     frames = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if SITES in frame.f_globals:
+        if SITES in frame.f_globals or frame.f_code is called_from.__code__:
             frames.append((frame, frame.f_lineno))
         frame = frame.f_back
     return _place(reversed(frames))
 
 
-def place_of(error: BaseException) -> Place | None:
+def place_of(error: BaseException, most_calls: int | None = None) -> Place | None:
     outer = reversed(list(traceback.walk_stack(error.__traceback__.tb_frame.f_back))) if error.__traceback__ else ()
-    return _place([*outer, *traceback.walk_tb(error.__traceback__)])
+    return _place([*outer, *traceback.walk_tb(error.__traceback__)], most_calls)
 
 
 @contextlib.contextmanager
-def reporting(depth_limit: int) -> Iterator[None]:
+def reporting(program: CheckedProgram, depth_limit: int) -> Iterator[None]:
     """Turn whatever stops TL code into an error at its place."""
     try:
         yield
@@ -68,28 +81,38 @@ def reporting(depth_limit: int) -> Iterator[None]:
         error.place = error.place or place_of(error)
         raise error.with_traceback(None) from None
     except RecursionError as error:
-        raise TooLarge(f"calls are nested more than {depth_limit:,} deep", place_of(error)) from None
+        # The place is that of the call that passes the limit, however much further this engine got.
+        raise TooLarge(f"calls are nested more than {depth_limit:,} deep", place_of(error, depth_limit + 1)) from None
     except (MemoryError, OverflowError) as error:
         raise TooLarge("this needs more memory than there is", place_of(error)) from None
     except (IndexError, TypeError, AttributeError) as error:
-        raise explain(error) or error from None
+        if mistake := _checked_by_python(error) or _of_an_open_type(error, program):
+            mistake.place = place_of(error)
+            raise mistake from None
+        error.add_note(f"This is a fault in tlflow, and not in the program, which had got to {place_of(error)}.")
+        raise
 
 
-def explain(error: Exception) -> TlflowError | None:
-    """What it means that generated code raised one of Python's errors. It does so where a check would cost time."""
+def _checked_by_python(error: Exception) -> TlflowError | None:
+    """Generated code leaves some checks to Python's own subscripts, where they cost no time."""
     frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
-    sites = frame.f_globals.get(SITES)
-    if sites is None and not frame.f_globals["__name__"].startswith(_TRUSTING):
+    if SITES not in frame.f_globals or not isinstance(error, IndexError):
         return None
-    site: Site = sites[line] if sites else Site(Place(""))
-    if site.global_name:
-        unset = NotStatic(f"`{site.global_name}` has no value yet")
-        unset.place = place_of(error)
-        return unset
-    if site.subscript and isinstance(error, IndexError):
+    site: Site = frame.f_globals[SITES][line]
+    if site.subscript:
         owner, index = (frame.f_locals[name] for name in site.subscript)
-        return TlflowError(outside(index, len(owner)).message, place_of(error))
-    return TlflowError("this value is not of the type that is needed here", place_of(error), [str(error)])
+        return outside(index, len(owner))
+    return NotStatic(f"`{site.global_name}` has no value yet") if site.global_name else None
+
+
+def _of_an_open_type(error: Exception, program: CheckedProgram) -> TlflowError | None:
+    """Only where the checker has left a type open can a program bring any code a value of the wrong one."""
+    frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+    is_trusting = SITES in frame.f_globals or frame.f_globals["__name__"].startswith(_TRUSTING)
+    if not is_trusting or (untyped := first_untyped(program)) is None:
+        return None
+    notes = [str(error), f"the type of the value at {untyped} is left open; state it, and the checker can tell"]
+    return TlflowError("this failed, perhaps on a value that is not of the type that is needed here", notes=notes)
 
 
 def outside(index: object, length: object) -> TlflowError:

@@ -5,6 +5,7 @@ BRACKETS = 64  # brackets inside brackets
 TREE_DEPTH = 500  # expressions inside expressions; a chain of operators counts each one
 NESTED_LOOPS = 16  # in one function
 CALL_DEPTH = 10_000  # calls inside calls, under `tlflow run`
+DEEPEST_CALL = 5 * CALL_DEPTH  # where an engine gives up; one call can take five of Python's frames
 STAGED_CALL_DEPTH = 200  # the same, in a model
 OPEN_BRANCHES = 24  # nested, with conditions that only the compiled code will know
 STAGED_NODES = 300_000  # of the graph of one method of a model

@@ -137,7 +137,7 @@ class FreeFunction(Source):
 
     def stage(self, arguments: Mapping[str, Any], context: CallContext | None = None) -> Staged:
         """As `LoadedModel.stage`."""
-        with evaluating():
+        with evaluating(self._stager):
             self._begin(context or CallContext())
             given = _with_handles(dict(arguments))
             result = self._call(self._function, [*given.values()], [*given])
@@ -153,7 +153,7 @@ class LoadedModel(Source):
         self.name, self._record = record.name, record
         self._functions = program.methods.get(record, {})
         self.methods = {name: Method.of(one) for name, one in self._functions.items() if one.signature.is_method}
-        with evaluating():
+        with evaluating(self._stager):
             self._begin(CallContext(training=True, seed=g.input(SEED, (), g.DType.i64), step=_INITIALISATION))
             self._stager.step, self._stager.may_register, self._stager.can_roll = 0, True, False
             self._instance = self._construct(record, arguments, "model.args", place)
@@ -248,7 +248,7 @@ class LoadedModel(Source):
             node = tensors[self._paths[part]] if part in self._paths else part.value
             return Tensor(node, GradientLeaf() if part.history else None)
 
-        with evaluating():
+        with evaluating(self._stager):
             self._begin(context, _batch_rows(arguments, context.first_row))
             tensors = self._with_adapters(tensors)
             instance, stager.registry = map_leaves((self._instance, self._registry), bound, in_closures=True)

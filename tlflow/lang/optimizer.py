@@ -9,8 +9,7 @@ from typing import Any
 from tlflow import graph as g
 from tlflow.base.errors import Place, TlflowError
 from tlflow.lang.checker import load_program
-from tlflow.lang.checker.prelude import STANDARD_LIBRARY
-from tlflow.lang.definitions import FunctionDef, Record, StructValue
+from tlflow.lang.definitions import STANDARD_LIBRARY, FunctionDef, Record, StructValue
 from tlflow.lang.source import CallContext, Source, find_item
 from tlflow.lang.staging.session import evaluating
 from tlflow.lang.values import Scalar, Tensor, by_path, map_leaves, tensors_by_path
@@ -51,7 +50,7 @@ class LoadedOptimizer(Source):
         """The arguments come from the config, under that key."""
         if self._weight in arguments:
             raise TlflowError(f"`{key}` cannot set `{self._weight}`, which is each weight in turn", place)
-        with evaluating():
+        with evaluating(self._stager):
             self._begin(context)
             instance = self._construct(self._record, {self._weight: weight, **arguments}, key, place)
         for path, part in by_path(instance):
@@ -74,7 +73,7 @@ class LoadedOptimizer(Source):
     ) -> tuple[g.Node, dict[str, g.Node]]:
         """The new weight and the new state. The context's step is the number of updates before this one."""
         layer = g.current_stage().origin.layer
-        with evaluating():
+        with evaluating(self._stager):
             self._begin(context)
             self._stager.layer.path = layer
             own = _with_state(instance, state)

@@ -18,17 +18,16 @@ from tlflow.lang.diagnostics import deep_recursion
 from tlflow.lang.frames import reporting
 from tlflow.lang.running.runner import Runner
 
-_FRAMES_OF_A_CALL = 5  # at most, for a method that is found as the program runs
 _STACK_BYTES = 256 << 20
 
 
-def run_file(path: Path, arguments: Sequence[str] = (), seed: int = 0) -> Runner:
+def run_file(path: Path, arguments: Sequence[str] = (), seed: int = 0, explains: bool = False) -> Runner:
     """Check the program, then run each module's top-level statements, and then `main`."""
     program = load_program(path)
     main = program.root.names.get("main")
     if isinstance(main, FunctionDef) and any(parameter.required for parameter in main.signature.parameters):
         raise TlflowError("`main` takes no arguments; `args_get(i)` reads the program's", main.place)
-    runner = Runner(program, arguments, seed)
+    runner = Runner(program, arguments, seed, explains)
     _on_a_large_stack(lambda: _run(runner, main))
     return runner
 
@@ -53,9 +52,9 @@ def _on_a_large_stack(work: Callable[[], None]) -> None:
 
 
 def _run(runner: Runner, main: object) -> None:
-    with deep_recursion(_FRAMES_OF_A_CALL * limits.CALL_DEPTH), np.errstate(all="ignore"):
+    with deep_recursion(limits.DEEPEST_CALL), np.errstate(all="ignore"):
         try:
-            with reporting(limits.CALL_DEPTH):
+            with reporting(runner.program, limits.CALL_DEPTH):
                 for module in runner.program.modules:
                     runner.translator.script(module, module.syntax.script.statements)()
                 if isinstance(main, FunctionDef) and type(result := runner.function_value(main)()) is Err:

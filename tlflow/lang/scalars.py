@@ -44,8 +44,6 @@ def remainder(a: int, b: int) -> int:
 
 def truncate(number: Any, name: str = "i64") -> int:
     """A float as an integer: toward zero, saturating, and 0 for NaN."""
-    if name == "i64" and -9e18 < number < 9e18:
-        return int(number)
     span, number = INTEGER_RANGES[name], float(number)
     return 0 if number != number else int(max(span.start, min(number, span.stop - 1)))
 

@@ -81,6 +81,11 @@ class TypeParameter:
     def type(self) -> Type:
         return Type(DECLARED, (), self)
 
+    @property
+    def is_trait(self) -> bool:
+        """Whether it is a trait's name used as a type, which stands for any implementer at each use."""
+        return bool(self.bounds) and getattr(self.bounds[0], "type", None) == self.type
+
 
 INTEGERS = ("u8", "u32", "i32", "i64")
 FLOATS = ("f32", "f64")

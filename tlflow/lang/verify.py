@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.checker import load_program
-from tlflow.lang.checker.prelude import STANDARD_LIBRARY
-from tlflow.lang.definitions import Enum, FunctionDef, Record
+from tlflow.lang.definitions import STANDARD_LIBRARY, Enum, FunctionDef, Record
 from tlflow.lang.diagnostics import Errors, Panic, TooLarge
 from tlflow.lang.staging.session import define_top_level, evaluating
 from tlflow.lang.staging.stager import Stager
@@ -64,7 +63,7 @@ def _begin(stager: Stager) -> None:
 def _check_top_level(stager: Stager) -> Checked:
     root = stager.program.root
     try:
-        with g.staging(), evaluating():
+        with g.staging(), evaluating(stager):
             _begin(stager)
             stager.translator.script(root, root.syntax.script.statements)()
     except (NotStatic, TooLarge, Panic) as error:
@@ -84,7 +83,7 @@ def _check_with(stager: Stager, function: FunctionDef, flag: bool) -> tuple[Chec
     while len(failures) < (len(_SAMPLES) if fixed else 1):
         trial = _Trial(stager, dict.fromkeys(fixed, _SAMPLES[len(failures)]), flag)
         try:
-            with g.staging(), evaluating():
+            with g.staging(), evaluating(stager):
                 return Checked(function.name, trial.signature(function), None), trial.has_flags
         except (NotStatic, TooLarge, Panic) as error:
             if not (more := (_names_in(error) & trial.integers) - fixed):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count, starmap
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 _INTERPOLATIONS = 8  # and then bisection, which is sure to end soon
 _STATE_FOR_A_WEIGHT = 8  # times its bytes, at most: a 16-bit weight with a master copy and two moments comes to 7
 _MOST_KERNELS_TO_PLAN_AGAIN = 100  # for a larger step, the search for the exact largest batch takes many seconds
+_ESTIMATE_MARGIN = 0.9  # a smaller batch is planned anew, and has been seen to take up to a tenth more for each row
 
 
 class Memory(NamedTuple):
@@ -98,7 +100,8 @@ class EarlyRefusal(Gate):
             programs = Programs.make(factory, dataset, timeline, factory.plan, ranks)
             return require_room(Memory.of(programs, config), config, dataset, ranks)
         share = (available - memory.fixed) / memory.activations if memory.fixed < available else 0
-        raise _refusal(memory, available, kind, int(share * timeline.batch_size), config, is_exact=False)
+        largest = math.ceil(_ESTIMATE_MARGIN * int(share * timeline.batch_size))
+        raise _refusal(memory, available, kind, largest, config, is_exact=False)
 
 
 def require_room(memory: Memory, config: Config, dataset: Dataset, ranks: Ranks) -> None:

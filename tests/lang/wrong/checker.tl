@@ -158,7 +158,7 @@ let text: String = "text";
 //^ the found `String` is the language's own
 //== unclear index equations
 let m = [[1.0]];
-let a = (m[i, j] * m[j, k]).relu();
+let a = (m[i, j] * m[j, k]).sqrt();
 //^ it is unclear whether `j` is summed inside this or outside
 let b = m[i, j] * m[j, k] + m[i, n];
 //^ the terms of this sum leave different indices free

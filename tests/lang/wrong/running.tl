@@ -163,7 +163,8 @@ let v = [0; 1000000000000];
 //^ this needs more memory than there is
 //== a closure without types gets a wrong value
 let length = |x| "text".substring(0, 1).concat(x);
-//^ this value is not of the type that is needed here
+//^ perhaps on a value that is not of the type that is needed here
+//^ is left open
 length(1);
 //== a closure without types calls a missing method
 let length = |x| x.len();

@@ -66,9 +66,10 @@ fn first(p: *mut i64) {}
 //== extern
 extern fn puts(text: String);
 //^ `extern` functions are outside what tlflow runs
-//== other things that stay out
+//== a pointer's type
 struct Buffer { start: ptr<i64> }
 //^ raw pointers are outside what tlflow runs
+//== other things that stay out
 let bytes = sizeof<i64>();
 //^ `sizeof` is outside what tlflow runs
 arena_init(1024);

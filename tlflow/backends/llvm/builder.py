@@ -262,6 +262,11 @@ class Builder:
         self.lines.append(f"{block}:")
         self._block = block
 
+    def label(self, name: str) -> None:
+        """Start a block that control may reach from anywhere."""
+        self._enter(name)
+        self._forget_since(0)
+
     @contextmanager
     def loop(self, start: Operand, stop: Operand, step: int = 1, carried: Sequence[Register] = ()) -> Iterator[Scope]:
         first, end = self.alike(start, stop)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tlflow.base.errors import Place, TlflowError, did_you_mean, install_advice
 from tlflow.base.wording import first_few
@@ -27,16 +27,22 @@ class Sheet(Grid):
     ) -> None:
         """A later file with only one sheet may call it otherwise than the training file did."""
         try:
-            from python_calamine import CalamineError, CalamineWorkbook
+            from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported
         except ImportError:
             raise TlflowError(
                 f"a workbook needs python-calamine; {install_advice('sheets')}", Place(str(path))
             ) from None
         # From an open file, calamine tells the format by the content, and programs often give the wrong ending.
         with reading(path, CalamineError, what="this workbook"), path.open("rb") as file:
-            sheet = _chosen(CalamineWorkbook.from_filelike(file), name, is_later, path)
-            self._values = sheet.to_python(skip_empty_area=False)
-        for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():  # such a cell belongs to each of its rows
+            workbook = CalamineWorkbook.from_filelike(file)
+            try:
+                sheet = _chosen(workbook, name, is_later, path, with_merges=True)
+                merged = sheet.merged_cell_ranges or []
+            except MergedCellsNotSupported:
+                sheet, merged = _chosen(workbook, name, is_later, path, with_merges=False), []
+            rows: Any = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        self._values: list[list[object]] = rows
+        for (top, column), (bottom, _) in merged:  # such a cell belongs to each of its rows
             for row in self._values[top + 1 : bottom + 1]:
                 row[column : column + 1] = self._values[top][column : column + 1]
         self.first_line = config.header_line or 1
@@ -54,13 +60,15 @@ class Sheet(Grid):
                 yield line, cells
 
 
-def _chosen(workbook: CalamineWorkbook, name: str | None, is_later: bool, path: Path) -> CalamineSheet:
+def _chosen(
+    workbook: CalamineWorkbook, name: str | None, is_later: bool, path: Path, with_merges: bool
+) -> CalamineSheet:
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
     if name is not None and name in workbook.sheet_names:
-        return workbook.get_sheet_by_name(name)
+        return workbook.get_sheet_by_name(name, load_merged_cells=with_merges)
     shown = (
-        workbook.get_sheet_by_name(sheet.name)
+        workbook.get_sheet_by_name(sheet.name, load_merged_cells=with_merges)
         for sheet in workbook.sheets_metadata
         if (sheet.typ, sheet.visible) == (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
     )

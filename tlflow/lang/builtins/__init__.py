@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+from typing import Any
 
 from tlflow.lang.builtins.table import BUILTINS, Builtin
 from tlflow.lang.types import FLOATS, INTEGERS, Type, TypeParameter
@@ -26,3 +27,10 @@ def receiver_families(receiver: Type) -> list[str]:
     if receiver.name in FLOATS or receiver.name in INTEGERS:
         return ["Float" if receiver.name in FLOATS else "Int", "Any"]
     return ["Vec" if receiver.name == "Array" else receiver.name, "Any"]
+
+
+@functools.cache
+def builtin_methods(key: Any, name: str) -> list[Builtin]:
+    """The overloads of a method, for the type with this key."""
+    families = receiver_families(Type(key) if isinstance(key, str) else key.type)
+    return next(filter(None, (builtin_table().get(f"{family}.{name}") for family in families)), [])

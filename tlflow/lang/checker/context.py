@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tlflow.lang.checker.declarations import Loader
-from tlflow.lang.definitions import SourceModule, Trait
+from tlflow.lang.definitions import SourceModule
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.base import Rules
 from tlflow.lang.syntax.notes import Variable
@@ -130,10 +130,8 @@ def fits(found: Type, expected: Type, solve: bool = False) -> bool:
         return found.name == "Tensor" or (found.name in ("Vec", "Array") and fits(found.arguments[0], element))
     if expected.name == "Fn":
         return unify(callable_type(found) or found, expected, solve)
-    if isinstance(expected.definition, TypeParameter) and expected.definition.bounds[:1]:
-        trait = expected.definition.bounds[0]
-        if isinstance(trait, Trait) and trait.type.definition is expected.definition:
-            return implements(found, trait)
+    if isinstance(expected.definition, TypeParameter) and expected.definition.is_trait:
+        return implements(found, expected.definition.bounds[0])
     return unify(found, expected, solve)
 
 

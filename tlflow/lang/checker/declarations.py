@@ -11,8 +11,9 @@ from typing import Any
 from tlflow.base.errors import Place, TlflowError, did_you_mean
 from tlflow.lang import limits
 from tlflow.lang.checker.annotations import TypeNames, TypeResolver
-from tlflow.lang.checker.prelude import STANDARD_LIBRARY, prelude_files
+from tlflow.lang.checker.prelude import prelude_files
 from tlflow.lang.definitions import (
+    STANDARD_LIBRARY,
     CheckedProgram,
     Enum,
     FunctionDef,

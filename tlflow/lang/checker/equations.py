@@ -21,6 +21,7 @@ def as_index_equation(context: Context, value: tree.Expression) -> tree.Expressi
         return _comprehension(value, outputs)
     if any({name for name in count if count[name] == 1} != set(outputs) for count in counts):
         context.report("the terms of this sum leave different indices free", value.place, _HINT)
+        return _comprehension(value, outputs)
     return _term_by_term(value, outputs)
 
 

@@ -10,7 +10,8 @@ import functools
 import re
 from pathlib import Path
 
-STANDARD_LIBRARY = Path(__file__).parent.parent / "std"
+from tlflow.lang.definitions import STANDARD_LIBRARY
+
 _DEFINITION = re.compile(r"^(?:struct|enum|trait|fn) (\w+)", re.MULTILINE)
 
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tlflow.base.errors import TlflowError, did_you_mean
-from tlflow.lang.builtins import builtin_table, receiver_families
+from tlflow.lang.analysis import Region
+from tlflow.lang.builtins import builtin_methods
 from tlflow.lang.builtins.signatures import match_arguments
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import OPTION, CheckedProgram, FunctionDef, Parameter, StructValue, Variant
@@ -78,8 +79,8 @@ class ProgramEvaluator(ValueEvaluator):
             return self.call_function(method, arguments, [None, *names], key)
         if isinstance(receiver, StructValue) and name in receiver.record.fields:
             return self.member(receiver, name)(*arguments[1:])
-        overloads = _builtin_methods(key, name)
-        if not overloads and key in INTEGERS and (overloads := _builtin_methods("f32", name)):
+        overloads = builtin_methods(key, name)
+        if not overloads and key in INTEGERS and (overloads := builtin_methods("f32", name)):
             arguments = [self.convert(receiver, "f32"), *arguments[1:]]
         if not overloads:
             raise TlflowError(f"`{type_name(receiver)}` has no method `{name}`")
@@ -106,7 +107,7 @@ class ProgramEvaluator(ValueEvaluator):
         key = type_key(operands[0])
         for method in self.program.operators.get((key, symbol), ()):
             kinds = [parameter.type for parameter in method.signature.parameters]
-            if len(kinds) == len(operands) and all(map(_accepts, kinds, operands)):
+            if len(kinds) == len(operands) and all(map(accepts, kinds, map(type_key, operands))):
                 return self.function_value(method, key)
         return None
 
@@ -159,6 +160,9 @@ class ProgramEvaluator(ValueEvaluator):
     def store_slice(self, new: Any, owner: Any, *subscripts: Any) -> None:
         slices.write(self, self.call, owner, subscripts, new)
 
+    def native_entry(self, region: Region) -> Any:
+        raise NotImplementedError("only a running program has native code")
+
     def method_table(self, name: str) -> MethodTable:
         return MethodTable(self, name)
 
@@ -173,7 +177,7 @@ class MethodTable(dict[type, Callable[..., Any]]):
         evaluator, record = self._evaluator, getattr(cls, "record", None)
         key = (record.enum or record) if record else NUMBER_NAMES.get(cls)
         method = evaluator.program.method(key, self._name)
-        builtins = _builtin_methods(key, self._name) if key in NUMBERS else []
+        builtins = builtin_methods(key, self._name) if key in NUMBERS else []
         found: Callable[..., Any]
         if method and method.signature.is_method:
             found = evaluator.translator.function(method)
@@ -189,25 +193,19 @@ class MethodTable(dict[type, Callable[..., Any]]):
         return self._evaluator.call_method(self._name, [*arguments], [None] * (len(arguments) - 1))
 
 
-def _accepts(kind: Type, value: Any) -> bool:
-    """Whether a value can be passed as this type, judged by its outermost part."""
+def accepts(kind: Type, key: Any) -> bool:
+    """Whether a value can be passed as this type, judged by the key of its own."""
     if kind.name == "_" or isinstance(kind.definition, TypeParameter):
         return True
-    return type_key(value) in _ACCEPTED.get(kind.key, (kind.key,))
+    return key in _ACCEPTED.get(kind.key, (kind.key,))
 
 
 def _passed(evaluator: ValueEvaluator, parameter: Parameter, value: Any) -> Any:
     if parameter.type.name in NUMBERS:
         return evaluator.convert(value, parameter.type.name)
-    if not _accepts(parameter.type, value):
+    if not accepts(parameter.type, type_key(value)):
         raise TlflowError(f"expected {parameter.type} for `{parameter.name}`, found {type_name(value)}")
     return value
-
-
-@functools.cache
-def _builtin_methods(key: Any, name: str) -> list[Builtin]:
-    families = receiver_families(Type(key) if isinstance(key, str) else key.type)
-    return next(filter(None, (builtin_table().get(f"{family}.{name}") for family in families)), [])
 
 
 def _fill(evaluator: ValueEvaluator, builtin: Builtin, arguments: list[Any], names: Names) -> list[Any]:

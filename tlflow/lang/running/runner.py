@@ -1,4 +1,4 @@
-"""The evaluator that runs a program. Control flow and scalars are Python's; tensor work goes onto a tape."""
+"""The evaluator that runs a program. Scalars are Python's until they get hot; tensor work goes onto a tape."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from tlflow.base.errors import TlflowError
 from tlflow.base.printing import show_array
 from tlflow.compiler import claim_device
 from tlflow.lang import scalars
+from tlflow.lang.analysis import Region
 from tlflow.lang.builtins.numbers import ON_NODES
 from tlflow.lang.builtins.table import Builtin, Draw
 from tlflow.lang.definitions import CheckedProgram
@@ -22,6 +23,7 @@ from tlflow.lang.evaluation.dispatch import ProgramEvaluator
 from tlflow.lang.evaluation.tensor_calls import call_tensor_builtin
 from tlflow.lang.followed import FOLLOWED_NAMES
 from tlflow.lang.frames import current_place
+from tlflow.lang.native.entries import Entry, NativeTier
 from tlflow.lang.running import deferred_warnings
 from tlflow.lang.running.backward import HIGHEST_ORDER, Backward
 from tlflow.lang.running.comprehensions import Comprehensions
@@ -57,7 +59,9 @@ def _with_key(function: Callable[..., Any]) -> Callable[..., Any]:
 class Runner(ProgramEvaluator):
     is_strict_about_rank = False
 
-    def __init__(self, program: CheckedProgram, arguments: Sequence[str] = (), seed: int = 0) -> None:
+    def __init__(
+        self, program: CheckedProgram, arguments: Sequence[str] = (), seed: int = 0, explains: bool = False
+    ) -> None:
         super().__init__(program, staged=False)
         self.tape = Tape()
         self.step = self.work = 0
@@ -70,6 +74,15 @@ class Runner(ProgramEvaluator):
         self._backward = Backward(self, self.usage.follows_gradients)
         self._elements = Elements(self.provisional)
         self._devices: dict[str, str] = {}  # what each name that the program has asked for stands for
+        self._native = NativeTier(self, self._array_for_native_code, explains)
+
+    def native_entry(self, region: Region) -> Entry:
+        return self._native.entry(region)
+
+    def _array_for_native_code(self, tensor: Tensor, is_written: bool) -> g.Array | None:
+        """None if its elements must leave a history, which only Python can give them."""
+        is_followed = is_written or self.usage.follows_elements or self._comprehensions.by_elements
+        return None if tensor.history is not None and is_followed else self._array(tensor)
 
     def next_due(self) -> int:
         return self.work + WORK_BETWEEN_RUNS

@@ -21,7 +21,7 @@ from tlflow.lang.semantics import literals
 from tlflow.lang.semantics.capacities import Capacities
 from tlflow.lang.semantics.tensors import as_tensor, same, stack
 from tlflow.lang.syntax import tree
-from tlflow.lang.values import GradientLeaf, Scalar, Span, Tensor, hashable, map_tensors, type_name
+from tlflow.lang.values import NUMBER_NAMES, GradientLeaf, Scalar, Span, Tensor, hashable, map_tensors, type_name
 from tlflow.ops import arithmetic, creation
 
 
@@ -211,6 +211,8 @@ class ValueEvaluator(ABC):
     def repeat(self, value: Any, count: int) -> list[Any]:
         if count < 0:
             raise TlflowError(f"an array's length cannot be negative, but is {count}")
+        if type(value) is list and NUMBER_NAMES.keys() >= set(map(type, value)):
+            return [value[:] for _ in range(count)]
         if isinstance(value, list | dict | tuple | StructValue | Tensor):
             return [map_tensors(value, self.copy) for _ in range(count)]
         return [value] * count

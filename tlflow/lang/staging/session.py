@@ -18,8 +18,8 @@ from tlflow.lang.syntax.notes import Variable
 
 
 @contextlib.contextmanager
-def evaluating() -> Iterator[None]:
-    with deep_recursion(), np.errstate(all="ignore"), reporting(limits.STAGED_CALL_DEPTH):
+def evaluating(stager: Stager) -> Iterator[None]:
+    with deep_recursion(), np.errstate(all="ignore"), reporting(stager.program, limits.STAGED_CALL_DEPTH):
         yield
 
 

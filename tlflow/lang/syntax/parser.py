@@ -22,7 +22,7 @@ _DATALOG = re.compile(r":-|^\s*(relation\s+\w+\(|\?\w+\(|\w+\(.*\)\s*\.\s*$)|\?\
 _COMMENT_OR_SUBSCRIPTS = re.compile(r"//.*|\[.*\]")  # the `:-` of `x[:-1]` is no rule's
 _ASYNC = re.compile(r"\basync\b|\.await\b")
 _EXTERN = re.compile(r"^\s*(pub\s+)?extern\b")
-_POINTER = re.compile(r"\*\s*(mut|const)\b|\bunsafe\s*(\{|fn\b)")
+_POINTER = re.compile(r"\*\s*(mut|const)\b|\bptr<|\bunsafe\s*(\{|fn\b)")
 _WORDS = {"NAME": "a name", "OPEN_BODY": "`{`", "_CLOSE_TYPES": "`>`"}
 
 

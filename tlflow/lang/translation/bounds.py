@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tlflow.lang.analysis import kind_of
 from tlflow.lang.syntax import tree
-from tlflow.lang.translation.writer import kind_of
 
 _MIRRORED = {">": "<", ">=": "<="}
 

@@ -27,7 +27,7 @@ def _call(writer: PythonWriter, call: tree.Call) -> ast.expr:
     if isinstance(target, Builtin):
         fused = None if writer.staged else shortcuts.fused_lookup(writer, call)
         return fused or _builtin_call(writer, target, slots, [*receiver, *given])
-    if isinstance(target, FunctionDef) and (receiver or not _belongs_to_trait(target)):
+    if isinstance(target, FunctionDef) and (receiver or not target.belongs_to_trait):
         return _function_call(writer, call, target, slots, writer.values([*receiver, *given]))
 
     names = writer.constant([argument.name for argument in call.arguments])
@@ -54,10 +54,6 @@ def _call(writer: PythonWriter, call: tree.Call) -> ast.expr:
         )
     function, *arguments = writer.values([callee, *given])
     return writer.py("FUNCTION(ARGUMENTS)", FUNCTION=function, ARGUMENTS=arguments)
-
-
-def _belongs_to_trait(function: FunctionDef) -> bool:
-    return "Self" in function.type_names and isinstance(function.type_names["Self"].definition, TypeParameter)
 
 
 def _type_key(writer: PythonWriter, kind: Any) -> ast.expr:

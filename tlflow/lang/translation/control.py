@@ -8,18 +8,19 @@ takes the variables that it assigns, and returns them after its value. Code that
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
+from tlflow.lang.analysis import assigned_variables, free_variables, has_value, kind_of, reachable
 from tlflow.lang.builtins.table import Builtin
-from tlflow.lang.definitions import NONE, FunctionDef
+from tlflow.lang.definitions import NONE
 from tlflow.lang.frames import PART
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
-from tlflow.lang.translation import operators
+from tlflow.lang.translation import hooks, operators
 from tlflow.lang.translation.bounds import stated_bound
 from tlflow.lang.translation.constraints import enforce_on
-from tlflow.lang.translation.writer import PythonWriter, free_variables, kind_of, local_name, rule
-from tlflow.lang.types import NEVER, UNIT
+from tlflow.lang.translation.writer import Ending, PythonWriter, local_name, rule
+from tlflow.lang.types import NEVER
 
 _LONGEST_CHAIN = 64  # of `elif`s, which Python nests
 
@@ -35,20 +36,10 @@ def _jumps(node: tree.Syntax | None, in_loop: bool = False) -> set[str]:
     return found.union(*(_jumps(child, in_loop) for child in node.children()))
 
 
-def _has_value(expression: tree.Expression) -> bool:
-    return expression.type.known() not in (UNIT, NEVER)
-
-
 def _state(writer: PythonWriter, *parts: tree.Syntax) -> tuple[list[str], list[str]]:
     """Of the variables that these use from outside: those that they assign, and the others."""
-    roots = set()
-    for node in (node for part in parts for node in part.walk() if isinstance(node, tree.Assign)):
-        root = node.target
-        while isinstance(root, tree.Member) and kind_of(root.owner) == "()":
-            root = root.owner
-        roots.add(root.meaning if isinstance(root, tree.Path) else None)
     used = free_variables(*parts)
-    assigned = [variable for variable in used if variable in roots and not writer.is_boxed(variable)]
+    assigned = [variable for variable in assigned_variables(*parts) if not writer.is_boxed(variable)]
     return list(map(local_name, assigned)), [writer.holder(variable) for variable in used if variable not in assigned]
 
 
@@ -57,17 +48,19 @@ def _state(writer: PythonWriter, *parts: tree.Syntax) -> tuple[list[str], list[s
 
 @rule(tree.Block)
 def _block(writer: PythonWriter, block: tree.Block) -> ast.expr | None:
-    for statement in block.statements[: -1 if _has_value(block) else None]:
+    for statement in block.statements[: -1 if has_value(block) else None]:
         writer.effect(statement)
-    return writer.value(block.statements[-1]) if _has_value(block) else None
+    return writer.value(block.statements[-1]) if has_value(block) else None
 
 
 @rule(tree.Let)
 def _let(writer: PythonWriter, let: tree.Let) -> None:
     if isinstance(let.pattern, tree.TuplePattern) and isinstance(let.value, tree.Tuple) and not let.constraints:
-        for pattern, part in zip(let.pattern.parts, let.value.parts):  # the tuple itself is never needed
+        for pattern, part in zip(let.pattern.parts, let.value.parts):  # the tuple would keep its tensors alive
             _let(writer, tree.Let(let.place, pattern, None, part))
         return
+    if not writer.staged:
+        hooks.before_let(writer, let)
     value = writer.value(let.value)
     if let.constraints:
         value = enforce_on(writer, let.constraints, value, let.receiver)
@@ -131,7 +124,7 @@ def _result(writer: PythonWriter, name: str | None) -> ast.expr | None:
 
 @rule(tree.If)
 def _if(writer: PythonWriter, branch: tree.If) -> ast.expr | None:
-    result = writer.temporary() if _has_value(branch) else None
+    result = writer.temporary() if has_value(branch) else None
     sides = (branch.then, branch.otherwise)
     if writer.staged and not any(map(_jumps, sides)):
         return _staged_if(writer, branch, result)
@@ -169,7 +162,7 @@ def _staged_if(writer: PythonWriter, branch: tree.If, result: str | None) -> ast
 @rule(tree.Match)
 def _match(writer: PythonWriter, match: tree.Match) -> ast.expr | None:
     subject = writer.saved(writer.value(match.subject))
-    result = writer.temporary() if _has_value(match) else None
+    result = writer.temporary() if has_value(match) else None
     is_chain = len(match.arms) <= _LONGEST_CHAIN and not any(arm.guard for arm in match.arms)
     waiting = writer.temporary()
     arms = []
@@ -215,11 +208,11 @@ def _settling(
 
     It first lets go of those iterations' variables, so that their tensors need never be stored.
     """
-    if writer.staged or not _reaches(loop, _may_use_tensors):
+    if writer.staged or not any(map(_may_use_tensors, reachable(loop))):
         return body
     due = writer.temporary()
     # What comes before a training loop runs on its own, so that the first step compiles like the others.
-    trains = _reaches(loop, lambda node: _builtin_name(node) == "Tensor.backward")
+    trains = "Tensor.backward" in map(_builtin_name, reachable(loop))
     writer.emit("DUE = rt.settle()" if trains else "DUE = rt.next_due()", DUE=due)
     names = (node for statement in body for node in ast.walk(statement) if isinstance(node, ast.Name))
     own = {name.id for name in names if isinstance(name.ctx, ast.Store)} - set(map(local_name, free_variables(loop)))
@@ -241,32 +234,17 @@ def _builtin_name(node: tree.Syntax) -> str:
     return node.target.name if isinstance(node, tree.Call) and isinstance(node.target, Builtin) else ""
 
 
-def _reaches(body: tree.Syntax, test: Callable[[tree.Syntax], bool]) -> bool:
-    """Whether the test holds anywhere in this code, or in the functions that it calls by name."""
-    bodies, seen = [body], {body}
-    for node in (node for one in bodies for node in one.walk()):
-        if test(node):
-            return True
-        called = (
-            node.target.syntax.body if isinstance(node, tree.Call) and isinstance(node.target, FunctionDef) else None
-        )
-        if called and called not in seen:
-            seen.add(called)
-            bodies.append(called)
-    return False
-
-
 @rule(tree.While)
 def _while(writer: PythonWriter, loop: tree.While) -> None:
     if writer.staged and loop.condition and not _jumps(loop.condition) and _jumps(loop.body) <= {"continue"}:
         return _staged_while(writer, loop.condition, loop.body)
-    with writer.nested() as body:
+    head = [] if writer.staged else hooks.for_loop_head(writer, loop)
+    with writer.nested() as needed:
         test = operators.test(writer, loop.condition) if loop.condition else writer.constant(True)
-        if body:
-            writer.emit("if not TEST:\n break", TEST=test)
-            test = writer.constant(True)
+    with writer.nested() as body:
         _iteration(writer, loop.body)
-    writer.emit("while TEST:\n BODY", TEST=test, BODY=_settling(writer, loop, body))
+    template = "while True:\n HEAD\n NEEDED\n if not TEST:\n  break\n BODY"
+    writer.emit(template, HEAD=head, NEEDED=needed, TEST=test, BODY=_settling(writer, loop, body))
 
 
 def _staged_while(writer: PythonWriter, condition: tree.Expression, body: tree.Expression) -> None:
@@ -287,7 +265,7 @@ def _staged_while(writer: PythonWriter, condition: tree.Expression, body: tree.E
 
 @rule(tree.For)
 def _for(writer: PythonWriter, loop: tree.For) -> None:
-    source = writer.value(loop.source)
+    ending, source = writer.ending, writer.value(loop.source)
     variable: Variable | None = getattr(loop.pattern, "variable", None)
     item = local_name(variable) if variable and not variable.shared else writer.temporary()
     is_function = writer.staged and _jumps(loop.body) <= {"continue"}
@@ -304,16 +282,22 @@ def _for(writer: PythonWriter, loop: tree.For) -> None:
         writer.emit(
             template, ASSIGNED=assigned, SOURCE=source, BODY=writer.define(PART, [item, *assigned], body), READ=read
         )
+    elif writer.staged:
+        writer.emit("for ITEM in rt.iterate(SOURCE):\n BODY", ITEM=item, SOURCE=source, BODY=body)
     else:
-        is_plain = not writer.staged and kind_of(loop.source) == "Range"
-        source = source if is_plain else writer.py("rt.iterate(SOURCE)", SOURCE=source)
-        writer.emit("for ITEM in SOURCE:\n BODY", ITEM=item, SOURCE=source, BODY=_settling(writer, loop, body, item))
+        items = writer.saved(source if kind_of(loop.source) == "Range" else writer.py("rt.iterate(X)", X=source))
+        iterator, writer.ending = writer.saved(writer.py("iter(ITEMS)", ITEMS=items)), ending
+        parts = {"F": writer.constant(hooks.remaining), "ITEMS": items, "ITERATOR": iterator, "ITEM": item}
+        head = hooks.for_loop_head(writer, loop, writer.py("F(ITEMS, ITERATOR, ITEM)", **parts))
+        body = _settling(writer, loop, body, item)
+        writer.emit("for ITEM in ITERATOR:\n HEAD\n BODY", ITEM=item, ITERATOR=iterator, HEAD=head, BODY=body)
+        writer.emit("ITEMS = None", ITEMS=items)  # a copy of a Vec would keep its tensors alive
 
 
 @rule(tree.Jump)
 def _jump(writer: PythonWriter, jump: tree.Jump) -> None:
     if jump.keyword == "return":
-        finish(writer, [jump.value] if jump.value else [], has_value=True, may_branch=False)
+        finish(writer, [jump.value] if jump.value else [], is_wanted=True, may_branch=False)
     elif jump.keyword == "continue" and writer.on_continue:
         writer.emit("return STATE", STATE=writer.on_continue)
     else:
@@ -324,19 +308,20 @@ def _jump(writer: PythonWriter, jump: tree.Jump) -> None:
 
 
 def finish(
-    writer: PythonWriter, statements: Sequence[tree.Expression], has_value: bool, may_branch: bool = True
+    writer: PythonWriter, statements: Sequence[tree.Expression], is_wanted: bool, may_branch: bool = True
 ) -> None:
-    """Emit the last statements of a function, and return the value of the last one.
+    """Emit the last statements of a function, and return the value of the last one if it is wanted.
 
     In a model, `if c { return a; } rest` becomes `if c { a } else { rest }`, so that `c` may be unknown.
     """
     for at, statement in enumerate(statements):
         rest = statements[at + 1 :]
         if isinstance(statement, tree.Block) and not rest and not statement.converted:
-            return finish(writer, statement.statements, has_value, may_branch)
+            return finish(writer, statement.statements, is_wanted, may_branch)
         if writer.staged and may_branch and isinstance(statement, tree.If) and _returns_early(statement, bool(rest)):
-            return _finish_either_way(writer, statement, rest, has_value)
-        if rest or not has_value or statement.type.known() == NEVER:
+            return _finish_either_way(writer, statement, rest, is_wanted)
+        writer.ending = Ending(statement, rest, is_wanted)
+        if rest or not is_wanted or statement.type.known() == NEVER:
             writer.effect(statement)
             continue
         with writer.at(statement.place):
@@ -354,7 +339,7 @@ def _returns_early(branch: tree.If, has_rest: bool) -> bool:
     return not has_rest or any(side.type.known() == NEVER for side in sides)
 
 
-def _finish_either_way(writer: PythonWriter, branch: tree.If, rest: Sequence[tree.Expression], has_value: bool) -> None:
+def _finish_either_way(writer: PythonWriter, branch: tree.If, rest: Sequence[tree.Expression], is_wanted: bool) -> None:
     with writer.at(branch.place):
         condition = writer.saved(writer.value(branch.condition))
         assigned, read = _state(writer, *filter(None, (branch.then, branch.otherwise)), *rest)
@@ -362,7 +347,7 @@ def _finish_either_way(writer: PythonWriter, branch: tree.If, rest: Sequence[tre
         for side in (branch.then, branch.otherwise):
             ends = side is not None and side.type.known() == NEVER
             with writer.nested() as body:
-                finish(writer, [*([side] if side else []), *(() if ends else rest)], has_value)
+                finish(writer, [*([side] if side else []), *(() if ends else rest)], is_wanted)
             sides.append(writer.define(PART, assigned, body))
         template = "return rt.branch_to_end(CONDITION, SIDES, (ASSIGNED,), (READ,))"
         writer.emit(template, CONDITION=condition, SIDES=sides, ASSIGNED=assigned, READ=read)

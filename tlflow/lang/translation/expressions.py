@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 
 from tlflow.lang import scalars
+from tlflow.lang.analysis import kind_of
 from tlflow.lang.definitions import NONE, Constant, Err, FunctionDef, Record
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.translation import functions, operators
-from tlflow.lang.translation.writer import PythonWriter, kind_of, rule
+from tlflow.lang.translation.writer import PythonWriter, rule
 from tlflow.lang.types import NUMBERS, promote
 from tlflow.lang.values import Char
 
@@ -145,8 +146,9 @@ def _read(writer: PythonWriter, node: tree.Member | tree.Index) -> ast.expr:
 def _assign(writer: PythonWriter, assign: tree.Assign) -> None:
     target, symbol = assign.target, assign.operator
     kinds = kind_of(target), kind_of(assign.value)
-    value = operators.operands(writer, symbol, [assign.value], kinds)[0] if symbol else writer.value(assign.value)
-    if symbol and not isinstance(target, tree.Path) and any(isinstance(n, tree.Call) for n in assign.value.walk()):
+    value = operators.operands(writer, [assign.value], kinds)[0] if symbol else writer.value(assign.value)
+    has_call = any(isinstance(node, tree.Call) for node in assign.value.walk())
+    if symbol and (kinds[0] != "Tensor" or (has_call and not isinstance(target, tree.Path))):
         value = writer.saved(value)  # the right side goes first, and may change what the left side reads
 
     def new_value(old: ast.expr) -> ast.expr:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+from tlflow.lang.analysis import free_variables
 from tlflow.lang.definitions import FunctionDef, Record, SourceModule
 from tlflow.lang.frames import PART
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Constraints, Variable
-from tlflow.lang.translation import control
+from tlflow.lang.translation import control, hooks
 from tlflow.lang.translation.constraints import enforce, read_fields
-from tlflow.lang.translation.writer import PythonWriter, free_variables, local_name, rule
+from tlflow.lang.translation.writer import Ending, PythonWriter, local_name, rule
 from tlflow.lang.types import BOOL, NUMBER, UNIT
 
 
@@ -31,10 +32,12 @@ def function(writer: PythonWriter, function: FunctionDef) -> ast.expr:
                     writer.emit("if NAME is missing:\n DEFAULT", NAME=local_name(parameter.variable), DEFAULT=default)
                 _box(writer, parameter.variable)
             _enter(writer, function.on_entry, variables, receiver)
+            if not writer.staged:
+                hooks.at_function_start(writer, function)
             if function.on_return:
                 read_fields(writer, function.on_return, writer.read(receiver) if receiver else None)
                 writer.on_return = function.on_return, receiver
-            control.finish(writer, [syntax.body], has_value=function.signature.result != UNIT)
+            control.finish(writer, [syntax.body], is_wanted=function.signature.result != UNIT)
         first_default = next((at for at, one in enumerate(syntax.parameters) if one.default), len(variables))
         defaults = [writer.py("missing")] * (len(variables) - first_default)
         types = [("types", writer.py("no_types"))] if writer.has_types else []
@@ -44,7 +47,8 @@ def function(writer: PythonWriter, function: FunctionDef) -> ast.expr:
 def script(writer: PythonWriter, module: SourceModule, statements: Sequence[tree.Expression]) -> ast.expr:
     with writer.at(module.syntax.place):
         with writer.nested() as body:
-            for statement in statements:
+            for at, statement in enumerate(statements):
+                writer.ending = Ending(statement, statements[at + 1 :], has_value=False)
                 writer.effect(statement)
         return writer.define("script", [], body)
 
@@ -70,7 +74,7 @@ def _closure(writer: PythonWriter, closure: tree.Closure) -> ast.expr:
         for variable in variables:
             _box(writer, variable)
         _enter(writer, closure.constraints, variables, None)
-        control.finish(writer, [closure.body], has_value=closure.type.arguments[-1].known() != UNIT)
+        control.finish(writer, [closure.body], is_wanted=closure.type.arguments[-1].known() != UNIT)
     writer.on_return, writer.on_continue = outer
     keywords = [(local_name(variable), writer.py("NAME", NAME=local_name(variable))) for variable in captured]
     return writer.define("closure", list(map(local_name, variables)), body, keywords=keywords)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from tlflow.base.errors import Place
 from tlflow.lang import scalars
+from tlflow.lang.analysis import Region
 from tlflow.lang.builtins.table import Builtin
 from tlflow.lang.definitions import FunctionDef, Record
 from tlflow.lang.frames import SITES, Site, outside
@@ -19,6 +20,8 @@ class Runtime(Protocol):
     def method_table(self, name: str) -> dict[type, Callable[..., Any]]: ...
 
     def implementation(self, builtin: Builtin) -> Callable[..., Any]: ...
+
+    def native_entry(self, region: Region) -> Any: ...
 
 
 def _refuse_negative(owner: list[Any], index: int) -> int:
@@ -33,7 +36,7 @@ class Namespace:
         self.waiting: list[tuple[str, FunctionDef | Record]] = []  # named by generated code, and not yet translated
         self._names: dict[Any, str] = {}
         self.globals: dict[str, Any] = {
-            "__builtins__": {"int": int, "type": type, "range": range, "len": len, "str": str},
+            "__builtins__": {"int": int, "type": type, "range": range, "len": len, "str": str, "iter": iter},
             SITES: self.sites,
             "rt": runtime,
             "new": object.__new__,
@@ -42,7 +45,6 @@ class Namespace:
             "wrap": scalars.wrap,
             "quotient": scalars.quotient,
             "remainder": scalars.remainder,
-            "truncate": scalars.truncate,
             "refuse_negative": _refuse_negative,
             **{f"one_{name}": one for name, one in scalars.ONES.items()},
         }

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import ast
 
+from tlflow.lang.analysis import kind_of
 from tlflow.lang.scalars import COMPARISONS
 from tlflow.lang.syntax import tree
-from tlflow.lang.translation.writer import PythonWriter, kind_of, rule
+from tlflow.lang.translation.writer import PythonWriter, rule
 from tlflow.lang.types import BOOL, DECLARED, FLOATS, INTEGERS, NUMBERS
 
-_RING = ("+", "-", "*")  # these commute with wrapping, so a whole formula of them wraps once
+_RING = ("+", "-", "*")
 _PLAIN_NUMBERS = {"i64", *FLOATS}
 
 
-def _is_native(writer: PythonWriter, symbol: str, left: str, right: str) -> bool:
+def _is_pythons(writer: PythonWriter, symbol: str, left: str, right: str) -> bool:
     kinds = {left, right}
     if writer.staged:
         return False
@@ -28,22 +29,6 @@ def _is_native(writer: PythonWriter, symbol: str, left: str, right: str) -> bool
     return kinds == {"String"} or (kinds == {"bool"} and symbol in ("&", "|", "^"))
 
 
-def _is_ring(writer: PythonWriter, expression: tree.Expression) -> bool:
-    return (
-        isinstance(expression, tree.Binary)
-        and expression.operator in _RING
-        and not (writer.staged or expression.converted)
-        and kind_of(expression.left) == kind_of(expression.right) == "i64"
-    )
-
-
-def _unwrapped(writer: PythonWriter, expression: tree.Expression) -> ast.expr:
-    if not (isinstance(expression, tree.Binary) and _is_ring(writer, expression)):
-        return writer.value(expression)
-    left, right = writer.values([expression.left, expression.right], lambda side: _unwrapped(writer, side))
-    return writer.py(f"A {expression.operator} B", A=left, B=right)
-
-
 def _wrapped(writer: PythonWriter, value: ast.expr) -> ast.expr:
     # Python compares integers of up to 30 bits fastest.
     first, name = writer.named(value)
@@ -55,40 +40,22 @@ def dynamic(method: str, *kinds: str) -> str:
     return f"overloaded_{method}" if {DECLARED, "_"} & set(kinds) else method
 
 
-def _widened(kind: str) -> str:
-    return "i64" if kind in INTEGERS else kind
-
-
 def operation(writer: PythonWriter, symbol: str, left: ast.expr, right: ast.expr, kinds: tuple[str, str]) -> ast.expr:
-    is_mixed = set(kinds) <= set(NUMBERS) and set(kinds) & _PLAIN_NUMBERS and set(kinds) - _PLAIN_NUMBERS
-    if is_mixed and not writer.staged and symbol not in ("<<", ">>"):  # the narrow integer acts as an i64
-        wide = _widened(kinds[0]), _widened(kinds[1])
-        (left, right), kinds = (writer.converted(*side) for side in zip((left, right), kinds, wide)), wide
-    shift = right.value if symbol in ("<<", ">>") and isinstance(right, ast.Constant) else None
-    is_plain_shift = not writer.staged and kinds == ("i64", "i64") and shift in range(64)
-    if not (is_plain_shift or _is_native(writer, symbol, *kinds)):
+    if not _is_pythons(writer, symbol, *kinds):
         return writer.py(
             f"rt.{dynamic('binary', *kinds)}(SYMBOL, A, B)", SYMBOL=writer.constant(symbol), A=left, B=right
         )
     if kinds == ("i64", "i64") and symbol in ("/", "%"):
-        fast, exact = ("//", "quotient") if symbol == "/" else ("%", "remainder")
+        pythons, exact = ("//", "quotient") if symbol == "/" else ("%", "remainder")
+        if not (isinstance(right, ast.Constant) and isinstance(right.value, int) and right.value > 0):
+            return writer.py(f"{exact}(A, B)", A=left, B=right)
         first, a = writer.named(left)
-        if isinstance(right, ast.Constant) and isinstance(right.value, int) and right.value > 0:
-            return writer.py(f"A {fast} B if FIRST >= 0 else {exact}(A, B)", FIRST=first, A=a, B=right)
-        second, b = writer.named(right)
-        signs = "FIRST >= 0 and B > 0" if second is right else "(FIRST | SECOND - 1) >= 0"
-        return writer.py(f"A {fast} B if {signs} else {exact}(A, B)", FIRST=first, SECOND=second, A=a, B=b)
-    if kinds == ("f32", "f32"):  # NumPy rounds a plain number to the type of the other side
-        left, right = (
-            (writer.unrounded[left], right) if left in writer.unrounded else (left, writer.unrounded.get(right, right))
-        )
+        return writer.py(f"A {pythons} B if FIRST >= 0 else {exact}(A, B)", FIRST=first, A=a, B=right)
     value = writer.py(f"A {symbol} B", A=left, B=right)
-    return _wrapped(writer, value) if kinds == ("i64", "i64") and symbol in (*_RING, "<<") else value
+    return _wrapped(writer, value) if kinds == ("i64", "i64") and symbol in _RING else value
 
 
-def operands(writer: PythonWriter, symbol: str, sides: list[tree.Expression], kinds: tuple[str, str]) -> list[ast.expr]:
-    if kinds == ("i64", "i64") and symbol in _RING and not writer.staged:
-        return writer.values(sides, lambda side: _unwrapped(writer, side))
+def operands(writer: PythonWriter, sides: list[tree.Expression], kinds: tuple[str, str]) -> list[ast.expr]:
     return writer.values(sides, writer.value if set(kinds) <= set(NUMBERS) else writer.operand)
 
 
@@ -131,7 +98,7 @@ def _binary(writer: PythonWriter, binary: tree.Binary, only_tested: bool = False
         value = _short_circuit(writer, binary)
         is_python_bool = writer.staged
     else:
-        left, right = operands(writer, symbol, [binary.left, binary.right], kinds)
+        left, right = operands(writer, [binary.left, binary.right], kinds)
         value = operation(writer, symbol, left, right, kinds)
         is_python_bool = not (isinstance(value, ast.Compare) and set(kinds) & (set(NUMBERS) - {"i64"}))
     return value if is_python_bool or only_tested else writer.py("True if VALUE else False", VALUE=value)
@@ -157,8 +124,6 @@ def _cast(writer: PythonWriter, cast: tree.Cast) -> ast.expr:
     value, found, wanted = writer.value(cast.operand), kind_of(cast.operand), cast.element
     if wanted == "Tensor":
         return value
-    if not writer.staged and wanted == "i64" and found in FLOATS:
-        return writer.py("truncate(VALUE)", VALUE=value)
     if (found in INTEGERS and wanted in NUMBERS) or (found in FLOATS and wanted in FLOATS):
         return writer.wrapped(value, found, wanted)
     return writer.py("rt.cast(VALUE, TYPE)", VALUE=value, TYPE=writer.constant(wanted))

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tlflow.base.errors import Place
-from tlflow.lang.checker.prelude import STANDARD_LIBRARY
 from tlflow.lang.definitions import CheckedProgram, FunctionDef, Record, SourceModule
 from tlflow.lang.syntax import tree
 from tlflow.lang.translation import calls, control, expressions, functions, operators  # noqa: F401 (for their rules)
@@ -27,18 +26,15 @@ class Translator:
         return self._namespace.globals[name]  # type: ignore[no-any-return]
 
     def script(self, module: SourceModule, statements: Sequence[tree.Expression]) -> Callable[[], Any]:
-        writer = self._writer("", module.syntax.place)
+        writer = PythonWriter(self._namespace, "")
         return self._load(writer, functions.script(writer, module, statements))
 
     def element(self, node: tree.Comprehension | tree.Aggregate, title: str) -> Callable[..., Any]:
         """The function that gives one element of a comprehension."""
         if node not in self._parts:
-            writer = self._writer(title, node.place)
+            writer = PythonWriter(self._namespace, title)
             self._parts[node] = self._load(writer, functions.element(writer, node))
         return self._parts[node]
-
-    def _writer(self, title: str, place: Place, has_types: bool = False) -> PythonWriter:
-        return PythonWriter(self._namespace, title, place.file.startswith(str(STANDARD_LIBRARY)), has_types)
 
     def _load(self, writer: PythonWriter, function: ast.expr) -> Callable[..., Any]:
         loaded = self._execute(writer, function)
@@ -55,9 +51,9 @@ class Translator:
         while self._namespace.waiting:
             name, item = self._namespace.waiting.pop()
             if isinstance(item, FunctionDef):
-                writer = self._writer(item.name, item.place, bool(item.signature.generics))
+                writer = PythonWriter(self._namespace, item.name, bool(item.signature.generics))
                 self._namespace.globals[name] = self._execute(writer, functions.function(writer, item))
             else:
                 # A mistake belongs to whoever builds the struct.
-                writer = PythonWriter(self._namespace, item.name, in_library=True)
+                writer = PythonWriter(self._namespace, item.name, blames_caller=True)
                 self._namespace.globals[name] = self._execute(writer, functions.struct_check(writer, item))

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tlflow.base.errors import Place
 from tlflow.lang import scalars
-from tlflow.lang.frames import Site
+from tlflow.lang.analysis import kind_of, wraps_into
+from tlflow.lang.frames import site_at
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.base import Rules
 from tlflow.lang.syntax.notes import Constraints, Variable
@@ -22,21 +23,12 @@ _RULES = Rules[ast.expr | None]()
 rule = _RULES.declare  # how one kind of expression is translated: it emits statements, and returns the value, if any
 
 
-def kind_of(expression: tree.Expression) -> str:
-    """The name of the expression's static type."""
-    return (expression.converted or expression.type).known().name
+class Ending(NamedTuple):
+    """A statement that the rest of its function follows."""
 
-
-def _is_arithmetic_on(expression: tree.Expression, kind: str) -> bool:
-    """A literal widens `hash * 31` to i64. A result that goes back into the type of `hash` wraps as that does."""
-    pending = [expression]
-    while pending:
-        part = pending.pop()
-        if part.type.known().name == kind:
-            return True
-        if isinstance(part, tree.Binary):
-            pending += [part.left, part.right]
-    return False
+    statement: tree.Expression
+    rest: Sequence[tree.Expression]
+    has_value: bool
 
 
 def _may_name_a_container(expression: tree.Expression) -> bool:
@@ -48,26 +40,18 @@ def local_name(variable: Variable) -> str:
     return f"{variable.name}_{variable.serial}"
 
 
-def free_variables(*parts: tree.Syntax) -> list[Variable]:
-    """The variables that these use but do not declare."""
-    nodes = [node for part in parts for node in part.walk()]
-    used = [node.meaning if isinstance(node, tree.Path) else getattr(node, "receiver", None) for node in nodes]
-    inside = set(nodes)
-    return list(dict.fromkeys(v for v in used if isinstance(v, Variable) and v.declaration not in inside))
-
-
 class PythonWriter:
-    def __init__(self, namespace: Namespace, title: str, in_library: bool, has_types: bool = False) -> None:
+    def __init__(self, namespace: Namespace, title: str, has_types: bool = False, blames_caller: bool = False) -> None:
         self.namespace = namespace
         self.staged = namespace.staged  # any scalar may be symbolic, so static types permit no short cuts
-        self.title, self.in_library = title, in_library
+        self.title, self._blames_caller = title, blames_caller
         self.has_types = has_types  # whether the function is told what its type parameters stand for
         self.statements: list[ast.stmt] = []
         self.line = 0
         self.on_return: tuple[Constraints, Variable | None] | None = None  # with `self`
         self.unshared: set[Variable] = set()  # shared variables that were passed in by value
         self.on_continue: ast.expr | None = None  # what `continue` returns, in a loop whose body is a function
-        self.unrounded: dict[ast.expr, ast.expr] = {}  # what `rounded` was given
+        self.ending: Ending | None = None
         self._temporaries = 0
 
     # Python syntax
@@ -105,7 +89,8 @@ class PythonWriter:
     @contextlib.contextmanager
     def at(self, place: Place, **details: Any) -> Iterator[None]:
         outer, self.line = self.line, len(self.namespace.sites)
-        self.namespace.sites.append(Site(place._replace(function=self.title), self.in_library, **details))
+        site = site_at(place, self.title)._replace(**details)
+        self.namespace.sites.append(site._replace(in_library=True) if self._blames_caller else site)
         yield
         self.line = outer
 
@@ -154,7 +139,7 @@ class PythonWriter:
             return value
         with self.at(expression.place):
             wanted = expression.converted.name
-            convert = self.wrapped if _is_arithmetic_on(expression, wanted) else self.converted
+            convert = self.wrapped if wraps_into(expression, wanted) else self.converted
             return convert(value, expression.type.known().name, wanted)
 
     def wrapped(self, value: ast.expr, found: str, wanted: str) -> ast.expr:
@@ -167,16 +152,10 @@ class PythonWriter:
         if found == wanted:
             return value
         if not self.staged and wanted in FLOATS and found in ("i64", "f32"):
-            return self.rounded(value, wanted)
+            return self.py("ONE * VALUE", ONE=f"one_{wanted}", VALUE=value)
         if not self.staged and wanted == "i64" and found in ("u8", "u32", "i32"):
             return self.py("int(VALUE)", VALUE=value)
         return self.py("rt.convert(VALUE, TYPE)", VALUE=value, TYPE=self.constant(wanted))
-
-    def rounded(self, number: ast.expr, kind: str) -> ast.expr:
-        """One of Python's own numbers, as a float of this type."""
-        result = self.py("ONE * VALUE", ONE=f"one_{kind}", VALUE=number)
-        self.unrounded[result] = number
-        return result
 
     def operand(self, expression: tree.Expression) -> ast.expr:
         """A value for a tensor operation or a dynamic operator, where a literal stays recognisable as one."""
