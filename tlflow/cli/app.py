@@ -17,6 +17,7 @@ _COMMANDS = {
     "generate": "generate",
     "serve": "serve",
     "run": "run",
+    "lsp": "lsp",
     "export": "export",
     "list": "list_runs",
     "report": "report",

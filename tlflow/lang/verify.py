@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.checker import load_program
-from tlflow.lang.definitions import STANDARD_LIBRARY, Enum, FunctionDef, Record
+from tlflow.lang.definitions import STANDARD_LIBRARY, CheckedProgram, Enum, FunctionDef, Record
 from tlflow.lang.diagnostics import Errors, Panic, TooLarge
+from tlflow.lang.shapes import Shapes, show_shape
 from tlflow.lang.staging.session import define_top_level, evaluating
 from tlflow.lang.staging.stager import Stager
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Claim, Constraints
 from tlflow.lang.types import FLOATS, INTEGERS, Type
-from tlflow.lang.values import SCALAR_CLASSES, Scalar, Tensor, by_path, type_name
+from tlflow.lang.values import SCALAR_CLASSES, Scalar, Tensor, by_path
 
 # An integer that decides the structure, such as a number of layers, cannot stay symbolic. A mistake counts only if
 # it shows with each of these in its place.
@@ -32,17 +35,23 @@ class Checked(NamedTuple):
 
 def check_file(path: Path) -> list[Checked]:
     """Every function in the file and in the modules beside it. Raises every error that was found, as one."""
-    program = load_program(path)
+    return check_shapes(load_program(path))
+
+
+def check_shapes(program: CheckedProgram, shapes: Shapes | None = None) -> list[Checked]:
+    """The same for a program whose types are right. It notes the shapes that it finds, even after an error."""
     stager = Stager(program)
+    if shapes:
+        stager.translator.observe(shapes.observe)
     stager.most_iterations, stager.most_nodes = _MOST_ITERATIONS, _MOST_NODES
     own = [
         function
         for function in program.functions
         if function.module is program.root or not function.module.path.is_relative_to(STANDARD_LIBRARY)
     ]
-    checks = [functools.partial(_check_function, stager, function) for function in own]
+    checks = [functools.partial(_check_function, stager, function, shapes) for function in own]
     if program.root.syntax.script.statements:
-        checks.insert(0, functools.partial(_check_top_level, stager))
+        checks.insert(0, functools.partial(_check_top_level, stager, shapes))
     checked, errors = [], []
     for check in checks:
         try:
@@ -60,10 +69,16 @@ def _begin(stager: Stager) -> None:
     define_top_level(stager)
 
 
-def _check_top_level(stager: Stager) -> Checked:
+@contextlib.contextmanager
+def _staging(stager: Stager, code: tree.Syntax, shapes: Shapes | None) -> Iterator[None]:
+    with g.staging(), evaluating(stager), shapes.noting(code) if shapes else contextlib.nullcontext():
+        yield
+
+
+def _check_top_level(stager: Stager, shapes: Shapes | None) -> Checked:
     root = stager.program.root
     try:
-        with g.staging(), evaluating(stager):
+        with _staging(stager, root.syntax.script, shapes):
             _begin(stager)
             stager.translator.script(root, root.syntax.script.statements)()
     except (NotStatic, TooLarge, Panic) as error:
@@ -71,19 +86,21 @@ def _check_top_level(stager: Stager) -> Checked:
     return Checked("the top level", "", None)
 
 
-def _check_function(stager: Stager, function: FunctionDef) -> Checked:
+def _check_function(stager: Stager, function: FunctionDef, shapes: Shapes | None) -> Checked:
     """With its flags set, and then clear."""
-    checked, has_flags = _check_with(stager, function, True)
-    return checked if not has_flags or (other := _check_with(stager, function, False)[0]).skipped is None else other
+    checked, has_flags = _check_with(stager, function, True, shapes)
+    if has_flags and (other := _check_with(stager, function, False, shapes)[0]).skipped is not None:
+        return other
+    return checked
 
 
-def _check_with(stager: Stager, function: FunctionDef, flag: bool) -> tuple[Checked, bool]:
+def _check_with(stager: Stager, function: FunctionDef, flag: bool, shapes: Shapes | None) -> tuple[Checked, bool]:
     fixed: set[str] = set()
     failures: list[TlflowError] = []
     while len(failures) < (len(_SAMPLES) if fixed else 1):
         trial = _Trial(stager, dict.fromkeys(fixed, _SAMPLES[len(failures)]), flag)
         try:
-            with g.staging(), evaluating(stager):
+            with _staging(stager, function.syntax, shapes):
                 return Checked(function.name, trial.signature(function), None), trial.has_flags
         except (NotStatic, TooLarge, Panic) as error:
             if not (more := (_names_in(error) & trial.integers) - fixed):
@@ -122,19 +139,12 @@ class _Trial:
         arguments = self._arguments(function)
         self.stager.can_roll = function.syntax.name != "new"
         result = self._call(function, arguments)
-        shown = [self._show(value) for name, value in arguments.items() if name != "self"]
-        return f"({', '.join(shown)}) -> {self._show(result)}"
+        shown = [show_shape(value) for name, value in arguments.items() if name != "self"]
+        return f"({', '.join(shown)}) -> {show_shape(result)}"
 
     def _call(self, function: FunctionDef, arguments: dict[str, Any]) -> Any:
         own = function.type_names["Self"].key if "Self" in function.type_names else None
         return self.stager.call_function(function, [*arguments.values()], [*arguments], own)
-
-    def _show(self, value: Any) -> str:
-        if isinstance(value, Tensor):
-            return f"{value.dtype}{g.format_shape(map(self.stager.size, value.shape))}"
-        if type(value) is tuple:
-            return f"({', '.join(map(self._show, value))})"
-        return str(self.stager.size(value)) if isinstance(value, g.Size) else type_name(value)
 
     def _arguments(self, function: FunctionDef) -> dict[str, Any]:
         """Those with a default are left out."""

@@ -12,15 +12,19 @@ from tlflow.lang.diagnostics import Errors, deep_recursion
 
 def load_program(path: Path) -> CheckedProgram:
     """Parse and check a file and its imports. Raises every error that was found, as one."""
-    loader = Loader()
+    check_all(loader := Loader(), path)
+    if loader.errors:
+        raise Errors.of(loader.errors)
+    return loader.program
+
+
+def check_all(loader: Loader, path: Path) -> None:
+    """Leaves the errors in the loader, apart from one after which nothing more can be checked."""
     with deep_recursion():
         loader.load(path, None)
         for module in loader.program.modules:
             check_script(loader, module)
         for record, module in loader.structs:
             check_struct(loader, module, record)
-        for function in loader.program.functions:
+        for function in loader.program.functions:  # the list grows by what the prelude adds
             check_function(loader, function)
-    if loader.errors:
-        raise Errors.of(loader.errors)
-    return loader.program

@@ -124,3 +124,5 @@ def _enter(
     if constraints:
         read_fields(writer, constraints, writer.read(receiver) if receiver else None)
         enforce(writer, constraints, [writer.read(variable) for variable in variables], of_arguments=True)
+    for variable in variables if writer.namespace.observer else ():
+        writer.saved(writer.observed(variable, writer.read(variable)))

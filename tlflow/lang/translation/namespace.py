@@ -31,6 +31,7 @@ def _refuse_negative(owner: list[Any], index: int) -> int:
 class Namespace:
     def __init__(self, runtime: Runtime, root: Place, staged: bool) -> None:
         self.runtime, self.staged = runtime, staged
+        self.observer: Callable[[Any, Any], Any] | None = None  # of expressions and variables; it gives the value back
         self.sites = [Site(root)]
         self.boxes: dict[Variable, list[Any]] = {}  # the top-level variables that functions use
         self.waiting: list[tuple[str, FunctionDef | Record]] = []  # named by generated code, and not yet translated

@@ -20,6 +20,9 @@ class Translator:
         self.boxes = self._namespace.boxes
         self._parts: dict[tree.Syntax, Callable[..., Any]] = {}
 
+    def observe(self, observer: Callable[[Any, Any], Any]) -> None:
+        self._namespace.observer = observer
+
     def function(self, function: FunctionDef | Record) -> Callable[..., Any]:
         name = self._namespace.code_name(function)
         self._translate_waiting()

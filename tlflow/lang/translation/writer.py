@@ -135,12 +135,20 @@ class PythonWriter:
         if self.staged and _may_name_a_container(expression):
             with self.at(expression.place):
                 value = self.py("rt.current(VALUE)", VALUE=value)
+        value = self.observed(expression, value)
         if expression.converted is None:
             return value
         with self.at(expression.place):
             wanted = expression.converted.name
             convert = self.wrapped if wraps_into(expression, wanted) else self.converted
             return convert(value, expression.type.known().name, wanted)
+
+    def observed(self, subject: tree.Expression | Variable, value: ast.expr) -> ast.expr:
+        """The value, which is also shown to whoever wants the shapes."""
+        if self.namespace.observer is None or subject.type.known().name not in ("Tensor", "i64", "()", "_"):
+            return value
+        observer = self.constant(self.namespace.observer)
+        return self.py("OBSERVER(SUBJECT, VALUE)", OBSERVER=observer, SUBJECT=self.constant(subject), VALUE=value)
 
     def wrapped(self, value: ast.expr, found: str, wanted: str) -> ast.expr:
         """As `converted`, but an integer that does not fit wraps around."""
@@ -204,4 +212,4 @@ class PythonWriter:
         template = (
             "NAME[:] = [VALUE]" if variable.top_level else "NAME = [VALUE]" if variable.shared else "NAME = VALUE"
         )
-        self.emit(template, NAME=self.holder(variable), VALUE=value)
+        self.emit(template, NAME=self.holder(variable), VALUE=self.observed(variable, value))
