@@ -301,3 +301,29 @@ def test_a_fault_of_tlflows_own_is_not_blamed_on_the_program(monkeypatch):
     assert caught.value.__notes__ == [
         "This is a fault in tlflow, and not in the program, which had got to main.tl:1:8."
     ]
+
+
+def test_numpy_files_are_read():
+    weight, ids = np.asfortranarray([[1.5, 2], [3, 4]], ">f8"), np.array([7, 2**32], np.uint64)
+    np.save("one.npy", weight)
+    np.savez_compressed("two.npz", weight=weight, ids=ids, words=["a"], large=np.array([2**63], np.uint64))
+    np.save("objects.npy", np.array([{}]))
+    Path("cut.npy").write_bytes(Path("one.npy").read_bytes()[:-8])
+
+    def run(line):
+        Path("main.tl").write_text(f"struct S {{ weight: Tensor }} let s = S(Tensor::zeros([2, 2])); {line};")
+        code, out, err = tlflow("run", "main.tl")
+        return err if code else out
+
+    shown = "[[1.5, 2.0], [3.0, 4.0]]\n"
+    assert run('println(Tensor::load("one.npy"))') == run('Param::load(s, "two.npz"); println(s.weight)') == shown
+    assert run('println(Tensor::load("two.npz", "ids"))') == "[7, 4294967296]\n"
+    assert "it has weight, ids, words, large" in run('Tensor::load("two.npz")')
+    assert "holds <U1" in run('Tensor::load("two.npz", "words")')
+    assert "does not fit in i64" in run('Tensor::load("two.npz", "large")')
+    assert all("as NumPy's arrays" in run(f'Tensor::load("{name}.npy")') for name in ("objects", "cut"))
+
+
+def test_exit_gives_its_code_after_the_output():
+    Path("main.tl").write_text('println("before"); System::exit(3); println("after");')
+    assert tlflow("run", "main.tl") == (3, "before\n", "")

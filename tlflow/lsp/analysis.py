@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import os
-import pickle
+import itertools
+import operator
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from tlflow.lang import limits
 from tlflow.lang.checker import check_all
 from tlflow.lang.checker.declarations import Loader
 from tlflow.lang.definitions import SourceModule
-from tlflow.lang.diagnostics import Errors, deep_recursion
+from tlflow.lang.diagnostics import Errors
 from tlflow.lang.shapes import Shapes, Subject
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
@@ -23,9 +23,14 @@ from tlflow.lsp.repair import parse_mended
 
 _Position = tuple[int, int, type]  # of a variable or an expression: its line, its column and its class
 
+_shared_tree = functools.lru_cache(maxsize=32)(parse)  # of an import, which is the same at each keystroke
+
 
 class Analysis:
-    """`unsaved` holds the texts of the open files, by their resolved paths. `suspect` is a line that is being typed."""
+    """It checks the file's own code at once, which is enough for any request. `check_whole` does the rest.
+
+    `unsaved` holds the texts of the open files, by their resolved paths. `suspect` is a line that is being typed.
+    """
 
     def __init__(self, path: Path, unsaved: Mapping[Path, str], suspect: int = 0) -> None:
         self.path, self._unsaved, self._suspect = path, unsaved, suspect
@@ -34,27 +39,24 @@ class Analysis:
         self.module: SourceModule | None = None  # none if not even a mended text parses
         self._syntax_errors: list[TlflowError] = []
         try:
-            check_all(self.loader, path)
+            check_all(self.loader, path, lambda module: module.path == path)
             self.module = self.loader.program.root
         except TlflowError as error:
             self.loader.errors = _each(error)
+        self.has_sound_types = not self.loader.errors
         # What the checker says of a mended text may be about the mend.
-        self.errors = self._syntax_errors or self.loader.errors
-
-    @property
-    def has_sound_types(self) -> bool:
-        return not self.loader.errors
+        self.errors = self._syntax_errors[:] or self.loader.errors
 
     def text(self, path: Path, place: Place | None = None) -> str:
         text = self._unsaved.get(path.resolve())
         return read_source(path, place) if text is None else text
 
-    def _read(self, path: Path, place: Place | None) -> tree.Module:
+    def _read(self, path: Path, place: Place | None, may_share: bool = True) -> tree.Module:
         text = self.text(path, place)
         if len(text) > limits.SOURCE_BYTES:
             raise TlflowError(f"a TL file may hold at most {limits.SOURCE_BYTES:,} characters", Place(str(path)))
         try:
-            return parse(text, str(path)) if path == self.path else pickle.loads(_parsed(text, str(path)))
+            return (_shared_tree if may_share and path != self.path else parse)(text, str(path))
         except TlflowError as error:
             self._syntax_errors.append(error)
             suspect = self._suspect if path == self.path else 0
@@ -62,13 +64,21 @@ class Analysis:
                 return mended
             raise
 
-    def find_shapes(self, on_each: Callable[[], None]) -> None:
-        """Stage the functions, as `tlflow check` does. It can take a second, and `on_each` is called all the while."""
-        shapes = Shapes(on_each)
+    def check_whole(self, on_each: Callable[[], None]) -> None:
+        """All that `tlflow check` does, on trees of its own. It can take a second, and often calls `on_each`."""
+
+        def is_wanted(module: SourceModule) -> bool:
+            on_each()
+            return True
+
+        loader, shapes = Loader(functools.partial(self._read, may_share=False)), Shapes(on_each)
         try:
-            check_shapes(self.loader.program, shapes)
+            check_all(loader, self.path, is_wanted)
+            if loader.errors:
+                raise Errors.of(loader.errors)
+            check_shapes(loader.program, shapes)
         except TlflowError as error:
-            self.errors = self._syntax_errors or _each(error)
+            self.errors = self.errors or _each(error)
         own = (subject for subject in shapes.found if _syntax_of(subject).place.file == str(self.path))
         self.shapes = {_position(subject): shapes.found[subject] for subject in own}
 
@@ -78,8 +88,8 @@ class Analysis:
     def inherit_shapes(self, earlier: Analysis) -> None:
         """Until its own are found, it has those of the lines before and after what has changed."""
         old, new = (one.text(self.path).split("\n") for one in (earlier, self))
-        same_at_start = len(os.path.commonprefix([old, new]))
-        same_at_end = len(os.path.commonprefix([old[same_at_start:][::-1], new[same_at_start:][::-1]]))
+        same_at_start = _alike(old, new)
+        same_at_end = _alike(old[same_at_start:][::-1], new[same_at_start:][::-1])
         for (line, column, kind), shape in earlier.shapes.items():
             if line <= same_at_start:
                 self.shapes[line, column, kind] = shape
@@ -100,8 +110,6 @@ def _each(error: TlflowError) -> list[TlflowError]:
     return error.errors if isinstance(error, Errors) else [error]
 
 
-@functools.lru_cache(maxsize=32)
-def _parsed(text: str, file: str) -> bytes:
-    """An import is the same at each keystroke, but the checker writes on its tree. Copying beats parsing."""
-    with deep_recursion():
-        return pickle.dumps(parse(text, file))
+def _alike(old: list[str], new: list[str]) -> int:
+    """The number of lines at their start that are the same."""
+    return sum(1 for _ in itertools.takewhile(bool, map(operator.eq, old, new)))

@@ -115,6 +115,6 @@ class OpenFiles:
         if analysis.errors:  # these need not wait for the shapes
             self._on_checked(analysis)
         if analysis.has_sound_types:
-            analysis.find_shapes(give_way)
+            analysis.check_whole(give_way)
             file.with_shapes = analysis
             self._on_checked(analysis)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 from tlflow.lang.checker.declarations import Loader
 from tlflow.lang.checker.functions import check_function, check_script, check_struct
-from tlflow.lang.definitions import CheckedProgram
+from tlflow.lang.definitions import CheckedProgram, SourceModule
 from tlflow.lang.diagnostics import Errors, deep_recursion
 
 
@@ -18,13 +19,18 @@ def load_program(path: Path) -> CheckedProgram:
     return loader.program
 
 
-def check_all(loader: Loader, path: Path) -> None:
-    """Leaves the errors in the loader, apart from one after which nothing more can be checked."""
+def check_all(loader: Loader, path: Path, is_wanted: Callable[[SourceModule], bool] = lambda module: True) -> None:
+    """Leaves the errors in the loader, apart from one after which nothing more can be checked.
+
+    A module that is not wanted is only declared, which leaves its tree as it was.
+    """
     with deep_recursion():
         loader.load(path, None)
-        for module in loader.program.modules:
+        for module in filter(is_wanted, loader.program.modules):
             check_script(loader, module)
         for record, module in loader.structs:
-            check_struct(loader, module, record)
+            if is_wanted(module):
+                check_struct(loader, module, record)
         for function in loader.program.functions:  # the list grows by what the prelude adds
-            check_function(loader, function)
+            if is_wanted(function.module):
+                check_function(loader, function)
