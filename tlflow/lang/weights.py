@@ -18,7 +18,7 @@ from tlflow.base.tensorfile import TensorFile, write_tensors
 ONLY_KEY = "tensor"  # of a file that holds one
 
 _NUMPY_MARKS = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")  # npy, and npz with arrays or with none
-_DAMAGE = (ValueError, EOFError, SyntaxError, NotImplementedError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (ValueError, EOFError, SyntaxError, RuntimeError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 _BY_STORAGE = {dtype.storage.name: dtype for dtype in g.DType}
 
 

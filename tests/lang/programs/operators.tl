@@ -117,5 +117,7 @@ let v = [1.0, 10.0];
 let product = m[i, j] * m[j, k];
 let affine = m[i, j] * v[j] + v[i];
 let (outer_sum, trace) = ({ let s = v[i] + v[j]; s }, { let t = m[i, i]; t });
+let turned = m[j, i];
+println(turned); //> [[1.0, 3.0], [2.0, 4.0]]
 let dot = 2 * v[i] * v[i].abs();
 println("{} {} {} {} {}", product, affine, outer_sum, trace, dot); //> [[7.0, 10.0], [15.0, 22.0]] [22.0, 53.0] [[2.0, 11.0], [11.0, 20.0]] 5.0 202.0

@@ -16,7 +16,7 @@ def as_index_equation(context: Context, value: tree.Expression) -> tree.Expressi
     if len(_indices(context, value)) < 2:
         return value
     counts = [_counts(context, term) for term in _terms(value)]
-    outputs = [*dict.fromkeys(name for count in counts for name in count if count[name] == 1)]
+    outputs = sorted({name for count in counts for name in count if count[name] == 1})  # as `einsum` orders them
     if all(times == 1 for count in counts for times in count.values()):
         return _comprehension(value, outputs)
     if any({name for name in count if count[name] == 1} != set(outputs) for count in counts):
