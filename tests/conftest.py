@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib import import_module
 
@@ -7,6 +8,13 @@ from tests.project import ROOT, project  # noqa: F401
 from tlflow.compiler import cache
 
 os.environ["TLFLOW_VERIFY"] = "1"  # for the commands that tests start too
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _seldom_collect():
+    """As the command does. Collecting would take a twentieth of the time, over all that the tests have imported."""
+    gc.freeze()
+    gc.set_threshold(200_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

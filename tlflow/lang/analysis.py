@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tlflow.base.errors import Place
-from tlflow.lang.definitions import STANDARD_LIBRARY, CheckedProgram, FunctionDef
+from tlflow.lang.definitions import CheckedProgram, FunctionDef
+from tlflow.lang.locations import STANDARD_LIBRARY
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
 from tlflow.lang.types import NEVER, UNIT, Hole, Type
@@ -84,7 +85,13 @@ def reachable(code: tree.Syntax) -> Iterator[tree.Syntax]:
 
 
 def is_recursive(function: FunctionDef) -> bool:
-    return any(isinstance(node, tree.Call) and node.target is function for node in reachable(function.syntax))
+    found: set[FunctionDef] = set()
+    pending = [function]
+    while pending and function not in found:
+        callees = pending.pop().callees - found
+        found |= callees
+        pending += callees
+    return function in found
 
 
 def first_untyped(program: CheckedProgram) -> Place | None:

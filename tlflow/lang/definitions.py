@@ -14,8 +14,6 @@ from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Constraints, Variable
 from tlflow.lang.types import DECLARED, UNIT, Type, TypeParameter
 
-STANDARD_LIBRARY = Path(__file__).parent / "std"
-
 
 class StructValue:
     """A value of a struct, as a sequence of its fields. Each struct has a subclass, with a slot for each field."""
@@ -140,6 +138,12 @@ class FunctionDef:
     @property
     def place(self) -> Place:
         return self.syntax.place
+
+    @cached_property
+    def callees(self) -> set[FunctionDef]:
+        """The functions that it calls by name."""
+        calls = (node for node in self.syntax.walk() if isinstance(node, tree.Call))
+        return {call.target for call in calls if isinstance(call.target, FunctionDef)}
 
     @property
     def belongs_to_trait(self) -> bool:

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from tlflow.base.errors import NotStatic, Place, TlflowError
 from tlflow.lang.analysis import first_untyped
-from tlflow.lang.definitions import STANDARD_LIBRARY, CheckedProgram
+from tlflow.lang.definitions import CheckedProgram
 from tlflow.lang.diagnostics import TooLarge
+from tlflow.lang.locations import STANDARD_LIBRARY
 
 SITES = "__sites__"  # the table of places, among the globals of generated code
 PART = "<part>"  # the name of a generated function that is a piece of a TL function, such as one side of an `if`

@@ -9,7 +9,8 @@ from typing import Any
 from tlflow import graph as g
 from tlflow.base.errors import Place, TlflowError
 from tlflow.lang.checker import load_program
-from tlflow.lang.definitions import STANDARD_LIBRARY, FunctionDef, Record, StructValue
+from tlflow.lang.definitions import FunctionDef, Record, StructValue
+from tlflow.lang.locations import STANDARD_LIBRARY
 from tlflow.lang.source import CallContext, Source, find_item
 from tlflow.lang.staging.session import evaluating
 from tlflow.lang.values import Scalar, Tensor, by_path, map_leaves, tensors_by_path

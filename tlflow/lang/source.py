@@ -11,8 +11,9 @@ from typing import Any
 from tlflow import graph as g
 from tlflow.base.dependencies import Dependencies
 from tlflow.base.errors import Place, TlflowError, did_you_mean
-from tlflow.lang.definitions import STANDARD_LIBRARY, CheckedProgram, FunctionDef, Record, StructValue
+from tlflow.lang.definitions import CheckedProgram, FunctionDef, Record, StructValue
 from tlflow.lang.frames import place_of
+from tlflow.lang.locations import STANDARD_LIBRARY
 from tlflow.lang.staging.session import define_top_level
 from tlflow.lang.staging.settings import from_setting
 from tlflow.lang.staging.stager import Stager

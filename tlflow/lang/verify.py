@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from tlflow import graph as g
 from tlflow.base.errors import NotStatic, TlflowError
 from tlflow.lang.checker import load_program
-from tlflow.lang.definitions import STANDARD_LIBRARY, CheckedProgram, Enum, FunctionDef, Record
+from tlflow.lang.definitions import CheckedProgram, Enum, FunctionDef, Record
 from tlflow.lang.diagnostics import Errors, Panic, TooLarge
+from tlflow.lang.locations import STANDARD_LIBRARY
 from tlflow.lang.shapes import Shapes, show_shape
 from tlflow.lang.staging.session import define_top_level, evaluating
 from tlflow.lang.staging.stager import Stager

@@ -13,7 +13,6 @@ from tlflow.lang import limits
 from tlflow.lang.checker.annotations import TypeNames, TypeResolver
 from tlflow.lang.checker.prelude import prelude_files
 from tlflow.lang.definitions import (
-    STANDARD_LIBRARY,
     CheckedProgram,
     Enum,
     FunctionDef,
@@ -24,6 +23,7 @@ from tlflow.lang.definitions import (
     Trait,
 )
 from tlflow.lang.diagnostics import Errors
+from tlflow.lang.locations import STANDARD_LIBRARY
 from tlflow.lang.overloading import OPERATOR_TRAITS
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.parser import parse_file

@@ -10,7 +10,7 @@ import functools
 import re
 from pathlib import Path
 
-from tlflow.lang.definitions import STANDARD_LIBRARY
+from tlflow.lang.locations import STANDARD_LIBRARY
 
 _DEFINITION = re.compile(r"^(?:struct|enum|trait|fn) (\w+)", re.MULTILINE)
 

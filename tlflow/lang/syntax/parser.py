@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import pickle
 import re
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import lark
 from tlflow.base.errors import Place, TlflowError
 from tlflow.compiler import cache_folder
 from tlflow.lang import limits
+from tlflow.lang.locations import STANDARD_LIBRARY
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.builder import TreeBuilder
 from tlflow.lang.syntax.tokens import Token, tokenize
@@ -41,7 +43,15 @@ def read_source(path: Path, place: Place | None = None) -> str:
 
 
 def parse_file(path: Path, place: Place | None = None) -> tree.Module:
+    if path.is_relative_to(STANDARD_LIBRARY):
+        return pickle.loads(_library_tree(path))  # type: ignore[no-any-return]
     return parse(read_source(path, place), str(path))
+
+
+@functools.cache
+def _library_tree(path: Path) -> bytes:
+    """One command may load a model several times, and the checker writes on each tree. Copying beats parsing."""
+    return pickle.dumps(parse(read_source(path), str(path)))
 
 
 def parse(text: str, file: str) -> tree.Module:
