@@ -46,7 +46,8 @@ def write_tokenizer(folder, template=TEMPLATE, opens=False):
     flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
     pieces = [{"SpecialToken": {"id": SPECIAL[0], "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
     marks = {SPECIAL[0]: {"id": SPECIAL[0], "ids": [0], "tokens": SPECIAL[:1]}}
-    opening = {"type": "TemplateProcessing", "single": pieces, "pair": pieces, "special_tokens": marks}
+    pair = [*pieces, {"Sequence": {"id": "B", "type_id": 0}}]
+    opening = {"type": "TemplateProcessing", "single": pieces, "pair": pair, "special_tokens": marks}
     tokenizer = {
         "version": "1.0",
         "added_tokens": [{"id": number, "content": text, **flags} for number, text in enumerate(SPECIAL)],

@@ -207,7 +207,10 @@ def map_leaves(value: Any, change: Callable[[Any], Any], in_closures: bool = Fal
             return change(part)
         return copies[id(part)]
 
-    return copy(value)
+    try:
+        return copy(value)
+    finally:
+        copies.clear()  # `copy` refers to itself, so it would hold these until the next collection
 
 
 def map_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:

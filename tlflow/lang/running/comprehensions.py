@@ -37,6 +37,38 @@ def _cannot_be_staged(*arguments: Any) -> None:
     raise NotStatic("compiled code cannot call a closure that was made outside the comprehension")
 
 
+class _Outliner:
+    """Takes the tensors and numbers out of values as operands. What is left is what an operation depends on."""
+
+    def __init__(self, runner: ProgramEvaluator, way: _Way) -> None:
+        self._runner, self._way = runner, way
+        self.operands: list[Tensor] = []
+
+    def _varies(self, value: Any) -> bool:
+        return type(value) in NUMBER_NAMES and type(value) not in (bool, int if self._way.fixes_integers else None)
+
+    def outline(self, value: Any, above: tuple[int, ...] = ()) -> tuple[Any, ...]:
+        kind = type(value)
+        if id(value) in above:
+            raise NotStatic("compiled code cannot use a struct that holds itself")
+        if kind is list and value and self._varies(value[0]):
+            return self.outline(self._runner.brackets(value, None))
+        if kind is Tensor or self._varies(value):
+            self.operands.append(self._runner.operand(value))
+            return (Tensor if kind is Tensor else Scalar,)
+        if isinstance(value, list | tuple | dict | StructValue):
+            parts = value.items() if isinstance(value, dict) else value
+            return kind, *(self.outline(part, (*above, id(value))) for part in parts)
+        return None, _cannot_be_staged if callable(value) else value, kind
+
+    def extent(self, generator: tree.Generator, source: Any) -> Any:
+        if not isinstance(source, range):
+            return self.outline(source)
+        is_literal = generator.source is None or isinstance(getattr(generator.source, "start", 0), tree.Literal)
+        first = (None, source.start, int) if is_literal else self.outline(source.start)
+        return Extent, first, (None, max(source.stop - source.start, 0), int)
+
+
 class Comprehensions:
     def __init__(self, runner: ProgramEvaluator) -> None:
         self._runner, self._stager = runner, Stager(runner.program)
@@ -62,39 +94,12 @@ class Comprehensions:
             self.by_elements = outer
 
     def _compiled(self, node: Node, title: str, sources: list[Any], captured: list[Any], way: _Way) -> Any:
-        runner = self._runner
-        operands: list[Tensor] = []
-
-        def varies(value: Any) -> bool:
-            return type(value) in NUMBER_NAMES and type(value) not in (bool, int if way.fixes_integers else None)
-
-        def outline(value: Any, above: tuple[int, ...] = ()) -> tuple[Any, ...]:
-            """What the operation depends on, once the tensors and numbers are taken out as its operands."""
-            kind = type(value)
-            if id(value) in above:
-                raise NotStatic("compiled code cannot use a struct that holds itself")
-            if kind is list and value and varies(value[0]):
-                return outline(runner.brackets(value, None))
-            if kind is Tensor or varies(value):
-                operands.append(runner.operand(value))
-                return (Tensor if kind is Tensor else Scalar,)
-            if isinstance(value, list | tuple | dict | StructValue):
-                parts = value.items() if isinstance(value, dict) else value
-                return kind, *(outline(part, (*above, id(value))) for part in parts)
-            return None, _cannot_be_staged if callable(value) else value, kind
-
-        def extent(generator: tree.Generator, source: Any) -> Any:
-            if not isinstance(source, range):
-                return outline(source)
-            is_literal = generator.source is None or isinstance(getattr(generator.source, "start", 0), tree.Literal)
-            first = (None, source.start, int) if is_literal else outline(source.start)
-            return Extent, first, (None, max(source.stop - source.start, 0), int)
-
+        runner, outliner = self._runner, _Outliner(self._runner, way)
         generators = [node.generator] if isinstance(node, tree.Aggregate) else node.generators
         boxes = runner.translator.boxes if way.with_top_level else {}
-        outlines = (list, *map(extent, generators, sources)), (list, *map(outline, captured))
-        top_level = tuple((variable, outline(box[0])) for variable, box in boxes.items() if box)
-        result = runner.compute(self._stage, node, title, outlines, top_level, operands)
+        outlines = (list, *map(outliner.extent, generators, sources)), (list, *map(outliner.outline, captured))
+        top_level = tuple((variable, outliner.outline(box[0])) for variable, box in boxes.items() if box)
+        result = runner.compute(self._stage, node, title, outlines, top_level, outliner.operands)
         return result if node.type.name == "Tensor" else runner.element(result, ())
 
     def _stage(self, node: Node, title: str, outlines: Any, top_level: Any, operands: list[g.Node]) -> g.Node:
