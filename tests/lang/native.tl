@@ -75,6 +75,13 @@ fn best(all: Vec<Named>) -> Result<String, String> {
 fn checked(one: Named) -> Result<i64, String> { if one.score < 0 { Err(one.name) } else { Ok(5) } }
 let all: Vec<Named> = [Named("a", 0), Named("b", 3), Named("c", -1)];
 println("{} {} {}", best(all), best(all), all[0].score); //> Err("c") Ok("b") 10
+//== a variable that a closure assigns
+fn main() {
+    let mut total = 0;
+    let add = || { for i in 0..50 { total += i; } total };
+    add();
+    println(add()); //> 2450
+}
 //== text that a loop prints
 for n in 0..2 { let label = "step " + n.to_string() + ':'; println(format("{} {}", label, (n, 0.5))); }
 //> step 0: (0, 0.5)

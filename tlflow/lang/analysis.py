@@ -21,7 +21,7 @@ class Region:
     title: str  # of the function that it is in
     inputs: list[Variable]
     assigned: list[Variable] = field(default_factory=list)  # those of them that the loop assigns
-    may_return: bool = True  # not if the function's result has sizes to be checked
+    may_return: bool = True  # not if Python has more to do then, such as checking the result's sizes
     rest: list[tree.Expression] | None = None  # what follows, if the function ends with that
     rest_has_value: bool = False
 

@@ -52,25 +52,30 @@ def for_loop_head(
 
 def at_function_start(writer: PythonWriter, function: FunctionDef) -> None:
     """Any other function is hot only in a loop, or for a loop of its own."""
-    if is_recursive(function):
+    if is_recursive(function) and not function.on_return:
         variables = [parameter.variable for parameter in function.syntax.parameters]
         _to_the_end(writer, Region(function, writer.title, variables), writer.constant(1))
 
 
 def before_let(writer: PythonWriter, let: tree.Let) -> None:
     """A long `[x; n]` is best made where it will be used, as it would otherwise be copied there."""
-    rest = writer.ending.rest if writer.ending and writer.ending.statement is let and not writer.on_return else []
-    if isinstance(let.value, tree.Repeat) and any(isinstance(later, tree.For | tree.While) for later in rest):
-        parts = [*let.value.count.walk()]
-        can_fail = any(isinstance(part, tree.Binary) and part.operator not in ("+", "-", "*") for part in parts)
-        if all(isinstance(part, _PURE) for part in parts) and not can_fail:
-            _to_the_end(writer, _region(writer, let, [let]), writer.value(let.value.count))
+    if not isinstance(let.value, tree.Repeat):
+        return
+    region, parts = _region(writer, let, [let]), [*let.value.count.walk()]
+    can_fail = any(isinstance(part, tree.Binary) and part.operator not in ("+", "-", "*") for part in parts)
+    can_be_repeated = all(isinstance(part, _PURE) for part in parts) and not can_fail
+    if can_be_repeated and any(isinstance(later, tree.For | tree.While) for later in region.rest or ()):
+        _to_the_end(writer, region, writer.value(let.value.count))
 
 
 def _region(writer: PythonWriter, start: tree.Expression, parts: list[Any]) -> Region:
-    region = Region(start, writer.title, [], may_return=writer.on_return is None)
-    if writer.ending and writer.ending.statement is start and region.may_return:
-        region.rest, region.rest_has_value = list(writer.ending.rest), writer.ending.has_value
+    ending = writer.ending if writer.ending and writer.ending.statement is start else None
+    rest = ending.rest if ending else ()
+    # A variable that a closure shares outlives the function, so it must come back even from a `return`.
+    is_shared = any(variable.shared and not variable.top_level for variable in assigned_variables(*parts, *rest))
+    region = Region(start, writer.title, [], may_return=not (is_shared or writer.on_return))
+    if ending and region.may_return:
+        region.rest, region.rest_has_value = list(rest), ending.has_value
     region.inputs = [variable for variable in free_variables(*parts, *region.rest or ()) if not variable.top_level]
     return region
 

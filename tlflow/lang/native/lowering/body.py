@@ -135,6 +135,8 @@ class Body(ir.FunctionBuilder):
         return form
 
     def expect(self, value: Value, form: Form) -> Sequence[Atom]:
+        if value.form != form and value.form.key == form.key == "String":
+            self.refuse("a string that is made and kept")
         if value.form != form:
             self.refuse("a value whose type is found only as the program runs")
         return value.atoms

@@ -56,7 +56,7 @@ class _Root(Body):
 
     def leave(self, value: Value) -> NoReturn:
         if not self._region.may_return:
-            self.refuse("a function that returns a tensor")
+            self.refuse("a `return` of a tensor, or past a variable that a closure assigns")
         self.stop(lambda result: Outcome(True, (result,)), [value], is_exit=True)
 
     def leave_with_failure(self, value: Value) -> NoReturn:
