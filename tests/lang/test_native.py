@@ -56,7 +56,7 @@ def test_random_program(seed, both):
 
 def edge_values(kind):
     if kind in FLOATS:
-        values = ["0.0", "-0.0", "0.5", "-1", "2.5", "-7.25", "300", "1e-40", "3e9", "1e19"]
+        values = ["0.0", "-0.0", "0.5", "-1", "2.5", "-7.25", "300", "1e-40", "4294967296", "1e19"]
         return [*values, *(f"{kind}::{name}" for name in ("MAX", "INFINITY", "NEG_INFINITY", "NAN"))]
     return ["0", "1", "3", "7", f"{kind}::MAX", *([] if kind[0] == "u" else ["-1", "-8", f"{kind}::MIN"])]
 

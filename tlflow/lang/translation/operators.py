@@ -19,7 +19,8 @@ def _is_pythons(writer: PythonWriter, symbol: str, left: str, right: str) -> boo
     if writer.staged:
         return False
     if symbol in COMPARISONS:
-        return kinds <= set(NUMBERS) or kinds <= {"String", "Char"} or kinds == {"bool"}
+        # NumPy would compare an `f32` with a narrow integer in `f64`.
+        return kinds <= _PLAIN_NUMBERS or kinds <= set(INTEGERS) or kinds <= {"String", "Char"} or kinds == {"bool"}
     if kinds == {"i64"}:
         return symbol not in ("<<", ">>")
     if left == right and left in INTEGERS:  # NumPy's narrow integers wrap as TL's do
