@@ -52,7 +52,7 @@ def test_every_form_of_rows_gives_the_commands_bits(project, model):
         pa.table(frame).to_reader(),
         pl.read_csv("new.csv", try_parse_dates=True),
         pl.scan_csv("new.csv"),
-        duckdb.connect().read_csv("new.csv"),
+        (_connection := duckdb.connect()).read_csv("new.csv"),  # older versions close one that nothing holds
     ]
     for rows in forms:
         assert_equal(model.predict(rows), expected)

@@ -55,6 +55,8 @@ def integer(number: int, name: str) -> Any:
 
 def cast(value: Any, name: str) -> Any:
     """`value as name`."""
+    if name == "i64" and isinstance(value, np.floating) and -9e18 < value < 9e18:
+        return int(value)
     if isinstance(value, Char):
         value = ord(value)
     if type(value) not in NUMBER_NAMES:

@@ -21,6 +21,7 @@ integers = BuiltinGroup("Integers", raw=True)
 ON_NODES: dict[str, Callable[..., g.Node]] = {}  # each method, for scalars that only the compiled code will know
 IN_C: dict[str, str] = {}  # the C library's name for each method that it computes
 
+_ONES = {type(one): one for one in scalars.ONES.values()}
 _Known = Callable[..., Any] | str  # a method on known numbers, or that name
 
 
@@ -45,7 +46,8 @@ def _from_c(name: str) -> Callable[..., Any]:
 
     def call(x: Any, *others: Any) -> Any:
         try:
-            return type(x)(in_python(float(x), *map(float, others)))
+            result = in_python(float(x), *map(float, others)) if others else in_python(x)
+            return _ONES.get(type(x), 1) * float(result)
         except (ValueError, OverflowError):  # where C gives NaN or an infinity
             return type(x)(in_numpy(np.float64(x), *map(np.float64, others)))
 
@@ -115,7 +117,7 @@ _UNARY: dict[str, tuple[str, _Known, Callable[..., g.Node]]] = {
     ),
     "sin": ("The sine.", "sin", g.sin),
     "sinh": ("The hyperbolic sine.", "sinh", lambda x: 0.5 * (g.expm1(x) - g.expm1(-x))),
-    "sqrt": ("The square root.", np.sqrt, g.sqrt),
+    "sqrt": ("The square root.", _from_c("sqrt"), g.sqrt),
     "tan": ("The tangent.", "tan", arithmetic.tan),
     "tanh": ("The hyperbolic tangent.", "tanh", g.tanh),
     "to_degrees": ("From radians.", _in_f64(math.degrees), lambda x: x * (180 / math.pi)),

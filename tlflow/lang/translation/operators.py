@@ -19,10 +19,9 @@ def _is_pythons(writer: PythonWriter, symbol: str, left: str, right: str) -> boo
     if writer.staged:
         return False
     if symbol in COMPARISONS:
-        # NumPy would compare an `f32` with a narrow integer in `f64`.
-        return kinds <= _PLAIN_NUMBERS or kinds <= set(INTEGERS) or kinds <= {"String", "Char"} or kinds == {"bool"}
+        return kinds <= set(NUMBERS) or kinds <= {"String", "Char"} or kinds == {"bool"}
     if kinds == {"i64"}:
-        return symbol not in ("<<", ">>")
+        return True
     if left == right and left in INTEGERS:  # NumPy's narrow integers wrap as TL's do
         return symbol in (*_RING, "&", "|", "^")
     if kinds <= _PLAIN_NUMBERS:
@@ -41,8 +40,18 @@ def dynamic(method: str, *kinds: str) -> str:
     return f"overloaded_{method}" if {DECLARED, "_"} & set(kinds) else method
 
 
+def _widened(kind: str) -> str:
+    return "i64" if kind in INTEGERS else kind
+
+
 def operation(writer: PythonWriter, symbol: str, left: ast.expr, right: ast.expr, kinds: tuple[str, str]) -> ast.expr:
-    if not _is_pythons(writer, symbol, *kinds):
+    is_shift = symbol in ("<<", ">>")
+    is_mixed = set(kinds) <= set(NUMBERS) and set(kinds) & _PLAIN_NUMBERS and set(kinds) - _PLAIN_NUMBERS
+    if is_mixed and not writer.staged and not is_shift:  # the narrow integer acts as an i64
+        wide = _widened(kinds[0]), _widened(kinds[1])
+        (left, right), kinds = (writer.converted(*side) for side in zip((left, right), kinds, wide)), wide
+    is_valid_shift = is_shift and isinstance(right, ast.Constant) and right.value in range(64)
+    if not _is_pythons(writer, symbol, *kinds) or (is_shift and not is_valid_shift):
         return writer.py(
             f"rt.{dynamic('binary', *kinds)}(SYMBOL, A, B)", SYMBOL=writer.constant(symbol), A=left, B=right
         )
@@ -53,7 +62,7 @@ def operation(writer: PythonWriter, symbol: str, left: ast.expr, right: ast.expr
         first, a = writer.named(left)
         return writer.py(f"A {pythons} B if FIRST >= 0 else {exact}(A, B)", FIRST=first, A=a, B=right)
     value = writer.py(f"A {symbol} B", A=left, B=right)
-    return _wrapped(writer, value) if kinds == ("i64", "i64") and symbol in _RING else value
+    return _wrapped(writer, value) if kinds == ("i64", "i64") and symbol in (*_RING, "<<") else value
 
 
 def operands(writer: PythonWriter, sides: list[tree.Expression], kinds: tuple[str, str]) -> list[ast.expr]:

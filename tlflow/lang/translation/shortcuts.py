@@ -1,4 +1,4 @@
-"""Builtins of the maps and strings that keep a loop in Python, as Python's own expressions."""
+"""Builtins that loops over maps and strings use, which stay in Python, as Python's own expressions."""
 
 from __future__ import annotations
 
@@ -17,6 +17,13 @@ _ON_MAPS = {
     "HashMap.contains_key": "B in A",
     "HashMap.get": "SOME((A[B],)) if B in A else NONE",
 }
+_TEMPLATES = {
+    "Vec.get": "SOME((A[B],)) if 0 <= B < len(A) else NONE",
+    "Vec.pop": "SOME((A.pop(),)) if A else NONE",
+    "Option.is_some": "len(A) == 1",
+    "Option.unwrap": "A[0] if A else GENERAL(A)",
+    "Option.unwrap_or": "A[0] if A else B",
+}
 
 
 def shortcut(
@@ -25,14 +32,17 @@ def shortcut(
     name = builtin.name
     if name == "Any.to_string" and kind_of(given[0]) in _PLAIN:
         return writer.py("str(A)", A=values[0])
-    if name not in (*_ON_MAPS, "HashMap.insert") or given[0].type.known().arguments[0].known().name not in _PLAIN:
+    has_plain_keys = name.startswith("HashMap.") and given[0].type.known().arguments[0].known().name in _PLAIN
+    template = _ON_MAPS.get(name) if has_plain_keys else _TEMPLATES.get(name)
+    if template is None and not (has_plain_keys and name == "HashMap.insert"):
         return None
     # A variable may be used as it is, since no expression that follows it can assign it without a statement.
     parts = dict(zip("ABC", (value if isinstance(value, ast.Name) else writer.saved(value) for value in values)))
-    if name == "HashMap.insert":
+    if template is None:
         writer.emit("A[B] = C", **parts)
         return writer.constant(None)
-    return writer.py(_ON_MAPS[name], SOME=writer.constant(Some), NONE=writer.constant(NONE), **parts)
+    general = writer.constant(writer.namespace.runtime.implementation(builtin))
+    return writer.py(template, SOME=writer.constant(Some), NONE=writer.constant(NONE), GENERAL=general, **parts)
 
 
 def fused_lookup(writer: PythonWriter, call: tree.Call) -> ast.expr | None:
