@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from tlflow.base.errors import Place, TlflowError
-from tlflow.lang import limits
 from tlflow.lang.checker import check_all
 from tlflow.lang.checker.declarations import Loader
 from tlflow.lang.definitions import SourceModule
@@ -17,7 +16,7 @@ from tlflow.lang.diagnostics import Errors
 from tlflow.lang.shapes import Shapes, Subject
 from tlflow.lang.syntax import tree
 from tlflow.lang.syntax.notes import Variable
-from tlflow.lang.syntax.parser import parse, read_source
+from tlflow.lang.syntax.parser import parse, read_source, within_size_limit
 from tlflow.lang.verify import check_shapes
 from tlflow.lsp.repair import parse_mended
 
@@ -52,9 +51,7 @@ class Analysis:
         return read_source(path, place) if text is None else text
 
     def _read(self, path: Path, place: Place | None, may_share: bool = True) -> tree.Module:
-        text = self.text(path, place)
-        if len(text) > limits.SOURCE_BYTES:
-            raise TlflowError(f"a TL file may hold at most {limits.SOURCE_BYTES:,} characters", Place(str(path)))
+        text = within_size_limit(self.text(path, place), path)
         try:
             return (_shared_tree if may_share and path != self.path else parse)(text, str(path))
         except TlflowError as error:

@@ -112,9 +112,9 @@ def methods_of(context: Context, kind: Type) -> dict[str, FunctionDef]:
 
 def prelude_methods(context: Context, kind: Type) -> dict[str, FunctionDef]:
     """Those that the prelude gives it. An array has a Vec's."""
-    key = "Vec" if kind.name == "Array" else kind.key
-    context.loader.prelude("Vec" if kind.name == "Array" else kind.name)
-    return context.loader.program.prelude_methods.get(key, {})
+    owner = Type("Vec") if kind.name == "Array" else kind
+    context.loader.prelude(owner.name)
+    return context.loader.program.prelude_methods.get(owner.key, {})
 
 
 def instantiate(record: Record, *hints: Type | None) -> tuple[Type, dict[str, Type]]:

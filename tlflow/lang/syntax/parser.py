@@ -37,6 +37,10 @@ def read_source(path: Path, place: Place | None = None) -> str:
         raise TlflowError("this file is not UTF-8 text; save it as UTF-8", Place(str(path))) from None
     except OSError as error:
         raise TlflowError(f"cannot read {path}: {error.strerror}", place) from None
+    return within_size_limit(text, path)
+
+
+def within_size_limit(text: str, path: Path) -> str:
     if len(text) > limits.SOURCE_BYTES:
         raise TlflowError(f"a TL file may hold at most {limits.SOURCE_BYTES:,} characters", Place(str(path)))
     return text
